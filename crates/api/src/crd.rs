@@ -1,0 +1,47 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON, JSONSchemaProps, ValidationRule,
+};
+use kube::CustomResourceExt;
+
+use crate::{GpuPool, Settings, Tenant, names, validate};
+
+pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+pub(crate) const NAMESPACED_NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+
+/// Every CRD, as `install` applies it.
+pub fn crds() -> [CustomResourceDefinition; 3] {
+    let text = JSONSchemaProps { type_: Some("string".into()), ..Default::default() };
+    // A tenant's name becomes a label value, and with `tenant-` before it a namespace.
+    let label = JSONSchemaProps { pattern: Some(DNS_LABEL.into()), max_length: Some(56), ..text.clone() };
+    let settings = JSONSchemaProps { enum_: Some(vec![JSON(names::SETTINGS.into())]), ..text };
+    let not_default = ValidationRule {
+        rule: format!("self.metadata.name != '{}'", names::DEFAULT_POOL),
+        message: Some(validate::RESERVED_POOL.into()),
+        ..Default::default()
+    };
+    [
+        restrict_name(Tenant::crd(), label.clone(), None),
+        restrict_name(GpuPool::crd(), label, Some(not_default)),
+        restrict_name(Settings::crd(), settings, None),
+    ]
+}
+
+fn restrict_name(
+    mut crd: CustomResourceDefinition,
+    name: JSONSchemaProps,
+    rule: Option<ValidationRule>,
+) -> CustomResourceDefinition {
+    let metadata = JSONSchemaProps {
+        type_: Some("object".into()),
+        properties: Some(BTreeMap::from([("name".into(), name)])),
+        ..Default::default()
+    };
+    let versions = crd.spec.versions.iter_mut();
+    for root in versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+        root.properties.get_or_insert_default().insert("metadata".into(), metadata.clone());
+        root.x_kubernetes_validations = rule.clone().map(|rule| vec![rule]);
+    }
+    crd
+}

@@ -1,0 +1,102 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use kube::CustomResource;
+use kube::core::{Selector, SelectorExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::crd::DNS_LABEL;
+use crate::{WorkloadClass, is_default, names};
+
+/// A set of GPU nodes, and who may use them.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "sublet.dev",
+    version = "v1alpha1",
+    kind = "GpuPool",
+    doc = "A set of GPU nodes, and who may use them.",
+    category = "sublet",
+    status = "GpuPoolStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".status.nodes"}"#,
+    printcolumn = r#"{"name":"GPUs","type":"number","jsonPath":".status.gpus"}"#,
+    printcolumn = r#"{"name":"Tenants","type":"string","jsonPath":".spec.tenants"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct GpuPoolSpec {
+    /// Selects its nodes, by `matchLabels` and `matchExpressions`.
+    pub node_selector: LabelSelector,
+    /// Dedicates the pool to these tenants and their sub-tenants. Default: shared by all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1000), inner(pattern(DNS_LABEL), length(max = 63)))]
+    pub tenants: Option<Vec<String>>,
+    /// The workload classes that may run on it. Default: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4))]
+    pub classes: Option<Vec<WorkloadClass>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GpuPoolStatus {
+    /// `Ready` is false while the pool is invalid, or selects a node that another pool holds.
+    pub conditions: Vec<Condition>,
+    /// The GPU nodes in it.
+    pub nodes: u32,
+    /// The cards on them.
+    pub gpus: f64,
+}
+
+/// All pools of a cluster: which one a node is in, and who may use it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pools(Vec<(String, Selector, GpuPoolSpec)>);
+
+impl Pools {
+    /// Leaves out a pool whose selector cannot be read.
+    pub fn new<'a>(pools: impl IntoIterator<Item = &'a GpuPool>) -> Self {
+        let read = |pool: &GpuPool| {
+            let selector = Selector::try_from(pool.spec.node_selector.clone()).ok()?;
+            Some((pool.metadata.name.clone()?, selector, pool.spec.clone()))
+        };
+        let mut pools: Vec<_> = pools.into_iter().filter_map(read).collect();
+        // Dedicated pools first: a broad shared pool must not open their nodes to everyone.
+        pools.sort_by_key(|(name, _, spec)| (spec.tenants.is_none(), name.clone()));
+        Self(pools)
+    }
+
+    /// Every pool that selects a node. The first one holds it.
+    pub fn selecting<'a>(&'a self, labels: &BTreeMap<String, String>) -> impl Iterator<Item = &'a str> {
+        let matching = self.0.iter().filter(|(_, selector, _)| selector.matches(labels));
+        matching.map(|(name, ..)| name.as_str())
+    }
+
+    pub fn of_node(&self, labels: &BTreeMap<String, String>) -> &str {
+        self.selecting(labels).next().unwrap_or(names::DEFAULT_POOL)
+    }
+
+    /// Their names, the default pool included.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [names::DEFAULT_POOL].into_iter().chain(self.0.iter().map(|(name, ..)| name.as_str()))
+    }
+
+    /// Whether a pool is open to a tenant, given as its own name and those of its ancestors.
+    pub fn is_open_to(&self, pool: &str, lineage: &[&str]) -> bool {
+        let listed = |tenants: &Vec<String>| tenants.iter().any(|t| lineage.contains(&t.as_str()));
+        match self.spec(pool) {
+            Some(spec) => spec.tenants.as_ref().is_none_or(listed),
+            None => pool == names::DEFAULT_POOL,
+        }
+    }
+
+    pub fn runs(&self, pool: &str, class: WorkloadClass) -> bool {
+        let classes = self.spec(pool).and_then(|spec| spec.classes.as_ref());
+        classes.is_none_or(|classes| classes.contains(&class))
+    }
+
+    fn spec(&self, pool: &str) -> Option<&GpuPoolSpec> {
+        self.0.iter().find(|(name, ..)| name == pool).map(|(.., spec)| spec)
+    }
+}

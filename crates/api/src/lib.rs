@@ -1,0 +1,31 @@
+//! Sublet's custom resources and well-known names: everything that users write or store.
+//! Holds types and their validation, and decides nothing.
+
+mod class;
+mod crd;
+mod gpu_pool;
+pub mod names;
+mod network;
+mod rules;
+mod settings;
+mod status;
+mod tenant;
+mod validate;
+
+pub use class::WorkloadClass;
+pub use crd::crds;
+pub use gpu_pool::{GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
+pub use network::{Mesh, Network, Peer};
+pub use rules::{
+    Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,
+    Walls,
+};
+pub use settings::{Platform, PlatformNetwork, Settings, SettingsSpec};
+pub use status::{TenantStatus, Usage, WaitingPod};
+pub use tenant::{GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage};
+pub use validate::{Invalid, Validate, is_subdomain};
+
+/// Keeps unset fields out of stored objects, so that GitOps tools see no difference.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

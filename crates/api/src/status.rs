@@ -1,0 +1,62 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::{TenantSpec, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantStatus {
+    /// `Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,
+    /// and `Propagated` is false where a copy from the parent is blocked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+    /// The generation that the conditions speak of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub observed_generation: Option<i64>,
+    /// The last good spec, with inherited rules filled in. Admission and the queue follow this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "any_object")]
+    pub in_force: Option<TenantSpec>,
+    /// What the tenant holds and waits for, about a second late.
+    #[serde(default)]
+    pub usage: Usage,
+}
+
+impl TenantStatus {
+    pub const READY: &str = "Ready";
+    pub const NARROWED: &str = "Narrowed";
+    pub const PROPAGATED: &str = "Propagated";
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Usage {
+    /// GPUs held by its pods and its sub-tenants' pods, from their release until they end.
+    pub gpus: f64,
+    /// How many of its own pods wait in the queue.
+    pub waiting_pods: u32,
+    /// The first few of those, with their reasons.
+    pub next: Vec<WaitingPod>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WaitingPod {
+    /// The pod's namespace.
+    pub namespace: String,
+    /// The pod's name.
+    pub name: String,
+    /// A stable code for why it waits.
+    pub reason: String,
+    /// The same, as a sentence.
+    pub message: String,
+}
+
+/// The spec's own schema would apply its rules to status too, and double the size of the CRD.
+fn any_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}

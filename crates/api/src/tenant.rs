@@ -1,0 +1,236 @@
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::crd::DNS_LABEL;
+use crate::{Rules, TenantStatus, is_default, names};
+
+/// A team: its members, its namespaces, its GPU budget and the walls around it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "sublet.dev",
+    version = "v1alpha1",
+    kind = "Tenant",
+    doc = "A team: its members, its namespaces, its GPU budget and the walls around it.",
+    category = "sublet",
+    status = "TenantStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Guaranteed","type":"integer","jsonPath":".spec.gpus.guaranteed"}"#,
+    printcolumn = r#"{"name":"Limit","type":"integer","jsonPath":".status.inForce.gpus.limit"}"#,
+    printcolumn = r#"{"name":"Used","type":"number","jsonPath":".status.usage.gpus"}"#,
+    printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.usage.waitingPods"}"#,
+    printcolumn = r#"{"name":"Parent","type":"string","jsonPath":".spec.parent"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantSpec {
+    /// A tenant whose members this one adds to, and whose budget and rules it can only narrow.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(pattern(DNS_LABEL), length(max = 63))]
+    pub parent: Option<String>,
+    /// Who may use the tenant.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 1000))]
+    pub members: Vec<Member>,
+    /// The namespaces that it owns, new or existing. Default: `tenant-NAME`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 250), inner(pattern(DNS_LABEL), length(max = 63)))]
+    pub namespaces: Option<Vec<String>>,
+    /// Its GPU budget. A card counts 1, and a slice its fraction of the card.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpus: GpuBudget,
+    /// How it is kept apart. Default: `namespace`, the only level that is built so far.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub isolation: Option<Isolation>,
+    #[serde(flatten)]
+    pub rules: Rules,
+}
+
+impl TenantSpec {
+    /// The namespaces that a tenant of this name asks for.
+    pub fn namespaces_of(&self, tenant: &str) -> Vec<String> {
+        self.namespaces.clone().unwrap_or_else(|| vec![names::default_namespace(tenant)])
+    }
+}
+
+impl Tenant {
+    /// The last spec that the operator accepted, with all that it inherits filled in.
+    pub fn in_force(&self) -> Option<&TenantSpec> {
+        self.status.as_ref()?.in_force.as_ref()
+    }
+}
+
+/// One user, group or service account.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "[has(self.user), has(self.group), has(self.serviceAccount)].exists_one(x, x)",
+    "message": crate::validate::ONE_SUBJECT,
+}]))]
+pub struct Member {
+    /// A user name, as the API server sees it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 512))]
+    pub user: Option<String>,
+    /// A group name, as the API server sees it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(min = 1, max = 512))]
+    pub group: Option<String>,
+    /// A service account, as `NAMESPACE/NAME`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(pattern(crate::crd::NAMESPACED_NAME), length(max = 317))]
+    pub service_account: Option<String>,
+    /// Default: `editor`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: Option<Role>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject<'a> {
+    User(&'a str),
+    Group(&'a str),
+    ServiceAccount { namespace: &'a str, name: &'a str },
+}
+
+impl Member {
+    /// `None` unless the member names exactly one.
+    pub fn subject(&self) -> Option<Subject<'_>> {
+        match (&self.user, &self.group, &self.service_account) {
+            (Some(user), None, None) => Some(Subject::User(user)),
+            (None, Some(group), None) => Some(Subject::Group(group)),
+            (None, None, Some(account)) => {
+                let (namespace, name) = account.split_once('/')?;
+                Some(Subject::ServiceAccount { namespace, name })
+            }
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Owner,
+    #[default]
+    Editor,
+    Viewer,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Owner, Self::Editor, Self::Viewer];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Owner => "owner",
+            Self::Editor => "editor",
+            Self::Viewer => "viewer",
+        }
+    }
+
+    /// The name of its ClusterRole, and of the RoleBindings to that.
+    pub fn cluster_role(self) -> String {
+        format!("sublet-{}", self.name())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.guaranteed) || !has(self.limit) || self.guaranteed <= self.limit",
+    "message": crate::validate::GUARANTEE_ABOVE_LIMIT,
+}]))]
+pub struct GpuBudget {
+    /// GPUs guaranteed in the default pool: the GPU nodes that no GpuPool selects. Default: 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub guaranteed: u32,
+    /// A hard cap over all pools, sub-tenants included. Default: none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub limit: Option<u32>,
+    /// The most GPUs that it may hold on one node. Default: no cap.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub max_per_node: Option<u32>,
+    /// What happens to a pod over `limit`: `queue` (the default) lets it wait, `refuse` answers 403.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when_full: Option<WhenFull>,
+    /// Its budget in each named GpuPool.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(extend("maxProperties" = 100))]
+    pub pools: BTreeMap<String, PoolBudget>,
+}
+
+impl GpuBudget {
+    /// Each guarantee above 0 with its pool, the default one included.
+    pub fn guarantees(&self) -> impl Iterator<Item = (&str, u32)> {
+        let named = self.pools.iter().map(|(pool, budget)| (pool.as_str(), budget.guaranteed));
+        [(names::DEFAULT_POOL, self.guaranteed)].into_iter().chain(named).filter(|(_, n)| *n > 0)
+    }
+
+    pub fn guaranteed_in(&self, pool: &str) -> u32 {
+        self.guarantees().find(|(name, _)| *name == pool).map_or(0, |(_, count)| count)
+    }
+
+    pub fn guaranteed_in_all(&self) -> u32 {
+        self.guarantees().fold(0, |sum, (_, count)| sum.saturating_add(count))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.guaranteed) || !has(self.limit) || self.guaranteed <= self.limit",
+    "message": crate::validate::GUARANTEE_ABOVE_LIMIT,
+}]))]
+pub struct PoolBudget {
+    /// GPUs guaranteed in this pool. Default: 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub guaranteed: u32,
+    /// A hard cap in this pool. Default: none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenFull {
+    Queue,
+    Refuse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Isolation {
+    Namespace,
+    VirtualCluster,
+    Cluster,
+}
+
+impl Isolation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespace => "namespace",
+            Self::VirtualCluster => "virtualCluster",
+            Self::Cluster => "cluster",
+        }
+    }
+}
+
+/// A tenant's name, then those of its ancestors. Ends at a missing one, and before a repeat.
+pub fn lineage<'a>(tenant: &'a str, spec_of: impl Fn(&str) -> Option<&'a TenantSpec>) -> Vec<&'a str> {
+    let mut names = Vec::new();
+    let mut next = Some(tenant);
+    while let Some(name) = next.filter(|name| !names.contains(name))
+        && let Some(spec) = spec_of(name)
+    {
+        names.push(name);
+        next = spec.parent.as_deref();
+    }
+    names
+}

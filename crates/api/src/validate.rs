@@ -1,0 +1,198 @@
+//! What a schema's types and patterns cannot say. The CRDs repeat the simple rules in CEL, with
+//! the same words; the rest shows as a condition.
+
+use ipnet::IpNet;
+use kube::core::Selector;
+
+use crate::names::{self, label};
+use crate::{GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant};
+
+pub(crate) const ONE_SUBJECT: &str = "name exactly one of user, group and serviceAccount";
+pub(crate) const ONE_PEER: &str = "name exactly one of namespace, tenant and cidr";
+pub(crate) const NOT_A_CIDR: &str = "write an address range such as 10.20.0.0/16";
+pub(crate) const GUARANTEE_ABOVE_LIMIT: &str = "guaranteed is above limit; lower it or raise limit";
+pub(crate) const RESERVED_POOL: &str = "the name default stands for the nodes that no pool selects; choose another";
+
+/// A field that is wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Invalid {
+    /// Such as `spec.members[0]`.
+    pub field: String,
+    pub message: String,
+}
+
+pub trait Validate {
+    fn validate(&self) -> Vec<Invalid>;
+}
+
+#[derive(Default)]
+struct Findings(Vec<Invalid>);
+
+impl Findings {
+    fn check(&mut self, holds: bool, field: impl Into<String>, message: impl Into<String>) {
+        if !holds {
+            self.0.push(Invalid { field: field.into(), message: message.into() });
+        }
+    }
+
+    fn rules(&mut self, at: &str, rules: &Rules) {
+        if let (Some(class), Some(allowed)) = (rules.default_class, &rules.classes) {
+            let message = format!("{class} is not in classes; add it there");
+            self.check(allowed.contains(&class), format!("{at}.defaultClass"), message);
+        }
+        let bounds = &rules.containers;
+        for (low, low_name, high, high_name) in [
+            (bounds.min, "min", bounds.max, "max"),
+            (bounds.min, "min", bounds.default_request, "defaultRequest"),
+            (bounds.default_request, "defaultRequest", bounds.max, "max"),
+        ] {
+            for (resource, amount) in low.amounts() {
+                let fits = high.get(resource).is_none_or(|high| amount <= high);
+                let field = format!("{at}.containers.{low_name}.{resource}");
+                self.check(fits, field, format!("it is above {high_name}; lower it"));
+            }
+        }
+        for resource in rules.quota.objects.keys() {
+            let message = "name a resource in the plural, such as services or jobs.batch";
+            self.check(is_subdomain(resource), format!("{at}.quota.objects.{resource}"), message);
+        }
+        for class in rules.storage.classes.iter().flat_map(|classes| classes.keys()) {
+            let message = "a storage class's name has lower-case letters, digits, - and .";
+            self.check(is_subdomain(class), format!("{at}.storage.classes.{class}"), message);
+        }
+        let network = &rules.network;
+        self.peers(&format!("{at}.network.ingress"), network.ingress.as_deref().unwrap_or(&[]));
+        self.peers(&format!("{at}.network.egress"), network.egress.as_deref().unwrap_or(&[]));
+        self.metadata(&format!("{at}.namespaceMetadata"), &rules.namespace_metadata);
+    }
+
+    fn peers(&mut self, at: &str, peers: &[Peer]) {
+        for (i, peer) in peers.iter().enumerate() {
+            let named = [&peer.namespace, &peer.tenant, &peer.cidr].into_iter().flatten().count();
+            self.check(named == 1, format!("{at}[{i}]"), ONE_PEER);
+            let readable = peer.cidr.is_none() || peer.range().is_some();
+            self.check(readable, format!("{at}[{i}].cidr"), NOT_A_CIDR);
+        }
+    }
+
+    fn metadata(&mut self, at: &str, metadata: &NamespaceMetadata) {
+        for (map, entries) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
+            for key in entries.keys() {
+                let field = format!("{at}.{map}.{key}");
+                let (prefix, name) = key.split_once('/').unwrap_or(("x", key));
+                let legal = is_subdomain(prefix) && !name.is_empty() && is_label_value(name);
+                self.check(legal, &field, "write a key such as environment or example.com/team");
+                let ours = prefix == names::GROUP
+                    || key.starts_with(label::POD_SECURITY_PREFIX)
+                    || key == "kubernetes.io/metadata.name";
+                self.check(!ours, field, "Sublet or Kubernetes sets this key; remove it");
+            }
+        }
+        for (key, value) in &metadata.labels {
+            let message = "a label's value has up to 63 letters, digits, -, _ and .; \
+                           use an annotation for free text";
+            self.check(is_label_value(value), format!("{at}.labels.{key}"), message);
+        }
+    }
+}
+
+impl Validate for Tenant {
+    fn validate(&self) -> Vec<Invalid> {
+        let (spec, mut found) = (&self.spec, Findings::default());
+        for (i, member) in spec.members.iter().enumerate() {
+            found.check(member.subject().is_some(), format!("spec.members[{i}]"), ONE_SUBJECT);
+        }
+        let within = spec.gpus.limit.is_none_or(|limit| spec.gpus.guaranteed_in_all() <= limit);
+        found.check(within, "spec.gpus", GUARANTEE_ABOVE_LIMIT);
+        for (pool, budget) in &spec.gpus.pools {
+            let field = format!("spec.gpus.pools.{pool}");
+            let within = budget.limit.is_none_or(|limit| budget.guaranteed <= limit);
+            found.check(within, &field, GUARANTEE_ABOVE_LIMIT);
+            let named = pool != names::DEFAULT_POOL || budget.guaranteed == 0;
+            found.check(named, field, "write the default pool's guarantee as gpus.guaranteed");
+        }
+        found.rules("spec", &spec.rules);
+        found.0
+    }
+}
+
+impl Validate for Settings {
+    fn validate(&self) -> Vec<Invalid> {
+        let (network, mut found) = (&self.spec.network, Findings::default());
+        found.peers("spec.network.ingress", &network.ingress);
+        found.peers("spec.network.egress", &network.egress);
+        for (i, range) in network.private_cidrs.iter().enumerate() {
+            let field = format!("spec.network.privateCidrs[{i}]");
+            found.check(range.parse::<IpNet>().is_ok(), field, NOT_A_CIDR);
+        }
+        found.rules("spec.tenantDefaults", &self.spec.tenant_defaults);
+        found.0
+    }
+}
+
+impl Validate for GpuPool {
+    fn validate(&self) -> Vec<Invalid> {
+        let mut found = Findings::default();
+        let reserved = self.metadata.name.as_deref() == Some(names::DEFAULT_POOL);
+        found.check(!reserved, "metadata.name", RESERVED_POOL);
+        found.check(
+            Selector::try_from(self.spec.node_selector.clone()).is_ok(),
+            "spec.nodeSelector.matchExpressions",
+            "use In or NotIn with values, or Exists or DoesNotExist without",
+        );
+        found.0
+    }
+}
+
+/// Whether the text can be the name of an object of most kinds.
+pub fn is_subdomain(text: &str) -> bool {
+    let part = |part: &str| {
+        let legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        !part.is_empty() && part.chars().all(legal) && part.trim_matches('-') == part
+    };
+    text.len() <= 253 && text.split('.').all(part)
+}
+
+fn is_label_value(text: &str) -> bool {
+    const INNER: [char; 3] = ['-', '_', '.'];
+    let legal = |c: char| c.is_ascii_alphanumeric() || INNER.contains(&c);
+    text.len() <= 63 && text.chars().all(legal) && text.trim_matches(INNER) == text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn wrong_fields(spec: Value) -> Vec<String> {
+        let tenant = Tenant::new("alpha", serde_json::from_value(spec).unwrap());
+        tenant.validate().into_iter().map(|invalid| invalid.field).collect()
+    }
+
+    #[test]
+    fn names_each_wrong_field() {
+        for (spec, field) in [
+            (json!({"members": [{"user": "a", "group": "b"}]}), "spec.members[0]"),
+            (json!({"gpus": {"guaranteed": 4, "limit": 6, "pools": {"t4": {"guaranteed": 4}}}}), "spec.gpus"),
+            (json!({"classes": ["training"], "defaultClass": "interactive"}), "spec.defaultClass"),
+            (json!({"containers": {"min": {"cpu": 2}, "max": {"cpu": 1}}}), "spec.containers.min.cpu"),
+            (json!({"network": {"egress": [{"cidr": "10.0.0.1"}]}}), "spec.network.egress[0].cidr"),
+            (json!({"network": {"ingress": [{"ports": [80]}]}}), "spec.network.ingress[0]"),
+            (json!({"quota": {"objects": {"count/pods": 1}}}), "spec.quota.objects.count/pods"),
+            (json!({"namespaceMetadata": {"labels": {"team": "A B"}}}), "spec.namespaceMetadata.labels.team"),
+            (
+                json!({"namespaceMetadata": {"labels": {"sublet.dev/tenant": "beta"}}}),
+                "spec.namespaceMetadata.labels.sublet.dev/tenant",
+            ),
+        ] {
+            assert_eq!(wrong_fields(spec), [field]);
+        }
+    }
+
+    #[test]
+    fn an_empty_spec_is_valid_and_stays_empty() {
+        assert_eq!(wrong_fields(json!({})), [""; 0]);
+        assert_eq!(json!(crate::TenantSpec::default()), json!({}));
+    }
+}

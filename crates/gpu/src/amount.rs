@@ -1,0 +1,78 @@
+//! The one unit that budgets are kept in: a card counts 1, a slice its fraction of the card.
+
+use std::fmt;
+use std::iter::Sum;
+use std::ops::{Add, AddAssign};
+
+/// Parts to a card. Sevenths (MIG) times the usual replica counts all divide it exactly.
+const PARTS: u64 = 64 * 9 * 25 * 49 * 11 * 13;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gpus(u64);
+
+impl Gpus {
+    pub const ZERO: Self = Self(0);
+
+    pub const fn cards(count: u32) -> Self {
+        Self(count as u64 * PARTS)
+    }
+
+    /// Rounds down, so that all the slices of one card never count as more than the card.
+    pub fn divided_by(self, count: u32) -> Self {
+        Self(self.0 / u64::from(count.max(1)))
+    }
+
+    pub fn times(self, count: u64) -> Self {
+        Self(self.0.saturating_mul(count))
+    }
+
+    pub fn saturating_sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+
+    /// To two decimal places, for people. Never decide anything with it.
+    pub fn rounded(self) -> f64 {
+        (self.0 as f64 / PARTS as f64 * 100.0).round() / 100.0
+    }
+}
+
+impl fmt::Display for Gpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.rounded().fmt(f)
+    }
+}
+
+impl Add for Gpus {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl AddAssign for Gpus {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Sum for Gpus {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, Add::add)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_slices_of_a_card_never_exceed_it() {
+        let card = Gpus::cards(1);
+        for slices in [2, 7, 10, 28, 48, 49, 100] {
+            assert_eq!(card.divided_by(slices).times(slices.into()), card);
+        }
+        assert!(card.divided_by(17).times(17) < card);
+        assert_eq!(card.divided_by(7).times(3).to_string(), "0.43");
+    }
+}

@@ -1,0 +1,27 @@
+//! Reads pods and pod templates out of raw objects. Raw, because typed structs drop the fields of
+//! newer Kubernetes versions and cannot hold other projects' kinds. Judges nothing.
+
+mod container;
+mod request;
+mod template;
+
+pub use container::{Container, ContainerKind};
+pub use request::{Resources, quantities};
+pub use template::Template;
+
+use serde_json::Value;
+
+/// The items of a list, or none if the value is anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a string, or `""` if the value is anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A JSON Pointer one step below `parent`.
+pub fn pointer(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}

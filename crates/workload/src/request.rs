@@ -1,0 +1,116 @@
+//! A pod's effective request, as the scheduler and the kubelet compute it.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+use sublet_gpu::{Quantity, resource};
+
+use crate::{ContainerKind, Template};
+
+pub type Resources = BTreeMap<String, Quantity>;
+
+/// Reads a map of quantities, leaving out what is none, such as a workflow's placeholder.
+pub fn quantities(map: &Value) -> Resources {
+    let entries = map.as_object().into_iter().flatten();
+    entries.filter_map(|(name, v)| Some((name.clone(), Quantity::deserialize(v).ok()?))).collect()
+}
+
+impl Template<'_> {
+    /// What one pod takes from its node. Amounts of 0 are left out.
+    pub fn request(&self) -> Resources {
+        let (mut running, mut start_up) = (Resources::new(), Resources::new());
+        // Init containers come first, so `running` holds just the earlier sidecars for each.
+        for container in self.containers() {
+            match container.kind {
+                ContainerKind::App | ContainerKind::Sidecar => add(&mut running, container.requests()),
+                ContainerKind::Init => {
+                    let mut moment = running.clone();
+                    add(&mut moment, container.requests());
+                    raise(&mut start_up, moment);
+                }
+                ContainerKind::Ephemeral => {}
+            }
+        }
+        raise(&mut running, start_up);
+
+        let of_pod = |part: &str| {
+            let amounts = quantities(&self.spec["resources"][part]).into_iter();
+            amounts.filter(|(name, _)| !name.contains('/'))
+        };
+        for (name, limit) in of_pod("limits") {
+            running.entry(name).or_insert(limit);
+        }
+        running.extend(of_pod("requests"));
+        add(&mut running, quantities(&self.spec["overhead"]));
+        running.retain(|_, amount| !amount.is_zero());
+        running
+    }
+
+    /// Whether the pod-level `resources` speak of a resource.
+    pub fn sets_for_whole_pod(&self, resource: &str) -> bool {
+        ["requests", "limits"].iter().any(|part| !self.spec["resources"][part][resource].is_null())
+    }
+
+    /// The cards and slices in `request`.
+    pub fn gpu_request(&self) -> Resources {
+        self.request().into_iter().filter(|(name, _)| resource::is_gpu(name)).collect()
+    }
+}
+
+fn add(total: &mut Resources, more: Resources) {
+    for (name, amount) in more {
+        *total.entry(name).or_default() += amount;
+    }
+}
+
+fn raise(peak: &mut Resources, moment: Resources) {
+    for (name, amount) in moment {
+        let entry = peak.entry(name).or_default();
+        *entry = amount.max(*entry);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn request(spec: Value) -> Value {
+        json!(Template::of_pod(&json!({"spec": spec})).request())
+    }
+
+    fn gpus(count: u32) -> Value {
+        json!({"resources": {"limits": {"nvidia.com/gpu": count}}})
+    }
+
+    fn sidecar(count: u32) -> Value {
+        json!({"restartPolicy": "Always", "resources": gpus(count)["resources"]})
+    }
+
+    #[test]
+    fn an_init_container_runs_beside_the_sidecars_before_it() {
+        let before = json!({"initContainers": [sidecar(1), gpus(4)], "containers": [gpus(2)]});
+        assert_eq!(request(before), json!({"nvidia.com/gpu": "5"}));
+        let after = json!({"initContainers": [gpus(4), sidecar(1)], "containers": [gpus(2)]});
+        assert_eq!(request(after), json!({"nvidia.com/gpu": "4"}));
+        let apps = json!({"initContainers": [sidecar(1)], "containers": [gpus(2), gpus(3)]});
+        assert_eq!(request(apps), json!({"nvidia.com/gpu": "6"}));
+    }
+
+    #[test]
+    fn pod_level_requests_replace_the_sum_and_overhead_adds_to_it() {
+        let spec = json!({
+            "resources": {"requests": {"cpu": 4, "nvidia.com/gpu": 0}, "limits": {"memory": "1Gi"}},
+            "overhead": {"cpu": "250m"},
+            "containers": [{"resources": {"requests": {"cpu": 0.5}}}, gpus(1)],
+        });
+        assert_eq!(request(spec), json!({"cpu": "4250m", "memory": "1Gi", "nvidia.com/gpu": "1"}));
+    }
+
+    #[test]
+    fn zero_is_no_request() {
+        assert_eq!(request(json!({"containers": [gpus(0)]})), json!({}));
+    }
+}
