@@ -1,0 +1,78 @@
+//! What rendering needs to know besides the Tenants. The default is a cluster that we cannot see.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use serde_json::Value;
+use sublet_api::{Mesh, Platform, Pools, SettingsSpec, names};
+
+use crate::Kind;
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub environment: Environment,
+    /// The tenant that each namespace's label names.
+    pub labelled: BTreeMap<String, String>,
+    /// The Secrets and ConfigMaps that are marked to propagate, by namespace.
+    pub sources: BTreeMap<String, Vec<Arc<Source>>>,
+}
+
+/// The facts that bear on every tenant alike.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Environment {
+    pub settings: SettingsSpec,
+    /// Why `settings` cannot be used, if so.
+    pub settings_problem: Option<String>,
+    pub pools: Pools,
+    /// The API server's Service address and those behind it: a CNI may judge either.
+    pub api_server: BTreeSet<SocketAddr>,
+    /// The cluster DNS Service's addresses, which a node-local cache answers on.
+    pub dns: BTreeSet<IpAddr>,
+    /// The GPU resource names that nodes advertise.
+    pub gpu_resources: BTreeSet<String>,
+    /// The CRDs that exist, of those that we look for. `None` without a cluster.
+    pub crds: Option<BTreeSet<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+    /// `data`, and `type` or `binaryData`.
+    pub body: Value,
+}
+
+impl Environment {
+    pub const OPENSHIFT_CRD: &str = "securitycontextconstraints.security.openshift.io";
+
+    pub(crate) fn is_openshift(&self) -> bool {
+        let detected = || self.has_crd(Self::OPENSHIFT_CRD);
+        self.settings.platform.map_or_else(detected, |platform| platform == Platform::OpenShift)
+    }
+
+    pub(crate) fn has_crd(&self, name: &str) -> bool {
+        self.crds.as_ref().is_some_and(|crds| crds.contains(name))
+    }
+
+    /// The CRD that a kind needs, where the cluster is known not to have it.
+    pub(crate) fn missing_crd(&self, kind: Kind) -> Option<String> {
+        kind.crd().filter(|crd| self.crds.is_some() && !self.has_crd(crd))
+    }
+
+    pub(crate) fn mesh_namespace(&self, mesh: Mesh) -> &str {
+        self.settings.mesh_namespace.as_deref().unwrap_or(match mesh {
+            Mesh::Istio => "istio-system",
+            Mesh::Linkerd => "linkerd",
+        })
+    }
+
+    /// Whether a namespace is the cluster's or the platform's. An editor there could take over both.
+    pub(crate) fn reserves(&self, namespace: &str) -> bool {
+        ["default", "openshift", "gpu-operator", names::SYSTEM_NAMESPACE].contains(&namespace)
+            || ["kube-", "openshift-"].iter().any(|prefix| namespace.starts_with(prefix))
+            || [Mesh::Istio, Mesh::Linkerd].map(|mesh| self.mesh_namespace(mesh)).contains(&namespace)
+            || self.settings.platform_namespaces.iter().any(|name| name == namespace)
+    }
+}

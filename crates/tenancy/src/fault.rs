@@ -1,0 +1,81 @@
+/// Why a Tenant is not ready.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("{field}: {message}")]
+    InvalidSpec { field: String, message: String },
+    #[error("the Settings are invalid: {0}")]
+    InvalidSettings(String),
+    #[error("its parents form a cycle ({}); remove one of these links", .0.join(" -> "))]
+    ParentCycle(Vec<String>),
+    #[error("its parent {0} does not exist; create that Tenant or correct spec.parent")]
+    ParentMissing(String),
+    #[error("its parent {0} has never been ready; mend that Tenant first")]
+    ParentNotReady(String),
+    #[error(
+        "it asks for {asked} guaranteed GPUs in pool {pool}, but its parent {parent} has {left} \
+         left to give; lower this guarantee or raise the parent's"
+    )]
+    AboveParent { pool: String, parent: String, asked: u32, left: u64 },
+    #[error(
+        "it keeps {kept} guaranteed GPUs in pool {pool}, but its sub-tenants hold {held}; \
+         lower theirs first"
+    )]
+    BelowChildren { pool: String, kept: u32, held: u64 },
+    #[error(
+        "its {wall} wall is looser than that of its parent {parent}; loosen the parent's, or \
+         adopt the namespaces under a tenant without a parent first"
+    )]
+    LooserThanParent { wall: &'static str, parent: String },
+    #[error("namespace {0} belongs to the cluster or the platform; remove it from spec.namespaces")]
+    NamespaceReserved(String),
+    #[error("namespace {namespace} belongs to tenant {owner}; remove it from one of the two")]
+    NamespaceTaken { namespace: String, owner: String },
+    #[error(
+        "namespace {namespace} was left by the deleted tenant {owner}; to hand over its data, run \
+         kubectl label --overwrite namespace {namespace} sublet.dev/tenant={claimant}"
+    )]
+    NamespaceOrphaned { namespace: String, owner: String, claimant: String },
+
+    // With those below, the spec is in force but a part of it cannot be built.
+    #[error("pool {0} does not exist or is dedicated to others; mend the GpuPool or spec.gpus.pools")]
+    PoolUnavailable(String),
+    #[error("the mesh's CRD {0} does not exist; install the mesh or remove spec.mesh")]
+    MeshMissing(String),
+    #[error("this version of Sublet cannot build {0} isolation; the tenant has namespace walls only")]
+    IsolationUnavailable(&'static str),
+}
+
+impl Fault {
+    /// The stable `reason` of the `Ready` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::InvalidSpec { .. } => "InvalidSpec",
+            Self::InvalidSettings(_) => "InvalidSettings",
+            Self::ParentCycle(_) => "ParentCycle",
+            Self::ParentMissing(_) => "ParentMissing",
+            Self::ParentNotReady(_) => "ParentNotReady",
+            Self::AboveParent { .. } | Self::BelowChildren { .. } => "BudgetOverdrawn",
+            Self::LooserThanParent { .. } => "LooserThanParent",
+            Self::NamespaceReserved(_) => "NamespaceReserved",
+            Self::NamespaceTaken { .. } | Self::NamespaceOrphaned { .. } => "NamespaceTaken",
+            Self::PoolUnavailable(_) => "PoolUnavailable",
+            Self::MeshMissing(_) => "MeshMissing",
+            Self::IsolationUnavailable(_) => "IsolationUnavailable",
+        }
+    }
+
+    /// The field of the Tenant to look at.
+    pub fn field(&self) -> &str {
+        match self {
+            Self::InvalidSpec { field, .. } => field,
+            Self::InvalidSettings(_) | Self::LooserThanParent { .. } => "spec",
+            Self::ParentCycle(_) | Self::ParentMissing(_) | Self::ParentNotReady(_) => "spec.parent",
+            Self::AboveParent { .. } | Self::BelowChildren { .. } | Self::PoolUnavailable(_) => "spec.gpus",
+            Self::NamespaceReserved(_) | Self::NamespaceTaken { .. } | Self::NamespaceOrphaned { .. } => {
+                "spec.namespaces"
+            }
+            Self::MeshMissing(_) => "spec.mesh",
+            Self::IsolationUnavailable(_) => "spec.isolation",
+        }
+    }
+}

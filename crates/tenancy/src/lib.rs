@@ -1,0 +1,21 @@
+//! From Tenants to the objects that wall them. Pure: the operator, `render` and `plan` all call
+//! this, and so cannot disagree.
+//!
+//! ```text
+//! Tenants + Cluster --resolve--> Tree --blueprint--> Blueprint --objects--> [Object]
+//! ```
+
+pub mod advice;
+mod blueprint;
+mod cluster;
+mod fault;
+mod object;
+mod render;
+mod tree;
+
+pub use blueprint::Blueprint;
+pub use cluster::{Cluster, Environment, Source};
+pub use fault::Fault;
+pub use object::{Id, Kind, Object, Stage};
+pub use render::{pool_role, released_namespace};
+pub use tree::{Resolved, Tree};

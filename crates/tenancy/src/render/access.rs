@@ -1,0 +1,128 @@
+//! The control-plane wall: who holds which role, and the tenant's share of the API server.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use sublet_api::{Role, Subject, Wall, WallMode, names};
+
+use crate::{Blueprint, Kind, Object};
+
+const RBAC: &str = Kind::ROLE_BINDING.group;
+const READ: [&str; 3] = ["get", "list", "watch"];
+/// After the control plane's own schemas, and before the catch-alls for service accounts and users.
+const MATCHING_PRECEDENCE: u32 = 8000;
+
+pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
+    let mode = tenant.spec.rules.mode_of(Wall::Access);
+    let mut objects = Vec::new();
+    // Granting a role disturbs nothing, so an audit does it too.
+    if mode >= WallMode::Audit {
+        for role in Role::ALL {
+            let (name, holders) = (role.cluster_role(), subjects(tenant, |held| held == role));
+            let namespaces = tenant.namespaces().iter().filter(|_| !holders.is_empty());
+            objects.extend(namespaces.map(|namespace| binding(namespace, &name, &name, &holders)));
+        }
+        objects.extend(own_names(tenant));
+    }
+    if mode == WallMode::Enforce && !tenant.namespaces().is_empty() {
+        objects.push(flow_schema(tenant));
+    }
+    objects
+}
+
+fn subjects(tenant: &Blueprint, holds: impl Fn(Role) -> bool) -> BTreeSet<Subject<'_>> {
+    let members = tenant.members.iter().filter(|member| holds(member.role.unwrap_or_default()));
+    members.filter_map(|member| member.subject()).collect()
+}
+
+/// A RoleBinding to a ClusterRole or, without a namespace, a ClusterRoleBinding.
+pub(super) fn binding(namespace: &str, name: &str, role: &str, subjects: &BTreeSet<Subject>) -> Object {
+    let subject = |subject: &Subject| match subject {
+        Subject::User(name) => json!({"apiGroup": RBAC, "kind": "User", "name": name}),
+        Subject::Group(name) => json!({"apiGroup": RBAC, "kind": "Group", "name": name}),
+        Subject::ServiceAccount { namespace, name } => {
+            json!({"kind": "ServiceAccount", "namespace": namespace, "name": name})
+        }
+    };
+    let kind = if namespace.is_empty() { Kind::CLUSTER_ROLE_BINDING } else { Kind::ROLE_BINDING };
+    let body = json!({
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": subjects.iter().map(subject).collect::<Value>(),
+    });
+    Object::new(kind, namespace, name, body)
+}
+
+/// Lets members read their own Tenant, namespaces and nodes, by name: RBAC has no selectors.
+fn own_names(tenant: &Blueprint) -> Vec<Object> {
+    let members = subjects(tenant, |_| true);
+    if members.is_empty() {
+        return Vec::new();
+    }
+    let name = format!("sublet:tenant:{}", tenant.name);
+    let rules = [
+        read_by_name(names::GROUP, "tenants", std::slice::from_ref(&tenant.name)),
+        read_by_name("", "namespaces", tenant.namespaces()),
+    ];
+    let mut objects = vec![cluster_role(&name, rules), binding("", &name, &name, &members)];
+    for role in tenant.pools.iter().map(|pool| pool_role_name(pool)) {
+        objects.push(binding("", &format!("{role}:{}", tenant.name), &role, &members));
+    }
+    objects
+}
+
+/// The right to read one pool's nodes. All of its tenants share it, so a new node costs one write.
+pub fn pool_role(pool: &str, nodes: &[String]) -> Object {
+    cluster_role(&pool_role_name(pool), [read_by_name("", "nodes", nodes)])
+}
+
+fn pool_role_name(pool: &str) -> String {
+    format!("sublet:pool:{pool}")
+}
+
+/// No rule for no names: an empty `resourceNames` would mean all of them.
+fn read_by_name(group: &str, resource: &str, names: &[String]) -> Option<Value> {
+    let rule = json!({"apiGroups": [group], "resources": [resource], "resourceNames": names, "verbs": READ});
+    (!names.is_empty()).then_some(rule)
+}
+
+fn cluster_role(name: &str, rules: impl IntoIterator<Item = Option<Value>>) -> Object {
+    let rules: Vec<_> = rules.into_iter().flatten().collect();
+    let body = if rules.is_empty() { json!({}) } else { json!({"rules": rules}) };
+    Object::new(Kind::CLUSTER_ROLE, "", name, body)
+}
+
+/// With no distinguisher, all of a tenant's requests are one flow, however many users, service
+/// accounts and namespaces it has. The shared priority level queues flows fairly.
+fn flow_schema(tenant: &Blueprint) -> Object {
+    let subject = |subject: Subject| match subject {
+        Subject::User(name) => json!({"kind": "User", "user": {"name": name}}),
+        Subject::Group(name) => json!({"kind": "Group", "group": {"name": name}}),
+        Subject::ServiceAccount { namespace, name } => {
+            json!({"kind": "ServiceAccount", "serviceAccount": {"namespace": namespace, "name": name}})
+        }
+    };
+    let all = ["*"];
+    let accounts = tenant.namespaces().iter().map(|namespace| Subject::ServiceAccount { namespace, name: "*" });
+    let mut rules = vec![json!({
+        "subjects": accounts.map(subject).collect::<Value>(),
+        "resourceRules": [
+            {"verbs": all, "apiGroups": all, "resources": all, "namespaces": all, "clusterScope": true},
+        ],
+    })];
+    // A person may be in several tenants, so only requests to this one's namespaces are its own.
+    let members = subjects(tenant, |_| true);
+    if !members.is_empty() {
+        rules.push(json!({
+            "subjects": members.into_iter().map(subject).collect::<Value>(),
+            "resourceRules": [
+                {"verbs": all, "apiGroups": all, "resources": all, "namespaces": tenant.namespaces()},
+            ],
+        }));
+    }
+    let spec = json!({
+        "matchingPrecedence": MATCHING_PRECEDENCE,
+        "priorityLevelConfiguration": {"name": names::PRIORITY_LEVEL},
+        "rules": rules,
+    });
+    Object::new(Kind::FLOW_SCHEMA, "", format!("sublet-tenant-{}", tenant.name), json!({"spec": spec}))
+}

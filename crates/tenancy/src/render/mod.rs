@@ -1,0 +1,31 @@
+//! The objects of one tenant, a wall to a file.
+
+mod access;
+mod copies;
+mod mesh;
+mod namespace;
+mod network;
+mod openshift;
+mod quota;
+
+pub use access::pool_role;
+pub(crate) use mesh::kinds as mesh_kinds;
+pub use namespace::released_namespace;
+pub(crate) use network::{ingress_peers, is_public};
+pub(crate) use openshift::SCC_BINDING;
+
+use crate::{Blueprint, Environment, Object};
+
+pub(crate) fn all(tenant: &Blueprint, environment: &Environment) -> Vec<Object> {
+    let mut objects = Vec::new();
+    for namespace in tenant.namespaces() {
+        objects.push(namespace::object(tenant, environment, namespace));
+        objects.extend(quota::objects(tenant, environment, namespace));
+        objects.extend(network::objects(tenant, environment, namespace));
+        objects.extend(mesh::objects(tenant, environment, namespace));
+        objects.extend(openshift::scc_bindings(tenant, environment, namespace));
+        objects.extend(copies::objects(tenant, namespace));
+    }
+    objects.extend(access::objects(tenant));
+    objects
+}

@@ -1,0 +1,59 @@
+//! Fills in what a tenant leaves unset: from its parent, or else from the defaults in `Settings`.
+
+use std::collections::BTreeMap;
+
+use sublet_api::{Compute, Rules, TenantSpec, Wall};
+
+pub(super) fn fill(spec: &mut TenantSpec, parent: Option<&TenantSpec>, defaults: &Rules) {
+    rules(&mut spec.rules, parent.map_or(defaults, |parent| &parent.rules));
+    if let Some(parent) = parent {
+        or(&mut spec.gpus.when_full, &parent.gpus.when_full);
+    }
+}
+
+fn rules(own: &mut Rules, base: &Rules) {
+    // A tenant's own `mode` speaks for every wall that it does not name.
+    if own.mode.is_none() {
+        own.mode = base.mode;
+        for wall in Wall::ALL {
+            or(own.walls.slot(wall), &base.walls.get(wall));
+        }
+    }
+    or(&mut own.classes, &base.classes);
+    let default_class = base.default_class.filter(|class| own.allowed_classes().contains(class));
+    or(&mut own.default_class, &default_class);
+    or(&mut own.pod_security, &base.pod_security);
+
+    or(&mut own.quota.cpu, &base.quota.cpu);
+    or(&mut own.quota.memory, &base.quota.memory);
+    or(&mut own.quota.ephemeral_storage, &base.quota.ephemeral_storage);
+    entries(&mut own.quota.objects, &base.quota.objects);
+    compute(&mut own.containers.default_request, &base.containers.default_request);
+    compute(&mut own.containers.min, &base.containers.min);
+    compute(&mut own.containers.max, &base.containers.max);
+
+    or(&mut own.network.ingress, &base.network.ingress);
+    or(&mut own.network.egress, &base.network.egress);
+    or(&mut own.network.internet, &base.network.internet);
+    or(&mut own.mesh, &base.mesh);
+    or(&mut own.storage.classes, &base.storage.classes);
+    entries(&mut own.namespace_metadata.labels, &base.namespace_metadata.labels);
+    entries(&mut own.namespace_metadata.annotations, &base.namespace_metadata.annotations);
+}
+
+fn or<T: Clone>(own: &mut Option<T>, base: &Option<T>) {
+    if own.is_none() {
+        own.clone_from(base);
+    }
+}
+
+fn compute(own: &mut Compute, base: &Compute) {
+    or(&mut own.cpu, &base.cpu);
+    or(&mut own.memory, &base.memory);
+}
+
+fn entries<T: Clone>(own: &mut BTreeMap<String, T>, base: &BTreeMap<String, T>) {
+    for (key, value) in base {
+        own.entry(key.clone()).or_insert_with(|| value.clone());
+    }
+}

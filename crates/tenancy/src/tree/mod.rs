@@ -1,0 +1,173 @@
+//! Decides which spec is in force for each tenant: the one written, or the last good one.
+//!
+//! All written specs are tried together, so that one apply can move a budget or a namespace between
+//! tenants. Those to blame for a fault fall back to their last good spec, and the rest is tried
+//! again, until nothing is wrong.
+
+mod budget;
+mod inherit;
+mod namespaces;
+mod narrow;
+mod parents;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use sublet_api::{Tenant, TenantSpec, Validate, Wall};
+
+use crate::{Cluster, Fault};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Resolved {
+    /// With its namespaces and all that it inherits filled in. `None` if no spec was ever good.
+    pub in_force: Option<TenantSpec>,
+    /// Why the written spec is not the one in force.
+    pub fault: Option<Fault>,
+    /// What it asks for that its parent does not have.
+    pub narrowed: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Tree(BTreeMap<String, Resolved>);
+
+impl Tree {
+    pub fn resolve<'a>(tenants: impl IntoIterator<Item = &'a Tenant>, cluster: &Cluster) -> Self {
+        let tenants = tenants.into_iter().filter_map(|t| Some((t.metadata.name.as_deref()?, t)));
+        let mut trial = Trial { tenants: tenants.collect(), faults: BTreeMap::new(), cluster };
+        let checks = [invalid, parents::cycles, parents::missing, namespaces::faults, budget::faults];
+        loop {
+            let mut faults = checks.iter().map(|check| check(&trial));
+            if let Some(faults) = faults.find(|faults| !faults.is_empty()) {
+                trial.faults.extend(faults);
+                continue;
+            }
+            let tree = trial.fill_in();
+            let faults = loose_walls(&trial, &tree);
+            if faults.is_empty() {
+                return tree;
+            }
+            trial.faults.extend(faults);
+        }
+    }
+
+    pub fn get(&self, tenant: &str) -> Option<&Resolved> {
+        self.0.get(tenant)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Resolved)> {
+        self.0.iter().map(|(name, resolved)| (name.as_str(), resolved))
+    }
+
+    pub fn in_force(&self, tenant: &str) -> Option<&TenantSpec> {
+        self.get(tenant)?.in_force.as_ref()
+    }
+
+    /// The tenant itself, then its ancestors.
+    pub fn lineage<'a>(&'a self, tenant: &'a str) -> Vec<&'a str> {
+        sublet_api::lineage(tenant, |name| self.in_force(name))
+    }
+
+    pub fn namespaces(&self, tenant: &str) -> &[String] {
+        self.in_force(tenant).and_then(|spec| spec.namespaces.as_deref()).unwrap_or_default()
+    }
+}
+
+/// Only ever blames a tenant whose written spec is still being tried, so each round makes progress.
+type Faults<'a> = BTreeMap<&'a str, Fault>;
+
+struct Trial<'a, 'c> {
+    tenants: BTreeMap<&'a str, &'a Tenant>,
+    faults: Faults<'a>,
+    cluster: &'c Cluster,
+}
+
+impl<'a> Trial<'a, '_> {
+    /// The tenants whose written spec is still being tried.
+    fn hopeful(&self) -> impl Iterator<Item = (&'a str, &'a Tenant)> {
+        let all = self.tenants.iter().map(|(name, tenant)| (*name, *tenant));
+        all.filter(|(name, _)| self.is_hopeful(name))
+    }
+
+    fn is_hopeful(&self, name: &str) -> bool {
+        !self.faults.contains_key(name)
+    }
+
+    fn last_good(&self, name: &str) -> Option<&'a TenantSpec> {
+        self.tenants.get(name)?.in_force()
+    }
+
+    fn chosen(&self, name: &str) -> Option<&'a TenantSpec> {
+        let tenant = self.tenants.get(name)?;
+        if self.is_hopeful(name) { Some(&tenant.spec) } else { tenant.in_force() }
+    }
+
+    /// Every chosen spec, the oldest tenant's first: it wins a tie.
+    fn by_age(&self) -> Vec<(&'a str, &'a TenantSpec)> {
+        let chosen = self.tenants.keys().filter_map(|name| Some((*name, self.chosen(name)?)));
+        let mut chosen: Vec<_> = chosen.collect();
+        chosen.sort_by_key(|(name, _)| {
+            let created = self.tenants[name].metadata.creation_timestamp.as_ref();
+            (created.is_none(), created)
+        });
+        chosen
+    }
+
+    fn lineage(&self, name: &'a str) -> Vec<&'a str> {
+        sublet_api::lineage(name, |name| self.chosen(name))
+    }
+
+    /// Works from the roots down, so that each parent is complete before its children.
+    fn fill_in(&self) -> Tree {
+        let mut lineages: Vec<_> = self.tenants.keys().map(|name| (self.lineage(name), *name)).collect();
+        lineages.sort_by_key(|(lineage, _)| lineage.len());
+        let mut tree = Tree::default();
+        for (lineage, name) in lineages {
+            let mut resolved = Resolved { fault: self.faults.get(name).cloned(), ..Default::default() };
+            if let Some(mut spec) = self.chosen(name).cloned() {
+                let mut namespaces = spec.namespaces_of(name);
+                namespaces.sort();
+                namespaces.dedup();
+                spec.namespaces = Some(namespaces);
+
+                let parent = lineage.get(1).and_then(|parent| Some((*parent, tree.in_force(parent)?)));
+                if self.is_hopeful(name) {
+                    let defaults = &self.cluster.environment.settings.tenant_defaults;
+                    inherit::fill(&mut spec, parent.map(|(_, parent)| parent), defaults);
+                }
+                // A last good spec is narrowed too: a fault must not shield it from its parent.
+                if let Some((parent_name, parent)) = parent {
+                    let is_kin = |other: &str| {
+                        let other = self.tenants.get_key_value(other);
+                        other.is_some_and(|(other, _)| self.lineage(other).contains(&parent_name))
+                    };
+                    resolved.narrowed = narrow::to_parent(&mut spec, parent, is_kin);
+                }
+                resolved.in_force = Some(spec);
+            }
+            tree.0.insert(name.to_owned(), resolved);
+        }
+        tree
+    }
+}
+
+fn invalid<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
+    let fault = |tenant: &Tenant| match tenant.validate().into_iter().next() {
+        Some(wrong) => Some(Fault::InvalidSpec { field: wrong.field, message: wrong.message }),
+        None => trial.cluster.environment.settings_problem.clone().map(Fault::InvalidSettings),
+    };
+    trial.hopeful().filter_map(|(name, tenant)| Some((name, fault(tenant)?))).collect()
+}
+
+/// A fault, where other rules are just narrowed: silently enforcing what an admin asked to audit
+/// would disturb a busy namespace.
+fn loose_walls<'a>(trial: &Trial<'a, '_>, tree: &Tree) -> Faults<'a> {
+    let fault = |name: &str| {
+        let spec = tree.in_force(name)?;
+        let parent = spec.parent.clone()?;
+        let above = &tree.in_force(&parent)?.rules;
+        let wall = Wall::ALL.into_iter().find(|&w| spec.rules.mode_of(w) < above.mode_of(w))?;
+        Some(Fault::LooserThanParent { wall: wall.name(), parent })
+    };
+    trial.hopeful().filter_map(|(name, _)| Some((name, fault(name)?))).collect()
+}
