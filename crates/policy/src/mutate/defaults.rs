@@ -1,0 +1,78 @@
+//! Container defaults. A LimitRange cannot give these: it turns each maximum into a default, and
+//! its defaults make pods with pod-level resources invalid.
+
+use serde_json::json;
+use sublet_api::{Compute, Wall};
+use sublet_gpu::Quantity;
+use sublet_workload::ContainerKind;
+
+use crate::patch::Patch;
+use crate::pod::Pod;
+
+/// A quota on a resource refuses containers that do not request it.
+const UNDER_QUOTA: Compute =
+    Compute { cpu: Some(Quantity::from_millis(100)), memory: Some(Quantity::from_mebibytes(128)) };
+
+pub(super) fn fill(pod: &Pod, patch: &mut Patch) {
+    let rules = &pod.context.spec.rules;
+    if !rules.enforces(Wall::Compute) {
+        return;
+    }
+    let bounds = &rules.containers;
+    for resource in Compute::RESOURCES.into_iter().filter(|r| !pod.template.sets_for_whole_pod(r)) {
+        let (min, max) = (bounds.min.get(resource), bounds.max.get(resource));
+        // With a limit and no request, the API server would request the whole limit.
+        let needed = [rules.quota.compute().get(resource), min, max].iter().any(Option::is_some);
+        let default = bounds.default_request.get(resource).or(UNDER_QUOTA.get(resource).filter(|_| needed));
+        let default = default.map(|amount| amount.max(min.unwrap_or(amount)).min(max.unwrap_or(Quantity::MAX)));
+
+        for container in pod.template.containers().filter(|c| c.kind != ContainerKind::Ephemeral) {
+            let request = container.request(resource);
+            if let (None, Some(default)) = (request, default) {
+                patch.set(&format!("{}/resources/requests/{resource}", container.pointer), json!(default));
+            }
+            // A request above the maximum is left for the rule, whose message is clearer.
+            if let (None, Some(max)) = (container.limit(resource), max)
+                && request.is_none_or(|request| request <= max)
+            {
+                patch.set(&format!("{}/resources/limits/{resource}", container.pointer), json!(max));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::fixtures::{mutated, pod};
+
+    fn resources(tenant: Value, resources: Value) -> Value {
+        mutated(tenant, &pod(resources))["spec"]["containers"][0]["resources"].clone()
+    }
+
+    #[test]
+    fn a_quota_brings_a_default_request_and_no_limit() {
+        let tenant = json!({"quota": {"cpu": 4}});
+        assert_eq!(resources(tenant.clone(), json!({})), json!({"requests": {"cpu": "100m"}}));
+        let stated = json!({"requests": {"cpu": "8"}});
+        assert_eq!(resources(tenant, stated.clone()), stated);
+    }
+
+    #[test]
+    fn a_default_lies_within_the_bounds() {
+        let tenant = json!({"containers": {"min": {"cpu": 1}, "max": {"memory": "64Mi"}}});
+        assert_eq!(
+            resources(tenant, json!({})),
+            json!({"requests": {"cpu": "1", "memory": "64Mi"}, "limits": {"memory": "64Mi"}})
+        );
+    }
+
+    #[test]
+    fn pod_level_resources_get_no_container_defaults() {
+        let mut before = pod(json!({}));
+        before["spec"]["resources"] = json!({"limits": {"cpu": "50m"}});
+        assert_eq!(mutated(json!({"containers": {"max": {"cpu": 32}}}), &before), before);
+    }
+}
