@@ -1,0 +1,87 @@
+//! Where a pod says that it may run, judged as the stock scheduler judges it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Node, Pin};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Constraints {
+    pub(crate) selector: BTreeMap<String, String>,
+    /// The terms of its required node affinity. One of them must match.
+    pub(crate) terms: Option<Vec<NodeSelectorTerm>>,
+    tolerations: Vec<Toleration>,
+}
+
+impl Constraints {
+    pub(crate) fn of(spec: &Value) -> Self {
+        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        Self {
+            selector: BTreeMap::deserialize(&spec["nodeSelector"]).unwrap_or_default(),
+            terms: NodeSelector::deserialize(required).ok().map(|required| required.node_selector_terms),
+            tolerations: Vec::deserialize(&spec["tolerations"]).unwrap_or_default(),
+        }
+    }
+
+    pub(crate) fn allow(&self, node: &Node) -> bool {
+        let tolerated = |taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint));
+        self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
+            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| matches(term, node)))
+            && node.taints.iter().all(tolerated)
+    }
+
+    /// The pin that a released pod carries. It is read back from the spec, which cannot be forged
+    /// apart from where the pod will really go.
+    pub(crate) fn pin(&self) -> Option<Pin> {
+        let named = |term: &NodeSelectorTerm| {
+            let last = term.match_fields.as_ref()?.last().filter(|field| field.operator == "In")?;
+            last.values.as_ref()?.first().cloned()
+        };
+        let mut names = self.terms.iter().flatten().filter(|term| !is_empty(term)).map(named);
+        match names.next().flatten() {
+            Some(name) if names.all(|other| other.as_ref() == Some(&name)) => Some(Pin::Name(name)),
+            _ => self.selector.get(Pin::HOSTNAME).cloned().map(Pin::Hostname),
+        }
+    }
+}
+
+/// An empty term matches no node.
+pub(crate) fn is_empty(term: &NodeSelectorTerm) -> bool {
+    [&term.match_expressions, &term.match_fields].into_iter().flatten().all(Vec::is_empty)
+}
+
+fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
+    !is_empty(term)
+        && term.match_expressions.iter().flatten().all(|rule| holds(rule, node.labels.get(&rule.key)))
+        && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(&node.name)))
+}
+
+fn holds(rule: &NodeSelectorRequirement, actual: Option<&String>) -> bool {
+    let values = rule.values.as_deref().unwrap_or_default();
+    let numbers = || Some((actual?.parse::<i64>().ok()?, values.first()?.parse::<i64>().ok()?));
+    match rule.operator.as_str() {
+        "In" => actual.is_some_and(|actual| values.contains(actual)),
+        "NotIn" => actual.is_none_or(|actual| !values.contains(actual)),
+        "Exists" => actual.is_some(),
+        "DoesNotExist" => actual.is_none(),
+        "Gt" => numbers().is_some_and(|(actual, bound)| actual > bound),
+        "Lt" => numbers().is_some_and(|(actual, bound)| actual < bound),
+        _ => false,
+    }
+}
+
+fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
+    fn or_empty(text: &Option<String>) -> &str {
+        text.as_deref().unwrap_or_default()
+    }
+    ["", taint.effect.as_str()].contains(&or_empty(&toleration.effect))
+        && ["", taint.key.as_str()].contains(&or_empty(&toleration.key))
+        && match or_empty(&toleration.operator) {
+            "Exists" => true,
+            "" | "Equal" => or_empty(&toleration.value) == or_empty(&taint.value),
+            _ => false,
+        }
+}

@@ -1,0 +1,40 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Taint;
+use serde::Deserialize;
+use serde_json::Value;
+use sublet_gpu::Inventory;
+use sublet_workload::{Resources, items, quantities, text};
+
+/// What the planner needs of a node. Heartbeats do not change it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    /// Those that keep new pods off.
+    pub taints: Vec<Taint>,
+    /// Ready, not cordoned and not being deleted.
+    pub schedulable: bool,
+    pub allocatable: Resources,
+    pub inventory: Inventory,
+}
+
+impl Node {
+    pub fn from_object(node: &Value) -> Self {
+        let (metadata, spec, status) = (&node["metadata"], &node["spec"], &node["status"]);
+        let labels = BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default();
+        let allocatable = quantities(&status["allocatable"]);
+        let mut taints = Vec::<Taint>::deserialize(&spec["taints"]).unwrap_or_default();
+        taints.retain(|taint| taint.effect != "PreferNoSchedule");
+        // As for the scheduler, a node that has reported nothing is kept clear by its taints alone.
+        let down = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] != "True");
+        Self {
+            name: text(&metadata["name"]).into(),
+            schedulable: !down && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null(),
+            inventory: Inventory::new(&labels, &allocatable),
+            labels,
+            taints,
+            allocatable,
+        }
+    }
+}
