@@ -1,0 +1,198 @@
+//! Sublet's own kinds, read strictly.
+
+use std::collections::BTreeMap;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sublet_api::{GpuPool, Settings, Tenant, Validate, names};
+
+use crate::schema::{Checker, suggest};
+use crate::{Document, Error};
+
+const KINDS: [&str; 3] = ["Tenant", "GpuPool", "Settings"];
+/// Besides `name`. Those that the API server fills in are here so that an exported file reads too.
+const METADATA: [&str; 14] = [
+    "annotations",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+/// A value, and the document to blame for it.
+#[derive(Clone, Debug)]
+pub struct Located<T> {
+    pub value: T,
+    pub document: Document,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub tenants: BTreeMap<String, Located<Tenant>>,
+    pub pools: BTreeMap<String, Located<GpuPool>>,
+    pub settings: BTreeMap<String, Located<Settings>>,
+    /// Documents of other projects' kinds, which a folder under GitOps often holds too.
+    pub others: Vec<Document>,
+}
+
+impl Config {
+    pub fn new(documents: Vec<Document>) -> Result<Self, Error> {
+        let mut reader = Reader { schemas: schemas(), checker: Checker::default() };
+        let mut config = Self::default();
+        for document in documents {
+            match own_kind(&document)? {
+                Some("Tenant") => reader.add(document, &mut config.tenants)?,
+                Some("GpuPool") => reader.add(document, &mut config.pools)?,
+                Some(_) => reader.add(document, &mut config.settings)?,
+                None => config.others.push(document),
+            }
+        }
+        Ok(config)
+    }
+
+    pub fn settings(&self) -> Option<&Settings> {
+        self.settings.get(names::SETTINGS).map(|settings| &settings.value)
+    }
+}
+
+fn own_kind(document: &Document) -> Result<Option<&'static str>, Error> {
+    let ours = Tenant::api_version(&());
+    let text = |field| {
+        let missing = || document.error(field, "it is missing or misspelt; every object needs it");
+        document.object[field].as_str().ok_or_else(missing)
+    };
+    let (version, kind) = (text("apiVersion")?, text("kind")?);
+    let known = KINDS.into_iter().find(|known| *known == kind);
+    match known {
+        Some(_) if version == ours => Ok(known),
+        None if version == ours => {
+            Err(document.error("kind", format!("Sublet has no kind {kind}; {}", suggest(kind, KINDS.into_iter()))))
+        }
+        // Other projects have Tenants too, so only a near miss is taken for a slip.
+        Some(_)
+            if version.starts_with(names::GROUP)
+                || !version.contains('/')
+                || strsim::osa_distance(version, &ours) <= 3 =>
+        {
+            Err(document.error("apiVersion", format!("found {version}, expected {ours}")))
+        }
+        _ => Ok(None),
+    }
+}
+
+fn schemas() -> BTreeMap<String, Value> {
+    let schema = |crd: Value| {
+        let mut schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
+        schema["required"] = json!(["metadata", "spec"]);
+        let fields = &mut schema["properties"];
+        ["apiVersion", "kind", "status"].into_iter().for_each(|field| fields[field] = json!({}));
+        METADATA.into_iter().for_each(|field| fields["metadata"]["properties"][field] = json!({}));
+        fields["metadata"]["required"] = json!(["name"]);
+        schema
+    };
+    sublet_api::crds().into_iter().map(|crd| (crd.spec.names.kind.clone(), schema(json!(crd)))).collect()
+}
+
+struct Reader {
+    schemas: BTreeMap<String, Value>,
+    checker: Checker,
+}
+
+impl Reader {
+    fn add<K>(&mut self, document: Document, all: &mut BTreeMap<String, Located<K>>) -> Result<(), Error>
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned + Validate,
+    {
+        let (kind, mut object) = (K::kind(&()), document.object.clone());
+        let checked = self.checker.check(&mut object, &self.schemas[&*kind], "");
+        checked.map_err(|wrong| document.error(&wrong.field, wrong.message))?;
+
+        // An exported status is not the file's to state.
+        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let object = json!({"metadata": {"name": name}, "spec": object["spec"]});
+        let value = K::deserialize(object).map_err(|error| document.error("spec", error))?;
+        if let Some(wrong) = value.validate().into_iter().next() {
+            return Err(document.error(&wrong.field, wrong.message));
+        }
+        if let Some(Located { document: first, .. }) = all.get(&name) {
+            let message = format!("{kind} {name} is also at {}:{}; keep one", first.file, first.line(""));
+            return Err(document.error("metadata.name", message));
+        }
+        all.insert(name, Located { value, document });
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEAD: &str = "apiVersion: sublet.dev/v1alpha1\nkind: Tenant\nmetadata: {name: a}\n";
+
+    fn read(text: &str) -> Result<Config, String> {
+        crate::parse("t.yaml", text).and_then(Config::new).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn an_error_names_the_file_the_line_the_field_and_the_fix() {
+        for (spec, error) in [
+            ("gpus:\n    guarenteed: 8", "6: spec.gpus.guarenteed: unknown field; did you mean guaranteed?"),
+            ("gpus: {guaranteed: '8'}", "5: spec.gpus.guaranteed: found \"8\", expected a whole number"),
+            ("gpus: {limit: -1}", "5: spec.gpus.limit: found -1, expected at least 0"),
+            ("gpus: 8", "5: spec.gpus: found 8, expected a map, or {} for an empty one"),
+            ("classes: [trainig]", "5: spec.classes[0]: \"trainig\" is not allowed; did you mean training?"),
+            ("members:\n  - user: no", "6: spec.members[0].user: found false, expected text; put it in quotes"),
+            ("members:\n  - role: owner", "6: spec.members[0]: name exactly one of user, group and serviceAccount"),
+            (
+                "members: [{serviceAccount: ci}]",
+                "5: spec.members[0].serviceAccount: found \"ci\", expected NAMESPACE/NAME",
+            ),
+            (
+                "quota: {memory: 8GB}",
+                "5: spec.quota.memory: found \"8GB\", expected a quantity such as 8, 500m or 64Gi",
+            ),
+            (
+                "storage:\n    classes:\n      fast:",
+                "7: spec.storage.classes.fast: found nothing, expected a map, or {} for an empty one",
+            ),
+        ] {
+            assert_eq!(read(&format!("{HEAD}spec:\n  {spec}\n")).unwrap_err(), format!("t.yaml:{error}"));
+        }
+    }
+
+    #[test]
+    fn slips_outside_the_spec_are_caught_too() {
+        let good = format!("{HEAD}spec: {{}}\n");
+        for (text, error) in [
+            (good.replace("Tenant", "Tennant"), "did you mean Tenant?"),
+            (good.replace("sublet.dev", "sublet.io"), "expected sublet.dev/v1alpha1"),
+            (good.replace("name: a", "name: A"), "expected lower-case letters"),
+            (good.replace("spec", "specs"), "did you mean spec?"),
+            (HEAD.to_owned(), "spec: it is missing"),
+            (format!("{good}---\n{good}"), "t.yaml:8: metadata.name: Tenant a is also at t.yaml:1"),
+        ] {
+            let found = read(&text).unwrap_err();
+            assert!(found.contains(error), "{found}");
+        }
+    }
+
+    #[test]
+    fn empty_fields_exported_objects_and_other_kinds_are_no_errors() {
+        let text = format!(
+            "{HEAD}spec:\n  members:\nstatus: {{inForce: {{}}}}\n---\napiVersion: capsule.clastix.io/v1beta2\nkind: Tenant\n"
+        );
+        let config = read(&text).unwrap();
+        assert_eq!(config.tenants["a"].value, Tenant::new("a", Default::default()));
+        assert_eq!(config.others.len(), 1);
+    }
+}

@@ -1,0 +1,68 @@
+use std::fmt::Display;
+
+use serde_json::Value;
+
+use crate::Error;
+
+/// One Kubernetes object from a file.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub file: String,
+    pub object: Value,
+    pub(crate) lines: Lines,
+}
+
+/// The line of a value, and those of its fields or items.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lines {
+    pub(crate) line: u64,
+    /// An item's key is its index.
+    pub(crate) inner: Vec<(String, Lines)>,
+}
+
+impl Document {
+    /// The line of a field such as `spec.members[0].user`, or of the nearest one above it that exists.
+    pub fn line(&self, field: &str) -> u64 {
+        let field = field.replace('[', ".").replace(']', "");
+        let (mut lines, mut rest) = (&self.lines, field.as_str());
+        // Keys may hold dots themselves, so they are tried against the path and not split out of it.
+        let below = |rest: &str, key: &str| {
+            rest.strip_prefix(key).is_some_and(|after| after.is_empty() || after.starts_with('.'))
+        };
+        while let Some((key, inner)) =
+            lines.inner.iter().filter(|(key, _)| below(rest, key)).max_by_key(|(key, _)| key.len())
+            && !rest.is_empty()
+        {
+            (lines, rest) = (inner, rest[key.len()..].trim_start_matches('.'));
+        }
+        lines.line
+    }
+
+    /// An error that names the file, the line and the field.
+    pub fn error(&self, field: &str, message: impl Display) -> Error {
+        let message = if field.is_empty() { message.to_string() } else { format!("{field}: {message}") };
+        Error { file: self.file.clone(), line: Some(self.line(field)), message }
+    }
+
+    /// Itself or, for a `List`, its items.
+    pub(crate) fn flatten(mut self, into: &mut Vec<Self>) -> Result<(), Error> {
+        if self.object.is_null() {
+            return Ok(());
+        }
+        if !self.object.is_object() {
+            return Err(self.error("", "this is no Kubernetes object; write a map with apiVersion and kind"));
+        }
+        if !self.object["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+            || !self.object["items"].is_array() && self.object["kind"] != "List"
+        {
+            into.push(self);
+            return Ok(());
+        }
+        let lines = self.lines.inner.into_iter().rfind(|(key, _)| key == "items").unwrap_or_default().1;
+        let Value::Array(items) = self.object["items"].take() else { return Ok(()) };
+        for (object, (_, lines)) in items.into_iter().zip(lines.inner) {
+            Self { file: self.file.clone(), object, lines }.flatten(into)?;
+        }
+        Ok(())
+    }
+}

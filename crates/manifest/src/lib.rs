@@ -1,0 +1,15 @@
+//! Reads every `-f` as kubectl reads it, and remembers the line of each field. The only crate that
+//! touches the YAML library, whose major versions move fast.
+
+mod config;
+mod document;
+mod error;
+mod schema;
+mod sources;
+mod yaml;
+
+pub use config::{Config, Located};
+pub use document::Document;
+pub use error::Error;
+pub use sources::read;
+pub use yaml::{parse, to_yaml};
