@@ -1,0 +1,88 @@
+use std::error::Error as _;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use kube::api::{ApiResource, DynamicObject};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Which cluster to talk to, chosen as kubectl chooses it.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+}
+
+impl Target {
+    /// A client whose cluster has just answered.
+    pub async fn connect(&self) -> Result<Client> {
+        let mut config = self.config().await?;
+        config.connect_timeout = Some(PATIENCE);
+        // As for kubectl, a proxy from the environment is not meant for loopback.
+        let is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));
+        if is_local && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| std::env::var_os(name).is_some()) {
+            config.proxy_url = None;
+        }
+        let url = config.cluster_url.to_string();
+        let url = url.trim_end_matches('/');
+        let client = Client::try_from(config)
+            .map_err(|error| anyhow!("the kubeconfig's credentials cannot be used: {}", explain(&error)))?;
+        // Unlike /version, discovery is refused to a client that the server does not recognise.
+        let reason = match tokio::time::timeout(PATIENCE, client.list_core_api_versions()).await {
+            Ok(Ok(_)) => return Ok(client),
+            Ok(Err(error)) => explain(&error),
+            Err(_) => "no answer".into(),
+        };
+        bail!("cannot use the cluster at {url} ({reason}); check that it runs and that the kubeconfig is right")
+    }
+
+    async fn config(&self) -> Result<Config> {
+        let file = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path)
+                .map_err(|error| anyhow!("cannot read the kubeconfig {}: {}", path.display(), root_cause(&error)))?,
+            None => match (Kubeconfig::read(), Config::incluster()) {
+                (Ok(file), _) => file,
+                (_, Ok(config)) => return Ok(config),
+                (Err(error), _) => {
+                    bail!("found no usable kubeconfig ({}); pass --kubeconfig or set KUBECONFIG", first_line(&error))
+                }
+            },
+        };
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        Config::from_custom_kubeconfig(file, &options).await.map_err(|error| {
+            anyhow!("the kubeconfig names no usable cluster ({}); check it and --context", first_line(&error))
+        })
+    }
+}
+
+/// A client error as a phrase: the API server's own words, or the failure at the bottom.
+pub fn explain(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => first_line(&status.message),
+        other => other.source().map_or_else(|| first_line(other), root_cause),
+    }
+}
+
+/// The HTTP status, if the API server answered. Without one, a write may still have happened.
+pub fn refusal_code(error: &kube::Error) -> Option<u16> {
+    if let kube::Error::Api(status) = error { Some(status.code) } else { None }
+}
+
+/// For a kind that is known only at run time. An empty namespace means all of them, or none.
+pub fn dynamic_api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
+    match namespace {
+        "" => Api::all_with(client.clone(), resource),
+        namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| first_line(&error), root_cause)
+}
+
+fn first_line(text: &impl ToString) -> String {
+    text.to_string().lines().next().unwrap_or_default().to_owned()
+}

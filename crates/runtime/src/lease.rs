@@ -1,0 +1,110 @@
+//! Leader election: compare-and-swap on a Lease, timed by the local monotonic clock only.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use sublet_api::names;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::{explain, refusal_code};
+
+/// How long others wait for a silent leader.
+const DURATION: Duration = Duration::from_secs(15);
+/// How long a leader goes on without renewing. The difference is the margin for clocks and pauses.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const PERIOD: Duration = Duration::from_secs(2);
+
+pub struct Leadership {
+    api: Api<Lease>,
+    identity: String,
+    renewed: Instant,
+}
+
+impl Leadership {
+    /// Waits until this process leads.
+    pub async fn acquire(client: &Client) -> Self {
+        let identity = format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond());
+        let mut this = Self { api: Self::api(client), identity, renewed: Instant::now() };
+        let mut seen: Option<(Option<String>, Instant)> = None;
+        loop {
+            this.renewed = Instant::now();
+            let attempt = this.write(Some(&this.identity), |lease| {
+                let version = &lease.metadata.resource_version;
+                let since = seen.take().filter(|(seen, _)| seen == version).map_or_else(Instant::now, |(_, at)| at);
+                seen = Some((version.clone(), since));
+                holder(lease).is_none_or(|holder| holder == this.identity) || since.elapsed() > DURATION
+            });
+            match timeout(RENEW_DEADLINE, attempt).await {
+                Ok(Ok(true)) => return this,
+                Ok(Err(error)) => tracing::warn!(error = explain(&error), "cannot take the Lease"),
+                Ok(Ok(false)) | Err(_) => {}
+            }
+            sleep(PERIOD / 2).await;
+        }
+    }
+
+    /// Renews for as long as it can. Once this returns, the caller must stop acting.
+    pub async fn hold(&mut self) -> anyhow::Error {
+        loop {
+            sleep(PERIOD).await;
+            let started = Instant::now();
+            let renewal = self.write(Some(&self.identity), |lease| holder(lease) == Some(&self.identity));
+            match timeout_at(self.renewed + RENEW_DEADLINE, renewal).await {
+                Ok(Ok(true)) => self.renewed = started,
+                Ok(Ok(false)) => return anyhow!("another process has taken the Lease"),
+                Ok(Err(error)) if self.renewed.elapsed() < RENEW_DEADLINE => {
+                    tracing::warn!(error = explain(&error), "cannot renew the Lease");
+                }
+                _ => return anyhow!("the Lease could not be renewed for {RENEW_DEADLINE:?}"),
+            }
+        }
+    }
+
+    /// Lets the next leader start at once. If this fails, the Lease just runs out.
+    pub async fn resign(self) {
+        timeout(PERIOD, self.write(None, |lease| holder(lease) == Some(&self.identity))).await.ok();
+    }
+
+    /// Whether some process leads. It compares two clocks, so it is only fit to be shown.
+    pub async fn is_held(client: &Client) -> kube::Result<bool> {
+        let lease = Self::api(client).get_opt(names::LEASE).await?.filter(|lease| holder(lease).is_some());
+        let renewed = lease.and_then(|lease| lease.spec?.renew_time);
+        Ok(renewed.is_some_and(|at| Timestamp::now().duration_since(at.0).unsigned_abs() < DURATION))
+    }
+
+    fn api(client: &Client) -> Api<Lease> {
+        Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE)
+    }
+
+    /// Sets the holder if `may` agrees with the Lease as it is. A missing one is shown as empty.
+    async fn write(&self, holder: Option<&String>, may: impl FnOnce(&Lease) -> bool) -> kube::Result<bool> {
+        let metadata = ObjectMeta { name: Some(names::LEASE.into()), ..Default::default() };
+        let mut lease = self.api.get_opt(names::LEASE).await?.unwrap_or(Lease { metadata, spec: None });
+        if !may(&lease) {
+            return Ok(false);
+        }
+        lease.spec = Some(LeaseSpec {
+            holder_identity: holder.cloned(),
+            lease_duration_seconds: Some(DURATION.as_secs() as i32),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..Default::default()
+        });
+        let written = match lease.metadata.resource_version {
+            Some(_) => self.api.replace(names::LEASE, &PostParams::default(), &lease).await,
+            None => self.api.create(&PostParams::default(), &lease).await,
+        };
+        match written {
+            Err(error) if refusal_code(&error) == Some(409) => Ok(false),
+            written => written.map(|_| true),
+        }
+    }
+}
+
+fn holder(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}

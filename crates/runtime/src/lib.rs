@@ -1,0 +1,19 @@
+//! What Sublet's roles share: the client, watches, the Lease, certificates, health and shutdown.
+//! Decides nothing about tenants or pods.
+
+pub mod certs;
+mod client;
+mod gates;
+mod health;
+mod lease;
+mod mirror;
+mod signal;
+mod wait;
+
+pub use client::{Target, dynamic_api, explain, refusal_code};
+pub use gates::lift_gates;
+pub use health::{Health, Pulse};
+pub use lease::Leadership;
+pub use mirror::{Key, Mirror, Raw, Watches};
+pub use signal::termination;
+pub use wait::eventually;
