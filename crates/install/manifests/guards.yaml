@@ -1,0 +1,156 @@
+# Rules that the API server enforces by itself, so they hold while Sublet is down. None of them
+# knows a name: the privileged are told by what RBAC allows them across the whole cluster.
+apiVersion: v1
+kind: List
+items:
+- apiVersion: &version admissionregistration.k8s.io/v1
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-gate}
+  spec:
+    matchConstraints:
+      namespaceSelector: &of-a-tenant
+        matchExpressions: [{key: sublet.dev/tenant, operator: Exists}]
+      resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
+    variables:
+    - name: gated
+      expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+    validations:
+    - reason: Forbidden
+      message: >-
+        only Sublet's queue may lift the scheduling gate sublet.dev/queue; the pod starts when its
+        tenant's limits allow and a node has room
+      expression: >-
+        oldObject == null || variables.gated
+        || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+        || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
+    - reason: Forbidden
+      message: a pod in a sublet-* priority class must pass the queue, and cannot set nodeName
+      expression: >-
+        oldObject != null || variables.gated
+        || namespaceObject.metadata.labels[?'sublet.dev/mode'].orValue('') != 'enforce'
+        || !(object.spec.?priorityClassName.orValue('') in
+        ['sublet-real-time', 'sublet-training', 'sublet-batch-inference', 'sublet-interactive'])
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-namespaces}
+  spec:
+    matchConstraints:
+      # Matches the old object or the new one, so joining is guarded as much as leaving.
+      objectSelector: *of-a-tenant
+      resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces, namespaces/finalize, namespaces/status]
+        operations: [CREATE, UPDATE]
+    variables:
+    - name: oldLabels
+      expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
+    - name: oldAnnotations
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: guarded
+      expression: >-
+        'podSecurity' in variables.oldAnnotations[?'sublet.dev/enforced-walls'].orValue('').split(',')
+        ? '^(sublet[.]dev|pod-security[.]kubernetes[.]io)/' : '^sublet[.]dev/'
+    - name: labels
+      expression: object.metadata.?labels.orValue({})
+    - name: annotations
+      expression: object.metadata.?annotations.orValue({})
+    - name: untouched
+      expression: >-
+        [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels],
+        [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]]
+        .all(pair, pair[0].all(key,
+        !key.matches(variables.guarded) || key in pair[1] && pair[0][key] == pair[1][key]))
+    validations:
+    - reason: Forbidden
+      message: a namespace's tenant and Pod Security level come from its Tenant; change that instead
+      expression: >-
+        variables.untouched || authorizer.group('sublet.dev').resource('tenants').check('manage').allowed()
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-managed-objects}
+  spec:
+    matchConstraints:
+      namespaceSelector: *of-a-tenant
+      objectSelector:
+        matchExpressions: [{key: sublet.dev/managed, operator: Exists}]
+      resourceRules:
+      - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], scope: Namespaced, operations: [CREATE, UPDATE, DELETE]}
+    validations:
+    - reason: Forbidden
+      message: Sublet manages objects with the label sublet.dev/managed; change the Tenant or the source instead
+      expression: >-
+        authorizer.group(request.resource.group).resource(request.resource.resource)
+        .check(request.operation == 'DELETE' ? 'delete' : 'patch').allowed()
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-network-policies}
+  spec:
+    matchConstraints:
+      namespaceSelector: *of-a-tenant
+      # Our roles give none of these, but an adopted namespace has roles of its own.
+      resourceRules:
+      - apiGroups: [networking.k8s.io, cilium.io, projectcalico.org, crd.projectcalico.org, security.istio.io,
+          policy.linkerd.io]
+        apiVersions: ["*"]
+        resources: [networkpolicies, ciliumnetworkpolicies, authorizationpolicies, peerauthentications, servers,
+          serverauthorizations]
+        operations: [CREATE, UPDATE]
+    validations:
+    - reason: Forbidden
+      message: policies add up, so this one could widen the tenant's network wall; ask an admin to change the Tenant
+      expression: >-
+        !('network' in namespaceObject.metadata.?annotations[?'sublet.dev/enforced-walls'].orValue('').split(','))
+        || authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-role-bindings}
+  spec:
+    matchConstraints:
+      namespaceSelector: *of-a-tenant
+      resourceRules:
+      - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], resources: [rolebindings], operations: [CREATE, UPDATE]}
+    variables:
+    - name: annotations
+      expression: namespaceObject.metadata.?annotations.orValue({})
+    - name: own
+      expression: variables.annotations[?'sublet.dev/namespaces'].orValue('').split(',') + ['']
+    - name: exempt
+      expression: >-
+        !('access' in variables.annotations[?'sublet.dev/enforced-walls'].orValue('').split(','))
+        || authorizer.group('rbac.authorization.k8s.io').resource('rolebindings').check('create').allowed()
+    validations:
+    - reason: Forbidden
+      message: roles can be given only to the tenant's own service accounts; an admin adds people to the Tenant
+      expression: >-
+        object.?subjects.orValue([]).all(subject, subject.kind == 'ServiceAccount'
+        && (!has(subject.namespace) || subject.namespace in variables.own)) || variables.exempt
+    - reason: Forbidden
+      message: names that start with sublet- are kept for Sublet's own bindings; choose another
+      expression: "!object.metadata.name.startsWith('sublet-') || variables.exempt"
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-volumes}
+  spec:
+    matchConstraints:
+      objectSelector: *of-a-tenant
+      resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [persistentvolumes], operations: [UPDATE]}
+    variables:
+    - name: claimant
+      expression: "has(object.spec.claimRef) && has(object.spec.claimRef.namespace) ? object.spec.claimRef.namespace : ''"
+    validations:
+    # Binds the volume controller too, which would otherwise match any claim of the same class.
+    - reason: Forbidden
+      message: another tenant has used this volume; wipe it, then remove its label sublet.dev/tenant
+      expression: >-
+        variables.claimant == '' || !('sublet.dev/tenant' in object.metadata.?labels.orValue({}))
+        || variables.claimant in object.metadata.?annotations[?'sublet.dev/namespaces'].orValue(variables.claimant).split(',')
+        || has(oldObject.spec.claimRef) && has(oldObject.spec.claimRef.namespace)
+        && oldObject.spec.claimRef.namespace == variables.claimant

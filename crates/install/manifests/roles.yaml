@@ -1,0 +1,111 @@
+# The three roles of a tenant's members. Each includes the one before it, and every ClusterRole
+# that an admin labels for it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sublet-viewer}
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels: {sublet.dev/aggregate-to-viewer: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sublet-editor}
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels: {sublet.dev/aggregate-to-viewer: "true"}
+  - matchLabels: {sublet.dev/aggregate-to-editor: "true"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sublet-owner}
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels: {sublet.dev/aggregate-to-viewer: "true"}
+  - matchLabels: {sublet.dev/aggregate-to-editor: "true"}
+  - matchLabels: {sublet.dev/aggregate-to-owner: "true"}
+---
+apiVersion: v1
+kind: List
+items:
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: sublet:aggregate-to-viewer
+    labels: {sublet.dev/aggregate-to-viewer: "true"}
+  rules:
+  - verbs: &read [get, list, watch]
+    apiGroups: [""]
+    resources: [configmaps, endpoints, events, limitranges, persistentvolumeclaims, pods, pods/log, podtemplates,
+      replicationcontrollers, replicationcontrollers/scale, resourcequotas, serviceaccounts, services]
+  - {verbs: *read, apiGroups: [apps], resources: [controllerrevisions]}
+  - {verbs: *read, apiGroups: [discovery.k8s.io], resources: [endpointslices]}
+  - {verbs: *read, apiGroups: [events.k8s.io], resources: [events]}
+  - {verbs: *read, apiGroups: [metrics.k8s.io], resources: [pods]}
+  - {verbs: *read, apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies]}
+  - &apps
+    verbs: *read
+    apiGroups: [apps]
+    resources: [daemonsets, deployments, deployments/scale, replicasets, replicasets/scale, statefulsets,
+      statefulsets/scale]
+  - &batch {verbs: *read, apiGroups: [batch], resources: [cronjobs, jobs]}
+  - &autoscaling {verbs: *read, apiGroups: [autoscaling], resources: [horizontalpodautoscalers]}
+  - &policy {verbs: *read, apiGroups: [policy], resources: [poddisruptionbudgets]}
+  - &leases {verbs: *read, apiGroups: [coordination.k8s.io], resources: [leases]}
+  - &kubeflow
+    verbs: *read
+    apiGroups: [kubeflow.org]
+    resources: [experiments, jaxjobs, mpijobs, notebooks, paddlejobs, pytorchjobs, suggestions, tfjobs, trials,
+      xgboostjobs]
+  - &trainer {verbs: *read, apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, trainjobs]}
+  - &ray {verbs: *read, apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices]}
+  - &jobset {verbs: *read, apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
+  - &lws {verbs: *read, apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets, leaderworkersets/scale]}
+  - &kserve
+    verbs: *read
+    apiGroups: [serving.kserve.io]
+    resources: [inferencegraphs, inferenceservices, llminferenceservices, servingruntimes, trainedmodels]
+  # By name: Argo CD's Applications share this group, and deploy with Argo CD's own rights.
+  - &argo
+    verbs: *read
+    apiGroups: [argoproj.io]
+    resources: [cronworkflows, rollouts, rollouts/scale, workflows, workflowtaskresults, workflowtasksets,
+      workflowtemplates]
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: sublet:aggregate-to-editor
+    labels: {sublet.dev/aggregate-to-editor: "true"}
+  # Left out on purpose: pods/binding and pods/status, which skip the queue; endpoints and ingresses,
+  # which can steer another tenant's traffic; and network policies and quotas.
+  rules:
+  - verbs: &write [create, delete, deletecollection, patch, update]
+    apiGroups: [""]
+    resources: [configmaps, persistentvolumeclaims, pods, podtemplates, replicationcontrollers,
+      replicationcontrollers/scale, secrets, serviceaccounts, services]
+  - {verbs: *read, apiGroups: [""], resources: [secrets]}
+  - {verbs: [create, get], apiGroups: [""], resources: [pods/attach, pods/exec, pods/portforward]}
+  - {verbs: [get, patch, update], apiGroups: [""], resources: [pods/ephemeralcontainers, pods/resize]}
+  - {verbs: [create], apiGroups: [""], resources: [pods/eviction]}
+  - {verbs: [create, patch], apiGroups: ["", events.k8s.io], resources: [events]}
+  - {<<: *apps, verbs: *write}
+  - {<<: *batch, verbs: *write}
+  - {<<: *autoscaling, verbs: *write}
+  - {<<: *policy, verbs: *write}
+  - {<<: *leases, verbs: *write}
+  - {<<: *kubeflow, verbs: *write}
+  - {<<: *trainer, verbs: *write}
+  - {<<: *ray, verbs: *write}
+  - {<<: *jobset, verbs: *write}
+  - {<<: *lws, verbs: *write}
+  - {<<: *kserve, verbs: *write}
+  - {<<: *argo, verbs: *write}
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata:
+    name: sublet:aggregate-to-owner
+    labels: {sublet.dev/aggregate-to-owner: "true"}
+  # Without bind and escalate, RBAC lets an owner give only what the owner holds.
+  rules:
+  - {verbs: *read, apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, roles]}
+  - {verbs: *write, apiGroups: [rbac.authorization.k8s.io], resources: [rolebindings, roles]}
+  - {verbs: [create], apiGroups: [""], resources: [serviceaccounts/token]}

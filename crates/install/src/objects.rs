@@ -1,0 +1,111 @@
+//! What is installed, in groups by when `uninstall` removes it.
+
+use anyhow::{Context, Result, anyhow};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use sublet_api::{WorkloadClass, names};
+use sublet_runtime::{dynamic_api, explain};
+
+const FIELD_MANAGER: &str = "sublet-install";
+
+pub(crate) fn namespace() -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": names::SYSTEM_NAMESPACE}})
+}
+
+pub(crate) fn crds() -> Vec<Value> {
+    sublet_api::crds().iter().map(|crd| json!(crd)).collect()
+}
+
+/// What members' access rests on.
+pub(crate) fn access() -> Result<Vec<Value>> {
+    let mut objects = embedded("roles.yaml", include_str!("../manifests/roles.yaml"))?;
+    objects.push(json!({
+        "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
+        "kind": "PriorityLevelConfiguration",
+        "metadata": {"name": names::PRIORITY_LEVEL},
+        // As many shares as the stock level for service accounts, whose traffic this takes over.
+        "spec": {"type": "Limited", "limited": {
+            "nominalConcurrencyShares": 100,
+            "lendablePercent": 90,
+            "limitResponse": {"type": "Queue", "queuing": {"queues": 128, "handSize": 6, "queueLengthLimit": 50}},
+        }},
+    }));
+    Ok(objects)
+}
+
+pub(crate) fn priority_classes() -> Vec<Value> {
+    let class = |class: WorkloadClass| {
+        json!({
+            "apiVersion": "scheduling.k8s.io/v1",
+            "kind": "PriorityClass",
+            "metadata": {"name": class.priority_class()},
+            "value": class.priority(),
+            // The stock scheduler would preempt across tenants.
+            "preemptionPolicy": "Never",
+            "description": format!("Set by Sublet on pods of the workload class {class}."),
+        })
+    };
+    WorkloadClass::ALL.map(class).into()
+}
+
+/// Each admission policy, followed by its binding.
+pub(crate) fn guards() -> Result<Vec<Value>> {
+    let with_binding = |policy: Value| {
+        let name = &policy["metadata"]["name"];
+        let binding = json!({
+            "apiVersion": policy["apiVersion"],
+            "kind": "ValidatingAdmissionPolicyBinding",
+            "metadata": {"name": name},
+            "spec": {"policyName": name, "validationActions": ["Deny"]},
+        });
+        [policy, binding]
+    };
+    let policies = embedded("guards.yaml", include_str!("../manifests/guards.yaml"))?;
+    Ok(policies.into_iter().flat_map(with_binding).collect())
+}
+
+pub(crate) fn installation() -> Value {
+    let mut marker = own("v1", "ConfigMap", names::INSTALLATION);
+    marker["data"] = json!({"version": env!("CARGO_PKG_VERSION")});
+    marker
+}
+
+/// What `serve` makes for itself.
+pub(crate) fn state() -> Vec<Value> {
+    vec![own("v1", "Secret", names::CA_SECRET), own("coordination.k8s.io/v1", "Lease", names::LEASE)]
+}
+
+fn own(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": names::SYSTEM_NAMESPACE, "name": name}})
+}
+
+fn embedded(file: &str, text: &str) -> Result<Vec<Value>> {
+    Ok(sublet_manifest::parse(file, text)?.into_iter().map(|document| document.object).collect())
+}
+
+pub(crate) async fn apply(client: &Client, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+    for object in objects {
+        let (api, kind, name) = locate(client, &object)?;
+        let applied = api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(object)).await;
+        applied.map_err(|error| anyhow!("cannot apply {kind} {name}: {}", explain(&error)))?;
+    }
+    Ok(())
+}
+
+/// One that is already gone counts as deleted.
+pub(crate) async fn delete(client: &Client, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+    for object in objects {
+        let (api, kind, name) = locate(client, &object)?;
+        let deleted = api.delete_opt(&name, &DeleteParams::default()).await;
+        deleted.map_err(|error| anyhow!("cannot delete {kind} {name}: {}", explain(&error)))?;
+    }
+    Ok(())
+}
+
+fn locate(client: &Client, object: &Value) -> Result<(Api<DynamicObject>, String, String)> {
+    let object: DynamicObject = serde_json::from_value(object.clone())?;
+    let kind = GroupVersionKind::try_from(object.types.as_ref().context("an embedded object has no kind")?)?;
+    let api = dynamic_api(client, &ApiResource::from_gvk(&kind), &object.namespace().unwrap_or_default());
+    Ok((api, kind.kind, object.name_any()))
+}

@@ -1,0 +1,130 @@
+//! Which requests reach the webhook. As few as can be: each costs the API server about a third more,
+//! and fails while the webhook is down.
+
+use std::str::FromStr;
+
+use http::Uri;
+use serde_json::{Value, json};
+use sublet_api::names::{self, GATE, label};
+
+/// The kinds whose templates are judged when they are submitted, by API group.
+const WORKLOADS: [(&str, &[&str]); 7] = [
+    ("", &["replicationcontrollers"]),
+    ("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
+    ("batch", &["cronjobs", "jobs"]),
+    ("kubeflow.org", &["jaxjobs", "mpijobs", "notebooks", "paddlejobs", "pytorchjobs", "tfjobs", "xgboostjobs"]),
+    ("ray.io", &["rayclusters", "rayjobs", "rayservices"]),
+    ("jobset.x-k8s.io", &["jobsets"]),
+    ("leaderworkerset.x-k8s.io", &["leaderworkersets"]),
+];
+
+/// Where the API server finds `serve`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Endpoint {
+    /// The Service `sublet-webhook` in Sublet's namespace.
+    #[default]
+    InCluster,
+    Url(String),
+}
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url: Option<Uri> = text.parse().ok();
+        match url.as_ref().and_then(|url| Some((url.scheme_str()?, url.authority()?, url.path(), url.query()))) {
+            Some(("https", authority, "" | "/", None)) => Ok(Self::Url(format!("https://{authority}"))),
+            _ => Err("write https://HOST:PORT, such as https://127.0.0.1:8443"),
+        }
+    }
+}
+
+/// Without a caBundle: `serve` keeps that, and applying these again leaves it alone.
+pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
+    let mut mutate = webhook(endpoint, "mutate", "enforce");
+    mutate["rules"] = json!([rule("", &["pods"], &["CREATE", "UPDATE"])]);
+    // Another webhook may add a container after us.
+    mutate["reinvocationPolicy"] = json!("IfNeeded");
+    mutate["matchConditions"] = json!([
+        condition("spec-changes", "oldObject == null || object.spec != oldObject.spec"),
+        condition("not-a-release", &not_a_release()),
+    ]);
+
+    let validate = ["enforce", "audit"].map(|mode| {
+        let mut validate = webhook(endpoint, "validate", mode);
+        let mut rules = vec![
+            rule("", &["pods"], &["CREATE"]),
+            rule("", &["pods/resize"], &["UPDATE"]),
+            rule("", &["persistentvolumeclaims"], &["CREATE", "UPDATE"]),
+        ];
+        rules.extend(WORKLOADS.map(|(group, resources)| rule(group, resources, &["CREATE", "UPDATE"])));
+        validate["rules"] = rules.into();
+        validate["matchConditions"] = json!([
+            condition("pods-change", &pods_change()),
+            condition(
+                "not-the-volume-controller",
+                "oldObject == null || request.resource.resource != 'persistentvolumeclaims' \
+                 || !authorizer.group('').resource('persistentvolumes').check('update').allowed()",
+            ),
+        ]);
+        validate
+    });
+    [configuration("Mutating", [mutate]), configuration("Validating", validate)]
+}
+
+fn not_a_release() -> String {
+    let gated = |pod| format!("{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{GATE}')");
+    let (was, is) = (gated("oldObject"), gated("object"));
+    let may = format!("authorizer.group('{}').resource('queue').check('release').allowed()", names::GROUP);
+    format!("oldObject == null || !{was} || {is} || !{may}")
+}
+
+/// Scaling, suspending and finishing change no template, so they work while the webhook is down.
+fn pods_change() -> String {
+    let class = |of| format!("{of}.metadata.?labels[?'{}'].orValue('')", label::CLASS);
+    let pods = |of| format!("{of}.spec.?template.or({of}.spec.?jobTemplate).orValue({of}.spec)");
+    let [new, old] = ["object", "oldObject"];
+    format!("oldObject == null || {} != {} || {} != {}", pods(new), pods(old), class(new), class(old))
+}
+
+fn configuration(kind: &str, webhooks: impl IntoIterator<Item = Value>) -> Value {
+    json!({
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": format!("{kind}WebhookConfiguration"),
+        "metadata": {"name": names::WEBHOOK_CONFIGURATION},
+        "webhooks": webhooks.into_iter().collect::<Value>(),
+    })
+}
+
+fn webhook(endpoint: &Endpoint, path: &str, mode: &str) -> Value {
+    let client_config = match endpoint {
+        Endpoint::Url(url) => json!({"url": format!("{url}/{path}")}),
+        Endpoint::InCluster => json!({"service": {
+            "namespace": names::SYSTEM_NAMESPACE, "name": "sublet-webhook", "path": format!("/{path}"),
+        }}),
+    };
+    json!({
+        "name": format!("{mode}.{path}.{}", names::GROUP),
+        "clientConfig": client_config,
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "failurePolicy": if mode == "enforce" { "Fail" } else { "Ignore" },
+        "timeoutSeconds": if mode == "enforce" { 10 } else { 2 },
+        "namespaceSelector": {
+            "matchLabels": {label::MODE: mode},
+            "matchExpressions": [
+                {"key": label::TENANT, "operator": "Exists"},
+                // Even a label set by hand cannot make these depend on us.
+                {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", names::SYSTEM_NAMESPACE]},
+            ],
+        },
+    })
+}
+
+fn rule(group: &str, resources: &[&str], operations: &[&str]) -> Value {
+    json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": operations})
+}
+
+fn condition(name: &str, expression: &str) -> Value {
+    json!({"name": name, "expression": expression})
+}
