@@ -1,0 +1,73 @@
+//! Writes each Tenant's `status.usage`, at a limited rate and off the path of releases.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+use sublet_api::{Tenant, Usage, WaitingPod};
+use sublet_planner::{Plan, Pod, Wait};
+use sublet_runtime::{Mirror, explain};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::view::SeenTenant;
+
+const PAUSE: Duration = Duration::from_secs(1);
+const NEXT_PODS: usize = 5;
+
+type Report = BTreeMap<String, Usage>;
+
+pub(crate) struct Reporter {
+    latest: watch::Sender<Report>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Reporter {
+    pub(crate) fn start(client: &Client, tenants: Arc<Mirror<SeenTenant>>) -> Self {
+        let (latest, reports) = watch::channel(Report::new());
+        let task = tokio::spawn(write(Api::all(client.clone()), tenants, reports));
+        Self { latest, _task: AbortOnDropHandle::new(task) }
+    }
+
+    pub(crate) fn report(&self, plan: &Plan) {
+        let describe = |(pod, wait): &(&Pod, Wait)| WaitingPod {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            reason: wait.code().into(),
+            message: wait.to_string(),
+        };
+        let report = plan.held.iter().map(|(&tenant, held)| {
+            let waiting = plan.waiting.get(tenant).map_or(&[][..], Vec::as_slice);
+            let usage = Usage {
+                gpus: held.rounded(),
+                waiting_pods: waiting.len().try_into().unwrap_or(u32::MAX),
+                next: waiting.iter().take(NEXT_PODS).map(describe).collect(),
+            };
+            (tenant.to_owned(), usage)
+        });
+        self.latest.send_replace(report.collect());
+    }
+}
+
+async fn write(api: Api<Tenant>, tenants: Arc<Mirror<SeenTenant>>, mut reports: watch::Receiver<Report>) {
+    while reports.changed().await.is_ok() {
+        let mut stale = reports.borrow_and_update().clone();
+        {
+            let seen = tenants.read();
+            stale.retain(|name, usage| seen.get(&(String::new(), name.clone())).is_some_and(|t| t.usage != *usage));
+        }
+        for (name, usage) in &stale {
+            let patch = Patch::Merge(json!({"status": {"usage": usage}}));
+            if let Err(error) = api.patch_status(name, &PatchParams::default(), &patch).await {
+                tracing::warn!(tenant = name, error = explain(&error), "cannot write usage");
+                reports.mark_changed();
+            }
+        }
+        if !stale.is_empty() {
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Serves admission and the health endpoints over TLS. It gathers what `sublet-policy` needs, from
+//! caches or on a miss from the API server, and decides nothing itself.
+
+mod owners;
+mod review;
+mod server;
+mod tenants;
+mod trust;
+mod wire;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use kube::Client;
+use sublet_runtime::Health;
+use tokio::net::TcpListener;
+
+pub struct Webhook {
+    reviewer: Arc<review::Reviewer>,
+    trust: trust::Trust,
+    health: Health,
+}
+
+impl Webhook {
+    /// Returns once the webhook configurations trust this process.
+    pub async fn start(client: &Client, health: &Health) -> Result<Self> {
+        let (trust, reviewer) = tokio::join!(trust::Trust::establish(client), review::Reviewer::new(client));
+        Ok(Self { trust: trust?, reviewer: Arc::new(reviewer), health: health.clone() })
+    }
+
+    /// Serves until `stop`, then finishes the requests in flight.
+    pub async fn serve(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+        let (tls, pulse) = (self.trust.server_config()?, self.health.register("webhook"));
+        tokio::select! {
+            () = server::serve(listener, tls, server::routes(self.reviewer, self.health), stop) => {}
+            () = self.trust.maintain(pulse) => {}
+        }
+        Ok(())
+    }
+}

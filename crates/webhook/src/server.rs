@@ -1,0 +1,81 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use sublet_runtime::Health;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::review::{Reviewer, Step};
+use crate::wire::Review;
+
+/// An update holds two objects, each of up to the API server's 3 MiB.
+const MAX_BODY: usize = 7 << 20;
+const MAX_CONNECTIONS: usize = 1024;
+const HANDSHAKE: Duration = Duration::from_secs(5);
+/// Longer than the API server keeps an idle connection, so it never writes to one that we close.
+const IDLE: Duration = Duration::from_secs(120);
+const DRAIN: Duration = Duration::from_secs(5);
+
+pub(crate) fn routes(reviewer: Arc<Reviewer>, health: Health) -> Router {
+    let admission = |step| {
+        let reviewer = reviewer.clone();
+        post(async move |Json(Review { request }): Json<Review>| match reviewer.review(step, &request).await {
+            Ok(answer) => Ok(Json(answer.to(&request))),
+            Err(message) => Err((StatusCode::SERVICE_UNAVAILABLE, message)),
+        })
+    };
+    let probe = |state: &'static str, roles: fn(&Health) -> Vec<&'static str>| {
+        let health = health.clone();
+        get(async move || match roles(&health).as_slice() {
+            [] => (StatusCode::OK, "ok\n".to_owned()),
+            roles => (StatusCode::SERVICE_UNAVAILABLE, format!("{state}: {}\n", roles.join(", "))),
+        })
+    };
+    Router::new()
+        .route("/mutate", admission(Step::Mutate))
+        .route("/validate", admission(Step::Validate))
+        .route("/healthz", probe("stalled", Health::stalled))
+        .route("/readyz", probe("starting", Health::starting))
+        .layer(DefaultBodyLimit::max(MAX_BODY))
+}
+
+pub(crate) async fn serve(listener: TcpListener, tls: ServerConfig, routes: Router, stop: impl Future<Output = ()>) {
+    let (acceptor, slots) = (TlsAcceptor::from(Arc::new(tls)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let graceful = GracefulShutdown::new();
+    let accept = async {
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let Ok((socket, _)) = listener.accept().await else {
+                // Out of file descriptors, most likely.
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            socket.set_nodelay(true).ok();
+            let (handshake, routes, watcher) = (acceptor.accept(socket), routes.clone(), graceful.watcher());
+            tokio::spawn(async move {
+                let Ok(Ok(stream)) = timeout(HANDSHAKE, handshake).await else { return };
+                let mut http = auto::Builder::new(TokioExecutor::new()).http1_only();
+                http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE);
+                let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+                watcher.watch(connection).await.ok();
+                drop(slot);
+            });
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = stop => {}
+    }
+    drop(listener);
+    timeout(DRAIN, graceful.shutdown()).await.ok();
+}

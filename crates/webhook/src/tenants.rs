@@ -1,0 +1,78 @@
+//! Which tenant holds a namespace.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use sublet_api::names::{annotation, label};
+use sublet_api::{Tenant, TenantSpec, Wall, WallMode};
+use sublet_runtime::{Mirror, Watches};
+
+#[derive(PartialEq)]
+pub(crate) struct Holder {
+    pub(crate) tenant: String,
+    pub(crate) spec: TenantSpec,
+    pub(crate) orphaned: bool,
+}
+
+impl Holder {
+    fn of(tenant: Tenant) -> Option<Arc<Self>> {
+        Some(Arc::new(Self { tenant: tenant.name_any(), spec: tenant.status?.in_force?, orphaned: false }))
+    }
+
+    fn holds(&self, namespace: &str) -> bool {
+        self.spec.namespaces.iter().flatten().any(|held| held == namespace)
+    }
+}
+
+pub(crate) struct Tenants {
+    client: Client,
+    /// The tenant that each namespace's label names.
+    labels: Mirror<String>,
+    holders: Mirror<Arc<Holder>>,
+}
+
+impl Tenants {
+    pub(crate) async fn new(client: &Client) -> Self {
+        let watches = Watches::default();
+        let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
+        let labels = watches.mirror(namespaces, Config::default().labels(label::TENANT), |namespace| {
+            namespace.labels().get(label::TENANT).cloned()
+        });
+        let holders = watches.custom(client, Holder::of);
+        tokio::join!(labels.synced(), holders.synced());
+        Self { client: client.clone(), labels, holders }
+    }
+
+    pub(crate) async fn holding(&self, namespace: &str) -> kube::Result<Option<Arc<Holder>>> {
+        let cached = self.labels.get(namespace).and_then(|tenant| self.holders.get(&tenant));
+        match cached.filter(|holder| holder.holds(namespace)) {
+            Some(holder) => Ok(Some(holder)),
+            None => self.read_live(namespace).await,
+        }
+    }
+
+    /// A namespace can be used the moment that it is made, before any watch has told us.
+    async fn read_live(&self, name: &str) -> kube::Result<Option<Arc<Holder>>> {
+        let Some(namespace) = Api::<Namespace>::all(self.client.clone()).get_metadata_opt(name).await? else {
+            return Ok(None);
+        };
+        let Some(tenant) = namespace.labels().get(label::TENANT).filter(|tenant| !tenant.is_empty()) else {
+            return Ok(None);
+        };
+        let holder = Api::<Tenant>::all(self.client.clone()).get_opt(tenant).await?.and_then(Holder::of);
+        if let Some(holder) = holder.filter(|holder| holder.holds(name)) {
+            return Ok(Some(holder));
+        }
+        // The walls outlive the Tenant, and the namespace remembers which of them were enforced.
+        let enforced = namespace.annotations().get(annotation::WALLS);
+        let mut spec = TenantSpec::default();
+        for wall in Wall::ALL {
+            let stands = enforced.is_none_or(|walls| walls.split(',').any(|name| name == wall.name()));
+            *spec.rules.walls.slot(wall) = Some(if stands { WallMode::Enforce } else { WallMode::External });
+        }
+        Ok(Some(Arc::new(Holder { tenant: tenant.clone(), spec, orphaned: true })))
+    }
+}
