@@ -1,0 +1,68 @@
+//! The difference between what should exist and what does. Pure.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use sublet_tenancy::{Id, Stage};
+
+use crate::desired::Desired;
+use crate::live::{Fingerprint, fingerprint};
+use crate::world::World;
+
+/// The name under which changes that are no tenant's are listed.
+pub(crate) const SHARED: &str = "";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    Apply(Fingerprint),
+    Prune,
+    /// Takes our labels off a namespace that no Tenant lists any more.
+    Release,
+}
+
+impl Action {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Apply(_) => "apply",
+            Self::Prune => "prune",
+            Self::Release => "release",
+        }
+    }
+}
+
+/// By tenant, each in the order in which it is to be done.
+pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'a str, Vec<(&'a Id, Action)>> {
+    let mut changes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let of_tenants = desired.tenants.iter().flat_map(|(tenant, rendered)| {
+        rendered.fingerprints.iter().map(move |(id, fingerprint)| (tenant.as_str(), id, *fingerprint))
+    });
+    let shared = desired.pool_roles.iter().map(|role| (SHARED, &role.id, fingerprint(role, None)));
+    let mut wanted = HashSet::new();
+    for (tenant, id, fingerprint) in of_tenants.chain(shared) {
+        wanted.insert(id);
+        if world.objects.get(id).is_none_or(|live| live.fingerprint != fingerprint) {
+            changes.entry(tenant).or_default().push((id, Action::Apply(fingerprint)));
+        }
+    }
+
+    let listed: BTreeSet<_> = world.tenants.iter().flat_map(|(name, t)| t.spec.namespaces_of(name)).collect();
+    let mut unwanted: Vec<_> = world.objects.iter().filter(|(id, _)| !wanted.contains(id)).collect();
+    // Access goes first, and the namespace last.
+    unwanted.sort_by_key(|(id, _)| std::cmp::Reverse(id.stage()));
+    for (id, live) in unwanted {
+        let namespace = id.home();
+        let holder = world.cluster.labelled.get(namespace).filter(|holder| desired.tenants.contains_key(*holder));
+        // Walls stand where the Tenant is gone, and while the namespace is on its way to another.
+        let walls_go = holder
+            .is_some_and(|holder| desired.tree.namespaces(holder).contains(namespace) || !listed.contains(namespace));
+        let is_ours = namespace.is_empty() || world.cluster.labelled.contains_key(namespace);
+        let action = match id.stage() {
+            Stage::Access if is_ours => Action::Prune,
+            Stage::Wall | Stage::Copy if walls_go => Action::Prune,
+            Stage::Namespace if walls_go => Action::Release,
+            _ => continue,
+        };
+        let tenant = holder.or(live.tenant.as_ref()).map_or(SHARED, String::as_str);
+        changes.entry(tenant).or_default().push((id, action));
+    }
+    changes
+}

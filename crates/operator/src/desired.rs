@@ -1,0 +1,63 @@
+//! What should exist. Only fingerprints are kept: a tenant is rendered again when it needs a write.
+
+use std::collections::BTreeMap;
+
+use sublet_tenancy::{Blueprint, Environment, Id, Object, Stage, Tree};
+
+use crate::live::{Fingerprint, fingerprint};
+use crate::world::World;
+
+pub(crate) struct Rendered {
+    pub(crate) blueprint: Blueprint,
+    pub(crate) uid: Option<String>,
+    pub(crate) fingerprints: Vec<(Id, Fingerprint)>,
+}
+
+impl Rendered {
+    /// Access objects belong to the Tenant, so deleting it withdraws them even while we are down.
+    pub(crate) fn owner(&self, id: &Id) -> Option<&str> {
+        self.uid.as_deref().filter(|_| id.stage() == Stage::Access)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Desired {
+    pub(crate) tree: Tree,
+    pub(crate) environment: Environment,
+    /// The tenants that have a spec in force.
+    pub(crate) tenants: BTreeMap<String, Rendered>,
+    pub(crate) pool_roles: Vec<Object>,
+}
+
+impl Desired {
+    /// Renders only the tenants whose blueprint has changed.
+    pub(crate) fn update(&mut self, world: &World) {
+        let environment = &world.cluster.environment;
+        let mut before = std::mem::take(&mut self.tenants);
+        if self.environment != *environment {
+            self.environment = environment.clone();
+            before.clear();
+        }
+        self.tree = Tree::resolve(world.tenants.values().map(AsRef::as_ref), &world.cluster);
+        for (name, tenant) in &world.tenants {
+            let Some(blueprint) = Blueprint::new(name, &self.tree, &world.cluster) else { continue };
+            let uid = tenant.metadata.uid.clone();
+            let unchanged = before.remove(name).filter(|old| old.blueprint == blueprint && old.uid == uid);
+            let rendered = unchanged.unwrap_or_else(|| {
+                let mut rendered = Rendered { blueprint, uid, fingerprints: Vec::new() };
+                for object in rendered.blueprint.objects(environment) {
+                    let fingerprint = fingerprint(&object, rendered.owner(&object.id));
+                    rendered.fingerprints.push((object.id, fingerprint));
+                }
+                rendered
+            });
+            self.tenants.insert(name.clone(), rendered);
+        }
+
+        let mut nodes: BTreeMap<_, Vec<_>> = environment.pools.names().map(|pool| (pool, Vec::new())).collect();
+        for node in &world.nodes {
+            nodes.entry(environment.pools.of_node(&node.labels)).or_default().push(node.name.clone());
+        }
+        self.pool_roles = nodes.iter().map(|(pool, nodes)| sublet_tenancy::pool_role(pool, nodes)).collect();
+    }
+}

@@ -1,0 +1,47 @@
+//! Keeps each tenant's objects as `sublet-tenancy` renders them: applies what is missing or has
+//! drifted, prunes what is no longer asked for, and writes nothing otherwise. Never writes a spec,
+//! and never deletes a namespace or a volume. Only the leader runs this.
+//!
+//! ```text
+//! watches --observe--> World --desired--> Desired --changes--> Changes --round--> API server
+//!                                                                      `-preview-> `sublet plan`
+//! ```
+
+mod attempts;
+mod changes;
+mod desired;
+mod live;
+mod observe;
+mod pools;
+mod preview;
+mod round;
+mod status;
+mod volumes;
+mod world;
+mod write;
+
+use std::time::Duration;
+
+use kube::Client;
+pub use preview::{Difference, Preview, Proposal, preview};
+use sublet_runtime::{Pulse, Watches};
+use tokio::time::{sleep, timeout};
+
+/// Lets a burst of events become one round.
+const SETTLE: Duration = Duration::from_millis(20);
+
+/// Never returns.
+pub async fn run(client: Client, pulse: Pulse) {
+    let watches = Watches::default();
+    let mut observer = observe::Observer::open(&client, &watches, live::Detail::Fingerprint);
+    let mut rounds = round::Rounds::new(&client);
+    loop {
+        observer.catch_up().await;
+        pulse.beat();
+        let pause = rounds.run(&observer).await.unwrap_or(Pulse::INTERVAL);
+        if !pause.is_zero() {
+            timeout(pause, watches.changed()).await.ok();
+            sleep(SETTLE).await;
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The operator's watches.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{DynamicObject, ObjectMeta, PartialObjectMeta};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use sublet_api::names::{self, label};
+use sublet_api::{GpuPool, Settings, Tenant, TenantStatus, Usage};
+use sublet_gpu::Inventory;
+use sublet_runtime::{Mirror, Raw, Watches, dynamic_api};
+use sublet_tenancy::{Environment, Id, Kind, Source};
+use sublet_workload::quantities;
+
+use crate::live::{self, Detail, Live};
+use crate::volumes::Volume;
+use crate::world::{GpuNode, World};
+
+pub(crate) struct Observer {
+    client: Client,
+    watches: Watches,
+    detail: Detail,
+    tenants: Mirror<Arc<Tenant>>,
+    pools: Mirror<GpuPool>,
+    settings: Mirror<Settings>,
+    nodes: Mirror<Arc<GpuNode>>,
+    crds: Mirror<()>,
+    api_server: [Mirror<Vec<SocketAddr>>; 2],
+    dns: Mirror<Vec<SocketAddr>>,
+    sources: [Mirror<Arc<Source>>; 2],
+    objects: BTreeMap<Kind, Mirror<Live>>,
+    pub(crate) volumes: Mirror<Volume>,
+}
+
+impl Observer {
+    pub(crate) fn open(client: &Client, watches: &Watches, detail: Detail) -> Self {
+        let all = Config::default;
+        let kubernetes = || all().fields("metadata.name=kubernetes");
+        let services = |namespace| Api::<Service>::namespaced(client.clone(), namespace);
+        let wanted_crds: BTreeSet<_> =
+            Kind::ALL.iter().filter_map(|kind| kind.crd()).chain([Environment::OPENSHIFT_CRD.into()]).collect();
+        let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client.clone());
+        Self {
+            tenants: watches.custom(client, |tenant| essentials(tenant).map(Arc::new)),
+            pools: watches.custom(client, |pool: GpuPool| Some(GpuPool { metadata: identity(pool.metadata), ..pool })),
+            settings: watches.custom(client, |settings: Settings| Some(Settings::new(names::SETTINGS, settings.spec))),
+            nodes: watches.mirror(Raw::api::<Node>(client), all(), gpu_node),
+            crds: watches.mirror(crds, all(), move |crd| wanted_crds.contains(&crd.name_any()).then_some(())),
+            api_server: [
+                watches.mirror(services("default"), kubernetes(), service_addresses),
+                watches.mirror(Api::namespaced(client.clone(), "default"), kubernetes(), endpoint_addresses),
+            ],
+            dns: watches.mirror(services("kube-system"), all().labels("k8s-app=kube-dns"), service_addresses),
+            sources: Kind::COPIED.map(|kind| {
+                let marked = all().labels(&format!("{}=true", label::PROPAGATE));
+                watches
+                    .mirror(dynamic_api(client, &live::resource(kind), ""), marked, move |object| source(kind, &object))
+            }),
+            volumes: watches.mirror(Api::all(client.clone()), all(), Volume::new),
+            objects: BTreeMap::new(),
+            client: client.clone(),
+            watches: watches.clone(),
+            detail,
+        }
+    }
+
+    /// Follows the kinds that the cluster has now, and waits until every list is complete: pruning
+    /// by a partial one would delete what is wanted.
+    pub(crate) async fn catch_up(&mut self) {
+        self.crds.synced().await;
+        for &kind in Kind::ALL {
+            if kind.crd().is_some_and(|crd| self.crds.get(&crd).is_none()) {
+                self.objects.remove(&kind);
+                continue;
+            }
+            let (api, detail) = (dynamic_api(&self.client, &live::resource(kind), ""), self.detail);
+            let config =
+                if kind == Kind::NAMESPACE { Config::default() } else { Config::default().labels(label::MANAGED) };
+            let watch = || self.watches.mirror(api, config, move |object| Some(Live::new(kind, object, detail)));
+            self.objects.entry(kind).or_insert_with(watch);
+        }
+        tokio::join!(
+            self.tenants.synced(),
+            self.pools.synced(),
+            self.settings.synced(),
+            self.nodes.synced(),
+            self.volumes.synced(),
+            join_all(self.api_server.iter().chain([&self.dns]).map(Mirror::synced)),
+            join_all(self.sources.iter().map(Mirror::synced)),
+            join_all(self.objects.values().map(Mirror::synced)),
+        );
+    }
+
+    pub(crate) fn world(&self) -> World {
+        let mut world = World {
+            tenants: by_name(&self.tenants),
+            pools: by_name(&self.pools),
+            settings: self.settings.get(names::SETTINGS),
+            nodes: self.nodes.read().values().cloned().collect(),
+            ..World::default()
+        };
+        let cluster = &mut world.cluster;
+        for (&kind, mirror) in &self.objects {
+            for ((namespace, name), live) in mirror.read().iter() {
+                if let (Kind::NAMESPACE, Some(tenant)) = (kind, &live.tenant) {
+                    cluster.labelled.insert(name.clone(), tenant.clone());
+                }
+                world.objects.insert(Id { kind, namespace: namespace.clone(), name: name.clone() }, live.clone());
+            }
+        }
+        for mirror in &self.sources {
+            for source in mirror.read().values() {
+                cluster.sources.entry(source.namespace.clone()).or_default().push(source.clone());
+            }
+        }
+        for mirror in &self.api_server {
+            cluster.environment.api_server.extend(mirror.read().values().flatten());
+        }
+        cluster.environment.dns = self.dns.read().values().flatten().map(SocketAddr::ip).collect();
+        cluster.environment.crds = Some(by_name(&self.crds).into_keys().collect());
+        world
+    }
+}
+
+fn by_name<T: Clone>(mirror: &Mirror<T>) -> BTreeMap<String, T> {
+    mirror.read().iter().map(|((_, name), value)| (name.clone(), value.clone())).collect()
+}
+
+fn identity(metadata: ObjectMeta) -> ObjectMeta {
+    let ObjectMeta { name, uid, generation, creation_timestamp, .. } = metadata;
+    ObjectMeta { name, uid, generation, creation_timestamp, ..Default::default() }
+}
+
+/// Without the queue's part of the status, whose changes are no reason to wake.
+fn essentials(tenant: Tenant) -> Option<Tenant> {
+    let Tenant { metadata, spec, status } = tenant;
+    let status = status.map(|status| TenantStatus { usage: Usage::default(), ..status });
+    metadata.deletion_timestamp.is_none().then(|| Tenant { metadata: identity(metadata), spec, status })
+}
+
+fn gpu_node(node: DynamicObject) -> Option<Arc<GpuNode>> {
+    let inventory = Inventory::new(node.labels(), &quantities(&node.data["status"]["allocatable"]));
+    (!inventory.is_empty())
+        .then(|| Arc::new(GpuNode { name: node.name_any(), labels: node.labels().clone(), inventory }))
+}
+
+fn source(kind: Kind, object: &DynamicObject) -> Option<Arc<Source>> {
+    // A token is good only for its own service account, and the token controller deletes a copy.
+    if object.data["type"] == "kubernetes.io/service-account-token" {
+        return None;
+    }
+    let mut ours = live::our_part(kind, object);
+    ours.body.remove("immutable");
+    Some(Arc::new(Source { kind, namespace: ours.id.namespace, name: ours.id.name, body: ours.body.into() }))
+}
+
+fn service_addresses(service: Service) -> Option<Vec<SocketAddr>> {
+    let spec = service.spec?;
+    Some(addresses(spec.cluster_ips?, spec.ports?.iter().map(|port| port.port).collect()))
+}
+
+fn endpoint_addresses(slice: EndpointSlice) -> Option<Vec<SocketAddr>> {
+    let hosts = slice.endpoints.into_iter().flat_map(|endpoint| endpoint.addresses).collect();
+    Some(addresses(hosts, slice.ports?.iter().filter_map(|port| port.port).collect()))
+}
+
+fn addresses(hosts: Vec<String>, ports: Vec<i32>) -> Vec<SocketAddr> {
+    let hosts = hosts.iter().filter_map(|host| host.parse::<IpAddr>().ok());
+    let ports = || ports.iter().filter_map(|port| u16::try_from(*port).ok());
+    hosts.flat_map(|host| ports().map(move |port| SocketAddr::new(host, port))).collect()
+}

@@ -1,0 +1,42 @@
+//! Each GpuPool's status.
+
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+use sublet_api::{GpuPool, GpuPoolStatus, TenantStatus, Validate};
+use sublet_gpu::Gpus;
+
+use crate::status::condition;
+use crate::world::World;
+
+pub(crate) async fn report(client: &Client, world: &World) -> kube::Result<()> {
+    for (name, pool) in &world.pools {
+        let status = status(name, pool, world);
+        if pool.status.as_ref() != Some(&status) {
+            let patch = Patch::Merge(json!({"status": status}));
+            Api::<GpuPool>::all(client.clone()).patch_status(name, &PatchParams::default(), &patch).await?;
+        }
+    }
+    Ok(())
+}
+
+fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {
+    let pools = &world.cluster.environment.pools;
+    let selected = world.nodes.iter().filter(|node| pools.selecting(&node.labels).any(|other| other == name));
+    let (held, lost): (Vec<_>, Vec<_>) = selected.partition(|node| pools.of_node(&node.labels) == name);
+
+    let (ready, reason, message) = match (pool.validate().first(), lost.first()) {
+        (Some(wrong), _) => (false, "InvalidSpec", format!("{}: {}", wrong.field, wrong.message)),
+        (_, Some(node)) => {
+            let (node, holder) = (&node.name, pools.of_node(&node.labels));
+            (false, "Overlap", format!("it selects node {node}, which is in pool {holder}; narrow one selector"))
+        }
+        _ => (true, "InForce", "it holds every GPU node that it selects".into()),
+    };
+    let before = pool.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    GpuPoolStatus {
+        conditions: vec![condition(before, pool.metadata.generation, (TenantStatus::READY, ready), reason, message)],
+        nodes: held.len().try_into().unwrap_or(u32::MAX),
+        gpus: held.iter().map(|node| node.inventory.total()).sum::<Gpus>().rounded(),
+    }
+}

@@ -1,0 +1,138 @@
+//! What the operator would do if some files were applied. Only reads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use kube::api::ListParams;
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+use sublet_api::{GpuPool, Settings, Tenant, TenantStatus};
+use sublet_runtime::{Watches, explain, refusal_code};
+use sublet_tenancy::{Fault, Id, Kind, Object, Tree};
+use tokio::time::timeout;
+
+use crate::changes::{Action, changes};
+use crate::desired::Desired;
+use crate::live::Detail;
+use crate::observe::Observer;
+use crate::world::World;
+
+/// Objects that would be applied over the live ones. Those that it does not name stay.
+#[derive(Default)]
+pub struct Proposal {
+    pub tenants: Vec<Tenant>,
+    pub pools: Vec<GpuPool>,
+    pub settings: Option<Settings>,
+}
+
+/// `before` is `None` for an object that would be made, and `after` for one that would be deleted.
+#[derive(Debug)]
+pub struct Difference {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+}
+
+pub struct Preview {
+    /// The proposed objects themselves first, then what follows from them.
+    pub differences: Vec<Difference>,
+    pub tree: Tree,
+    /// The proposed tenants that would not be ready, and the others that the proposal would break.
+    pub faults: BTreeMap<String, Fault>,
+}
+
+pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
+    // A watch would retry this for ever. Without the CRD, there simply are no Tenants yet.
+    match Api::<Tenant>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await {
+        Err(error) if refusal_code(&error) != Some(404) => return Err(anyhow!("{}", explain(&error))),
+        _ => {}
+    }
+    let mut observer = Observer::open(client, &Watches::default(), Detail::Whole);
+    let read = timeout(Duration::from_secs(60), observer.catch_up()).await.ok();
+    read.context("cannot read all that Sublet manages; plan needs an admin's rights to list")?;
+
+    let proposed: BTreeSet<_> = proposal.tenants.iter().map(ResourceExt::name_any).collect();
+    let mut world = observer.world();
+    let mut differences = propose(&mut world, proposal);
+    world.derive_cluster();
+    let mut desired = Desired::default();
+    desired.update(&world);
+
+    for (tenant, changes) in changes(&desired, &world) {
+        let rendered = desired.tenants.get(tenant).map(|rendered| rendered.blueprint.objects(&desired.environment));
+        let rendered = rendered.unwrap_or_else(|| desired.pool_roles.clone());
+        differences.extend(changes.into_iter().filter_map(|(id, action)| difference(id, action, &rendered, &world)));
+    }
+    let is_ready = |tenant: &Tenant| {
+        tenant.status.as_ref().and_then(|s| s.condition(TenantStatus::READY)).is_some_and(|c| c.status == "True")
+    };
+    let concerned = world.tenants.iter().filter(|(name, tenant)| proposed.contains(*name) || is_ready(tenant));
+    let fault = |name: &String| {
+        let gap = || desired.tenants.get(name)?.blueprint.gap(&desired.environment);
+        Some((name.clone(), desired.tree.get(name)?.fault.clone().or_else(gap)?))
+    };
+    Ok(Preview { differences, faults: concerned.filter_map(|(name, _)| fault(name)).collect(), tree: desired.tree })
+}
+
+fn propose(world: &mut World, proposal: Proposal) -> Vec<Difference> {
+    let mut differences = Vec::new();
+    if let Some(settings) = proposal.settings {
+        differences.extend(spec_difference(world.settings.as_ref(), &settings));
+        world.settings = Some(settings);
+    }
+    for pool in proposal.pools {
+        differences.extend(spec_difference(world.pools.get(&pool.name_any()), &pool));
+        world.pools.insert(pool.name_any(), pool);
+    }
+    for tenant in proposal.tenants {
+        let live = world.tenants.get(&tenant.name_any()).map(AsRef::as_ref);
+        differences.extend(spec_difference(live, &tenant));
+        let proposed = Tenant { spec: tenant.spec.clone(), ..live.unwrap_or(&tenant).clone() };
+        world.tenants.insert(tenant.name_any(), Arc::new(proposed));
+    }
+    differences
+}
+
+fn spec_difference<K: Resource<DynamicType = ()> + serde::Serialize>(live: Option<&K>, new: &K) -> Option<Difference> {
+    let spec = |object: &K| json!({"spec": json!(object)["spec"]});
+    let (before, after) = (live.map(spec), Some(spec(new)));
+    let (kind, name) = (K::kind(&()).into(), new.name_any());
+    (before != after).then_some(Difference { kind, namespace: String::new(), name, before, after })
+}
+
+fn difference(id: &Id, action: Action, rendered: &[Object], world: &World) -> Option<Difference> {
+    let live = world.objects.get(id).and_then(|live| live.whole.as_ref());
+    let mut before = live.map(|live| live.ours.clone());
+    let mut after = match action {
+        Action::Apply(_) => rendered.iter().find(|object| object.id == *id).cloned(),
+        Action::Prune => None,
+        Action::Release => before.as_ref().map(sublet_tenancy::released_namespace),
+    };
+    // Shows the values that we would take over from others, such as a Pod Security level.
+    if let (Some(before), Some(after), Some(live)) = (&mut before, &after, live) {
+        let taken = live.labels.iter().filter(|(key, _)| after.labels.contains_key(*key));
+        before.labels.extend(taken.map(|(key, value)| (key.clone(), value.clone())));
+    }
+    if before == after {
+        return None;
+    }
+    if id.kind == Kind::SECRET {
+        let data = |object: &Option<Object>| object.as_ref().map(|object| object.body.get("data").cloned());
+        let new = if data(&before) == data(&after) { "(hidden)" } else { "(hidden, new)" };
+        for (object, mask) in [(&mut before, "(hidden)"), (&mut after, new)] {
+            object.iter_mut().for_each(|object| drop(object.body.insert("data".into(), json!(mask))));
+        }
+    }
+    let [before, after] = [before, after].map(|object| object.as_ref().map(Object::to_json));
+    Some(Difference {
+        kind: id.kind.name.into(),
+        namespace: id.namespace.clone(),
+        name: id.name.clone(),
+        before,
+        after,
+    })
+}

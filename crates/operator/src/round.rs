@@ -1,0 +1,221 @@
+//! One round: look, decide, write, and wait for those writes. Rounds never overlap, so each decision
+//! knows all that earlier ones have put in force.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use kube::Client;
+use sublet_api::{Tenant, TenantStatus};
+use sublet_runtime::{explain, refusal_code};
+use sublet_tenancy::{Id, Object, Stage};
+use tokio::time::{Instant, timeout};
+
+use crate::attempts::{Attempts, Outcome};
+use crate::changes::{Action, SHARED, changes};
+use crate::desired::Desired;
+use crate::observe::Observer;
+use crate::world::World;
+use crate::{pools, status, volumes, write};
+
+/// Keeps a round short, so that a flood of new tenants does not delay a repair for long.
+const TENANTS_A_ROUND: usize = 64;
+const AT_ONCE: usize = 16;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
+const RETRY: Duration = Duration::from_secs(1);
+/// How long we trust a status that we wrote over the one that the watch shows.
+const WATCH_LAG: Duration = Duration::from_secs(10);
+
+pub(crate) struct Rounds {
+    client: Client,
+    desired: Desired,
+    attempts: Attempts,
+    written: BTreeMap<String, (Instant, Tenant)>,
+    /// The last tenant served. The next round goes on after it, so none can be starved.
+    cursor: String,
+}
+
+/// One tenant's work in a round.
+struct Job<'a> {
+    name: &'a str,
+    changes: &'a [(&'a Id, Action)],
+}
+
+#[derive(Default)]
+struct Report {
+    outcomes: Vec<(Id, Action, Outcome)>,
+    /// The Tenant with the status that was written last.
+    written: Option<Tenant>,
+    status_failed: bool,
+}
+
+impl Rounds {
+    pub(crate) fn new(client: &Client) -> Self {
+        let (desired, attempts, written, cursor) = Default::default();
+        Self { client: client.clone(), desired, attempts, written, cursor }
+    }
+
+    /// Returns how soon the next round is due even if nothing changes.
+    pub(crate) async fn run(&mut self, observer: &Observer) -> Option<Duration> {
+        let mut world = observer.world();
+        world.derive_cluster();
+        self.show_own_writes(&mut world);
+        self.desired.update(&world);
+        let changes = changes(&self.desired, &world);
+        self.attempts.keep_only(&changes);
+
+        let names: BTreeSet<_> = changes.keys().copied().chain(world.tenants.keys().map(String::as_str)).collect();
+        let (served, waiting): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| **name <= *self.cursor);
+        let jobs = waiting
+            .into_iter()
+            .chain(served)
+            .map(|name| Job { name, changes: changes.get(name).map_or(&[], Vec::as_slice) });
+        let jobs: Vec<_> = jobs.filter(|job| self.is_due(job, &world)).take(TENANTS_A_ROUND).collect();
+        let mut next = (jobs.len() == TENANTS_A_ROUND).then_some(Duration::ZERO);
+
+        let work: Vec<_> = jobs.iter().map(|job| self.work(job, &world)).collect();
+        let reports: Vec<_> = stream::iter(work).buffered(AT_ONCE).collect().await;
+        for (job, report) in jobs.iter().zip(reports) {
+            self.cursor = job.name.to_owned();
+            report.outcomes.into_iter().for_each(|(id, action, outcome)| self.attempts.record(id, action, outcome));
+            self.written.extend(report.written.map(|tenant| (job.name.to_owned(), (Instant::now(), tenant))));
+            next = next.into_iter().chain(report.status_failed.then_some(RETRY)).min();
+        }
+
+        let others = async {
+            pools::report(&self.client, &world).await?;
+            volumes::label(&self.client, &observer.volumes, &self.desired.tree).await
+        };
+        let failure =
+            bounded(others).await.err().inspect(|error| tracing::warn!(error, "cannot update a pool or a volume"));
+        let retries = changes.values().flatten().filter_map(|(id, _)| self.due_in(id, &world));
+        retries.chain(next).chain(failure.map(|_| RETRY)).min()
+    }
+
+    fn show_own_writes(&mut self, world: &mut World) {
+        self.written.retain(|name, (at, written)| {
+            let Some(seen) = world.tenants.get_mut(name) else { return false };
+            let lags = seen.metadata.uid == written.metadata.uid && seen.status != written.status;
+            if lags && at.elapsed() < WATCH_LAG {
+                Arc::make_mut(seen).status.clone_from(&written.status);
+                return true;
+            }
+            false
+        });
+    }
+
+    fn due_in(&self, id: &Id, world: &World) -> Option<Duration> {
+        self.attempts.due_in(id, world.objects.get(id).map(|live| live.fingerprint))
+    }
+
+    fn is_due(&self, job: &Job, world: &World) -> bool {
+        let is_stale = |tenant: &Arc<Tenant>| tenant.status.as_ref() != Some(&self.status(tenant, job, &[]));
+        job.changes.iter().any(|(id, _)| self.due_in(id, world) == Some(Duration::ZERO))
+            || world.tenants.get(job.name).is_some_and(is_stale)
+    }
+
+    /// The latest outcome of each of a job's changes: from this round, or else from an earlier one.
+    fn outcomes<'a>(&'a self, job: &Job<'a>, fresh: &'a [(Id, Action, Outcome)]) -> Vec<(&'a Id, &'a Outcome)> {
+        let fresh: BTreeMap<_, _> = fresh.iter().map(|(id, _, outcome)| (id, outcome)).collect();
+        let latest = |id| fresh.get(id).copied().or(self.attempts.outcome(id));
+        job.changes.iter().filter_map(|&(id, _)| Some((id, latest(id)?))).collect()
+    }
+
+    fn status(&self, tenant: &Tenant, job: &Job, fresh: &[(Id, Action, Outcome)]) -> TenantStatus {
+        status::of(tenant, &self.desired, &self.outcomes(job, fresh))
+    }
+
+    async fn work(&self, job: &Job<'_>, world: &World) -> Report {
+        let mut report = Report::default();
+        let mut tenant = world.tenants.get(job.name).map(|tenant| Tenant::clone(tenant));
+        // Recorded before it is acted on: admission follows it, and a crash must not forget it.
+        if let Some(tenant) = &mut tenant {
+            let in_force = self.desired.tree.in_force(job.name).cloned();
+            if in_force.as_ref() != tenant.in_force() {
+                let status = TenantStatus { in_force, ..tenant.status.clone().unwrap_or_default() };
+                if !self.write_status(tenant, status, &mut report).await {
+                    return report;
+                }
+            }
+        }
+        report.outcomes = self.write_objects(job, world).await;
+        if let Some(tenant) = &mut tenant {
+            let status = self.status(tenant, job, &report.outcomes);
+            if tenant.status.as_ref() != Some(&status) {
+                self.write_status(tenant, status, &mut report).await;
+            }
+        }
+        report
+    }
+
+    async fn write_status(&self, tenant: &mut Tenant, status: TenantStatus, report: &mut Report) -> bool {
+        match timeout(WRITE_TIMEOUT, status::write(&self.client, tenant, &status)).await {
+            Ok(Ok(())) => {
+                tenant.status = Some(status);
+                report.written = Some(tenant.clone());
+                return true;
+            }
+            // The Tenant has changed or gone, and the watch is about to say so.
+            Ok(Err(error)) if matches!(refusal_code(&error), Some(404 | 422)) => {}
+            failed => tracing::warn!(tenant = tenant.metadata.name, ?failed, "cannot write the status"),
+        }
+        report.status_failed = true;
+        false
+    }
+
+    async fn write_objects(&self, job: &Job<'_>, world: &World) -> Vec<(Id, Action, Outcome)> {
+        let rendered = self.desired.tenants.get(job.name);
+        let objects: Vec<Object> = match rendered {
+            Some(rendered) => rendered.blueprint.objects(&self.desired.environment),
+            None if job.name == SHARED => self.desired.pool_roles.clone(),
+            None => Vec::new(),
+        };
+        let objects: BTreeMap<_, _> = objects.iter().map(|object| (&object.id, object)).collect();
+
+        let mut outcomes = Vec::new();
+        // The namespaces in which a write has failed, now or earlier.
+        let mut unfinished = BTreeSet::new();
+        for &(id, action) in job.changes {
+            let namespace = id.home();
+            let live = world.objects.get(id);
+            let grants_access = id.stage() == Stage::Access && live.is_none() && !namespace.is_empty();
+            let must_wait = (grants_access || action == Action::Release) && unfinished.contains(namespace);
+            let write = async {
+                match (action, objects.get(id), live.and_then(|live| live.whole.as_ref())) {
+                    (Action::Apply(_), Some(object), _) => {
+                        write::apply(&self.client, object, rendered.and_then(|r| r.owner(id))).await
+                    }
+                    (Action::Release, _, Some(whole)) => write::release(&self.client, &whole.ours).await,
+                    (Action::Prune, ..) => write::prune(&self.client, id).await,
+                    _ => Ok(Outcome::Failed("it was planned but not rendered".into())),
+                }
+            };
+            let outcome = if self.due_in(id, world) != Some(Duration::ZERO) {
+                self.attempts.outcome(id)
+            } else {
+                let outcome = match must_wait {
+                    true => Outcome::Failed("it waits for the other writes to its namespace".into()),
+                    false => bounded(write).await.unwrap_or_else(Outcome::Failed),
+                };
+                match &outcome {
+                    Outcome::Failed(error) => tracing::warn!(tenant = job.name, object = %id, error, "cannot write"),
+                    Outcome::Done(_) => {
+                        tracing::info!(tenant = job.name, object = %id, action = action.name(), "wrote")
+                    }
+                    Outcome::NameTaken => {}
+                }
+                Some(&outcomes.push_mut((id.clone(), action, outcome)).2)
+            };
+            if let Some(Outcome::Failed(_)) = outcome {
+                unfinished.insert(namespace);
+            }
+        }
+        outcomes
+    }
+}
+
+async fn bounded<T>(write: impl Future<Output = kube::Result<T>>) -> Result<T, String> {
+    let answer = timeout(WRITE_TIMEOUT, write).await.map_err(|_| "the API server did not answer".to_owned())?;
+    answer.map_err(|error| explain(&error))
+}

@@ -1,0 +1,93 @@
+//! The operator's part of a Tenant's status.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use sublet_api::{Tenant, TenantStatus, Wall};
+use sublet_tenancy::Id;
+
+use crate::attempts::Outcome;
+use crate::desired::Desired;
+
+/// Keeps the time of the last transition while the status stays the same.
+pub(crate) fn condition(
+    before: &[Condition],
+    generation: Option<i64>,
+    (kind, holds): (&str, bool),
+    reason: &str,
+    message: String,
+) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let same = before.iter().find(|old| old.type_ == kind && old.status == status);
+    // Whole seconds, as the API server will give it back.
+    let now = || Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default());
+    Condition {
+        type_: kind.into(),
+        status: status.into(),
+        reason: reason.into(),
+        message,
+        observed_generation: generation,
+        last_transition_time: same.map_or_else(now, |old| old.last_transition_time.clone()),
+    }
+}
+
+/// The status that a Tenant should have, given what came of its last writes.
+pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)]) -> TenantStatus {
+    let (name, generation) = (tenant.name_any(), tenant.metadata.generation);
+    let before = tenant.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let condition = |state, reason: &str, message| condition(before, generation, state, reason, message);
+    let resolved = desired.tree.get(&name).cloned().unwrap_or_default();
+
+    let gap = desired.tenants.get(&name).and_then(|rendered| rendered.blueprint.gap(&desired.environment));
+    let failure = outcomes.iter().find_map(|(id, outcome)| match outcome {
+        Outcome::Failed(error) => Some(format!("cannot write {id}: {error}")),
+        _ => None,
+    });
+    let not_ready = (TenantStatus::READY, false);
+    let mut conditions = vec![match (&resolved.fault, failure, gap, &resolved.in_force) {
+        (Some(fault), _, _, Some(_)) => {
+            condition(not_ready, fault.reason(), format!("{fault}. Its last good spec stays in force"))
+        }
+        (Some(fault), ..) => condition(not_ready, fault.reason(), fault.to_string()),
+        (_, Some(failure), ..) => condition(not_ready, "ApplyFailed", failure),
+        (_, _, Some(gap), _) => condition(not_ready, gap.reason(), gap.to_string()),
+        (.., spec) => {
+            let loose = Wall::ALL.into_iter().filter(|wall| spec.as_ref().is_some_and(|s| !s.rules.enforces(*wall)));
+            let message = match loose.map(Wall::name).collect::<Vec<_>>().join(", ") {
+                loose if loose.is_empty() => "all walls are enforced".into(),
+                loose => format!("these walls are not enforced: {loose}"),
+            };
+            condition((TenantStatus::READY, true), "InForce", message)
+        }
+    }];
+    if !resolved.narrowed.is_empty() {
+        let message = format!("its parent cuts it back: {}", resolved.narrowed.join("; "));
+        conditions.push(condition((TenantStatus::NARROWED, true), "WiderThanParent", message));
+    }
+    if let Some((id, _)) = outcomes.iter().find(|(_, outcome)| **outcome == Outcome::NameTaken) {
+        let message = format!("{id} is the tenant's own, so it is not overwritten by the parent's; rename one");
+        conditions.push(condition((TenantStatus::PROPAGATED, false), "NameTaken", message));
+    }
+    TenantStatus { conditions, observed_generation: generation, in_force: resolved.in_force, ..Default::default() }
+}
+
+/// Fails if the spec has changed since `tenant` was read, and leaves the queue's part alone.
+pub(crate) async fn write(client: &Client, tenant: &Tenant, status: &TenantStatus) -> kube::Result<()> {
+    let operation = |op, path: &str, value: Value| json!({"op": op, "path": path, "value": value});
+    let mut operations = vec![
+        operation("test", "/metadata/uid", json!(tenant.metadata.uid)),
+        operation("test", "/metadata/generation", json!(tenant.metadata.generation)),
+    ];
+    if tenant.status.is_none() {
+        operations.push(operation("add", "/status", json!({})));
+    }
+    let fields = json!(status);
+    for field in ["conditions", "observedGeneration", "inForce"] {
+        operations.extend(fields.get(field).map(|value| operation("add", &format!("/status/{field}"), value.clone())));
+    }
+    let patch = Patch::<()>::Json(serde_json::from_value(operations.into()).map_err(kube::Error::SerdeError)?);
+    Api::<Tenant>::all(client.clone()).patch_status(&tenant.name_any(), &PatchParams::default(), &patch).await?;
+    Ok(())
+}

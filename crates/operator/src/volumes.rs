@@ -1,0 +1,51 @@
+//! Labels each volume with the tenant that uses it. The label outlives the claim, and the webhook and
+//! an admission policy keep other tenants off a volume that has it.
+
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::{Value, json};
+use sublet_api::Wall;
+use sublet_api::names::{annotation, label};
+use sublet_runtime::Mirror;
+use sublet_tenancy::Tree;
+
+#[derive(PartialEq)]
+pub(crate) struct Volume {
+    tenant: Option<String>,
+    namespaces: Option<String>,
+    claimed_from: Option<String>,
+}
+
+impl Volume {
+    pub(crate) fn new(volume: PersistentVolume) -> Option<Self> {
+        Some(Self {
+            tenant: volume.labels().get(label::TENANT).cloned(),
+            namespaces: volume.annotations().get(annotation::NAMESPACES).cloned(),
+            claimed_from: volume.spec?.claim_ref.and_then(|claim| claim.namespace),
+        })
+    }
+}
+
+pub(crate) async fn label(client: &Client, volumes: &Mirror<Volume>, tree: &Tree) -> kube::Result<()> {
+    for (name, patch) in patches(volumes, tree) {
+        let api = Api::<PersistentVolume>::all(client.clone());
+        api.patch_metadata(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    }
+    Ok(())
+}
+
+fn patches(volumes: &Mirror<Volume>, tree: &Tree) -> Vec<(String, Value)> {
+    let holders = tree.iter().flat_map(|(tenant, _)| tree.namespaces(tenant).iter().map(move |name| (name, tenant)));
+    let holders: std::collections::BTreeMap<_, _> = holders.collect();
+    let patch = |volume: &Volume| {
+        let claimant = volume.claimed_from.as_ref().and_then(|namespace| holders.get(namespace).copied());
+        let tenant = claimant.or(volume.tenant.as_deref())?;
+        let namespaces = tree.namespaces(tenant).join(",");
+        let is_right = volume.tenant.as_deref() == Some(tenant) && volume.namespaces.as_ref() == Some(&namespaces);
+        (tree.in_force(tenant)?.rules.enforces(Wall::Storage) && !is_right).then(|| {
+            json!({"metadata": {"labels": {label::TENANT: tenant}, "annotations": {annotation::NAMESPACES: namespaces}}})
+        })
+    };
+    volumes.read().iter().filter_map(|((_, name), volume)| Some((name.clone(), patch(volume)?))).collect()
+}

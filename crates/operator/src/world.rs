@@ -1,0 +1,47 @@
+//! One consistent look at the cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sublet_api::{GpuPool, Pools, Settings, Tenant, Validate};
+use sublet_gpu::Inventory;
+use sublet_tenancy::{Cluster, Id};
+
+use crate::live::Live;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct GpuNode {
+    pub(crate) name: String,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) inventory: Inventory,
+}
+
+#[derive(Default)]
+pub(crate) struct World {
+    pub(crate) tenants: BTreeMap<String, Arc<Tenant>>,
+    pub(crate) pools: BTreeMap<String, GpuPool>,
+    pub(crate) settings: Option<Settings>,
+    pub(crate) nodes: Vec<Arc<GpuNode>>,
+    /// Every namespace, and the objects that carry our label.
+    pub(crate) objects: BTreeMap<Id, Live>,
+    /// Complete only after `derive_cluster`.
+    pub(crate) cluster: Cluster,
+}
+
+impl World {
+    /// Fills in the part of `cluster` that follows from the other fields.
+    pub(crate) fn derive_cluster(&mut self) {
+        let environment = &mut self.cluster.environment;
+        if let Some(settings) = &self.settings {
+            environment.settings = settings.spec.clone();
+            let problem = settings.validate().into_iter().next();
+            environment.settings_problem = problem.map(|wrong| format!("{}: {}", wrong.field, wrong.message));
+        }
+        environment.pools = Pools::new(self.pools.values());
+        for (name, _) in self.nodes.iter().flat_map(|node| node.inventory.devices()) {
+            if !environment.gpu_resources.contains(name) {
+                environment.gpu_resources.insert(name.into());
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The writes themselves.
+
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
+use sublet_api::Tenant;
+use sublet_api::names::label;
+use sublet_runtime::{dynamic_api, lift_gates, refusal_code};
+use sublet_tenancy::{Id, Kind, Object, Stage};
+
+use crate::attempts::Outcome;
+use crate::live::{self, Detail, FIELD_MANAGER, Live};
+
+/// `owner` is the UID of the object's Tenant, if the object is to be deleted with it.
+pub(crate) async fn apply(client: &Client, object: &Object, owner: Option<&str>) -> kube::Result<Outcome> {
+    let (id, api) = (&object.id, api(client, &object.id));
+    if id.stage() == Stage::Copy
+        && api.get_metadata_opt(&id.name).await?.is_some_and(|found| !found.labels().contains_key(label::MANAGED))
+    {
+        return Ok(Outcome::NameTaken);
+    }
+    let mut body = object.to_json();
+    if let Some(uid) = owner {
+        body["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": Tenant::api_version(&()), "kind": Tenant::kind(&()), "name": object.tenant(), "uid": uid,
+        }]);
+    }
+    let (params, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(body));
+    let mut applied = match api.patch(&id.name, &params, &patch).await {
+        Err(error) if is_frozen_field(id, &error) => {
+            prune(client, id).await?;
+            api.patch(&id.name, &params, &patch).await?
+        }
+        applied => applied?,
+    };
+    // Applying leaves the fields that others added, such as a rule in a policy that denies all.
+    if live::our_part(id.kind, &applied).body != object.body {
+        applied.data = object.body.clone().into();
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..Default::default() };
+        applied = api.replace(&id.name, &params, &applied).await?;
+    }
+    Ok(Outcome::Done(Some(Live::new(id.kind, applied, Detail::Fingerprint).fingerprint)))
+}
+
+/// Such as a binding's role or a Secret's type: the object has to be made anew.
+fn is_frozen_field(id: &Id, error: &kube::Error) -> bool {
+    let says_so = |message: &str| message.contains("immutable") || message.contains("cannot change roleRef");
+    id.kind != Kind::NAMESPACE
+        && matches!(error, kube::Error::Api(status) if status.code == 422 && says_so(&status.message))
+}
+
+pub(crate) async fn prune(client: &Client, id: &Id) -> kube::Result<Outcome> {
+    api(client, id).delete_opt(&id.name, &DeleteParams::default()).await?;
+    Ok(Outcome::Done(None))
+}
+
+/// `namespace` is our part of the live one.
+pub(crate) async fn release(client: &Client, namespace: &Object) -> kube::Result<Outcome> {
+    let (name, kept) = (&namespace.id.name, sublet_tenancy::released_namespace(namespace));
+    let labels = namespace.labels.keys().map(String::as_str).chain([label::TENANT, label::MODE]);
+    let remove = |key: &str| (key.to_owned(), Value::Null);
+    let patch = json!({"metadata": {
+        "labels": labels.filter(|key| !kept.labels.contains_key(*key)).map(remove).collect::<Value>(),
+        "annotations": namespace.annotations.keys().map(|key| remove(key)).collect::<Value>(),
+    }});
+    // Before, since nothing would remind us after a crash; and after, for pods made in between.
+    lift_gates(client, Some(name)).await?;
+    match api(client, &namespace.id).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
+        Err(error) if refusal_code(&error) != Some(404) => return Err(error),
+        _ => lift_gates(client, Some(name)).await?,
+    };
+    Ok(Outcome::Done(None))
+}
+
+fn api(client: &Client, id: &Id) -> Api<DynamicObject> {
+    dynamic_api(client, &live::resource(id.kind), &id.namespace)
+}
