@@ -1,0 +1,51 @@
+//! The sandbox's own authority, and a certificate for each of its parts.
+
+use anyhow::Result;
+use k8s_openapi::ByteString;
+use serde_json::json;
+use sublet_runtime::certs::{Identity, signing_key};
+
+use crate::Folder;
+
+const NAME: &str = "sublet-sandbox";
+
+/// Writes `ca.crt`, `server.crt`, `server.key`, `tokens.key`, `tokens.pub` and the kubeconfigs.
+pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
+    let authority = Identity::authority(NAME)?;
+    let server = authority.issue("server", None, vec!["127.0.0.1".into(), "localhost".into()])?;
+    let (private, public) = signing_key()?;
+    for (file, text) in [
+        ("ca.crt", &authority.certificate),
+        ("server.crt", &server.certificate),
+        ("server.key", &server.key),
+        ("tokens.key", &private),
+        ("tokens.pub", &public),
+    ] {
+        folder.write_secret(file, text)?;
+    }
+    for (file, user, group) in [
+        ("admin", "admin", Some("system:masters")),
+        ("sublet", "sublet", Some("system:masters")),
+        ("kube-controller-manager", "system:kube-controller-manager", None),
+        ("kube-scheduler", "system:kube-scheduler", None),
+    ] {
+        let client = authority.issue(user, group, Vec::new())?;
+        let data = |pem: &str| ByteString(pem.into());
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": NAME, "cluster": {
+                "server": format!("https://127.0.0.1:{api_port}"),
+                "certificate-authority-data": data(&authority.certificate),
+            }}],
+            "users": [{"name": user, "user": {
+                "client-certificate-data": data(&client.certificate),
+                "client-key-data": data(&client.key),
+            }}],
+            "contexts": [{"name": NAME, "context": {"cluster": NAME, "user": user}}],
+            "current-context": NAME,
+        });
+        folder.write_secret(&format!("{file}.kubeconfig"), &sublet_manifest::to_yaml(&kubeconfig)?)?;
+    }
+    Ok(())
+}

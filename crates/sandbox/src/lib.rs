@@ -1,0 +1,20 @@
+//! A private Kubernetes cluster on loopback: upstream's etcd, API server, controller manager and
+//! scheduler, with simulated GPU nodes and Sublet. Needs no Docker and no root, and never reads or
+//! changes the user's own kubeconfig.
+//!
+//! `up` starts a supervisor that outlives it. The supervisor owns every other process and plays the
+//! kubelets; `down` ends it.
+
+mod control_plane;
+mod credentials;
+mod folder;
+mod kubelet;
+mod lifecycle;
+mod nodes;
+mod process;
+pub mod programs;
+mod supervisor;
+
+pub use folder::Folder;
+pub use lifecycle::{down, up};
+pub use supervisor::{Options, supervise};

@@ -1,0 +1,80 @@
+//! `up` and `down`, which talk to the supervisor from outside.
+
+use std::env;
+use std::fs::File;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Signal, kill_process, kill_process_group};
+use sublet_runtime::{Leadership, Target, eventually, termination};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::supervisor::{FAILED, READY};
+use crate::{Folder, Options, programs};
+
+/// Returns when the cluster is usable. A sandbox that already runs there is left as it is.
+pub async fn up(folder: &Folder, options: Options) -> Result<()> {
+    if folder.supervisor()?.is_some() {
+        return check_running(folder, options).await.with_context(|| {
+            format!("the sandbox there is not usable; run sublet sandbox down --dir {}", folder.path().display())
+        });
+    }
+    folder.claim()?;
+    programs::locate()?;
+
+    let interrupted = termination()?;
+    let mut command = Command::new(env::current_exe()?);
+    command.args(["sandbox", "supervise", "--dir"]).arg(folder.path());
+    command.args(options.without_sublet.then_some("--without-sublet"));
+    command.args(options.owner.map(|pid| format!("--owner={pid}")));
+    // A group of its own keeps the terminal's Ctrl-C and hang-up away from the cluster.
+    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(folder.log("sandbox"))?);
+    let mut supervisor = command.spawn()?;
+
+    let started = tokio::select! {
+        started = follow(&mut supervisor, folder) => started,
+        () = interrupted => Err(anyhow::anyhow!("interrupted")),
+    };
+    if started.is_err() {
+        if let Some(pid) = supervisor.id().and_then(|pid| rustix::process::Pid::from_raw(pid.try_into().ok()?)) {
+            kill_process(pid, Signal::TERM).ok();
+        }
+        supervisor.wait().await?;
+    }
+    started.context("the sandbox did not start")
+}
+
+async fn follow(supervisor: &mut Child, folder: &Folder) -> Result<()> {
+    let mut lines = BufReader::new(supervisor.stdout.take().context("no pipe to the supervisor")?).lines();
+    while let Some(line) = lines.next_line().await? {
+        match line.strip_prefix(FAILED) {
+            Some(reason) => bail!("{reason}"),
+            None if line == READY => return Ok(()),
+            None => eprintln!("{line}"),
+        }
+    }
+    bail!("its supervisor ended; see {}", folder.log("sandbox").display())
+}
+
+async fn check_running(folder: &Folder, options: Options) -> Result<()> {
+    let client = Target { kubeconfig: Some(folder.kubeconfig()), context: None }.connect().await?;
+    ensure!(options.without_sublet || Leadership::is_held(&client).await?, "Sublet does not run in it");
+    Ok(())
+}
+
+/// Returns once every process has ended, and says whether a sandbox ran. Keeps the logs.
+pub async fn down(folder: &Folder) -> Result<bool> {
+    let supervisor = folder.supervisor()?;
+    if let Some(pid) = supervisor {
+        let ended = async || folder.supervisor()?.is_none().then_some(()).context("the sandbox does not end");
+        kill_process(pid, Signal::TERM).context("cannot stop the sandbox; is it another user's?")?;
+        if eventually(Duration::from_secs(20), ended).await.is_err() {
+            kill_process_group(pid, Signal::KILL)?;
+            eventually(Duration::from_secs(10), ended).await?;
+        }
+    }
+    folder.clear()?;
+    Ok(supervisor.is_some())
+}

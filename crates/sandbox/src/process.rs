@@ -1,0 +1,70 @@
+//! The supervisor's children. None of them outlives it.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use futures::future::select_all;
+use tokio::process::{Child, Command};
+
+use crate::Folder;
+
+pub(crate) struct Processes {
+    folder: Folder,
+    children: Vec<(&'static str, Child)>,
+}
+
+impl Processes {
+    pub(crate) fn new(folder: &Folder) -> Self {
+        Self { folder: folder.clone(), children: Vec::new() }
+    }
+
+    pub(crate) fn start(&mut self, name: &'static str, program: &Path, arguments: &str) -> Result<()> {
+        let log = File::create(self.folder.log(name))?;
+        let mut command = Command::new(program);
+        command.args(arguments.split_whitespace()).current_dir(self.folder.state(""));
+        // The user's variables could point these programs at another cluster, or through a proxy.
+        command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_LOG"));
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
+        die_with_parent(&mut command);
+        self.children.push((name, command.spawn().with_context(|| format!("cannot run {}", program.display()))?));
+        Ok(())
+    }
+
+    /// Runs `work`, unless a child ends first.
+    pub(crate) async fn meanwhile<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let exits = self.children.iter_mut().map(|(name, child)| Box::pin(async { (*name, child.wait().await) }));
+        tokio::select! {
+            done = work => done,
+            ((name, status), ..) = select_all(exits) => Err(obituary(&self.folder, name, status?)),
+        }
+    }
+
+    /// Kills without ceremony, the last started first: the cluster's data is thrown away in any case.
+    pub(crate) async fn stop(&mut self) {
+        while let Some((_, mut child)) = self.children.pop() {
+            child.kill().await.ok();
+        }
+    }
+}
+
+fn obituary(folder: &Folder, name: &str, status: ExitStatus) -> anyhow::Error {
+    let log = folder.log(name);
+    let text = fs::read(&log).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    let last = text.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no output");
+    anyhow!("{name} ended with {status} ({last}); see {}", log.display())
+}
+
+/// Covers the one case in which the supervisor cannot clean up: its own SIGKILL.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "the signal has to be set between fork and exec")]
+fn die_with_parent(command: &mut Command) {
+    use rustix::process::{Signal, set_parent_process_death_signal};
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn die_with_parent(_: &mut Command) {}

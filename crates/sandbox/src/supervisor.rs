@@ -1,0 +1,149 @@
+//! The process that owns a sandbox. It tells `up` of its progress on standard output, a line at a time.
+
+use std::io::{self, Write};
+use std::time::Duration;
+use std::{env, fs, future};
+
+use anyhow::{Context, Result, bail, ensure};
+use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::rbac::v1::ClusterRole;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config};
+use rustix::process::{Pid, test_kill_process};
+use sublet_api::Role;
+use sublet_runtime::{Leadership, eventually, termination};
+use tokio::net::TcpStream;
+use tokio::process::Command;
+
+use crate::control_plane::{self, Ports};
+use crate::process::Processes;
+use crate::{Folder, credentials, kubelet, nodes, programs};
+
+pub(crate) const READY: &str = "ready";
+pub(crate) const FAILED: &str = "failed: ";
+const PATIENCE: Duration = Duration::from_secs(120);
+const TRIES: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Leaves a stock cluster with the simulated nodes.
+    pub without_sublet: bool,
+    /// The sandbox ends when this process does.
+    pub owner: Option<i32>,
+}
+
+/// Runs until SIGTERM. Children are started from the calling thread, which must be the main one:
+/// Linux ties their lives to the thread, not the process.
+pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
+    let (_lock, stop) = (folder.lock().inspect_err(report_failure)?, termination()?);
+    let mut processes = Processes::new(folder);
+    let run = async {
+        let client = start_with_retries(folder, options, &mut processes).await?;
+        say(READY)?;
+        kubelet::run(client).await;
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = run => outcome,
+        () = stop => Ok(()),
+        () = owner_ends(options.owner.and_then(Pid::from_raw)) => Ok(()),
+    };
+    processes.stop().await;
+    folder.clear()?;
+    outcome.inspect_err(report_failure)
+}
+
+async fn start_with_retries(folder: &Folder, options: Options, processes: &mut Processes) -> Result<Client> {
+    for _ in 1..TRIES {
+        match start(folder, options, processes).await {
+            Err(error) if error.to_string().contains("in use") => processes.stop().await,
+            started => return started,
+        }
+    }
+    start(folder, options, processes).await
+}
+
+async fn start(folder: &Folder, options: Options, processes: &mut Processes) -> Result<Client> {
+    let (programs, ports) = (programs::locate()?, Ports::pick()?);
+    let start = |processes: &mut Processes, name, arguments: String| processes.start(name, &programs[name], &arguments);
+    folder.clear()?;
+    credentials::write(folder, ports.api)?;
+    let client = admin(folder, ports.api).await?;
+
+    say("Starting etcd and the API server")?;
+    start(processes, "etcd", control_plane::etcd(&ports))?;
+    until(processes, "etcd", async || Ok(TcpStream::connect(("127.0.0.1", ports.etcd)).await.map(drop)?)).await?;
+    start(processes, "kube-apiserver", control_plane::api_server(&ports))?;
+    until(processes, "kube-apiserver", async || is_ready(&client).await).await?;
+
+    say("Starting the controller manager, the scheduler and the simulated nodes")?;
+    start(processes, "kube-controller-manager", control_plane::controller_manager())?;
+    start(processes, "kube-scheduler", control_plane::scheduler(&ports))?;
+    processes.meanwhile(nodes::create(&client)).await?;
+
+    if !options.without_sublet {
+        say("Installing and starting Sublet")?;
+        start_sublet(folder, ports.webhook, processes).await?;
+        until(processes, "sublet", async || sublet_is_ready(&client).await).await?;
+    }
+    let scheduler = admin(folder, ports.scheduler).await?;
+    until(processes, "kube-scheduler", async || is_ready(&scheduler).await).await?;
+    let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
+    until(processes, "kube-controller-manager", async || Ok(accounts.get("default").await.map(drop)?)).await?;
+
+    fs::copy(folder.state("admin.kubeconfig"), folder.kubeconfig())?;
+    Ok(client)
+}
+
+/// By the same two commands that a user would run.
+async fn start_sublet(folder: &Folder, port: u16, processes: &mut Processes) -> Result<()> {
+    let (sublet, url) = (env::current_exe()?, format!("--url=https://127.0.0.1:{port}"));
+    let mut install = Command::new(&sublet);
+    install.args(["install", &url, "--kubeconfig"]).arg(folder.state("sublet.kubeconfig")).kill_on_drop(true);
+    let output = processes.meanwhile(async { Ok(install.output().await?) }).await?;
+    if !output.status.success() {
+        bail!("{}", String::from_utf8_lossy(&output.stderr).trim());
+    }
+    processes.start("sublet", &sublet, &format!("serve --kubeconfig=sublet.kubeconfig --listen=127.0.0.1:{port}"))
+}
+
+async fn sublet_is_ready(client: &Client) -> Result<()> {
+    ensure!(Leadership::is_held(client).await?, "it does not lead yet");
+    let role = Api::<ClusterRole>::all(client.clone()).get(&Role::Owner.cluster_role()).await?;
+    ensure!(role.rules.is_some_and(|rules| !rules.is_empty()), "its roles are not aggregated yet");
+    Ok(())
+}
+
+async fn until(processes: &mut Processes, name: &str, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+    let wait = async { eventually(PATIENCE, check).await.with_context(|| format!("{name} did not become ready")) };
+    processes.meanwhile(wait).await
+}
+
+async fn is_ready(client: &Client) -> Result<()> {
+    client.request_text(http::Request::get("/readyz").body(Vec::new())?).await?;
+    Ok(())
+}
+
+async fn admin(folder: &Folder, port: u16) -> Result<Client> {
+    let file = Kubeconfig::read_from(folder.state("admin.kubeconfig"))?;
+    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    config.cluster_url = format!("https://127.0.0.1:{port}").parse()?;
+    config.proxy_url = None;
+    Ok(config.try_into()?)
+}
+
+async fn owner_ends(owner: Option<Pid>) {
+    let Some(owner) = owner else { return future::pending().await };
+    while test_kill_process(owner).is_ok() {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// Fails if `up` has died, which abandons the start.
+fn say(line: &str) -> io::Result<()> {
+    writeln!(io::stdout(), "{line}")
+}
+
+fn report_failure(error: &anyhow::Error) {
+    say(&format!("{FAILED}{}", format!("{error:#}").replace('\n', " "))).ok();
+}

@@ -1,0 +1,42 @@
+mod advise;
+mod install;
+mod plan;
+mod render;
+mod sandbox;
+mod serve;
+mod status;
+mod uninstall;
+
+use anyhow::Result;
+use clap::Subcommand;
+use sublet_runtime::Target;
+
+use crate::Answer;
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    Install(install::Install),
+    Serve(serve::Serve),
+    Uninstall(uninstall::Uninstall),
+    Status(status::Status),
+    Render(render::Render),
+    Plan(plan::Plan),
+    Advise(advise::Advise),
+    #[command(subcommand)]
+    Sandbox(sandbox::Sandbox),
+}
+
+impl Command {
+    pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
+        match self {
+            Self::Install(command) => command.run(target).await,
+            Self::Serve(command) => command.run(target).await,
+            Self::Uninstall(command) => command.run(target).await,
+            Self::Status(command) => command.run(target).await,
+            Self::Render(command) => command.run(),
+            Self::Plan(command) => command.run(target).await,
+            Self::Advise(command) => command.run(),
+            Self::Sandbox(command) => command.run().await,
+        }
+    }
+}

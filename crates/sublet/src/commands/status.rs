@@ -1,0 +1,116 @@
+use anyhow::{Result, anyhow};
+use clap::Args;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+use serde_json::json;
+use sublet_api::{Tenant, TenantStatus, Usage};
+use sublet_runtime::{Leadership, Target, explain, refusal_code};
+
+use crate::Answer;
+use crate::output::{self, Format};
+
+/// Show whether Sublet runs, and what each tenant holds and waits for
+///
+/// Exits with 1 if Sublet is not installed or not running, or a tenant is not ready.
+#[derive(Args)]
+pub(crate) struct Status {
+    /// Only this tenant, which needs no more than a member's rights
+    tenant: Option<String>,
+    /// Print JSON or YAML instead of a table
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    ready: bool,
+    reason: String,
+    message: String,
+    guaranteed: u32,
+    limit: Option<u32>,
+    usage: Usage,
+}
+
+impl Status {
+    pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
+        let client = target.connect().await?;
+        let tenants = self.tenants(&client).await?;
+        // A member may read neither of these, and then they are unknown.
+        let installed = sublet_install::installed_version(&client).await.ok().map(|version| version.is_some());
+        let running = Leadership::is_held(&client).await.ok();
+        let healthy = installed != Some(false) && running != Some(false) && tenants.iter().all(|row| row.ready);
+
+        if let Some(format) = self.output {
+            output::value(&json!({"installed": installed, "running": running, "tenants": tenants}), format)?;
+            return Ok(healthy.into());
+        }
+        match (installed, running) {
+            (Some(false), _) => output::line("Sublet is not installed; run sublet install.")?,
+            (_, Some(false)) => output::line("Sublet is installed but not running; start sublet serve.")?,
+            (_, Some(true)) if tenants.is_empty() => output::line("Sublet is running. There are no Tenants yet.")?,
+            (_, Some(true)) => output::line("Sublet is running.")?,
+            (_, None) => {}
+        }
+        if !tenants.is_empty() {
+            print(&tenants)?;
+        }
+        Ok(healthy.into())
+    }
+
+    async fn tenants(&self, client: &Client) -> Result<Vec<Row>> {
+        let api = Api::<Tenant>::all(client.clone());
+        let found = match &self.tenant {
+            Some(name) if !sublet_api::is_subdomain(name) => return Err(anyhow!("{name:?} is no tenant's name")),
+            Some(name) => api.get(name).await.map(|tenant| vec![tenant]),
+            None => api.list(&ListParams::default()).await.map(|list| list.items),
+        };
+        match (found, &self.tenant) {
+            (Ok(tenants), _) => Ok(tenants.into_iter().map(row).collect()),
+            (Err(error), None) if refusal_code(&error) == Some(404) => Ok(Vec::new()),
+            (Err(error), None) if refusal_code(&error) == Some(403) => {
+                Err(anyhow!("you may not list all Tenants; name yours, as in sublet status TENANT"))
+            }
+            (Err(error), _) => Err(anyhow!("{}", explain(&error))),
+        }
+    }
+}
+
+fn row(tenant: Tenant) -> Row {
+    let (status, budget) = (tenant.status.clone().unwrap_or_default(), tenant.in_force().map(|spec| &spec.gpus));
+    let current = status.condition(TenantStatus::READY).filter(|c| c.observed_generation == tenant.metadata.generation);
+    let unseen = ("Pending".to_owned(), "the operator has not acted on this spec yet".to_owned());
+    let (reason, message) = current.map_or(unseen, |ready| (ready.reason.clone(), ready.message.clone()));
+    Row {
+        name: tenant.name_any(),
+        ready: current.is_some_and(|ready| ready.status == "True"),
+        reason,
+        message,
+        guaranteed: budget.map_or(0, |budget| budget.guaranteed_in_all()),
+        limit: budget.and_then(|budget| budget.limit),
+        usage: status.usage,
+    }
+}
+
+fn print(tenants: &[Row]) -> Result<()> {
+    output::line("")?;
+    let cells = |row: &Row| {
+        [
+            row.name.clone(),
+            if row.ready { "yes".into() } else { format!("no ({})", row.reason) },
+            row.guaranteed.to_string(),
+            row.limit.map_or("none".into(), |limit| limit.to_string()),
+            row.usage.gpus.to_string(),
+            row.usage.waiting_pods.to_string(),
+        ]
+    };
+    output::table(["TENANT", "READY", "GUARANTEED", "LIMIT", "USED", "WAITING"], tenants.iter().map(cells))?;
+
+    let faults =
+        tenants.iter().filter(|row| !row.ready).map(|row| format!("{} is not ready: {}.", row.name, row.message));
+    let heads = tenants.iter().filter_map(|row| row.usage.next.first());
+    let waits = heads.map(|pod| format!("{}/{} waits: {}.", pod.namespace, pod.name, pod.message));
+    let notes: Vec<_> = faults.chain(waits).collect();
+    if notes.is_empty() { Ok(()) } else { output::line(format!("\n{}", notes.join("\n"))) }
+}
