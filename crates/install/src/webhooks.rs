@@ -72,11 +72,10 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
     [configuration("Mutating", [mutate]), configuration("Validating", validate)]
 }
 
+/// Who may lift the gate is the admission policy's to decide, which it does while we are down too.
 fn not_a_release() -> String {
     let gated = |pod| format!("{pod}.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{GATE}')");
-    let (was, is) = (gated("oldObject"), gated("object"));
-    let may = format!("authorizer.group('{}').resource('queue').check('release').allowed()", names::GROUP);
-    format!("oldObject == null || !{was} || {is} || !{may}")
+    format!("oldObject == null || !{} || {}", gated("oldObject"), gated("object"))
 }
 
 /// Scaling, suspending and finishing change no template, so they work while the webhook is down.

@@ -7,7 +7,9 @@ from rattler import VirtualPackage, install, solve
 
 
 async def fetch(prefix: str, specs: list[str]) -> None:
-    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    records = await solve(
+        ["conda-forge"], specs, virtual_packages=VirtualPackage.detect()
+    )
     await install(records, prefix, show_progress=False)
 
 

@@ -154,6 +154,8 @@ impl SimulatedPod {
                     }
                 };
                 status["ready"] = json!(exit_code.is_none());
+                // Tells the API server that this kubelet can resize a pod.
+                status["resources"] = json!({});
                 status["started"] = json!(exit_code.is_none());
                 status
             };

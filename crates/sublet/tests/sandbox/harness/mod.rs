@@ -1,0 +1,56 @@
+mod cluster;
+mod command;
+mod kubectl;
+mod objects;
+mod serve;
+mod team;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use cluster::Cluster;
+pub use command::{Outcome, run, sublet, sublet_command};
+pub use kubectl::Kubectl;
+pub use objects::*;
+pub use serde_json::{Value, json};
+pub use serve::Serve;
+pub use team::Team;
+
+const DEADLINE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Polls until `attempt` succeeds, and fails the test with its last error at the deadline.
+#[track_caller]
+pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) => assert!(start.elapsed() < DEADLINE, "still, after {DEADLINE:?}: {error:?}"),
+        }
+        std::thread::sleep(POLL);
+    }
+}
+
+#[track_caller]
+pub fn eventually_eq<T: PartialEq<U> + Debug, U: Debug>(mut actual: impl FnMut() -> T, expected: U) {
+    eventually(|| match actual() {
+        actual if actual == expected => Ok(()),
+        actual => Err(format!("found {actual:?}, expected {expected:?}")),
+    });
+}
+
+/// A file of the outside data. Tests that call this are `#[ignore]`d, and `make test` includes them
+/// where `SUBLET_CORPUS` is set.
+pub fn corpus(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("SUBLET_CORPUS").expect("SUBLET_CORPUS is not set")).join(path)
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+pub fn read_objects(path: PathBuf) -> Vec<Value> {
+    sublet_manifest::read(&[path], false).unwrap().into_iter().map(|document| document.object).collect()
+}

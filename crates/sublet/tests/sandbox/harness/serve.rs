@@ -1,0 +1,69 @@
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Child;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Cluster, eventually};
+
+/// A `sublet serve` that the test itself runs. Dropping it is a SIGKILL.
+pub struct Serve {
+    pub port: u16,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Serve {
+    pub fn free_port() -> u16 {
+        TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    }
+
+    pub fn install(cluster: &Cluster) -> Self {
+        let port = Self::free_port();
+        cluster.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
+        Self::start(cluster, port)
+    }
+
+    pub fn start(cluster: &Cluster, port: u16) -> Self {
+        let (file, log) =
+            tempfile::NamedTempFile::with_prefix_in("serve-", cluster.dir.join("logs")).unwrap().keep().unwrap();
+        let child = cluster.sublet_command(&format!("serve --listen 127.0.0.1:{port}")).stderr::<File>(file).spawn();
+        let serve = Self { port, child: child.unwrap(), log };
+        serve.sees_logged("serving");
+        serve
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    #[track_caller]
+    pub fn sees_logged(&self, text: &str) {
+        eventually(|| if self.log().contains(text) { Ok(()) } else { Err(self.log()) });
+    }
+
+    /// Its peak resident memory. Linux only.
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn peak_mebibytes(&self) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
+    /// Sends SIGTERM, and returns the exit status.
+    pub fn stop(self) -> Option<i32> {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        self.exit_status()
+    }
+
+    pub fn exit_status(mut self) -> Option<i32> {
+        eventually(|| self.child.try_wait().unwrap().ok_or("serve is running")).code()
+    }
+}
+
+impl Drop for Serve {
+    fn drop(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+    }
+}

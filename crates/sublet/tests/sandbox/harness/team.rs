@@ -1,0 +1,79 @@
+use super::{Cluster, Kubectl, Value, eventually, json, tenant};
+
+/// A ready tenant. Unless its spec lists members, the user `NAME-editor` is its one member.
+pub struct Team {
+    pub name: String,
+    /// Its first namespace, which `admin` and `editor` work in.
+    pub namespace: String,
+    pub admin: Kubectl,
+    pub editor: Kubectl,
+}
+
+impl Team {
+    /// On the shared cluster, so the name has to be unique among all tests.
+    #[track_caller]
+    pub fn new(name: &str, spec: Value) -> Self {
+        Self::on(Cluster::shared(), name, spec)
+    }
+
+    #[track_caller]
+    pub fn on(cluster: &Cluster, name: &str, spec: Value) -> Self {
+        let namespace = spec["namespaces"][0].as_str().map_or(format!("tenant-{name}"), String::from);
+        let admin = cluster.admin().with(&format!("-n {namespace}"));
+        let team = Self { name: name.into(), namespace, editor: admin.with(&format!("--as {name}-editor")), admin };
+        team.change(spec);
+        team.admin.sees("serviceaccount default", "/kind", "ServiceAccount");
+        team
+    }
+
+    pub fn object(&self, mut spec: Value) -> Value {
+        if spec["members"].is_null() {
+            spec["members"] = json!([{"user": format!("{}-editor", self.name)}]);
+        }
+        tenant(&self.name, spec)
+    }
+
+    #[track_caller]
+    pub fn change(&self, spec: Value) {
+        self.admin.apply(&self.object(spec)).ok();
+        self.admin.sees_ready(&self.name);
+    }
+
+    pub fn user(&self, name: &str) -> Kubectl {
+        self.admin.with(&format!("--as {name}"))
+    }
+
+    #[track_caller]
+    pub fn sees_running(&self, pod: &str) {
+        self.admin.sees(&format!("pod {pod}"), "/status/phase", "Running");
+    }
+
+    /// Waits until the queue has looked at a pod and has held it back for this reason.
+    #[track_caller]
+    pub fn sees_waiting(&self, pod: &str, reason: &str) {
+        eventually(|| {
+            let next = self.admin.get(&format!("tenant {}", self.name))["status"]["usage"]["next"].take();
+            let mut pods = next.as_array().into_iter().flatten();
+            let waits = pods.any(|p| p["name"].as_str().unwrap().starts_with(pod) && p["reason"] == reason);
+            if waits { Ok(()) } else { Err(next) }
+        });
+    }
+
+    /// A quota binds only once its controller has filled in its status.
+    #[track_caller]
+    pub fn sees_quotas_counted(&self) {
+        eventually(|| {
+            match self.admin.list("resourcequotas").iter().find(|q| q["status"]["hard"] != q["spec"]["hard"]) {
+                Some(quota) => Err(quota.clone()),
+                None => Ok(()),
+            }
+        });
+    }
+}
+
+/// Gives its GPUs back to the other tests.
+impl Drop for Team {
+    fn drop(&mut self) {
+        let _ = self.admin.run("delete cronjobs,deployments,jobs,pods --all --wait=false");
+    }
+}
