@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# The story that `make demo` plays. Each step prints a real command and its real output, and the
+# script stops if the outcome is not the one that the story tells.
+set -euo pipefail
+
+binary=${1:?usage: demo.sh PATH-TO-SUBLET}
+cd "$(dirname "$0")/.."
+dir=.sandbox
+programs=$("$binary" sandbox programs)
+export PATH="${binary%/*}:$programs:$PATH"
+export KUBECONFIG="$PWD/$dir/kubeconfig" KUBECACHEDIR="$PWD/$dir/state/kubectl" KUBERC=off
+
+bold='' plain=''
+if [[ -t 1 ]]; then bold=$'\e[1m' plain=$'\e[0m'; fi
+
+tell() { printf '\n%s# %s%s\n' "$bold" "$1" "$plain"; }
+fail() { printf '\nThe demo went wrong: %s. The logs are in %s/logs.\n' "$1" "$dir" >&2; exit 1; }
+
+# step STATUS PATTERN COMMAND...: the command must exit with STATUS and print something that matches.
+step() {
+  local expected=$1 pattern=$2 output status=0
+  shift 2
+  printf '$ %s\n' "$*"
+  output=$(eval "$*" 2>&1) || status=$?
+  printf '%s\n' "$output"
+  [[ $status == "$expected" && $output =~ $pattern ]] || fail "expected status $expected and \"$pattern\""
+}
+
+# Polls, unseen, until a command's output matches.
+await() {
+  local pattern=$1 deadline=$((SECONDS + 60))
+  shift
+  until [[ $(eval "$*" 2>&1) =~ $pattern ]]; do
+    ((SECONDS < deadline)) || fail "\"$*\" never showed \"$pattern\""
+    sleep 0.2
+  done
+}
+
+tell "Start a real Kubernetes control plane with simulated GPU nodes. An earlier demo's is replaced."
+sublet sandbox down --dir "$dir" > /dev/null
+printf '$ sublet sandbox up --dir %s\n' "$dir"
+sublet sandbox up --dir "$dir" > /dev/null
+step 0 'h100-4 +Ready' kubectl get nodes -L nvidia.com/gpu.product
+
+tell "The admin describes three teams, and Sublet builds their walls."
+step 0 'gamma created' kubectl apply -f examples/tenants.yaml
+step 0 'gamma condition met' kubectl wait --for=condition=Ready tenants --all
+step 0 'sublet-default-deny' kubectl -n tenant-beta get networkpolicies,resourcequotas,rolebindings -o name
+await default kubectl -n tenant-beta get serviceaccounts
+
+bo='kubectl --as bo --as-group beta-team -n tenant-beta'
+tell "Bo, of team beta, asks for GPUs without saying what for. The refusal names the fix."
+step 1 'Forbidden.*class-required.*Fix' "$bo" apply -f examples/notebook-without-class.yaml
+
+tell "With the label, the pod passes the queue and runs. It holds 4 of the 8 GPUs that beta may have."
+step 0 created "$bo" apply -f examples/notebook.yaml
+await Running "$bo" get pod notebook
+step 0 'Running.*h100' "$bo" get pods -o wide
+
+tell "A Job for 8 more is accepted, and waits."
+step 0 created "$bo" apply -f examples/training-job.yaml
+await 'train.* waits' sublet status
+step 0 'train.*SchedulingGated' "$bo" get pods
+step 0 'over its limit of 8 GPUs' sublet status
+
+tell "Bo cannot lift the gate, nor look into another team."
+pod=$(kubectl -n tenant-beta get pods -l job-name=train -o name)
+step 1 "only Sublet's queue" "$bo" patch "$pod" -p "'{\"spec\":{\"schedulingGates\":null}}'"
+step 1 Forbidden "${bo/tenant-beta/tenant-alpha}" get pods
+
+tell "As soon as the notebook ends, the Job runs."
+step 0 deleted "$bo" delete pod notebook
+step 0 'condition met' "$bo" wait --for=condition=Complete job/train --timeout=60s
+step 0 'Completed.*h100' "$bo" get pods -o wide
+
+tell "The cluster is still up."
+printf 'Use it:\n  export KUBECONFIG=%q\n' "$KUBECONFIG"
+printf "  export PATH=%q:%q:\$PATH\n" "${binary%/*}" "$programs"
+printf '  kubectl get tenants\nEnd it:\n  %q sandbox down --dir %q\n' "$binary" "$PWD/$dir"
