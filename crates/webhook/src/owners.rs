@@ -10,7 +10,7 @@ use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::names::label;
-use sublet_runtime::{dynamic_api, refusal_code};
+use sublet_runtime::{Key, dynamic_api, refusal_code};
 use tokio::sync::Mutex;
 
 const MAX_CHAIN: usize = 8;
@@ -22,7 +22,7 @@ pub(crate) struct Owners {
     client: Client,
     kinds: Mutex<BTreeMap<(String, String), ApiResource>>,
     /// Classes by the namespace and the UID of the first owner.
-    recent: Mutex<BTreeMap<(String, String), (Instant, Option<String>)>>,
+    recent: Mutex<BTreeMap<Key, (Instant, Option<String>)>>,
 }
 
 impl Owners {
