@@ -2,6 +2,7 @@ use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sublet_gpu::Sharing;
 
 const PRIORITY_CLASS_PREFIX: &str = "sublet-";
 
@@ -37,6 +38,11 @@ impl WorkloadClass {
             Self::BatchInference => 30_000,
             Self::Interactive => 10_000,
         }
+    }
+
+    /// Latency and long runs need a slice that no neighbour can crowd, and only MIG is one.
+    pub fn may_use(self, sharing: Sharing) -> bool {
+        sharing <= Sharing::Mig || matches!(self, Self::BatchInference | Self::Interactive)
     }
 
     pub fn priority_class(self) -> String {

@@ -3,8 +3,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
 use kube::core::{Selector, SelectorExt};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sublet_gpu::Resources;
 
 use crate::crd::DNS_LABEL;
 use crate::{WorkloadClass, is_default, names};
@@ -28,6 +30,7 @@ use crate::{WorkloadClass, is_default, names};
 #[serde(rename_all = "camelCase")]
 pub struct GpuPoolSpec {
     /// Selects its nodes, by `matchLabels` and `matchExpressions`.
+    #[schemars(schema_with = "strict_selector")]
     pub node_selector: LabelSelector,
     /// Dedicates the pool to these tenants and their sub-tenants. Default: shared by all.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -37,6 +40,28 @@ pub struct GpuPoolSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 4))]
     pub classes: Option<Vec<WorkloadClass>>,
+    /// Whether pods without GPUs `avoid` its nodes (the default) or are kept off them by `forbid`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_pods: Option<CpuPods>,
+    /// The node that an autoscaler adds to it. Work that fits one is accepted even at zero nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub elastic: Option<Elastic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CpuPods {
+    Avoid,
+    Forbid,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Elastic {
+    /// Its labels, such as `nvidia.com/gpu.product`, besides those in `nodeSelector.matchLabels`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// What it offers, such as `{cpu: 96, memory: 1Ti, nvidia.com/gpu: 8}`.
+    pub allocatable: Resources,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +73,27 @@ pub struct GpuPoolStatus {
     pub nodes: u32,
     /// The cards on them.
     pub gpus: f64,
+}
+
+/// A selector that could not be read would leave the pool's nodes open to everyone.
+fn strict_selector(_: &mut SchemaGenerator) -> Schema {
+    let text = json!({"type": "string"});
+    json_schema!({"type": "object", "properties": {
+        "matchLabels": {"type": "object", "additionalProperties": text},
+        "matchExpressions": {"type": "array", "maxItems": 100, "items": {
+            "type": "object",
+            "required": ["key", "operator"],
+            "properties": {
+                "key": text,
+                "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+                "values": {"type": "array", "minItems": 1, "items": text},
+            },
+            "x-kubernetes-validations": [{
+                "rule": "has(self.values) == (self.operator in ['In', 'NotIn'])",
+                "message": crate::validate::BAD_EXPRESSION,
+            }],
+        }},
+    }})
 }
 
 /// All pools of a cluster: which one a node is in, and who may use it.
@@ -96,7 +142,13 @@ impl Pools {
         classes.is_none_or(|classes| classes.contains(&class))
     }
 
+    pub fn specs(&self) -> impl Iterator<Item = (&str, &GpuPoolSpec)> {
+        self.0.iter().map(|(name, _, spec)| (name.as_str(), spec))
+    }
+
     fn spec(&self, pool: &str) -> Option<&GpuPoolSpec> {
-        self.0.iter().find(|(name, ..)| name == pool).map(|(.., spec)| spec)
+        let find =
+            |shared| self.0.binary_search_by_key(&(shared, pool), |(name, _, s)| (s.tenants.is_none(), name)).ok();
+        self.0.get(find(false).or_else(|| find(true))?).map(|(.., spec)| spec)
     }
 }

@@ -1,6 +1,8 @@
 //! Sublet's custom resources and well-known names: everything that users write or store.
 //! Holds types and their validation, and decides nothing.
 
+mod allow;
+mod bypass;
 mod class;
 mod crd;
 mod gpu_pool;
@@ -12,16 +14,18 @@ mod status;
 mod tenant;
 mod validate;
 
+pub use allow::{Allow, is_under};
+pub use bypass::Bypass;
 pub use class::WorkloadClass;
 pub use crd::crds;
-pub use gpu_pool::{GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
-pub use network::{Mesh, Network, Peer};
+pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
+pub use network::{Bandwidth, Mesh, Network, Peer};
 pub use rules::{
     Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,
     Walls,
 };
-pub use settings::{Platform, PlatformNetwork, Settings, SettingsSpec};
-pub use status::{TenantStatus, Usage, WaitingPod};
+pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec};
+pub use status::{Audit, TenantStatus, Usage, WaitingPod};
 pub use tenant::{GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage};
 pub use validate::{Invalid, Validate, is_subdomain};
 

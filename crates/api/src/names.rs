@@ -1,6 +1,8 @@
 //! Names that users and other tools depend on. None of them may change.
 
 pub const GROUP: &str = "sublet.dev";
+/// Owns the fields that the operator keeps.
+pub const FIELD_MANAGER: &str = "sublet";
 /// The namespace of Sublet's own state.
 pub const SYSTEM_NAMESPACE: &str = "sublet-system";
 /// The ConfigMap that exists exactly while Sublet is installed.
@@ -9,6 +11,10 @@ pub const INSTALLATION: &str = "installation";
 pub const WEBHOOK_CONFIGURATION: &str = "sublet";
 pub const CA_SECRET: &str = "webhook-ca";
 pub const LEASE: &str = "leader";
+/// The ConfigMap that says which tenants are bypassed.
+pub const BYPASS: &str = "bypass";
+/// Given to a pod without GPUs in place of a priority class that could preempt other tenants.
+pub const NO_PREEMPTION: &str = "no-preemption.sublet.dev";
 /// The name of the one `Settings` object.
 pub const SETTINGS: &str = "default";
 /// The pool of the GPU nodes that no `GpuPool` selects.
@@ -31,6 +37,11 @@ pub mod label {
     pub const MANAGED: &str = "sublet.dev/managed";
     /// `"true"` on a Secret or ConfigMap that is copied to sub-tenants.
     pub const PROPAGATE: &str = "sublet.dev/propagate";
+    /// `"true"` on a namespace that the webhooks and the queue leave to stock Kubernetes.
+    pub const BYPASS: &str = "sublet.dev/bypass";
+    pub const GANG: &str = "sublet.dev/gang";
+    pub const GANG_SIZE: &str = "sublet.dev/gang-size";
+    pub const POD_SECURITY_ENFORCE: &str = "pod-security.kubernetes.io/enforce";
     /// The prefix of Kubernetes' own Pod Security labels.
     pub const POD_SECURITY_PREFIX: &str = "pod-security.kubernetes.io/";
 }
@@ -40,6 +51,20 @@ pub mod annotation {
     pub const NAMESPACES: &str = "sublet.dev/namespaces";
     /// On a namespace: the walls that are enforced there, with commas between them.
     pub const WALLS: &str = "sublet.dev/enforced-walls";
+    /// On a namespace: its Pod Security level, where the webhook enforces it in Kubernetes' place.
+    pub const POD_SECURITY: &str = "sublet.dev/pod-security";
+    /// On a namespace: the codes of the rules that are waived for something in it.
+    pub const EXEMPT_RULES: &str = "sublet.dev/exempt-rules";
+    /// On an adopted namespace: the labels and annotations that it had before, as JSON.
+    pub const BEFORE_ADOPTION: &str = "sublet.dev/before-adoption";
+    /// On a pod: orders one tenant's own work within a class.
+    pub const PRIORITY: &str = "sublet.dev/priority";
+    /// Set on a pod: the kind of device chosen for it, which is `whole`, `mig`, `mps` or `time-sliced`.
+    pub const DEVICE: &str = "sublet.dev/device";
+    /// Set on a pod: the GPUs in its DRA claims, as JSON.
+    pub const CLAIMS: &str = "sublet.dev/claims";
+    /// Set on a pod: the values that the webhook replaced, as JSON.
+    pub const REPLACED: &str = "sublet.dev/replaced";
     /// On a propagated copy: `NAMESPACE/NAME` of its source.
     pub const COPIED_FROM: &str = "sublet.dev/copied-from";
 }

@@ -3,6 +3,7 @@ use std::fmt;
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sublet_gpu::Quantity;
 
 use crate::crd::DNS_LABEL;
 use crate::is_default;
@@ -20,6 +21,19 @@ pub struct Network {
     /// Lets its pods connect to public addresses: never to private or link-local ones. Default: false.
     #[serde(default, skip_serializing_if = "is_default")]
     pub internet: Option<bool>,
+    /// Caps each pod's traffic, where the CNI has a bandwidth plugin.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bandwidth: Bandwidth,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bandwidth {
+    /// Bits a second, such as `10G`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ingress: Option<Quantity>,
+    /// Bits a second, such as `10G`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub egress: Option<Quantity>,
 }
 
 /// One namespace, tenant or address range.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::Quantity;
 
-use crate::{Mesh, Network, WorkloadClass, is_default};
+use crate::{Allow, Mesh, Network, WorkloadClass, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +24,24 @@ pub struct Rules {
     /// The class of a GPU pod that names none. Without it, such a pod is refused.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default_class: Option<WorkloadClass>,
+    /// Refuses a GPU pod without the annotation `sublet.dev/gpu-memory`. Default: false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub require_gpu_memory: Option<bool>,
+    /// Longer grace periods are cut to this. Default: 600.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 604_800))]
+    pub max_grace_period_seconds: Option<u32>,
+    /// Where images may come from, such as `nvcr.io` or `ghcr.io/acme`. Default: anywhere.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100), inner(length(min = 1)))]
+    pub registries: Option<Vec<String>>,
+    /// The runtime classes that pods may name. Default: any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 100))]
+    pub runtime_classes: Option<Vec<String>>,
+    /// What it is granted beyond the defaults.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow: Allow,
     /// The Pod Security level that is enforced. Default: `baseline`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod_security: Option<PodSecurity>,
@@ -62,7 +80,22 @@ impl Rules {
 
     /// Whether the webhook may refuse or change anything, and so has to fail closed.
     pub fn enforces_admission(&self) -> bool {
-        [Wall::Gpus, Wall::Compute, Wall::Storage].into_iter().any(|wall| self.enforces(wall))
+        Wall::ALL.into_iter().any(|wall| wall != Wall::Access && self.enforces(wall))
+    }
+
+    pub fn grace_period_cap(&self) -> u32 {
+        self.max_grace_period_seconds.unwrap_or(600)
+    }
+
+    /// Whether an image, or a narrower registry prefix, is within `registries`.
+    pub fn has_registry(&self, full_name: &str) -> bool {
+        let covers = |prefix: &String| {
+            let rest = full_name.strip_prefix(prefix.trim_end_matches('/'));
+            // After a bare host, a colon would start a port, and so another registry.
+            let ends: &[char] = if prefix.trim_end_matches('/').contains('/') { &['/', ':', '@'] } else { &['/'] };
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(ends))
+        };
+        self.registries.as_ref().is_none_or(|registries| registries.iter().any(covers))
     }
 
     pub fn allowed_classes(&self) -> &[WorkloadClass] {
@@ -129,16 +162,16 @@ pub struct Walls {
     /// Members' roles, and the tenant's share of the API server.
     #[serde(default, skip_serializing_if = "is_default")]
     pub access: Option<WallMode>,
-    /// `quota` and `containers`.
+    /// `quota`, `containers`, and the rules that keep pods from harming their neighbours.
     #[serde(default, skip_serializing_if = "is_default")]
     pub compute: Option<WallMode>,
-    /// Workload classes, the queue and the GPU budget.
+    /// Workload classes, hardware, the queue, and the ways to a GPU that was not asked for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: Option<WallMode>,
-    /// Network and mesh policies.
+    /// Network and mesh policies, Service types and bandwidth.
     #[serde(default, skip_serializing_if = "is_default")]
     pub network: Option<WallMode>,
-    /// Pod Security labels, and SCC bindings on OpenShift.
+    /// Pod Security, registries and runtime classes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pod_security: Option<WallMode>,
     /// Storage classes, their budgets, and volumes that other tenants have used.
@@ -178,6 +211,10 @@ impl PodSecurity {
             Self::Baseline => "baseline",
             Self::Restricted => "restricted",
         }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Baseline, Self::Restricted].into_iter().find(|level| level.name() == name)
     }
 }
 

@@ -1,6 +1,9 @@
+use std::collections::BTreeSet;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sublet_gpu::Catalogue;
 
 use crate::crd::DNS_LABEL;
 use crate::{Peer, Rules, is_default};
@@ -36,6 +39,48 @@ pub struct SettingsSpec {
     /// Values for the fields that a tenant without a parent leaves unset.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tenant_defaults: Rules,
+    /// Admission rules that are waived, each for some namespaces or service accounts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 500))]
+    pub exemptions: Vec<Exemption>,
+    #[serde(flatten)]
+    pub catalogue: Catalogue,
+}
+
+impl SettingsSpec {
+    /// The codes that are waived for anything at all in a namespace.
+    pub fn exempt_codes(&self, namespace: &str) -> BTreeSet<&str> {
+        let reaches = |exemption: &&Exemption| {
+            exemption.namespaces.iter().any(|name| name == namespace)
+                || exemption.service_accounts.iter().any(|name| name.split('/').next() == Some(namespace))
+        };
+        self.exemptions.iter().filter(reaches).flat_map(|e| &e.codes).map(String::as_str).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Exemption {
+    /// The codes of the rules.
+    #[schemars(length(min = 1, max = 100), inner(pattern(DNS_LABEL), length(max = 63)))]
+    pub codes: Vec<String>,
+    /// Waives them for everything in these namespaces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 200), inner(pattern(DNS_LABEL), length(max = 63)))]
+    pub namespaces: Vec<String>,
+    /// Waives them for the pods that run as these, and for the other objects that these write in
+    /// their own namespace. Each is `NAMESPACE/NAME`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 200), inner(pattern(crate::crd::NAMESPACED_NAME), length(max = 317)))]
+    pub service_accounts: Vec<String>,
+}
+
+impl Exemption {
+    pub fn covers(&self, code: &str, namespace: &str, account: Option<&str>) -> bool {
+        let is_account = |name: &String| name.split_once('/') == account.map(|account| (namespace, account));
+        self.codes.iter().any(|listed| listed == code)
+            && (self.namespaces.iter().any(|name| name == namespace) || self.service_accounts.iter().any(is_account))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

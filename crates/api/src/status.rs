@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use crate::{TenantSpec, is_default};
 #[serde(rename_all = "camelCase")]
 pub struct TenantStatus {
     /// `Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,
-    /// and `Propagated` is false where a copy from the parent is blocked.
+    /// `Propagated` is false where a copy from the parent is blocked, and `Bypassed` shows the switch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
     /// The generation that the conditions speak of.
@@ -21,11 +23,24 @@ pub struct TenantStatus {
     /// What the tenant holds and waits for, about a second late.
     #[serde(default)]
     pub usage: Usage,
+    /// The requests that walls in `audit` would have refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub audit: Audit,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Audit {
+    /// How many there have been, dry runs aside.
+    pub warnings: u64,
+    /// How many of them broke each rule.
+    pub by_code: BTreeMap<String, u64>,
 }
 
 impl TenantStatus {
     pub const READY: &str = "Ready";
     pub const NARROWED: &str = "Narrowed";
+    pub const BYPASSED: &str = "Bypassed";
     pub const PROPAGATED: &str = "Propagated";
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

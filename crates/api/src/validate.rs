@@ -5,13 +5,30 @@ use ipnet::IpNet;
 use kube::core::Selector;
 
 use crate::names::{self, label};
-use crate::{GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant};
+use crate::{GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant, is_under};
 
 pub(crate) const ONE_SUBJECT: &str = "name exactly one of user, group and serviceAccount";
 pub(crate) const ONE_PEER: &str = "name exactly one of namespace, tenant and cidr";
 pub(crate) const NOT_A_CIDR: &str = "write an address range such as 10.20.0.0/16";
 pub(crate) const GUARANTEE_ABOVE_LIMIT: &str = "guaranteed is above limit; lower it or raise limit";
+pub(crate) const BAD_EXPRESSION: &str = "use In or NotIn with values, or Exists or DoesNotExist without";
 pub(crate) const RESERVED_POOL: &str = "the name default stands for the nodes that no pool selects; choose another";
+
+/// The host's GPU devices, their specs and control pipes, and the ways to take over the node.
+const GUARDED_PATHS: [&str; 12] = [
+    "/dev/nvidiactl",
+    "/dev/null",
+    "/etc/cdi",
+    "/etc/kubernetes",
+    "/proc",
+    "/run/cdi",
+    "/run/containerd",
+    "/run/crio",
+    "/run/docker.sock",
+    "/run/nvidia",
+    "/tmp/nvidia-mps",
+    "/var/lib/kubelet",
+];
 
 /// A field that is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +76,16 @@ impl Findings {
         for class in rules.storage.classes.iter().flat_map(|classes| classes.keys()) {
             let message = "a storage class's name has lower-case letters, digits, - and .";
             self.check(is_subdomain(class), format!("{at}.storage.classes.{class}"), message);
+        }
+        for (i, path) in rules.allow.host_paths.iter().flatten().enumerate() {
+            let field = format!("{at}.allow.hostPaths[{i}]");
+            self.check(path.starts_with('/'), &field, "write an absolute path, such as /dev/infiniband");
+            let overlaps = |guarded: &&str| is_under(path, guarded) || is_under(guarded, path);
+            let opens =
+                GUARDED_PATHS.into_iter().find(overlaps).or(path.starts_with("/dev/nvidia").then_some("/dev/nvidia*"));
+            let message =
+                format!("through {} a pod could reach any GPU; grant a narrower path", opens.unwrap_or_default());
+            self.check(opens.is_none(), field, message);
         }
         let network = &rules.network;
         self.peers(&format!("{at}.network.ingress"), network.ingress.as_deref().unwrap_or(&[]));
@@ -125,6 +152,10 @@ impl Validate for Settings {
             let field = format!("spec.network.privateCidrs[{i}]");
             found.check(range.parse::<IpNet>().is_ok(), field, NOT_A_CIDR);
         }
+        for (i, exemption) in self.spec.exemptions.iter().enumerate() {
+            let reaches = !exemption.namespaces.is_empty() || !exemption.service_accounts.is_empty();
+            found.check(reaches, format!("spec.exemptions[{i}]"), "name its namespaces or serviceAccounts");
+        }
         found.rules("spec.tenantDefaults", &self.spec.tenant_defaults);
         found.0
     }
@@ -138,7 +169,7 @@ impl Validate for GpuPool {
         found.check(
             Selector::try_from(self.spec.node_selector.clone()).is_ok(),
             "spec.nodeSelector.matchExpressions",
-            "use In or NotIn with values, or Exists or DoesNotExist without",
+            BAD_EXPRESSION,
         );
         found.0
     }
@@ -179,6 +210,7 @@ mod tests {
             (json!({"containers": {"min": {"cpu": 2}, "max": {"cpu": 1}}}), "spec.containers.min.cpu"),
             (json!({"network": {"egress": [{"cidr": "10.0.0.1"}]}}), "spec.network.egress[0].cidr"),
             (json!({"network": {"ingress": [{"ports": [80]}]}}), "spec.network.ingress[0]"),
+            (json!({"allow": {"hostPaths": ["/dev/infiniband", "/var/run"]}}), "spec.allow.hostPaths[1]"),
             (json!({"quota": {"objects": {"count/pods": 1}}}), "spec.quota.objects.count/pods"),
             (json!({"namespaceMetadata": {"labels": {"team": "A B"}}}), "spec.namespaceMetadata.labels.team"),
             (

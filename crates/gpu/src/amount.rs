@@ -30,6 +30,17 @@ impl Gpus {
         Self(self.0.saturating_sub(other.0))
     }
 
+    /// How many of `each` fit into this.
+    pub fn holds(self, each: Self) -> u64 {
+        self.0 / each.0.max(1)
+    }
+
+    /// The part of `amount` that this is of `whole`, rounded down.
+    pub fn part_of(self, amount: u64, whole: Self) -> u64 {
+        let part = u128::from(amount) * u128::from(self.0.min(whole.0)) / u128::from(whole.0.max(1));
+        part.try_into().unwrap_or(amount)
+    }
+
     /// To two decimal places, for people. Never decide anything with it.
     pub fn rounded(self) -> f64 {
         (self.0 as f64 / PARTS as f64 * 100.0).round() / 100.0

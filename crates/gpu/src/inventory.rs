@@ -2,10 +2,14 @@
 //! share, and only the labels of NVIDIA's feature discovery say which.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use crate::resource::{self, GPU, SHARED_SUFFIX};
-use crate::{Gpus, Quantity};
+use crate::resource::{self, GPU, MIG_PREFIX, SHARED_GPU, SHARED_SUFFIX};
+use crate::{Card, Catalogue, Gpus, Quantity, Resources, card};
 
+type Labels = BTreeMap<String, String>;
+
+// Declared from the best isolated to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sharing {
     Whole,
@@ -14,26 +18,73 @@ pub enum Sharing {
     TimeSliced,
 }
 
+impl Sharing {
+    pub const ALL: [Self; 4] = [Self::Whole, Self::Mig, Self::Mps, Self::TimeSliced];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Whole => "whole",
+            Self::Mig => "mig",
+            Self::Mps => "mps",
+            Self::TimeSliced => "time-sliced",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|sharing| sharing.name() == name)
+    }
+}
+
 /// One kind of device on a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Device {
     pub sharing: Sharing,
     /// What one counts against a budget.
     pub value: Gpus,
+    /// How many the node has, healthy or not.
     pub count: u64,
+    /// What one may use: for a time slice or an MPS share, the memory over the number of replicas.
+    pub memory: Option<Quantity>,
+    pub card: Card,
+}
+
+impl Device {
+    /// In GB/s. A slice is credited with its part of the card's.
+    pub fn bandwidth(&self) -> Option<u64> {
+        Some(self.value.part_of(self.card.facts.bandwidth?.into(), Gpus::cards(1)))
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let card = self.card.name();
+        match self.sharing {
+            Sharing::Whole => write!(f, "the {card}"),
+            Sharing::Mig => write!(f, "a MIG slice of the {card}"),
+            Sharing::Mps => write!(f, "an MPS share of the {card}"),
+            Sharing::TimeSliced => write!(f, "a time slice of the {card}"),
+        }
+    }
 }
 
 /// A node's devices, by resource name.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Inventory(BTreeMap<String, Device>);
 
 impl Inventory {
-    pub fn new(labels: &BTreeMap<String, String>, allocatable: &BTreeMap<String, Quantity>) -> Self {
-        let offered = allocatable.iter().filter(|(name, _)| resource::is_gpu(name));
-        Self(offered.map(|(name, count)| (name.clone(), device(name, count.units(), labels))).collect())
+    /// `capacity` is the node's, and not its allocatable: a card that is unhealthy now is still there.
+    pub fn new(labels: &Labels, capacity: &Resources, catalogue: &Catalogue) -> Self {
+        let offered = capacity.iter().map(|(name, count)| (name.clone(), count.units()));
+        let mut counts: BTreeMap<_, _> =
+            offered.filter(|(name, count)| *count > 0 && catalogue.counts(name) && !lingers(name, labels)).collect();
+        // The kubelet zeroes the capacity while the device plugin is down, and the labels stay.
+        if counts.is_empty() {
+            counts = counts_by_labels(labels);
+        }
+        let device = |(name, count): (String, u64)| (name.clone(), device(&name, count, labels, catalogue));
+        Self(counts.into_iter().map(device).collect())
     }
 
-    /// Includes names that are advertised with a count of 0, as while the device plugin restarts.
     pub fn devices(&self) -> impl Iterator<Item = (&str, &Device)> {
         self.0.iter().map(|(name, device)| (name.as_str(), device))
     }
@@ -51,42 +102,86 @@ impl Inventory {
     }
 
     /// What a request counts here. A name that the node lacks is valued by the name alone.
-    pub fn value_of(&self, request: &BTreeMap<String, Quantity>) -> Gpus {
+    pub fn value_of(&self, request: &Resources, catalogue: &Catalogue) -> Gpus {
         let unit = |name: &str| match self.0.get(name) {
             Some(device) => device.value,
-            None => device(name, 0, &BTreeMap::new()).value,
+            None => device(name, 0, &Labels::new(), catalogue).value,
         };
-        let gpus = request.iter().filter(|(name, _)| resource::is_gpu(name));
-        gpus.map(|(name, count)| unit(name).times(count.units())).sum()
+        let counted = request.iter().filter(|(name, _)| catalogue.counts(name));
+        counted.map(|(name, count)| unit(name).times(count.units())).sum()
     }
 }
 
-fn device(name: &str, count: u64, labels: &BTreeMap<String, String>) -> Device {
-    let base = name.strip_suffix(SHARED_SUFFIX).unwrap_or(name);
-    let label = |of: &str, key: &str| labels.get(&format!("{of}.{key}")).map_or("", String::as_str);
-    let product = label(GPU, "product");
+fn label<'a>(labels: &'a Labels, resource: &str, key: &str) -> &'a str {
+    labels.get(&format!("{resource}.{key}")).map_or("", String::as_str)
+}
 
-    let profile = resource::mig_profile(base).or_else(|| Some(product.split_once("-MIG-")?.1));
-    let replicas: u32 = label(base, "replicas").parse().unwrap_or(1);
+/// The name of a former MIG layout stays in a node's status, but not in its labels.
+fn lingers(name: &str, labels: &Labels) -> bool {
+    name.starts_with(MIG_PREFIX)
+        && !label(labels, GPU, "product").is_empty()
+        && labels.keys().any(|key| key.starts_with(MIG_PREFIX))
+        && label(labels, name.trim_end_matches(SHARED_SUFFIX), "count").is_empty()
+}
+
+fn counts_by_labels(labels: &Labels) -> BTreeMap<String, u64> {
+    let names = labels.keys().filter_map(|key| key.strip_suffix(".count"));
+    let mut names: Vec<_> = names.filter(|name| resource::is_gpu(name)).collect();
+    // With mixed MIG, `gpu.count` is of the cards that were cut up.
+    if names.len() > 1 {
+        names.retain(|name| *name != GPU);
+    }
+    let count = |name: &str| {
+        let number = |key| label(labels, name, key).parse::<u64>().ok();
+        let replicas = number("replicas").unwrap_or(1);
+        let renamed = replicas > 1 && !label(labels, name, "product").ends_with("-SHARED");
+        let count = number("count")?.checked_mul(replicas).filter(|count| *count > 0)?;
+        Some((if renamed { format!("{name}{SHARED_SUFFIX}") } else { name.to_owned() }, count))
+    };
+    names.into_iter().filter_map(count).collect()
+}
+
+fn device(name: &str, count: u64, labels: &Labels, catalogue: &Catalogue) -> Device {
+    if let Some(value) = catalogue.other_value(name).filter(|_| !resource::is_gpu(name)) {
+        let card = Card { product: name.into(), ..Card::default() };
+        return Device { sharing: Sharing::Whole, value, count, memory: None, card };
+    }
+    let base = if name == SHARED_GPU { GPU } else { name.trim_end_matches(SHARED_SUFFIX) };
+    let card = Card::new(labels, catalogue);
+    let profile = resource::mig_profile(base).or_else(|| Some(label(labels, GPU, "product").split_once("-MIG-")?.1));
+    let replicas: u32 = label(labels, base, "replicas").parse().unwrap_or(1);
     // When a shared resource is renamed, what stays under the old name is not shared.
     let shared = name != base
-        || match label(base, "product") {
+        || match label(labels, base, "product") {
             "" => replicas > 1,
             product => product.ends_with("-SHARED"),
         };
-
     let sharing = match (shared, profile) {
-        (true, _) if label(base, "sharing-strategy") == "mps" => Sharing::Mps,
+        (true, _) if label(labels, base, "sharing-strategy") == "mps" => Sharing::Mps,
         (true, _) => Sharing::TimeSliced,
         (false, Some(_)) => Sharing::Mig,
         (false, None) => Sharing::Whole,
     };
-    let slices_in_card = if product.split('-').any(|word| word == "A30") { 4 } else { 7 };
-    let part = match profile.and_then(compute_slices) {
+
+    let slices_in_card = if card.is_model("A30") { 4 } else { 7 };
+    let value = match profile.and_then(compute_slices) {
         Some(slices) => Gpus::cards(slices.min(slices_in_card)).divided_by(slices_in_card),
         None => Gpus::cards(1),
     };
-    Device { sharing, value: if shared { part.divided_by(replicas) } else { part }, count }
+    let memory = labelled_memory(label(labels, base, "memory")).or(card.facts.memory.filter(|_| profile.is_none()));
+    let replicas = if shared { replicas.max(1) } else { 1 };
+    let memory = memory.map(|memory| Quantity::from_mebibytes(memory.mebibytes() / u64::from(replicas)));
+    Device { sharing, value: value.divided_by(replicas), count, memory, card }
+}
+
+/// MiB as a rule, but bytes in some versions, and sometimes written by hand with a unit.
+fn labelled_memory(text: &str) -> Option<Quantity> {
+    const MOST_MEBIBYTES: u64 = 10 << 20;
+    let memory = match text.parse() {
+        Ok(mebibytes @ ..=MOST_MEBIBYTES) => Quantity::from_mebibytes(mebibytes),
+        _ => card::memory(text)?,
+    };
+    Some(memory).filter(|memory| !memory.is_zero())
 }
 
 /// The 3 of `3g.40gb`, or the 1 of the split instance `1c.3g.40gb`.
@@ -98,38 +193,56 @@ fn compute_slices(profile: &str) -> Option<u32> {
 mod tests {
     use super::*;
 
-    fn only(name: &str, labels: &[(&str, &str)]) -> (Sharing, String) {
-        let labels = labels.iter().map(|(k, v)| (format!("nvidia.com/{k}"), (*v).to_owned()));
-        let device = device(&format!("nvidia.com/{name}"), 1, &labels.collect());
-        (device.sharing, device.value.to_string())
+    /// Each device as `NAME COUNT SHARING VALUE MEMORY`. Labels and capacity are `key=value` words.
+    fn devices(labels: &str, capacity: &str) -> Vec<String> {
+        let pairs = |text: &str| {
+            let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+            pairs.map(|(key, value)| (format!("nvidia.com/{key}"), value.to_owned())).collect::<Labels>()
+        };
+        let capacity = pairs(capacity).into_iter().map(|(name, count)| (name, count.parse().unwrap())).collect();
+        let describe = |(name, device): (&str, &Device)| {
+            let memory = device.memory.map_or("?".into(), Quantity::rounded);
+            format!("{} {} {} {} {memory}", &name[11..], device.count, device.sharing.name(), device.value)
+        };
+        Inventory::new(&pairs(labels), &capacity, &Catalogue::default()).devices().map(describe).collect()
     }
 
     #[test]
     fn one_name_has_four_meanings() {
-        let whole = [("gpu.product", "NVIDIA-H100-80GB-HBM3"), ("gpu.replicas", "1")];
-        assert_eq!(only("gpu", &whole), (Sharing::Whole, "1".into()));
-        let mig = [("gpu.product", "A100-SXM4-40GB-MIG-2g.10gb")];
-        assert_eq!(only("gpu", &mig), (Sharing::Mig, "0.29".into()));
-        let sliced = [("gpu.product", "Tesla-T4-SHARED"), ("gpu.replicas", "4")];
-        assert_eq!(only("gpu", &sliced), (Sharing::TimeSliced, "0.25".into()));
-        let mps = [sliced[0], sliced[1], ("gpu.sharing-strategy", "mps")];
-        assert_eq!(only("gpu", &mps), (Sharing::Mps, "0.25".into()));
+        let sliced = "gpu.product=Tesla-T4-SHARED gpu.replicas=4 gpu.memory=16106127360";
+        for (labels, expected) in [
+            ("gpu.product=NVIDIA-H100-80GB-HBM3 gpu.replicas=1", "gpu 8 whole 1 79.6Gi"),
+            ("gpu.product=A100-SXM4-40GB-MIG-2g.10gb gpu.memory=9984", "gpu 8 mig 0.29 9.7Gi"),
+            (sliced, "gpu 8 time-sliced 0.25 3.7Gi"),
+            (&format!("{sliced} gpu.sharing-strategy=mps"), "gpu 8 mps 0.25 3.7Gi"),
+        ] {
+            assert_eq!(devices(labels, "gpu=8"), [expected]);
+        }
     }
 
     #[test]
     fn renamed_and_mixed_resources_are_valued_by_their_own_labels() {
-        let renamed = [("gpu.product", "Tesla-T4"), ("gpu.replicas", "4")];
-        assert_eq!(only("gpu.shared", &renamed), (Sharing::TimeSliced, "0.25".into()));
-        assert_eq!(only("gpu", &renamed), (Sharing::Whole, "1".into()));
-        assert_eq!(only("mig-1g.6gb", &[("gpu.product", "NVIDIA-A30")]), (Sharing::Mig, "0.25".into()));
-        let both = [("mig-1g.5gb.replicas", "2")];
-        assert_eq!(only("mig-1g.5gb.shared", &both), (Sharing::TimeSliced, "0.07".into()));
+        let renamed = devices("gpu.product=Tesla-T4 gpu.replicas=4", "gpu=0 gpu.shared=8");
+        assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.7Gi"]);
+        let mixed = "gpu.product=NVIDIA-A30 mig-1g.6gb.count=4 mig-1g.6gb.memory=5952";
+        assert_eq!(devices(mixed, "mig-1g.6gb=4 mig-4g.24gb=1"), ["mig-1g.6gb 4 mig 0.25 5.8Gi"]);
+        let both = devices("mig-1g.5gb.replicas=2", "mig-1g.5gb.shared=14");
+        assert_eq!(both, ["mig-1g.5gb.shared 14 time-sliced 0.07 ?"]);
+    }
+
+    #[test]
+    fn a_node_whose_plugin_is_down_is_known_by_its_labels() {
+        assert_eq!(devices("gpu.product=NVIDIA-L4 gpu.count=2", "gpu=0"), ["gpu 2 whole 1 22.4Gi"]);
+        let renamed = devices("gpu.product=Tesla-T4 gpu.count=2 gpu.replicas=4", "");
+        assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.7Gi"]);
+        assert_eq!(devices("gpu.count=1 mig-1g.5gb.count=7", ""), ["mig-1g.5gb 7 mig 0.14 ?"]);
+        assert_eq!(devices("gpu.product=A100-MIG-INVALID gpu.count=0 gpu.replicas=0", "gpu=0"), [""; 0]);
     }
 
     #[test]
     fn missing_or_odd_labels_mean_whole_cards() {
-        assert_eq!(only("gpu", &[]), (Sharing::Whole, "1".into()));
-        assert_eq!(only("gpu", &[("gpu.replicas", "many")]), (Sharing::Whole, "1".into()));
-        assert_eq!(only("mig-0g.x", &[]), (Sharing::Mig, "1".into()));
+        assert_eq!(devices("", "gpu=1 mlnxnics=8"), ["gpu 1 whole 1 ?"]);
+        assert_eq!(devices("gpu.replicas=many gpu.memory=80GB", "gpu=1"), ["gpu 1 whole 1 74.5Gi"]);
+        assert_eq!(devices("gpu.memory=81920MiB", "gpu=1"), ["gpu 1 whole 1 80Gi"]);
     }
 }

@@ -1,11 +1,20 @@
-//! Amounts and hardware: exact quantities, the unit that GPU budgets are kept in, and what a
-//! node's labels say about its devices. Knows nothing of tenants or of the API server.
+//! Amounts and hardware: exact quantities, the unit that GPU budgets are kept in, what a node's
+//! labels say about its devices, and what a pod asks of one. Knows nothing of tenants or of the API
+//! server.
 
 mod amount;
+mod card;
+mod catalogue;
 mod inventory;
+mod needs;
+mod node;
 mod quantity;
 pub mod resource;
 
 pub use amount::Gpus;
+pub use card::{Card, Version};
+pub use catalogue::{Accelerator, CardFacts, Catalogue, Nvlink};
 pub use inventory::{Device, Inventory, Sharing};
-pub use quantity::{Quantity, QuantityError};
+pub use needs::{Need, Needs};
+pub use node::GpuNode;
+pub use quantity::{Quantity, QuantityError, Resources, quantities};

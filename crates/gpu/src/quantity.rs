@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Add, AddAssign};
 use std::str::FromStr;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::Value;
 
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
@@ -48,6 +50,27 @@ impl Quantity {
         self.millis.div_ceil(1000).try_into().unwrap_or(u64::MAX)
     }
 
+    /// Rounded down.
+    pub fn mebibytes(self) -> u64 {
+        ((self.millis / 1000) >> 20).try_into().unwrap_or(u64::MAX)
+    }
+
+    /// An amount of memory for people, such as `79.6Gi`. Rounded down, so that asking for it fits.
+    pub fn rounded(self) -> String {
+        match self.mebibytes() {
+            mebibytes @ ..1024 => format!("{mebibytes}Mi"),
+            mebibytes => format!("{}Gi", (mebibytes.saturating_mul(10) / 1024) as f64 / 10.0),
+        }
+    }
+
+    pub fn is_whole(self) -> bool {
+        self.millis.is_multiple_of(1000)
+    }
+
+    pub fn times(self, count: u64) -> Self {
+        Self { millis: self.millis.saturating_mul(count.into()), ..self }
+    }
+
     pub fn is_zero(self) -> bool {
         self.millis == 0
     }
@@ -76,6 +99,15 @@ impl Quantity {
         let millis = if tens < 0 { digits.div_ceil(scale) } else { digits.saturating_mul(scale) };
         Some(Self { millis: millis.min(Self::MAX.millis), binary: doublings > 0 })
     }
+}
+
+/// Amounts by resource name.
+pub type Resources = BTreeMap<String, Quantity>;
+
+/// Reads a map of quantities, leaving out what is none, such as a workflow's placeholder.
+pub fn quantities(map: &Value) -> Resources {
+    let entries = map.as_object().into_iter().flatten();
+    entries.filter_map(|(name, value)| Some((name.clone(), Quantity::deserialize(value).ok()?))).collect()
 }
 
 impl FromStr for Quantity {

@@ -2,7 +2,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sublet_gpu::Quantity;
 
-use crate::{Resources, quantities, text};
+use crate::{Resources, items, requested, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContainerKind {
@@ -32,13 +32,18 @@ impl<'a> Container<'a> {
     }
 
     pub fn request(&self, resource: &str) -> Option<Quantity> {
-        self.requests().get(resource).copied()
+        let stated = self.value["resources"]["requests"].get(resource);
+        stated.map_or_else(|| self.limit(resource), |request| Quantity::deserialize(request).ok())
     }
 
-    /// A lone limit counts as the request. The API server fills that in for pods, not for templates.
     pub fn requests(&self) -> Resources {
-        let mut requests = quantities(&self.value["resources"]["limits"]);
-        requests.extend(quantities(&self.value["resources"]["requests"]));
-        requests
+        requested(&self.value["resources"])
+    }
+
+    /// Each entry of `env` with its JSON Pointer. A name can be there twice, and the last one wins.
+    pub fn variables(&self, names: &[&str]) -> impl Iterator<Item = (String, &'a Value)> {
+        let entries = items(&self.value["env"]).iter().enumerate();
+        let named = entries.filter(|(_, entry)| names.contains(&text(&entry["name"])));
+        named.map(|(i, entry)| (format!("{}/env/{i}", self.pointer), entry))
     }
 }

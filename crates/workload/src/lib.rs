@@ -1,12 +1,17 @@
 //! Reads pods and pod templates out of raw objects. Raw, because typed structs drop the fields of
 //! newer Kubernetes versions and cannot hold other projects' kinds. Judges nothing.
 
+mod claims;
 mod container;
+mod gang;
 mod request;
 mod template;
 
+pub use claims::{ClaimRef, ClaimedDevices};
 pub use container::{Container, ContainerKind};
-pub use request::{Resources, quantities};
+pub use gang::{Gang, Member, Source};
+pub use request::requested;
+pub use sublet_gpu::{Resources, quantities};
 pub use template::Template;
 
 use serde_json::Value;

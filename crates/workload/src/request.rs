@@ -1,19 +1,16 @@
 //! A pod's effective request, as the scheduler and the kubelet compute it.
 
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
 use serde_json::Value;
-use sublet_gpu::{Quantity, resource};
+use sublet_gpu::{Resources, quantities};
 
 use crate::{ContainerKind, Template};
 
-pub type Resources = BTreeMap<String, Quantity>;
-
-/// Reads a map of quantities, leaving out what is none, such as a workflow's placeholder.
-pub fn quantities(map: &Value) -> Resources {
-    let entries = map.as_object().into_iter().flatten();
-    entries.filter_map(|(name, v)| Some((name.clone(), Quantity::deserialize(v).ok()?))).collect()
+/// What a `resources` field requests. A lone limit counts as the request: the API server fills that in
+/// for pods, but not for templates.
+pub fn requested(resources: &Value) -> Resources {
+    let mut requests = quantities(&resources["limits"]);
+    requests.extend(quantities(&resources["requests"]));
+    requests
 }
 
 impl Template<'_> {
@@ -50,11 +47,6 @@ impl Template<'_> {
     /// Whether the pod-level `resources` speak of a resource.
     pub fn sets_for_whole_pod(&self, resource: &str) -> bool {
         ["requests", "limits"].iter().any(|part| !self.spec["resources"][part][resource].is_null())
-    }
-
-    /// The cards and slices in `request`.
-    pub fn gpu_request(&self) -> Resources {
-        self.request().into_iter().filter(|(name, _)| resource::is_gpu(name)).collect()
     }
 }
 

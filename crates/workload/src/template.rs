@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::{Container, ContainerKind, items, pointer};
+use crate::{Container, ContainerKind, items, pointer, text};
 
 /// A pod, or the template of some pods, inside a raw object.
 #[derive(Clone, Debug)]
@@ -8,25 +8,48 @@ pub struct Template<'a> {
     pub spec: &'a Value,
     /// The JSON Pointer of `spec` in the whole object.
     pub pointer: String,
-    /// Each `metadata` on the way down to it, outermost first.
-    metadata: Vec<&'a Value>,
+    /// Each `metadata` on the way down to it with its JSON Pointer, outermost first.
+    metadata: Vec<(String, &'a Value)>,
 }
 
 impl<'a> Template<'a> {
     pub fn of_pod(pod: &'a Value) -> Self {
-        Self { spec: &pod["spec"], pointer: "/spec".into(), metadata: vec![&pod["metadata"]] }
+        Self { spec: &pod["spec"], pointer: "/spec".into(), metadata: vec![("/metadata".into(), &pod["metadata"])] }
     }
 
     /// Finds templates by their shape, so that it works for any kind.
     pub fn all_in(object: &'a Value) -> Vec<Self> {
-        let mut found = Vec::new();
-        search(&object["spec"], "/spec".into(), &mut vec![&object["metadata"]], &mut found);
+        let (mut found, mut metadata) = (Vec::new(), vec![("/metadata".into(), &object["metadata"])]);
+        for root in ["spec", "template"] {
+            search(&object[root], format!("/{root}"), &mut metadata, &mut found);
+        }
         found
     }
 
     /// A label of the pod or, failing that, of the nearest object around it.
     pub fn label(&self, key: &str) -> Option<&'a str> {
-        self.metadata.iter().rev().find_map(|metadata| metadata["labels"][key].as_str())
+        self.nearest("labels", key).and_then(|(_, value)| value.as_str())
+    }
+
+    /// Likewise, for `labels` or `annotations`, with the JSON Pointer of its `metadata`.
+    pub fn nearest(&self, map: &str, key: &str) -> Option<(&str, &'a Value)> {
+        self.metadata.iter().rev().find_map(|(at, metadata)| Some((at.as_str(), metadata[map].get(key)?)))
+    }
+
+    /// The keys of all `labels` or `annotations` around it.
+    pub fn keys_around(&self, map: &str) -> impl Iterator<Item = &'a str> {
+        let maps = self.metadata.iter().filter_map(move |(_, metadata)| metadata[map].as_object());
+        maps.flat_map(|map| map.keys().map(String::as_str))
+    }
+
+    /// The pod's own `labels` or `annotations`, each as its JSON Pointer, key and value.
+    pub fn own(&self, map: &str) -> impl Iterator<Item = (String, &'a str, &'a str)> {
+        let beside = self.pointer.strip_suffix("spec").map(|parent| format!("{parent}metadata"));
+        let own = self.metadata.last().filter(|(at, _)| Some(at) == beside.as_ref());
+        own.into_iter().flat_map(move |(at, metadata)| {
+            let entries = metadata[map].as_object().into_iter().flatten();
+            entries.map(move |(key, value)| (pointer(&format!("{at}/{map}"), key), key.as_str(), text(value)))
+        })
     }
 
     /// Init containers and sidecars in their order, then app containers, then ephemeral ones.
@@ -50,13 +73,15 @@ impl<'a> Template<'a> {
     }
 }
 
-fn search<'a>(value: &'a Value, at: String, metadata: &mut Vec<&'a Value>, found: &mut Vec<Template<'a>>) {
+fn search<'a>(value: &'a Value, at: String, metadata: &mut Vec<(String, &'a Value)>, found: &mut Vec<Template<'a>>) {
     if items(&value["containers"]).iter().any(Value::is_object) {
         found.push(Template { spec: value, pointer: at, metadata: metadata.clone() });
     } else if let Some(fields) = value.as_object() {
         let depth = metadata.len();
-        metadata.extend(fields.get("metadata"));
-        for (key, field) in fields.iter().filter(|(key, _)| *key != "metadata") {
+        metadata.extend(fields.get("metadata").map(|value| (format!("{at}/metadata"), value)));
+        for (key, field) in
+            fields.iter().filter(|(key, field)| *key != "metadata" && (field.is_object() || field.is_array()))
+        {
             search(field, pointer(&at, key), metadata, found);
         }
         metadata.truncate(depth);

@@ -1,0 +1,78 @@
+//! The physical card behind a device.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{CardFacts, Catalogue, Quantity};
+
+/// A compute capability or a CUDA version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u32, pub u32);
+
+impl Version {
+    /// Reads `8`, `8.6` and `12.4.1`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.split('.').map(|part| part.parse().ok());
+        let version = Self(parts.next()??, parts.next().unwrap_or(Some(0))?);
+        parts.all(|part| part.is_some()).then_some(version)
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0, self.1)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Card {
+    /// Such as `NVIDIA-H100-80GB-HBM3`, without the suffixes for MIG and sharing. Empty if unknown.
+    pub product: String,
+    pub family: String,
+    pub capability: Option<Version>,
+    pub cuda: Option<Version>,
+    pub facts: CardFacts,
+}
+
+impl Card {
+    pub(crate) fn new(labels: &BTreeMap<String, String>, catalogue: &Catalogue) -> Self {
+        let label = |key: &str| labels.get(&format!("nvidia.com/{key}")).map_or("", String::as_str);
+        let version =
+            |of: &str| Version::parse(&format!("{}.{}", label(&format!("{of}.major")), label(&format!("{of}.minor"))));
+        let product = label("gpu.product").trim_end_matches("-SHARED");
+        let product = product.split_once("-MIG-").map_or(product, |(card, _)| card);
+        Self {
+            product: product.into(),
+            family: label("gpu.family").into(),
+            capability: version("gpu.compute"),
+            cuda: version("cuda.runtime-version").or_else(|| version("cuda.runtime")),
+            facts: catalogue.facts(product),
+        }
+    }
+
+    /// As people say it: `H100`.
+    pub fn name(&self) -> String {
+        let words = words(&self.product);
+        let end =
+            words.iter().position(|word| word.contains(|c: char| c.is_ascii_digit())).map_or(words.len(), |i| i + 1);
+        if end == 0 { "unlabelled GPU".into() } else { words[..end].join(" ").to_uppercase() }
+    }
+
+    /// Whether its product name has every word of `model`, so that `A10` is no `A100`.
+    pub(crate) fn is_model(&self, model: &str) -> bool {
+        let product = words(&self.product);
+        words(model).iter().all(|word| product.contains(word))
+    }
+}
+
+/// A product name in lower case, without the brand, which some drivers leave out.
+pub(crate) fn words(product: &str) -> Vec<String> {
+    let words = product.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_ascii_lowercase);
+    words.filter(|word| !["", "nvidia", "tesla"].contains(&word.as_str())).collect()
+}
+
+/// Reads memory as people write it: `80GB` is `80G`, and `80GiB` is `80Gi`.
+pub(crate) fn memory(text: &str) -> Option<Quantity> {
+    let text = text.replace(' ', "");
+    text.strip_suffix('B').unwrap_or(&text).parse().ok()
+}
