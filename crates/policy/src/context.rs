@@ -1,27 +1,61 @@
-use sublet_api::TenantSpec;
+use std::collections::BTreeMap;
 
-/// What is known about an object besides the object itself.
-#[derive(Clone, Copy, Debug)]
-pub struct Context<'a> {
-    pub tenant: &'a str,
-    /// The tenant's spec in force.
-    pub spec: &'a TenantSpec,
-    /// The namespace has outlived its Tenant, and `spec` holds only the modes of its walls.
-    pub orphaned: bool,
-    /// The class label of the nearest owner that has one.
-    pub owner_class: Option<&'a str>,
-    /// The volume that a claim names, if that exists.
-    pub volume: Option<&'a Volume>,
+use sublet_api::{Pools, SettingsSpec, TenantSpec};
+use sublet_workload::ClaimedDevices;
+
+use crate::Hardware;
+
+/// What holds for the whole cluster.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub settings: SettingsSpec,
+    pub pools: Pools,
+    pub hardware: Hardware,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(tenant: &'a str, spec: &'a TenantSpec) -> Self {
-        Self { tenant, spec, orphaned: false, owner_class: None, volume: None }
-    }
+/// What other objects say about the one that is judged.
+#[derive(Clone, Debug, Default)]
+pub struct Lookups {
+    /// The class label and the annotations that pass `is_inherited`, each from the nearest owner that has it.
+    pub inherited: BTreeMap<String, String>,
+    /// The DRA claims and claim templates that exist, by kind and name.
+    pub claims: BTreeMap<(String, String), ClaimedDevices>,
+    /// Whether a claim that is not in `claims` is sure not to exist.
+    pub claims_are_complete: bool,
+    /// The volume that a PersistentVolumeClaim names, if that exists.
+    pub volume: Option<Volume>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Volume {
     /// The tenant that has used it, or that it is reserved for.
     pub tenant: Option<String>,
+}
+
+/// All that is known about an object besides the object itself.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    pub site: &'a Site,
+    pub tenant: &'a str,
+    /// The tenant's spec in force.
+    pub spec: &'a TenantSpec,
+    /// The tenant, then its ancestors.
+    pub lineage: &'a [&'a str],
+    /// The namespace has outlived its Tenant, and `spec` holds only what the namespace remembers.
+    pub orphaned: bool,
+    pub namespace: &'a str,
+    /// Who makes the request.
+    pub user: &'a str,
+    pub lookups: &'a Lookups,
+}
+
+impl Context<'_> {
+    /// The service account of this namespace that makes the request, if one does.
+    pub(crate) fn requesting_account(&self) -> Option<&str> {
+        self.user.strip_prefix("system:serviceaccount:")?.strip_prefix(self.namespace)?.strip_prefix(':')
+    }
+
+    pub(crate) fn waives(&self, code: &str, account: Option<&str>) -> bool {
+        self.site.settings.exemptions.iter().any(|exemption| exemption.covers(code, self.namespace, account))
+    }
 }

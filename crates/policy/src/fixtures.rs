@@ -1,10 +1,126 @@
 use serde_json::{Value, json};
-use sublet_api::TenantSpec;
+use sublet_api::{GpuPool, Pools, TenantSpec};
+use sublet_gpu::GpuNode;
+use sublet_workload::ClaimedDevices;
 
-use crate::{Context, Verdict, judge, mutate_pod};
+use crate::{Context, Hardware, Lookups, Site, Verdict, judge, mutate};
 
-pub(crate) fn spec(tenant: Value) -> TenantSpec {
-    serde_json::from_value(tenant).unwrap()
+pub(crate) const NONE: [&str; 0] = [];
+
+/// The tenant `alpha`, in the namespace of that name.
+#[derive(Default)]
+pub(crate) struct Case {
+    spec: TenantSpec,
+    site: Site,
+    nodes: Vec<Value>,
+    pub(crate) lookups: Lookups,
+}
+
+impl Case {
+    pub(crate) fn new(tenant: Value) -> Self {
+        Self { spec: serde_json::from_value(with(tenant, "/namespaces", json!(["alpha"]))).unwrap(), ..Self::default() }
+    }
+
+    pub(crate) fn settings(mut self, settings: Value) -> Self {
+        self.site.settings = serde_json::from_value(settings).unwrap();
+        self
+    }
+
+    pub(crate) fn pools(mut self, pools: Value) -> Self {
+        let pool = |(name, spec): (&String, &Value)| GpuPool::new(name, serde_json::from_value(spec.clone()).unwrap());
+        self.site.pools = Pools::new(&pools.as_object().unwrap().iter().map(pool).collect::<Vec<_>>());
+        self
+    }
+
+    /// With 64 CPUs and 512Gi. Labels are `key=value` words, under `nvidia.com/`.
+    pub(crate) fn node(mut self, resource: &str, count: u32, labels: &str) -> Self {
+        let labels = labels.split_whitespace().map(|pair| pair.split_once('=').unwrap());
+        let labels: Value = labels.map(|(key, value)| (format!("nvidia.com/{key}"), value)).collect();
+        let allocatable = json!({"cpu": 64, "memory": "512Gi", resource: count});
+        self.nodes.push(json!({"metadata": {"labels": labels}, "status": {"allocatable": allocatable}}));
+        self
+    }
+
+    /// Two nodes of H100s, an A100 in 3g slices, a time-sliced T4 and an L4 under MPS.
+    pub(crate) fn mixed_cluster(self) -> Self {
+        let h100 = "gpu.product=NVIDIA-H100-80GB-HBM3 gpu.family=hopper gpu.compute.major=9 gpu.compute.minor=0 \
+                    cuda.runtime-version.major=12 cuda.runtime-version.minor=4";
+        let a100 = "gpu.product=NVIDIA-A100-SXM4-40GB gpu.family=ampere mig-3g.20gb.count=2 mig-3g.20gb.memory=20096";
+        self.node("nvidia.com/gpu", 8, h100)
+            .node("nvidia.com/gpu", 8, h100)
+            .node("nvidia.com/mig-3g.20gb", 2, a100)
+            .node("nvidia.com/gpu", 4, "gpu.product=Tesla-T4-SHARED gpu.family=turing gpu.replicas=4")
+            .node("nvidia.com/gpu.shared", 2, "gpu.product=NVIDIA-L4 gpu.replicas=2 gpu.sharing-strategy=mps")
+    }
+
+    pub(crate) fn claim_template(mut self, name: &str, request: Value) -> Self {
+        let template = json!({"spec": {"spec": {"devices": {"requests": [{"exactly": request}]}}}});
+        let devices = ClaimedDevices::of(&template, &self.site.settings.catalogue);
+        self.lookups.claims.insert(("ResourceClaimTemplate".into(), name.into()), devices);
+        self
+    }
+
+    fn in_context<T>(&self, act: impl FnOnce(&Context) -> T) -> T {
+        let catalogue = &self.site.settings.catalogue;
+        let nodes: Vec<_> = self.nodes.iter().map(|node| GpuNode::from_object(node, catalogue)).collect();
+        let site = &Site { hardware: Hardware::new(&nodes, &self.site.pools, catalogue), ..self.site.clone() };
+        let (tenant, spec, lookups) = ("alpha", &self.spec, &self.lookups);
+        act(&Context { site, tenant, spec, lineage: &[tenant], orphaned: false, namespace: tenant, user: "", lookups })
+    }
+
+    pub(crate) fn verdict(&self, object: &Value, old: Option<&Value>) -> Verdict {
+        self.in_context(|context| judge(object, old, context))
+    }
+
+    pub(crate) fn refusals(&self, object: &Value) -> Vec<&'static str> {
+        codes(self.verdict(object, None))
+    }
+
+    pub(crate) fn update_refusals(&self, object: &Value, old: &Value) -> Vec<&'static str> {
+        codes(self.verdict(object, Some(old)))
+    }
+
+    /// Its one violation, in full.
+    pub(crate) fn refusal(&self, object: &Value) -> String {
+        let violations = self.verdict(object, None).violations;
+        assert_eq!(violations.len(), 1, "{violations:#?}");
+        violations[0].to_string()
+    }
+
+    pub(crate) fn warnings(&self, object: &Value) -> String {
+        self.verdict(object, None).warnings.join("\n")
+    }
+
+    pub(crate) fn updated(&self, pod: &Value, old: Option<&Value>) -> Value {
+        let patch = self.in_context(|context| mutate(pod, old, context)).patch;
+        let mut after = pod.clone();
+        json_patch::patch(&mut after, &serde_json::from_value::<json_patch::Patch>(patch.into()).unwrap()).unwrap();
+        after
+    }
+
+    /// Also asserts that a second pass is empty, and that the verdict is the same before and after.
+    pub(crate) fn mutated(&self, pod: &Value) -> Value {
+        let after = self.updated(pod, None);
+        assert_eq!(self.in_context(|context| mutate(&after, None, context)).patch, [Value::Null; 0]);
+        assert_eq!(self.refusals(&after), self.refusals(pod));
+        after
+    }
+}
+
+fn codes(verdict: Verdict) -> Vec<&'static str> {
+    let mut codes: Vec<_> = verdict.violations.iter().map(|violation| violation.code).collect();
+    codes.dedup();
+    codes
+}
+
+/// Sets the field at a JSON Pointer, making the maps on the way.
+pub(crate) fn with(mut object: Value, path: &str, value: impl Into<Value>) -> Value {
+    let field = path.split('/').skip(1).fold(&mut object, |field, key| match key.parse::<usize>() {
+        Ok(index) => &mut field[index],
+        Err(_) => &mut field[key.replace("~1", "/")],
+    });
+    *field = value.into();
+    object
 }
 
 pub(crate) fn pod(resources: Value) -> Value {
@@ -15,28 +131,19 @@ pub(crate) fn pod(resources: Value) -> Value {
 }
 
 pub(crate) fn gpu_pod(class: Option<&str>) -> Value {
-    let mut pod = pod(json!({"limits": {"nvidia.com/gpu": 1}}));
-    if let Some(class) = class {
-        pod["metadata"]["labels"] = json!({"workload-class": class});
-    }
-    pod
+    let pod = pod(json!({"limits": {"nvidia.com/gpu": 1}}));
+    class.map_or(pod.clone(), |class| with(pod, "/metadata/labels/workload-class", class))
 }
 
-/// Also asserts that a second pass is empty.
-pub(crate) fn mutated(tenant: Value, pod: &Value) -> Value {
-    let spec = spec(tenant);
-    let context = Context::new("alpha", &spec);
-    let patch: json_patch::Patch = serde_json::from_value(mutate_pod(pod, &context).into()).unwrap();
-    let mut after = pod.clone();
-    json_patch::patch(&mut after, &patch).unwrap();
-    assert_eq!(mutate_pod(&after, &context), [Value::Null; 0]);
-    after
+/// A pod of a class that asks for `count` GPUs, with annotations under `sublet.dev/`.
+pub(crate) fn asking(class: &str, count: u32, annotations: Value) -> Value {
+    let annotations =
+        annotations.as_object().unwrap().iter().map(|(key, value)| (format!("sublet.dev/{key}"), value.clone()));
+    let pod = with(gpu_pod(Some(class)), "/metadata/annotations", annotations.collect::<Value>());
+    with(pod, "/spec/containers/0/resources/limits/nvidia.com~1gpu", count)
 }
 
-pub(crate) fn codes(verdict: Verdict) -> Vec<&'static str> {
-    verdict.violations.iter().map(|violation| violation.code).collect()
-}
-
-pub(crate) fn refusals(tenant: Value, object: &Value) -> Vec<&'static str> {
-    codes(judge(object, None, &Context::new("alpha", &spec(tenant))))
+pub(crate) fn job(parallelism: u32, pod: Value) -> Value {
+    let template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {}, "spec": {"parallelism": parallelism, "template": template}})
 }

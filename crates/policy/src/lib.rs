@@ -1,17 +1,23 @@
 //! Admission as pure functions: an object and what is known about it go in, and a verdict or a
-//! patch comes out. Counts nothing, and never refuses for lack of free room.
+//! patch comes out. The webhook, `check` and `plan` all call these. Counts nothing, and never refuses
+//! for lack of free room.
 
+mod changes;
 mod context;
 #[cfg(test)]
 mod fixtures;
-mod mutate;
+mod hardware;
+mod judge;
 mod patch;
 mod pod;
+mod reference;
+mod rule;
 mod rules;
-mod verdict;
+mod words;
 
-pub use context::{Context, Volume};
-pub use mutate::{mutate_pod, restore_pod};
-pub use pod::needs_owners;
-pub use rules::judge;
-pub use verdict::{Verdict, Violation};
+pub use changes::{Mutation, mutate};
+pub use context::{Context, Lookups, Site, Volume};
+pub use hardware::Hardware;
+pub use judge::{Judgement, Verdict, Violation, judge, judge_each, refuses_early};
+pub use pod::{is_inherited, needs_owners};
+pub use reference::{can_be_waived, reference};

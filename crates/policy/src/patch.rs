@@ -2,27 +2,33 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub(crate) struct Patch<'a> {
     object: &'a Value,
     /// The maps and lists that earlier operations add.
     added: BTreeSet<String>,
-    operations: Vec<Value>,
+    pub(crate) operations: Vec<Value>,
+    /// The values in the spec that were overwritten or removed, by path.
+    pub(crate) replaced: Map<String, Value>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl<'a> Patch<'a> {
     pub(crate) fn new(object: &'a Value) -> Self {
-        Self { object, added: BTreeSet::new(), operations: Vec::new() }
+        Self { object, added: BTreeSet::new(), operations: Vec::new(), replaced: Map::new(), warnings: Vec::new() }
     }
 
-    /// Does nothing if the value is already there, and says whether it did something.
-    pub(crate) fn set(&mut self, path: &str, value: Value) -> bool {
-        let differs = self.object.pointer(path) != Some(&value);
-        if differs {
-            self.add(path, value);
+    /// Does nothing if the value is already there.
+    pub(crate) fn set(&mut self, path: &str, value: Value) {
+        match self.object.pointer(path) {
+            Some(old) if *old == value => {}
+            Some(_) => {
+                self.remember(path);
+                self.operations.push(json!({"op": "replace", "path": path, "value": value}));
+            }
+            None => self.add(path, value),
         }
-        differs
     }
 
     pub(crate) fn append(&mut self, list: &str, item: Value) {
@@ -31,13 +37,25 @@ impl<'a> Patch<'a> {
     }
 
     pub(crate) fn remove(&mut self, path: &str) {
+        self.remember(path);
+        self.discard(path);
+    }
+
+    /// Removes what a user's file cannot put back.
+    pub(crate) fn discard(&mut self, path: &str) {
         if self.object.pointer(path).is_some() {
             self.operations.push(json!({"op": "remove", "path": path}));
         }
     }
 
-    pub(crate) fn finish(self) -> Vec<Value> {
-        self.operations
+    pub(crate) fn warn(&mut self, code: &str, message: impl AsRef<str>) {
+        self.warnings.push(format!("[{code}] {}.", message.as_ref()));
+    }
+
+    fn remember(&mut self, path: &str) {
+        if let Some(old) = self.object.pointer(path).filter(|_| path.starts_with("/spec/")) {
+            self.replaced.insert(path.into(), old.clone());
+        }
     }
 
     fn add(&mut self, path: &str, value: Value) {

@@ -1,27 +1,114 @@
-//! What the rules and the mutation both need to know about a pod.
+//! What the rules and the changes both need to know about a pod, worked out once.
+
+use std::cell::OnceCell;
 
 use serde_json::Value;
-use sublet_api::names::label;
-use sublet_api::{Wall, WorkloadClass};
-use sublet_workload::{Template, text};
+use sublet_api::names::{annotation, label};
+use sublet_api::{Rules, Wall, WorkloadClass};
+use sublet_gpu::{Catalogue, Gpus, Inventory, Need, Needs, resource};
+use sublet_workload::{ClaimRef, ClaimedDevices, Container, Resources, Template, pointer, text};
 
 use crate::Context;
+use crate::hardware::{Choice, Misfit};
+use crate::rule::Rule;
 
 /// A pod or a template, with its tenant.
 pub(crate) struct Pod<'a> {
+    pub(crate) object: &'a Value,
     pub(crate) template: Template<'a>,
     pub(crate) context: &'a Context<'a>,
+    /// A Pod, and not the template of some.
+    pub(crate) is_real: bool,
+    pub(crate) containers: Vec<Container<'a>>,
+    pub(crate) request: Resources,
+    /// The part of `request` that counts against GPU budgets.
+    pub(crate) gpus: Resources,
+    /// Its DRA claims, each with its devices if it exists.
+    pub(crate) claims: Vec<(ClaimRef<'a>, Option<&'a ClaimedDevices>)>,
     pub(crate) uses_gpus: bool,
+    needs: OnceCell<Needs>,
+    choice: OnceCell<Result<Option<Choice<'a>>, Misfit>>,
 }
 
 impl<'a> Pod<'a> {
-    pub(crate) fn new(template: Template<'a>, context: &'a Context<'a>) -> Self {
-        Self { uses_gpus: !template.gpu_request().is_empty(), template, context }
+    pub(crate) fn new(object: &'a Value, template: Template<'a>, context: &'a Context<'a>) -> Self {
+        let request = template.request();
+        let mut gpus = request.clone();
+        gpus.retain(|name, _| context.site.settings.catalogue.counts(name));
+        let look_up =
+            |claim: ClaimRef<'a>| (claim, context.lookups.claims.get(&(claim.kind.into(), claim.name.into())));
+        let claims: Vec<_> = template.claims().map(look_up).collect();
+        Self {
+            is_real: object["kind"] == "Pod" && template.pointer == "/spec",
+            containers: template.containers().collect(),
+            uses_gpus: !gpus.is_empty() || claims.iter().any(|(_, found)| found.is_some_and(|d| !d.gpus.is_empty())),
+            needs: OnceCell::new(),
+            choice: OnceCell::new(),
+            object,
+            template,
+            context,
+            request,
+            gpus,
+            claims,
+        }
+    }
+
+    pub(crate) fn spec(&self) -> &'a Value {
+        self.template.spec
+    }
+
+    /// The JSON Pointer of a field of its spec.
+    pub(crate) fn at(&self, field: &str) -> String {
+        format!("{}/{field}", self.template.pointer)
+    }
+
+    pub(crate) fn rules(&self) -> &'a Rules {
+        &self.context.spec.rules
+    }
+
+    pub(crate) fn catalogue(&self) -> &'a Catalogue {
+        &self.context.site.settings.catalogue
+    }
+
+    pub(crate) fn account(&self) -> &'a str {
+        let named = ["serviceAccountName", "serviceAccount"].map(|field| text(&self.spec()[field]));
+        named.into_iter().find(|name| !name.is_empty()).unwrap_or("default")
+    }
+
+    /// Whether a change is to be made to this pod.
+    pub(crate) fn is_under(&self, rule: &Rule) -> bool {
+        self.rules().enforces(rule.wall) && !(rule.waivable && self.context.waives(rule.code, Some(self.account())))
+    }
+
+    /// From the pod, the objects around it or its owners. In a file, an unquoted value is a number.
+    pub(crate) fn annotation(&self, key: &str) -> Option<&'a str> {
+        let near = self.template.nearest("annotations", key).map(|(_, value)| value.as_str().unwrap_or("(not text)"));
+        near.or_else(|| self.context.lookups.inherited.get(key).map(String::as_str))
+    }
+
+    /// The JSON Pointer of a label or an annotation or, if it is not in this object, of the GPU request.
+    pub(crate) fn place_of(&self, map: &str, key: &str) -> String {
+        let found = self.template.nearest(map, key);
+        found.map_or_else(|| self.place_of_gpus(), |(metadata, _)| pointer(&format!("{metadata}/{map}"), key))
+    }
+
+    pub(crate) fn place_of_gpus(&self) -> String {
+        self.gpus.keys().next().map_or_else(|| self.at("resourceClaims"), |name| self.place_of_request(name))
+    }
+
+    pub(crate) fn place_of_request(&self, resource: &str) -> String {
+        let stated = |container: &Container| {
+            let part = ["limits", "requests"]
+                .into_iter()
+                .find(|part| container.value["resources"][part].get(resource).is_some())?;
+            Some(pointer(&format!("{}/resources/{part}", container.pointer), resource))
+        };
+        self.containers.iter().find_map(stated).unwrap_or_else(|| self.at("resources"))
     }
 
     /// The class whose priority class it names itself.
     pub(crate) fn priority_class(&self) -> Option<WorkloadClass> {
-        WorkloadClass::from_priority_class(text(&self.template.spec["priorityClassName"]))
+        WorkloadClass::from_priority_class(text(&self.spec()["priorityClassName"]))
     }
 
     /// As written, so it may be no class at all. A pod without GPUs has one only by its priority class.
@@ -30,24 +117,89 @@ impl<'a> Pod<'a> {
         if !self.uses_gpus {
             return named.map(WorkloadClass::name);
         }
-        let labelled = self.template.label(label::CLASS).or(self.context.owner_class);
-        labelled.or(named.or(self.context.spec.rules.default_class).map(WorkloadClass::name))
+        let inherited = || self.context.lookups.inherited.get(label::CLASS).map(String::as_str);
+        let labelled = self.template.label(label::CLASS).or_else(inherited);
+        labelled.or(named.or(self.rules().default_class).map(WorkloadClass::name))
     }
 
     pub(crate) fn class(&self) -> Option<WorkloadClass> {
         WorkloadClass::from_name(self.class_name()?)
     }
 
-    /// The wall that sends it through the queue, whether that wall is enforced or only audited.
+    pub(crate) fn is_real_time(&self) -> bool {
+        self.uses_gpus && self.class() == Some(WorkloadClass::RealTime)
+    }
+
+    /// The walls that send it through the queue, whether they are enforced or only audited.
     pub(crate) fn queued_by(&self) -> impl Iterator<Item = Wall> + use<> {
         let gpus = self.uses_gpus || self.priority_class().is_some();
-        let compute = !self.context.spec.rules.quota.compute().is_empty();
+        let compute = !self.rules().quota.compute().is_empty();
         [gpus.then_some(Wall::Gpus), compute.then_some(Wall::Compute)].into_iter().flatten()
+    }
+
+    pub(crate) fn needs(&self) -> &Needs {
+        self.needs.get_or_init(|| Needs::read(|key| self.annotation(key)))
+    }
+
+    /// The device that it gets. `None` if it requests none, or nothing is known of the nodes.
+    pub(crate) fn fit(&self) -> &Result<Option<Choice<'a>>, Misfit> {
+        self.choice.get_or_init(|| self.context.site.hardware.choose(self))
+    }
+
+    pub(crate) fn choice(&self) -> Option<&Choice<'a>> {
+        self.fit().as_ref().ok()?.as_ref()
+    }
+
+    /// How many devices a container requests.
+    pub(crate) fn gpus_of(&self, container: &Container) -> u64 {
+        self.gpus.keys().filter_map(|name| container.request(name)).fold(0, |sum, n| n.units().saturating_add(sum))
+    }
+
+    /// The least that it can count against a budget, with the claims that pass `which`.
+    pub(crate) fn value(&self, which: impl Fn(&ClaimRef) -> bool) -> Gpus {
+        let by_name = |gpus: &Resources| Inventory::default().value_of(gpus, self.catalogue());
+        let requested = self.choice().map_or_else(
+            || {
+                // Only a node's labels say how small a part of a card these are.
+                let mut sure = self.gpus.clone();
+                sure.retain(|name, _| !name.ends_with(".shared") && !(name == resource::GPU && self.may_get_a_slice()));
+                by_name(&sure)
+            },
+            |choice| choice.value,
+        );
+        let claimed = self.claims.iter().filter(|(claim, _)| which(claim)).filter_map(|(_, found)| *found);
+        requested + claimed.map(|devices| by_name(&devices.gpus)).sum()
+    }
+
+    /// It leaves the kind of device to us. Two slices are no use to one container: they may be of one
+    /// card, and a process can use only one MIG instance.
+    pub(crate) fn may_get_a_slice(&self) -> bool {
+        self.needs().memory().is_some()
+            && self.gpus.keys().eq([resource::GPU])
+            && self.containers.iter().all(|container| self.gpus_of(container) <= 1)
+    }
+
+    /// Its request for accelerators of any maker.
+    pub(crate) fn accelerators(&self) -> Resources {
+        let mut request = self.request.clone();
+        request.retain(|name, _| self.catalogue().counts(name) || self.catalogue().is_unknown(name));
+        request
     }
 }
 
+/// The annotations that a GPU pod takes from its owners.
+pub(crate) fn inherited_annotations() -> impl Iterator<Item = &'static str> {
+    Need::ANNOTATIONS.into_iter().map(|(key, _)| key).chain([annotation::PRIORITY])
+}
+
+/// Whether an annotation passes from an owner to its pods.
+pub fn is_inherited(key: &str) -> bool {
+    inherited_annotations().any(|inherited| inherited == key)
+}
+
 /// Whether judging an object takes a look at its owners.
-pub fn needs_owners(object: &Value) -> bool {
-    let unlabelled = |t: &Template| t.label(label::CLASS).is_none() && !t.gpu_request().is_empty();
-    Template::all_in(object).iter().any(unlabelled)
+pub fn needs_owners(object: &Value, catalogue: &Catalogue) -> bool {
+    let may_use_gpus =
+        |t: &Template| t.claims().next().is_some() || t.request().keys().any(|name| catalogue.counts(name));
+    object["metadata"]["ownerReferences"][0].is_object() && Template::all_in(object).iter().any(may_use_gpus)
 }

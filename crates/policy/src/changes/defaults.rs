@@ -6,16 +6,24 @@ use sublet_api::{Compute, Wall};
 use sublet_gpu::Quantity;
 use sublet_workload::ContainerKind;
 
+use super::{guaranteed, memory_share};
 use crate::patch::Patch;
 use crate::pod::Pod;
+use crate::rule::Rule;
+
+pub(super) const RULE: Rule = Rule::new(
+    "container-defaults",
+    Wall::Compute,
+    "gives a container the tenant's `containers.defaultRequest` and `containers.max` where it states none",
+);
 
 /// A quota on a resource refuses containers that do not request it.
 const UNDER_QUOTA: Compute =
     Compute { cpu: Some(Quantity::from_millis(100)), memory: Some(Quantity::from_mebibytes(128)) };
 
-pub(super) fn fill(pod: &Pod, patch: &mut Patch) {
-    let rules = &pod.context.spec.rules;
-    if !rules.enforces(Wall::Compute) {
+pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
+    let rules = pod.rules();
+    if guaranteed::covers(pod) {
         return;
     }
     let bounds = &rules.containers;
@@ -26,7 +34,11 @@ pub(super) fn fill(pod: &Pod, patch: &mut Patch) {
         let default = bounds.default_request.get(resource).or(UNDER_QUOTA.get(resource).filter(|_| needed));
         let default = default.map(|amount| amount.max(min.unwrap_or(amount)).min(max.unwrap_or(Quantity::MAX)));
 
-        for container in pod.template.containers().filter(|c| c.kind != ContainerKind::Ephemeral) {
+        for container in pod.containers.iter().filter(|c| c.kind != ContainerKind::Ephemeral) {
+            // A real-time pod has to state its own limit, and a default would hide that it has not.
+            if resource == "memory" && (memory_share::covers(pod, container) || pod.is_real_time()) {
+                continue;
+            }
             let request = container.request(resource);
             if let (None, Some(default)) = (request, default) {
                 patch.set(&format!("{}/resources/requests/{resource}", container.pointer), json!(default));
@@ -46,10 +58,10 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::fixtures::{mutated, pod};
+    use crate::fixtures::{Case, pod};
 
     fn resources(tenant: Value, resources: Value) -> Value {
-        mutated(tenant, &pod(resources))["spec"]["containers"][0]["resources"].clone()
+        Case::new(tenant).mutated(&pod(resources))["spec"]["containers"][0]["resources"].clone()
     }
 
     #[test]
@@ -73,6 +85,7 @@ mod tests {
     fn pod_level_resources_get_no_container_defaults() {
         let mut before = pod(json!({}));
         before["spec"]["resources"] = json!({"limits": {"cpu": "50m"}});
-        assert_eq!(mutated(json!({"containers": {"max": {"cpu": 32}}}), &before), before);
+        let after = Case::new(json!({"containers": {"max": {"cpu": 32}}})).mutated(&before);
+        assert_eq!(after["spec"]["containers"][0]["resources"], json!({}));
     }
 }

@@ -1,7 +1,18 @@
-//! What Sublet changes in a pod. A second pass changes nothing.
+//! What Sublet changes in a pod, one change to a file. Each writes fields of its own, and a second
+//! pass changes nothing.
 
+mod bandwidth;
 mod defaults;
+mod device;
+mod grace_period;
+mod guaranteed;
+mod hide_gpus;
+mod memory_share;
+mod placement;
+mod priority;
 mod queue;
+mod restore;
+mod tolerations;
 
 use serde_json::Value;
 use sublet_workload::Template;
@@ -9,20 +20,63 @@ use sublet_workload::Template;
 use crate::Context;
 use crate::patch::Patch;
 use crate::pod::Pod;
+use crate::rule::Rule;
 
-/// The JSON Patch operations for a new pod.
-pub fn mutate_pod(object: &Value, context: &Context) -> Vec<Value> {
-    let pod = Pod::new(Template::of_pod(object), context);
-    let mut patch = Patch::new(object);
-    queue::enter(&pod, &mut patch);
-    defaults::fill(&pod, &mut patch);
-    patch.finish()
+/// Each is made where its wall is enforced, unless an exemption waives it.
+type Change = (&'static Rule, fn(&Pod, &mut Patch));
+
+const CHANGES: [Change; 11] = [
+    (&queue::RULE, queue::classify),
+    (&device::RULE, device::apply),
+    (&memory_share::RULE, memory_share::apply),
+    (&guaranteed::RULE, guaranteed::apply),
+    (&hide_gpus::RULE, hide_gpus::apply),
+    (&placement::RULE, placement::apply),
+    (&defaults::RULE, defaults::apply),
+    (&priority::RULE, priority::apply),
+    (&tolerations::RULE, tolerations::narrow),
+    (&grace_period::RULE, grace_period::apply),
+    (&bandwidth::RULE, bandwidth::apply),
+];
+
+pub(crate) fn rules() -> impl Iterator<Item = &'static Rule> {
+    CHANGES.iter().map(|(rule, _)| *rule)
 }
 
-/// Puts our changes back into an update that would undo them, as when a pod's file is applied again.
-/// The API server would refuse that update, since a pod's spec is frozen.
-pub fn restore_pod(object: &Value, old: &Value) -> Vec<Value> {
+#[derive(Clone, Debug, Default)]
+pub struct Mutation {
+    /// JSON Patch operations.
+    pub patch: Vec<Value>,
+    pub warnings: Vec<String>,
+}
+
+/// For a new pod or, with `old`, for an update of one.
+pub fn mutate(object: &Value, old: Option<&Value>, context: &Context) -> Mutation {
+    let pod = Pod::new(object, Template::of_pod(object), context);
     let mut patch = Patch::new(object);
-    queue::restore(object, old, &mut patch);
-    patch.finish()
+    if let Some(old) = old {
+        restore::put_back(&pod, old, &mut patch);
+        tolerations::on_update(&pod, old, &mut patch);
+        hide_gpus::in_new_containers(&pod, old, &mut patch);
+    } else {
+        apply_all(&pod, &mut patch);
+        queue::gate(&pod, &mut patch);
+        restore::record(&pod, &mut patch);
+    }
+    Mutation { patch: patch.operations, warnings: patch.warnings }
+}
+
+/// What the submitter of a template should know of the changes that its pods will get.
+pub(crate) fn warnings(object: &Value, pod: &Pod) -> Vec<String> {
+    let mut patch = Patch::new(object);
+    apply_all(pod, &mut patch);
+    patch.warnings
+}
+
+fn apply_all(pod: &Pod, patch: &mut Patch) {
+    CHANGES.iter().filter(|(rule, _)| pod.is_under(rule)).for_each(|(_, apply)| apply(pod, patch));
+}
+
+fn annotation_path(key: &str) -> String {
+    sublet_workload::pointer("/metadata/annotations", key)
 }

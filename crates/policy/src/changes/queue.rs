@@ -1,65 +1,47 @@
-//! The class, the priority, the toleration and the gate.
-
-use serde_json::{Value, json};
+use serde_json::json;
+use sublet_api::Wall;
 use sublet_api::names::{GATE, label};
-use sublet_api::{Wall, WorkloadClass};
-use sublet_gpu::resource;
-use sublet_workload::{items, pointer, text};
+use sublet_workload::{pointer, text};
 
+use super::{annotation_path, priority, tolerations};
 use crate::patch::Patch;
-use crate::pod::Pod;
+use crate::pod::{Pod, inherited_annotations};
+use crate::rule::Rule;
 
-pub(super) fn enter(pod: &Pod, patch: &mut Patch) {
-    let (spec, rules) = (pod.template.spec, &pod.context.spec.rules);
-    // The API server would refuse a gate beside a node name before our own message is shown.
-    if !text(&spec["nodeName"]).is_empty() {
-        return;
+pub(super) const RULE: Rule = Rule::new(
+    "queue",
+    Wall::Gpus,
+    "gives a GPU pod its class's priority, whatever it names, the toleration for GPU nodes, and the gate",
+)
+.always();
+
+pub(super) fn classify(pod: &Pod, patch: &mut Patch) {
+    let Some(class) = pod.class().filter(|_| pod.uses_gpus) else { return };
+    // The queue reads only the pod, so what the pod inherits is written on it.
+    patch.set(&pointer("/metadata/labels", label::CLASS), json!(class));
+    for (key, value) in inherited_annotations().filter_map(|key| Some((key, pod.annotation(key)?))) {
+        patch.set(&annotation_path(key), json!(value));
     }
-    if pod.uses_gpus
-        && rules.enforces(Wall::Gpus)
-        && let Some(class) = pod.class()
-    {
-        patch.set(&pointer("/metadata/labels", label::CLASS), json!(class));
-        if patch.set("/spec/priorityClassName", json!(class.priority_class())) {
-            // Filled in from the former class. The API server fills them in again.
-            patch.remove("/spec/priority");
-            patch.remove("/spec/preemptionPolicy");
-        }
-        tolerate_gpu_nodes(spec, patch);
-    }
+    priority::set_class(pod, &class.priority_class(), patch);
+    tolerations::for_gpu_nodes(pod, patch);
+}
+
+pub(super) fn gate(pod: &Pod, patch: &mut Patch) {
     // Our priority classes escape the backstop quota, so they always come with the gate.
-    let in_our_class = pod.priority_class().is_some() && rules.enforces_admission();
-    let queued = in_our_class || pod.queued_by().any(|wall| rules.enforces(wall));
-    if queued && !pod.template.gates().any(|gate| gate == GATE) {
+    let in_our_class = pod.priority_class().is_some() && pod.rules().enforces_admission();
+    let queued = in_our_class || pod.queued_by().any(|wall| pod.rules().enforces(wall));
+    // A pod that names its node cannot have a gate. It gets this far only by an exemption.
+    if queued && text(&pod.spec()["nodeName"]).is_empty() && !pod.template.gates().any(|gate| gate == GATE) {
         patch.append("/spec/schedulingGates", json!({"name": GATE}));
-    }
-}
-
-pub(super) fn restore(object: &Value, old: &Value, patch: &mut Patch) {
-    let class = &old["spec"]["priorityClassName"];
-    if WorkloadClass::from_priority_class(text(class)).is_none() {
-        return;
-    }
-    patch.set("/spec/priorityClassName", class.clone());
-    if items(&old["spec"]["tolerations"]).contains(&toleration()) {
-        tolerate_gpu_nodes(&object["spec"], patch);
-    }
-}
-
-fn toleration() -> Value {
-    json!({"key": resource::GPU, "operator": "Exists", "effect": "NoSchedule"})
-}
-
-fn tolerate_gpu_nodes(spec: &Value, patch: &mut Patch) {
-    if !items(&spec["tolerations"]).contains(&toleration()) {
-        patch.append("/spec/tolerations", toleration());
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
-    use crate::fixtures::{gpu_pod, mutated, pod};
+    use crate::fixtures::{Case, gpu_pod, pod, with};
 
     #[test]
     fn a_gpu_pod_gets_its_priority_toleration_and_gate_and_keeps_unknown_fields() {
@@ -67,33 +49,38 @@ mod tests {
         before["spec"]["priorityClassName"] = json!("system-cluster-critical");
         before["spec"]["priority"] = json!(2_000_000_000);
         before["spec"]["fromTheFuture"] = json!(true);
-        let spec = &mutated(json!({}), &before)["spec"];
+        let spec = &Case::new(json!({})).mutated(&before)["spec"];
         assert_eq!(spec["priorityClassName"], "sublet-training");
         assert_eq!(spec["priority"], Value::Null);
-        assert_eq!(spec["tolerations"], json!([toleration()]));
+        assert_eq!(
+            spec["tolerations"],
+            json!([{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}])
+        );
         assert_eq!(spec["schedulingGates"], json!([{"name": GATE}]));
         assert_eq!(spec["fromTheFuture"], true);
     }
 
     #[test]
-    fn the_default_class_is_written_on_the_pod() {
-        let after = mutated(json!({"defaultClass": "interactive"}), &gpu_pod(None));
-        assert_eq!(after["metadata"]["labels"][label::CLASS], "interactive");
+    fn what_it_inherits_is_written_on_the_pod() {
+        let mut case = Case::new(json!({"defaultClass": "interactive"}));
+        case.lookups.inherited.insert("sublet.dev/gpu-model".into(), "H100".into());
+        let metadata = &case.mutated(&gpu_pod(None))["metadata"];
+        assert_eq!(metadata["labels"][label::CLASS], "interactive");
+        assert_eq!(metadata["annotations"]["sublet.dev/gpu-model"], "H100");
     }
 
     #[test]
     fn a_cpu_pod_is_gated_only_under_a_quota_or_in_our_priority_class() {
-        let gates = |tenant, pod: &Value| mutated(tenant, pod)["spec"]["schedulingGates"].clone();
-        let mut pod = pod(json!({}));
-        assert_eq!(mutated(json!({}), &pod), pod);
-        assert_eq!(gates(json!({"quota": {"cpu": 4}}), &pod), json!([{"name": GATE}]));
-        pod["spec"]["priorityClassName"] = json!("sublet-training");
-        assert_eq!(gates(json!({}), &pod), json!([{"name": GATE}]));
+        let is_gated = |tenant, pod: &Value| Case::new(tenant).mutated(pod)["spec"]["schedulingGates"].is_array();
+        assert!(!is_gated(json!({}), &pod(json!({}))));
+        assert!(is_gated(json!({"quota": {"cpu": 4}}), &pod(json!({}))));
+        assert!(is_gated(json!({}), &with(pod(json!({})), "/spec/priorityClassName", "sublet-training")));
     }
 
     #[test]
     fn an_audit_changes_nothing() {
-        let pod = gpu_pod(Some("training"));
-        assert_eq!(mutated(json!({"mode": "audit", "quota": {"cpu": 4}}), &pod), pod);
+        for pod in [gpu_pod(Some("training")), with(pod(json!({})), "/spec/terminationGracePeriodSeconds", 86400)] {
+            assert_eq!(Case::new(json!({"mode": "audit", "quota": {"cpu": 4}})).mixed_cluster().mutated(&pod), pod);
+        }
     }
 }

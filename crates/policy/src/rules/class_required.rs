@@ -1,15 +1,19 @@
-//! A GPU pod needs a class: its own, an owner's, or its tenant's default.
-
-use sublet_api::Wall;
 use sublet_api::names::label::CLASS;
 
-use super::{Findings, class_allowed};
-use crate::pod::Pod;
+use super::prelude::*;
 
-pub(super) fn check(pod: &Pod, found: &mut Findings) {
+const RULE: Rule = Rule::new(
+    "class-required",
+    Wall::Gpus,
+    "a GPU pod with no class of its own, from an owner, or from the tenant's `defaultClass`",
+)
+.always();
+pub(super) const CHECK: Check = Check(&[RULE], Subject::Pod(check));
+
+fn check(pod: &Pod, found: &mut Findings) {
     if pod.uses_gpus && pod.class_name().is_none() {
         let message = format!("it asks for GPUs but has no {CLASS} label");
-        found.add(Wall::Gpus, "class-required", message, class_allowed::fix(pod));
+        found.add(&RULE, pod.place_of_gpus(), message, super::class_allowed::fix(pod));
     }
 }
 
@@ -17,23 +21,20 @@ pub(super) fn check(pod: &Pod, found: &mut Findings) {
 mod tests {
     use serde_json::json;
 
-    use crate::fixtures::{codes, gpu_pod, pod, refusals, spec};
-    use crate::{Context, judge};
+    use crate::fixtures::*;
 
     #[test]
     fn only_gpu_pods_need_a_class() {
-        assert_eq!(refusals(json!({}), &gpu_pod(None)), ["class-required"]);
-        assert_eq!(refusals(json!({}), &pod(json!({"limits": {"nvidia.com/gpu": 0}}))), [""; 0]);
+        assert_eq!(Case::new(json!({})).refusals(&gpu_pod(None)), ["class-required"]);
+        assert_eq!(Case::new(json!({})).refusals(&pod(json!({"limits": {"nvidia.com/gpu": 0}}))), NONE);
     }
 
     #[test]
     fn it_may_come_from_the_workload_an_owner_or_the_tenant() {
-        let labels = json!({"workload-class": "training"});
-        let job = json!({"metadata": {"labels": labels}, "spec": {"template": gpu_pod(None)}});
-        assert_eq!(refusals(json!({}), &job), [""; 0]);
-        assert_eq!(refusals(json!({"defaultClass": "training"}), &gpu_pod(None)), [""; 0]);
-        let spec = spec(json!({}));
-        let owned = Context { owner_class: Some("training"), ..Context::new("alpha", &spec) };
-        assert_eq!(codes(judge(&gpu_pod(None), None, &owned)), [""; 0]);
+        let mut case = Case::new(json!({}));
+        assert_eq!(case.refusals(&with(job(1, gpu_pod(None)), "/metadata/labels/workload-class", "training")), NONE);
+        case.lookups.inherited.insert("workload-class".into(), "training".into());
+        assert_eq!(case.refusals(&gpu_pod(None)), NONE);
+        assert_eq!(Case::new(json!({"defaultClass": "training"})).refusals(&gpu_pod(None)), NONE);
     }
 }

@@ -1,25 +1,19 @@
-//! A namespace whose Tenant is gone has no budget, so it gets no new GPUs or volumes.
+//! A namespace whose Tenant is gone has no budget.
 
-use serde_json::Value;
-use sublet_api::Wall;
+use super::prelude::*;
 
-use super::Findings;
-use crate::Context;
-use crate::pod::Pod;
+const RULE: Rule =
+    Rule::new("tenant-missing", Wall::Gpus, "new GPU pods and volume claims in a namespace whose Tenant is gone")
+        .always();
+pub(super) const CHECK: Check = Check(&[RULE], Subject::Object(check));
 
-pub(super) fn check_pod(pod: &Pod, found: &mut Findings) {
-    if pod.queued_by().any(|wall| wall == Wall::Gpus) {
-        check(Wall::Gpus, pod.context, found);
+fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) {
+    if !context.orphaned {
+        return;
     }
-}
-
-pub(super) fn check_claim(_: &Value, context: &Context, found: &mut Findings) {
-    check(Wall::Storage, context, found);
-}
-
-fn check(wall: Wall, context: &Context, found: &mut Findings) {
-    if context.orphaned {
-        let message = format!("this namespace's tenant {} does not exist or is not ready", context.tenant);
-        found.add(wall, "tenant-missing", message, "ask an admin to apply the Tenant");
+    let gpus = pods.iter().any(|pod| pod.queued_by().any(|wall| wall == Wall::Gpus)).then_some(Wall::Gpus);
+    if let Some(wall) = gpus.or((object["kind"] == "PersistentVolumeClaim").then_some(Wall::Storage)) {
+        let message = format!("this namespace was tenant {}'s, and no ready Tenant lists it now", context.tenant);
+        found.add(&RULE, "/metadata", message, "ask an admin to apply or mend its Tenant").wall = wall;
     }
 }

@@ -1,0 +1,126 @@
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use sublet_api::Wall;
+use sublet_api::names::annotation;
+use sublet_gpu::{Sharing, resource};
+use sublet_workload::{ClaimRef, Resources, pointer};
+
+use super::annotation_path;
+use crate::patch::Patch;
+use crate::pod::Pod;
+use crate::rule::Rule;
+
+pub(super) const RULE: Rule = Rule::new(
+    "device",
+    Wall::Gpus,
+    "requests the smallest card or slice that fits `gpu-memory`, sets the CUDA memory cap on MPS, and records the \
+     choice and any DRA claims for the queue",
+)
+.always();
+
+const MPS_CAP: &str = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT";
+
+pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
+    // The queue trusts these two, so a pod never keeps values of its own.
+    let choice = pod.choice();
+    for (key, value) in
+        [(annotation::DEVICE, choice.map(|c| json!(c.sharing.name()))), (annotation::CLAIMS, claims(pod))]
+    {
+        match value {
+            Some(value) => patch.set(&annotation_path(key), value),
+            None => patch.discard(&annotation_path(key)),
+        }
+    }
+    let Some(choice) = choice else { return };
+    for container in pod.containers.iter().filter(|container| pod.gpus_of(container) > 0) {
+        for part in ["limits", "requests"] {
+            let at = format!("{}/resources/{part}", container.pointer);
+            if let (Some(name), Some(count)) = (choice.renamed, container.value["resources"][part].get(resource::GPU)) {
+                patch.remove(&pointer(&at, resource::GPU));
+                patch.set(&pointer(&at, name), count.clone());
+            }
+        }
+        if let (Sharing::Mps, Some(memory)) = (choice.sharing, pod.needs().memory()) {
+            let cap = json!({"name": MPS_CAP, "value": format!("0={}M", memory.mebibytes())});
+            match container.variables(&[MPS_CAP]).last() {
+                Some((at, _)) => patch.set(&at, cap),
+                None => patch.append(&format!("{}/env", container.pointer), cap),
+            }
+        }
+    }
+}
+
+/// By the name of each shared claim, so that the queue counts it once; the pod's own are under `""`.
+fn claims(pod: &Pod) -> Option<Value> {
+    let mut by_claim: BTreeMap<&str, Resources> = BTreeMap::new();
+    for (claim, devices) in &pod.claims {
+        for (name, &count) in devices.iter().flat_map(|devices| &devices.gpus) {
+            let key = if claim.kind == ClaimRef::SHARED { claim.name } else { "" };
+            *by_claim.entry(key).or_default().entry(name.clone()).or_default() += count;
+        }
+    }
+    (!by_claim.is_empty()).then(|| json!(json!(by_claim).to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{Case, asking, pod, with};
+
+    /// The resource that it ends up with, and the kind of device.
+    fn gets(case: &Case, pod: &Value) -> String {
+        let after = case.mutated(pod);
+        let limits = after["spec"]["containers"][0]["resources"]["limits"].as_object().unwrap();
+        let names: Vec<_> = limits.keys().filter_map(|name| name.strip_prefix("nvidia.com/")).collect();
+        format!("{} {}", names.join(" "), after["metadata"]["annotations"][annotation::DEVICE].as_str().unwrap())
+    }
+
+    #[test]
+    fn a_pod_gets_the_smallest_device_that_fits_and_that_its_class_may_use() {
+        let case = Case::new(json!({})).mixed_cluster();
+        for (class, count, asks, expected) in [
+            ("interactive", 1, json!({}), "gpu whole"),
+            ("interactive", 1, json!({"device": "time-sliced"}), "gpu whole"),
+            ("interactive", 1, json!({"gpu-memory": "2Gi"}), "gpu time-sliced"),
+            ("interactive", 1, json!({"gpu-memory": "8Gi"}), "gpu.shared mps"),
+            ("interactive", 1, json!({"gpu-memory": "16Gi"}), "mig-3g.20gb mig"),
+            ("interactive", 1, json!({"gpu-memory": "20Gi"}), "gpu whole"),
+            ("interactive", 2, json!({"gpu-memory": "2Gi"}), "gpu whole"),
+            ("training", 1, json!({"gpu-memory": "2Gi"}), "mig-3g.20gb mig"),
+            ("interactive", 1, json!({"gpu-memory": "2Gi", "gpu-family": "ampere,hopper"}), "mig-3g.20gb mig"),
+            ("interactive", 1, json!({"gpu-memory": "2Gi", "min-bandwidth": "1TB/s"}), "gpu whole"),
+            ("interactive", 1, json!({"gpu-memory": "2Gi", "interconnect": "nvlink"}), "gpu whole"),
+        ] {
+            assert_eq!(gets(&case, &asking(class, count, asks.clone())), expected, "{class} {count} {asks}");
+        }
+        let small = asking("interactive", 1, json!({"gpu-memory": "2Gi"}));
+        assert_eq!(gets(&case, &with(small, "/spec/nodeSelector/nvidia.com~1gpu.family", "hopper")), "gpu whole");
+    }
+
+    #[test]
+    fn a_pool_that_is_closed_or_over_budget_is_passed_over() {
+        let small = asking("interactive", 1, json!({"gpu-memory": "2Gi"}));
+        let turing = json!({"nodeSelector": {"matchLabels": {"nvidia.com/gpu.family": "turing"}}});
+        let closed = Case::new(json!({})).pools(json!({"t4": with(turing.clone(), "/tenants", json!(["beta"]))}));
+        let capped = Case::new(json!({"gpus": {"pools": {"t4": {"limit": 0}}}})).pools(json!({"t4": turing}));
+        assert_eq!([closed, capped].map(|case| gets(&case.mixed_cluster(), &small)), ["gpu.shared mps"; 2]);
+    }
+
+    #[test]
+    fn an_mps_share_gets_the_cuda_memory_cap() {
+        let after =
+            Case::new(json!({})).mixed_cluster().mutated(&asking("interactive", 1, json!({"gpu-memory": "8Gi"})));
+        assert_eq!(after["spec"]["containers"][0]["env"], json!([{"name": MPS_CAP, "value": "0=8192M"}]));
+    }
+
+    #[test]
+    fn a_claim_makes_a_gpu_pod() {
+        let case = Case::new(json!({"defaultClass": "training"}));
+        let case = case.claim_template("two", json!({"deviceClassName": "gpu.nvidia.com", "count": 2}));
+        let claims = json!([{"name": "a", "resourceClaimTemplateName": "two"}, {"name": "b", "resourceClaimTemplateName": "two"}]);
+        let after = case.mutated(&with(pod(json!({})), "/spec/resourceClaims", claims));
+        assert_eq!(after["metadata"]["annotations"][annotation::CLAIMS], r#"{"":{"nvidia.com/gpu":"4"}}"#);
+        assert_eq!(after["spec"]["priorityClassName"], "sublet-training");
+    }
+}

@@ -1,0 +1,160 @@
+//! The smallest card or slice that fits a pod. It is chosen at creation, since a gated pod's
+//! resources are frozen.
+
+use std::collections::BTreeMap;
+
+use sublet_api::Compute;
+use sublet_gpu::{Device, Gpus, Quantity, Sharing, resource};
+
+use super::{Hardware, Misfit, Shape};
+use crate::pod::Pod;
+
+/// One way to serve a pod's request on one shape.
+#[derive(Clone)]
+pub(crate) struct Offer<'a> {
+    pub(super) shape: &'a Shape,
+    /// Each resource name with its device, and how many the pod takes.
+    pub(super) devices: Vec<(&'a str, &'a Device, u64)>,
+}
+
+pub(crate) struct Choice<'a> {
+    /// The resource that takes the place of `nvidia.com/gpu`, if another does.
+    pub(crate) renamed: Option<&'a str>,
+    pub(crate) sharing: Sharing,
+    pub(crate) value: Gpus,
+    /// No node of its pools matches its selectors, so they were left out of the choice.
+    pub(crate) selects_nothing: bool,
+    /// All offers of the chosen kind. The queue may use any of them.
+    offers: Vec<Offer<'a>>,
+}
+
+impl Hardware {
+    pub(crate) fn choose<'a>(&'a self, pod: &Pod) -> Result<Option<Choice<'a>>, Misfit> {
+        if self.0.is_empty() || pod.gpus.is_empty() {
+            return Ok(None);
+        }
+        let (context, class) = (pod.context, pod.class());
+        let pools = &context.site.pools;
+        let is_open = |shape: &&Shape| {
+            pools.is_open_to(&shape.pool, context.lineage) && class.is_none_or(|class| pools.runs(&shape.pool, class))
+        };
+        let open: Vec<_> = self.0.iter().filter(is_open).collect();
+        let selected: Vec<_> = open.iter().copied().filter(|shape| shape.may_match(pod.spec())).collect();
+        // The label may be that of a node that is yet to come, so it is no reason to refuse.
+        let selects_nothing = selected.is_empty();
+        let shapes = if selects_nothing { &open } else { &selected };
+
+        let mut offers = Offers(shapes.iter().flat_map(|shape| offers_of(shape, pod)).collect());
+        if offers.0.is_empty() {
+            return Err(Misfit::not_offered(pod, shapes));
+        }
+        let may_use = |name: &str, device: &Device| {
+            let is_meant = name != resource::GPU || device.sharing == Sharing::Whole || pod.may_get_a_slice();
+            is_meant && class.is_none_or(|class| class.may_use(device.sharing))
+        };
+        offers.keep_devices(|name, device, _| may_use(name, device), |left| Misfit::sharing(pod, left))?;
+        for need in &pod.needs().all {
+            offers
+                .keep_devices(|_, device, count| need.is_met_by(device, count), |left| Misfit::need(pod, need, left))?;
+        }
+        offers.keep_devices(|_, device, count| count <= device.count, |left| Misfit::count(pod, left))?;
+        for resource in Compute::RESOURCES {
+            let Some(&asked) = pod.request.get(resource) else { continue };
+            let fits = |offer: &Offer| offer.shape.compute.get(resource).is_none_or(|(_, most)| asked <= *most);
+            offers.keep(fits, |left| Misfit::compute(pod, resource, asked, left))?;
+        }
+
+        let rank = |offer: &&Offer<'a>| (!offer.is_within_budget(pod), offer.memory(), offer.value(), offer.kind());
+        let Some(best) = offers.0.iter().min_by_key(rank).cloned() else { return Ok(None) };
+        let (sharing, name) = best.kind();
+        offers.0.retain(|offer| offer.kind() == best.kind());
+        let renamed = Some(name).filter(|name| !pod.gpus.contains_key(*name));
+        Ok(Some(Choice { renamed, sharing, value: best.value(), selects_nothing, offers: offers.0 }))
+    }
+}
+
+fn offers_of<'a>(shape: &'a Shape, pod: &Pod) -> Vec<Offer<'a>> {
+    let devices = || shape.inventory.devices();
+    if let Some(count) = pod.gpus.get(resource::GPU).filter(|_| pod.may_get_a_slice()) {
+        let offer = |(name, device)| Offer { shape, devices: vec![(name, device, count.units())] };
+        return devices().filter(|(name, _)| resource::is_gpu(name)).map(offer).collect();
+    }
+    let as_asked = devices().filter_map(|(name, device)| Some((name, device, pod.gpus.get(name)?.units())));
+    let offer = Offer { shape, devices: as_asked.collect() };
+    Vec::from_iter((offer.devices.len() == pod.gpus.len()).then_some(offer))
+}
+
+struct Offers<'a>(Vec<Offer<'a>>);
+
+impl Offers<'_> {
+    /// If none would be left, explains the misfit by those that came nearest: the ones left so far.
+    fn keep(&mut self, fits: impl Fn(&Offer) -> bool, explain: impl FnOnce(&[Offer]) -> Misfit) -> Result<(), Misfit> {
+        if !self.0.iter().any(&fits) {
+            return Err(explain(&self.0));
+        }
+        self.0.retain(fits);
+        Ok(())
+    }
+
+    fn keep_devices(
+        &mut self,
+        fits: impl Fn(&str, &Device, u64) -> bool,
+        explain: impl FnOnce(&[Offer]) -> Misfit,
+    ) -> Result<(), Misfit> {
+        self.keep(|offer| offer.devices.iter().all(|&(name, device, count)| fits(name, device, count)), explain)
+    }
+}
+
+impl<'a> Offer<'a> {
+    fn value(&self) -> Gpus {
+        self.devices.iter().map(|(_, device, count)| device.value.times(*count)).sum()
+    }
+
+    fn memory(&self) -> Option<Quantity> {
+        self.devices.iter().filter_map(|(_, device, _)| device.memory).max()
+    }
+
+    /// Its least isolated device.
+    fn kind(&self) -> (Sharing, &'a str) {
+        let kinds = self.devices.iter().map(|&(name, device, _)| (device.sharing, name));
+        kinds.max().unwrap_or((Sharing::Whole, resource::GPU))
+    }
+
+    fn pool_limit(&self, pod: &Pod) -> Option<u32> {
+        pod.context.spec.gpus.pools.get(&self.shape.pool)?.limit
+    }
+
+    fn is_within_budget(&self, pod: &Pod) -> bool {
+        let budget = &pod.context.spec.gpus;
+        let limits = [budget.limit, budget.max_per_node, self.pool_limit(pod)];
+        limits.into_iter().flatten().all(|limit| self.value() <= Gpus::cards(limit))
+    }
+}
+
+impl<'a> Choice<'a> {
+    /// The part of a node's CPU or memory that goes with the pod's devices, on the smallest node that
+    /// it may get. `scale` turns the node's amount into the unit wanted.
+    pub(crate) fn share_of(&self, resource: &str, scale: fn(Quantity) -> u64) -> Option<u64> {
+        let share = |offer: &Offer| {
+            let (least, _) = offer.shape.compute.get(resource)?;
+            Some(offer.value().part_of(scale(*least), offer.shape.inventory.total()))
+        };
+        self.offers.iter().filter_map(share).min()
+    }
+
+    /// The tenant's limit in each pool that could serve the pod. `None` if one of them has no limit.
+    pub(crate) fn pool_limits(&self, pod: &Pod) -> Option<BTreeMap<&'a str, u32>> {
+        self.offers.iter().map(|offer| Some((offer.shape.pool.as_str(), offer.pool_limit(pod)?))).collect()
+    }
+
+    /// How many such pods its pools could hold if they were empty.
+    pub(crate) fn places(&self, pod: &Pod) -> u64 {
+        let cap = pod.context.spec.gpus.max_per_node.map(Gpus::cards);
+        let places = |offer: &Offer| {
+            let by_devices = offer.devices.iter().map(|(_, device, count)| device.count / count.max(&1));
+            let on_a_node = by_devices.chain(cap.map(|cap| cap.holds(offer.value()))).min();
+            on_a_node.unwrap_or(0).saturating_mul(offer.shape.nodes)
+        };
+        self.offers.iter().map(places).fold(0, u64::saturating_add)
+    }
+}

@@ -1,0 +1,90 @@
+//! The cluster's GPU nodes, folded into a few shapes so that a review costs the same with any number
+//! of them. Nodes that are down or full count like the others.
+
+mod choose;
+mod misfit;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) use choose::Choice;
+pub(crate) use misfit::Misfit;
+use serde_json::Value;
+use sublet_api::{Compute, Pools};
+use sublet_gpu::{Catalogue, GpuNode, Inventory, Quantity};
+use sublet_workload::{items, text};
+
+/// Empty where nothing is known, and then no pod is refused for its hardware.
+#[derive(Clone, Debug, Default)]
+pub struct Hardware(Vec<Shape>);
+
+/// The nodes of one pool that have the same devices.
+#[derive(Clone, Debug)]
+pub(crate) struct Shape {
+    pool: String,
+    inventory: Inventory,
+    /// Without end for an elastic pool.
+    nodes: u64,
+    /// The least and the most CPU and memory that one of them has.
+    compute: BTreeMap<&'static str, (Quantity, Quantity)>,
+    /// Each value that a label has on one of them. `None` for nodes that do not exist yet.
+    labels: Option<BTreeMap<String, BTreeSet<String>>>,
+}
+
+impl Hardware {
+    pub fn new<'a>(nodes: impl IntoIterator<Item = &'a GpuNode>, pools: &Pools, catalogue: &Catalogue) -> Self {
+        let mut shapes = BTreeMap::new();
+        for node in nodes.into_iter().filter(|node| !node.inventory.is_empty()) {
+            let pool = pools.of_node(&node.labels);
+            shapes.entry((pool, &node.inventory)).or_insert_with(|| Shape::empty(pool, node)).add(node);
+        }
+        let mut shapes: Vec<_> = shapes.into_values().collect();
+        for (pool, spec) in pools.specs() {
+            let Some(elastic) = &spec.elastic else { continue };
+            let mut labels = elastic.labels.clone();
+            labels.extend(spec.node_selector.match_labels.clone().unwrap_or_default());
+            let inventory = Inventory::new(&labels, &elastic.allocatable, catalogue);
+            let node = GpuNode { allocatable: elastic.allocatable.clone(), inventory, ..GpuNode::default() };
+            let mut shape = Shape::empty(pool, &node);
+            shape.add(&node);
+            shapes.push(Shape { nodes: u64::MAX, labels: None, ..shape });
+        }
+        Self(shapes)
+    }
+}
+
+impl Shape {
+    fn empty(pool: &str, like: &GpuNode) -> Self {
+        let inventory = like.inventory.clone();
+        Self { pool: pool.into(), inventory, nodes: 0, compute: BTreeMap::new(), labels: Some(BTreeMap::new()) }
+    }
+
+    fn add(&mut self, node: &GpuNode) {
+        self.nodes += 1;
+        for resource in Compute::RESOURCES {
+            let Some(&amount) = node.allocatable.get(resource).filter(|amount| !amount.is_zero()) else { continue };
+            let (least, most) = self.compute.entry(resource).or_insert((amount, amount));
+            (*least, *most) = (amount.min(*least), amount.max(*most));
+        }
+        let Some(labels) = &mut self.labels else { return };
+        for (key, value) in &node.labels {
+            if labels.get(key).is_none_or(|values| !values.contains(value)) {
+                labels.entry(key.clone()).or_default().insert(value.clone());
+            }
+        }
+    }
+
+    /// False only if none of its nodes can match a pod's node selector and required node affinity.
+    fn may_match(&self, spec: &Value) -> bool {
+        let Some(labels) = &self.labels else { return true };
+        let has = |key: &str, value: &Value| labels.get(key).is_some_and(|values| values.contains(text(value)));
+        let holds = |rule: &Value| match (text(&rule["operator"]), text(&rule["key"])) {
+            ("In", key) => items(&rule["values"]).iter().any(|value| has(key, value)),
+            ("Exists", key) => labels.contains_key(key),
+            _ => true,
+        };
+        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let terms = items(&required["nodeSelectorTerms"]);
+        spec["nodeSelector"].as_object().into_iter().flatten().all(|(key, value)| has(key, value))
+            && (terms.is_empty() || terms.iter().any(|term| items(&term["matchExpressions"]).iter().all(holds)))
+    }
+}

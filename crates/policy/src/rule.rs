@@ -1,0 +1,84 @@
+//! What a rule is made of.
+
+use serde_json::Value;
+use sublet_api::Wall;
+
+use crate::Context;
+use crate::pod::Pod;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Rule {
+    /// Stable: exemptions, logs and dashboards name it.
+    pub(crate) code: &'static str,
+    pub(crate) wall: Wall,
+    /// For the reference page.
+    pub(crate) summary: &'static str,
+    /// False where the pod could not run anyway, or would run uncounted.
+    pub(crate) waivable: bool,
+    /// Kubernetes itself would refuse this before our validation is called, and name only this.
+    pub(crate) early: bool,
+}
+
+impl Rule {
+    pub(crate) const fn new(code: &'static str, wall: Wall, summary: &'static str) -> Self {
+        Self { code, wall, summary, waivable: true, early: false }
+    }
+
+    pub(crate) const fn always(self) -> Self {
+        Self { waivable: false, ..self }
+    }
+
+    pub(crate) const fn early(self) -> Self {
+        Self { early: true, ..self }
+    }
+}
+
+/// The rules of one file, and the function that looks for them.
+pub(crate) struct Check(pub(crate) &'static [Rule], pub(crate) Subject);
+
+pub(crate) enum Subject {
+    /// Each pod or template.
+    Pod(fn(&Pod, &mut Findings)),
+    /// The object as a whole, with its pods.
+    Object(fn(&Value, &[Pod], &Context, &mut Findings)),
+    /// A pod that is updated, and the pod as it was.
+    Update(fn(&Pod, &Pod, &mut Findings)),
+}
+
+#[derive(Debug)]
+pub(crate) struct Finding {
+    pub(crate) rule: &'static Rule,
+    pub(crate) wall: Wall,
+    /// The JSON Pointer of the offending field.
+    pub(crate) field: String,
+    pub(crate) message: String,
+    pub(crate) fix: String,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Findings {
+    pub(crate) all: Vec<Finding>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Findings {
+    pub(crate) fn add(
+        &mut self,
+        rule: &'static Rule,
+        field: impl Into<String>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> &mut Finding {
+        self.all.push_mut(Finding {
+            rule,
+            wall: rule.wall,
+            field: field.into(),
+            message: message.into(),
+            fix: fix.into(),
+        })
+    }
+
+    pub(crate) fn warn(&mut self, message: impl Into<String>) {
+        self.warnings.push(message.into());
+    }
+}

@@ -1,0 +1,78 @@
+//! Our own labels and annotations, which are easy to mistype and would then do nothing.
+
+use sublet_api::names::{annotation, label};
+use sublet_gpu::Need;
+
+use crate::pod::inherited_annotations;
+
+use super::prelude::*;
+
+const RULE: Rule =
+    Rule::new("annotation-invalid", Wall::Gpus, "a `sublet.dev/` label or annotation whose value cannot be read")
+        .always();
+pub(super) const CHECK: Check = Check(&[RULE], Subject::Pod(check));
+
+/// Reserved for the queue, which does not act on them.
+const RESERVED: [&str; 3] = ["sublet.dev/topology", "sublet.dev/preferred-topology", "sublet.dev/borrow"];
+/// How KAI Scheduler is asked for a part of a card.
+const FOREIGN: [&str; 2] = ["gpu-fraction", "gpu-memory"];
+
+fn check(pod: &Pod, found: &mut Findings) {
+    let mut unreadable = |map, key: &str, value: &str, example: &str| {
+        let fix = format!("write it in quotes, such as {example}");
+        found.add(&RULE, pod.place_of(map, key), format!("{key} cannot be {value:?}"), fix);
+    };
+    for (key, example) in &pod.needs().unreadable {
+        unreadable("annotations", key, pod.annotation(key).unwrap_or_default(), example);
+    }
+    if let Some(value) = pod.annotation(annotation::PRIORITY).filter(|value| value.parse::<i32>().is_err()) {
+        unreadable("annotations", annotation::PRIORITY, value, "10 or -5");
+    }
+    if let Some(value) =
+        pod.template.label(label::GANG_SIZE).filter(|size| !size.parse().is_ok_and(|size: u32| size > 0))
+    {
+        unreadable("labels", label::GANG_SIZE, value, "4");
+    }
+    warn_of_slips(pod, found);
+}
+
+fn warn_of_slips(pod: &Pod, found: &mut Findings) {
+    let ours = [annotation::DEVICE, annotation::CLAIMS, annotation::REPLACED];
+    for key in
+        pod.template.keys_around("annotations").filter(|key| key.starts_with("sublet.dev/") && !ours.contains(key))
+    {
+        match inherited_annotations().min_by_key(|known| strsim::osa_distance(known, key)) {
+            _ if RESERVED.contains(&key) => found.warn(format!("{key} has no effect in this version of Sublet.")),
+            Some(known) if known != key => found.warn(format!("Sublet has no annotation {key}; did you mean {known}?")),
+            _ => {}
+        }
+    }
+    for key in pod.template.keys_around("labels").filter(|key| inherited_annotations().any(|known| known == *key)) {
+        found.warn(format!("{key} has no effect as a label; make it an annotation."));
+    }
+    let own = pod.template.own("annotations").map(|(_, key, _)| key);
+    for key in own.filter(|key| !pod.uses_gpus && (FOREIGN.contains(key) || *key == Need::MEMORY)) {
+        found.warn(format!("{key} alone gives it no GPU; request 1 nvidia.com/gpu, and set {}.", Need::MEMORY));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::fixtures::*;
+
+    #[test]
+    fn a_bad_value_is_refused_and_a_bad_key_gets_a_suggestion() {
+        let case = Case::new(json!({}));
+        let refusal = case.refusal(&asking("training", 1, json!({"gpu-memory": "16000"})));
+        assert!(
+            refusal.contains(r#"gpu-memory cannot be "16000". Fix: write it in quotes, such as 20Gi"#),
+            "{refusal}"
+        );
+        assert_eq!(case.refusals(&asking("training", 1, json!({"priority": "high"}))), ["annotation-invalid"]);
+        assert!(
+            case.warnings(&asking("training", 1, json!({"gpu-memroy": "1Gi"}))).contains("mean sublet.dev/gpu-memory?")
+        );
+    }
+}

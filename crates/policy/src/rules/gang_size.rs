@@ -1,0 +1,73 @@
+//! Pods that have to run together can be too large together.
+
+use sublet_gpu::{Gpus, Inventory};
+use sublet_workload::{ClaimRef, Gang, Member, Source};
+
+use super::prelude::*;
+
+const LIMIT: Rule = Rule::new(
+    "gang-over-limit",
+    Wall::Gpus,
+    "a gang above the tenant's `gpus.limit`, or above its limits in the pools that could run it",
+);
+const NODES: Rule = Rule::new("gang-too-large", Wall::Gpus, "a gang with more pods than its pools have places for");
+pub(super) const CHECK: Check = Check(&[LIMIT, NODES], Subject::Object(check));
+
+const FIX: &str =
+    "use fewer pods or GPUs; or, if the pods need not run together, set the label sublet.dev/gang-size to \"1\"";
+
+fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) {
+    let pod_of = |member: &Member| match &member.source {
+        Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at && pod.uses_gpus),
+        Source::Request(_) => None,
+    };
+    // A claim that the pods share is left out, so that this is the least that the gang can count.
+    let value_of = |member: &Member| match &member.source {
+        Source::Request(request) => Inventory::default().value_of(request, &context.site.settings.catalogue),
+        Source::Template(_) => {
+            pod_of(member).map_or(Gpus::ZERO, |pod| pod.value(|claim| claim.kind == ClaimRef::TEMPLATE))
+        }
+    };
+    for gang in Gang::all_in(object) {
+        let total: Gpus = gang.0.iter().map(|member| value_of(member).times(member.count)).sum();
+        let largest = gang.0.iter().max_by_key(|member| value_of(member).times(member.count));
+        let field = largest.and_then(pod_of).map_or("/spec".into(), Pod::place_of_gpus);
+        let (size, tenant) = (gang.size(), context.tenant);
+        if let Some(limit) = context.spec.gpus.limit.filter(|limit| total > Gpus::cards(*limit)) {
+            let message = format!("its {size} pods need {total} GPUs at once, and tenant {tenant} may hold {limit}");
+            found.add(&LIMIT, field, message, FIX);
+            continue;
+        }
+        for (member, pod) in gang.0.iter().filter_map(|member| Some((member, pod_of(member)?))) {
+            let (Some(choice), count) = (pod.choice(), member.count) else { continue };
+            let in_pools = choice.pool_limits(pod).map(|limits| limits.into_values().map(Gpus::cards).sum());
+            let (value, places) = (value_of(member).times(count), choice.places(pod));
+            if let Some(limit) = in_pools.filter(|limit: &Gpus| value > *limit) {
+                let message = format!(
+                    "{count} pods need {value} GPUs at once, and tenant {tenant} may hold {limit} of that kind"
+                );
+                found.add(&LIMIT, pod.place_of_gpus(), message, FIX);
+            } else if (1..count).contains(&places) {
+                let message = format!("{count} such pods have to run at once, and its pools have places for {places}");
+                found.add(&NODES, pod.place_of_gpus(), message, FIX);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::fixtures::*;
+
+    #[test]
+    fn a_job_of_one_wave_has_to_fit_whole() {
+        let train = |pods| job(pods, asking("training", 8, json!({})));
+        let case = Case::new(json!({"gpus": {"limit": 24}}));
+        assert_eq!(case.refusals(&train(3)), NONE);
+        assert!(case.refusal(&train(4)).starts_with("[gang-over-limit] its 4 pods need 32 GPUs at once"));
+        assert_eq!(case.refusals(&with(train(4), "/metadata/labels/sublet.dev~1gang-size", "1")), NONE);
+        assert!(case.mixed_cluster().refusal(&train(3)).contains("its pools have places for 2"));
+    }
+}
