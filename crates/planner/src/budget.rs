@@ -1,5 +1,6 @@
 //! What each tenant holds, against its limits. A pod is charged to its tenant and every ancestor.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use sublet_api::{Compute, TenantSpec, Wall};
@@ -12,11 +13,12 @@ use crate::{Pod, Wait};
 pub(crate) struct Grant<'a> {
     pub(crate) gpus: Gpus,
     pub(crate) pool: &'a str,
+    /// Empty while that is not known.
     pub(crate) node: &'a str,
 }
 
 struct Account<'a> {
-    spec: &'a TenantSpec,
+    spec: Cow<'a, TenantSpec>,
     lineage: Vec<&'a str>,
     gpus: Gpus,
     by_pool: BTreeMap<&'a str, Gpus>,
@@ -28,15 +30,21 @@ pub(crate) struct Accounts<'a>(BTreeMap<&'a str, Account<'a>>);
 
 impl<'a> Accounts<'a> {
     pub(crate) fn new(tenants: &BTreeMap<&'a str, &'a TenantSpec>) -> Self {
-        let account = |name, spec| Account {
-            spec,
-            lineage: sublet_api::lineage(name, |name| tenants.get(name).copied()),
-            gpus: Gpus::ZERO,
-            by_pool: BTreeMap::new(),
-            by_node: BTreeMap::new(),
-            compute: BTreeMap::new(),
+        let mut specs: BTreeMap<_, _> = tenants.iter().map(|(&name, &spec)| (name, Cow::Borrowed(spec))).collect();
+        let missing_parent = |spec: &'a TenantSpec| spec.parent.as_deref().filter(|name| !tenants.contains_key(name));
+        for (&spec, parent) in tenants.values().filter_map(|spec| Some((spec, missing_parent(spec)?))) {
+            widen(
+                specs.entry(parent).or_insert_with(|| Cow::Owned(TenantSpec { parent: None, ..spec.clone() })).to_mut(),
+                spec,
+            );
+        }
+        let account = |name, spec| {
+            let mut lineage = sublet_api::lineage(name, |name| tenants.get(name).copied());
+            lineage.extend(lineage.last().and_then(|top| missing_parent(tenants[top])));
+            let (by_pool, by_node, compute) = Default::default();
+            Account { spec, lineage, gpus: Gpus::ZERO, by_pool, by_node, compute }
         };
-        Self(tenants.iter().map(|(&name, &spec)| (name, account(name, spec))).collect())
+        Self(specs.into_iter().map(|(name, spec)| (name, account(name, spec))).collect())
     }
 
     pub(crate) fn lineage(&self, tenant: &str) -> &[&'a str] {
@@ -78,7 +86,9 @@ impl<'a> Accounts<'a> {
             if let Some(limit) = passed(amount(&account.by_pool, grant.pool), pool_limit) {
                 return Err(Wait::PoolLimit { tenant: name.into(), pool: grant.pool.into(), limit });
             }
-            if let Some(limit) = passed(amount(&account.by_node, grant.node), budget.max_per_node) {
+            if let Some(limit) = passed(amount(&account.by_node, grant.node), budget.max_per_node)
+                && !grant.node.is_empty()
+            {
                 return Err(Wait::NodeCap { tenant: name.into(), limit });
             }
         }
@@ -108,6 +118,21 @@ impl<'a> Accounts<'a> {
     fn enforcing(&self, tenant: &str, wall: Wall) -> impl Iterator<Item = (&'a str, &Account<'a>)> {
         let accounts = self.lineage(tenant).iter().filter_map(|name| Some((*name, self.0.get(name)?)));
         accounts.filter(move |(_, account)| account.spec.rules.enforces(wall))
+    }
+}
+
+/// A deleted parent goes on limiting its children together. Each has kept a limit no higher than the
+/// parent's was, so the highest of theirs stands in for it.
+fn widen(parent: &mut TenantSpec, child: &TenantSpec) {
+    fn higher<T: Ord + Copy>(own: &mut Option<T>, other: Option<T>) {
+        *own = own.zip(other).map(|(own, other)| own.max(other));
+    }
+    higher(&mut parent.gpus.limit, child.gpus.limit);
+    higher(&mut parent.gpus.max_per_node, child.gpus.max_per_node);
+    higher(&mut parent.rules.quota.cpu, child.rules.quota.cpu);
+    higher(&mut parent.rules.quota.memory, child.rules.quota.memory);
+    for (pool, budget) in &mut parent.gpus.pools {
+        higher(&mut budget.limit, child.gpus.pools.get(pool).and_then(|budget| budget.limit));
     }
 }
 

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration};
 use serde::Deserialize;
 use serde_json::Value;
+use sublet_api::names::annotation;
+use sublet_gpu::{Needs, Sharing};
 
 use crate::{Node, Pin};
 
@@ -14,15 +16,21 @@ pub struct Constraints {
     /// The terms of its required node affinity. One of them must match.
     pub(crate) terms: Option<Vec<NodeSelectorTerm>>,
     tolerations: Vec<Toleration>,
+    pub(crate) needs: Needs,
+    /// The kind of device that admission chose.
+    pub(crate) sharing: Option<Sharing>,
 }
 
 impl Constraints {
-    pub(crate) fn of(spec: &Value) -> Self {
+    pub(crate) fn of(pod: &Value) -> Self {
+        let (spec, annotations) = (&pod["spec"], &pod["metadata"]["annotations"]);
         let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         Self {
             selector: BTreeMap::deserialize(&spec["nodeSelector"]).unwrap_or_default(),
             terms: NodeSelector::deserialize(required).ok().map(|required| required.node_selector_terms),
             tolerations: Vec::deserialize(&spec["tolerations"]).unwrap_or_default(),
+            needs: Needs::read(|key| annotations[key].as_str()),
+            sharing: annotations[annotation::DEVICE].as_str().and_then(Sharing::from_name),
         }
     }
 

@@ -3,8 +3,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 use serde_json::Value;
-use sublet_gpu::Inventory;
-use sublet_workload::{Resources, items, quantities, text};
+use sublet_gpu::{Catalogue, GpuNode, Inventory};
+use sublet_workload::{Resources, items};
 
 /// What the planner needs of a node. Heartbeats do not change it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,18 +20,17 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn from_object(node: &Value) -> Self {
+    pub fn from_object(node: &Value, catalogue: &Catalogue) -> Self {
         let (metadata, spec, status) = (&node["metadata"], &node["spec"], &node["status"]);
-        let labels = BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default();
-        let allocatable = quantities(&status["allocatable"]);
+        let GpuNode { name, labels, allocatable, inventory } = GpuNode::from_object(node, catalogue);
         let mut taints = Vec::<Taint>::deserialize(&spec["taints"]).unwrap_or_default();
         taints.retain(|taint| taint.effect != "PreferNoSchedule");
         // As for the scheduler, a node that has reported nothing is kept clear by its taints alone.
         let down = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] != "True");
         Self {
-            name: text(&metadata["name"]).into(),
+            name,
             schedulable: !down && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null(),
-            inventory: Inventory::new(&labels, &allocatable),
+            inventory,
             labels,
             taints,
             allocatable,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use sublet_api::{Pools, WorkloadClass, names};
-use sublet_gpu::{Inventory, Sharing, resource};
+use sublet_gpu::{Catalogue, Gpus, Inventory, Sharing, resource};
 use sublet_workload::Resources;
 
 use crate::budget::{Accounts, Grant, amount};
@@ -59,11 +59,12 @@ pub(crate) struct Rooms<'a> {
     /// The names of all nodes, GPU or not, that carry each hostname label.
     by_hostname: BTreeMap<&'a str, Vec<&'a str>>,
     pools: &'a Pools,
+    pub(crate) catalogue: &'a Catalogue,
 }
 
 impl<'a> Rooms<'a> {
-    pub(crate) fn new(nodes: &[&'a Node], pools: &'a Pools) -> Self {
-        let mut rooms = Self { by_name: BTreeMap::new(), by_hostname: BTreeMap::new(), pools };
+    pub(crate) fn new(nodes: &[&'a Node], pools: &'a Pools, catalogue: &'a Catalogue) -> Self {
+        let mut rooms = Self { by_name: BTreeMap::new(), by_hostname: BTreeMap::new(), pools, catalogue };
         for &node in nodes {
             if let Some(hostname) = node.labels.get(Pin::HOSTNAME) {
                 rooms.by_hostname.entry(hostname).or_default().push(&node.name);
@@ -92,43 +93,47 @@ impl<'a> Rooms<'a> {
     /// Takes a pod's request from its node, if it has one that we know, and says what to charge.
     pub(crate) fn occupy(&mut self, pod: &Pod, node: Option<&str>) -> Grant<'a> {
         let Some(room) = node.and_then(|node| self.by_name.get_mut(node)) else {
-            let gpus = Inventory::default().value_of(&pod.request);
+            let gpus = Inventory::default().value_of(&pod.request, self.catalogue);
             return Grant { gpus, pool: names::DEFAULT_POOL, node: "" };
         };
         for (name, free) in &mut room.free {
             *free = free.saturating_sub(amount(&pod.request, name));
         }
-        room.grant(pod)
+        room.grant(pod, self.catalogue)
     }
 
-    /// Within the guarantee if it can be, and then the tightest fit, to keep whole nodes free.
+    /// Within the guarantee if it can be; then the smallest device that the pod asked for by memory;
+    /// then the tightest fit, to keep whole nodes free. `claimed` is what its DRA claims add.
     pub(crate) fn choose(
         &self,
         pod: &Pod,
         constraints: &Constraints,
         class: WorkloadClass,
-        tenant: &str,
+        (tenant, claimed): (&str, Gpus),
         accounts: &Accounts,
     ) -> Result<&'a str, Wait> {
         let fits = |room: &Resources| pod.request.iter().all(|(name, asked)| *asked <= amount(room, name));
+        let gpus: Vec<_> = pod.gpu_resources(self.catalogue).collect();
         let usable = self.by_name.values().filter(|room| {
             room.node.schedulable
                 && fits(&room.node.allocatable)
-                && room.offers_what_is_meant(pod)
+                && room.offers_what_is_meant(pod, &gpus, constraints, class)
                 && self.pools.is_open_to(room.pool, accounts.lineage(tenant))
                 && self.pools.runs(room.pool, class)
                 && constraints.allow(room.node)
         });
         let (mut best, mut why) = (None, Wait::NoNode);
         for room in usable {
-            let grant = room.grant(pod);
+            let mut grant = room.grant(pod, self.catalogue);
+            grant.gpus += claimed;
             match accounts.check_gpus(tenant, grant) {
                 // A node that is only full says more than one that the budget closes.
                 Err(wait) if why != Wait::NoRoom => why = wait,
                 Err(_) => {}
                 Ok(()) if fits(&room.free) => {
-                    let left: u64 = pod.gpu_resources().map(|name| amount(&room.free, name).units()).sum();
-                    let rank = (!accounts.guarantees(tenant, grant), left, grant.node);
+                    let left: u64 = gpus.iter().map(|name| amount(&room.free, name).units()).sum();
+                    let size = constraints.needs.memory().and_then(|_| room.node.inventory.get(gpus.first()?)?.memory);
+                    let rank = (!accounts.guarantees(tenant, grant), size, left, grant.node);
                     best = Some(best.map_or(rank, |best| rank.min(best)));
                 }
                 Ok(()) => why = Wait::NoRoom,
@@ -139,13 +144,20 @@ impl<'a> Rooms<'a> {
 }
 
 impl<'a> Room<'a> {
-    fn grant(&self, pod: &Pod) -> Grant<'a> {
-        Grant { gpus: self.node.inventory.value_of(&pod.request), pool: self.pool, node: &self.node.name }
+    fn grant(&self, pod: &Pod, catalogue: &Catalogue) -> Grant<'a> {
+        Grant { gpus: self.node.inventory.value_of(&pod.request, catalogue), pool: self.pool, node: &self.node.name }
     }
 
-    /// `nvidia.com/gpu` means whole cards, though some nodes advertise slices under that name.
-    fn offers_what_is_meant(&self, pod: &Pod) -> bool {
-        !pod.request.contains_key(resource::GPU)
-            || self.node.inventory.get(resource::GPU).is_some_and(|device| device.sharing == Sharing::Whole)
+    /// One resource name stands for different devices on different nodes.
+    fn offers_what_is_meant(&self, pod: &Pod, gpus: &[&str], constraints: &Constraints, class: WorkloadClass) -> bool {
+        gpus.iter().all(|&name| {
+            let chosen = constraints.sharing.filter(|_| gpus.len() == 1);
+            let meant = chosen.or((name == resource::GPU).then_some(Sharing::Whole));
+            self.node.inventory.get(name).is_some_and(|device| {
+                meant.is_none_or(|meant| device.sharing == meant)
+                    && class.may_use(device.sharing)
+                    && constraints.needs.are_met_by(device, amount(&pod.request, name).units())
+            })
+        })
     }
 }

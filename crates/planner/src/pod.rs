@@ -1,7 +1,9 @@
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 use sublet_api::WorkloadClass;
-use sublet_api::names::GATE;
-use sublet_gpu::{Quantity, resource};
+use sublet_api::names::{GATE, annotation};
+use sublet_gpu::{Catalogue, Quantity};
 use sublet_workload::{Resources, Template, text};
 
 use crate::{Constraints, Pin};
@@ -15,6 +17,10 @@ pub struct Pod {
     pub created: String,
     /// From its priority class, which cannot be changed. Its label can.
     pub class: Option<WorkloadClass>,
+    /// Orders one tenant's pods of one class.
+    pub priority: i32,
+    /// The GPUs in each DRA claim that it shares, and under `""` in its own.
+    pub claims: BTreeMap<String, Resources>,
     /// Its effective request, with 1 of `pods`.
     pub request: Resources,
     pub state: State,
@@ -43,12 +49,13 @@ impl Pod {
             "" if !metadata["deletionTimestamp"].is_null() => return None,
             "" if template.gates().any(|gate| gate == GATE) => match template.gates().find(|gate| *gate != GATE) {
                 Some(other) => State::Blocked(other.into()),
-                None => State::Waiting(Box::new(Constraints::of(template.spec))),
+                None => State::Waiting(Box::new(Constraints::of(pod))),
             },
             // Someone else's pod may be pinned where it never fits, so only ours hold room early.
-            "" => State::Released(class.and_then(|_| Constraints::of(template.spec).pin())),
+            "" => State::Released(class.and_then(|_| Constraints::of(pod).pin())),
             node => State::Bound(node.into()),
         };
+        let annotated = |key| text(&metadata["annotations"][key]);
         let mut request = template.request();
         request.insert("pods".into(), Quantity::from_units(1));
         Some(Self {
@@ -56,12 +63,14 @@ impl Pod {
             name: text(&metadata["name"]).into(),
             created: text(&metadata["creationTimestamp"]).into(),
             class,
+            priority: annotated(annotation::PRIORITY).parse().unwrap_or(0),
+            claims: serde_json::from_str(annotated(annotation::CLAIMS)).unwrap_or_default(),
             request,
             state,
         })
     }
 
-    pub(crate) fn gpu_resources(&self) -> impl Iterator<Item = &str> {
-        self.request.keys().map(String::as_str).filter(|name| resource::is_gpu(name))
+    pub(crate) fn gpu_resources(&self, catalogue: &Catalogue) -> impl Iterator<Item = &str> {
+        self.request.keys().map(String::as_str).filter(|name| catalogue.counts(name))
     }
 }

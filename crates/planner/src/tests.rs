@@ -12,6 +12,7 @@ use super::*;
 struct World {
     tenants: BTreeMap<String, TenantSpec>,
     pools: Vec<GpuPool>,
+    catalogue: sublet_gpu::Catalogue,
     nodes: Vec<Value>,
     pods: Vec<Value>,
 }
@@ -49,12 +50,13 @@ impl World {
 
     /// Plans and carries out the releases. Says for each pod its node, `anywhere` or why it waits.
     fn step(&mut self) -> Value {
-        let nodes: Vec<_> = self.nodes.iter().map(Node::from_object).collect();
+        let nodes: Vec<_> = self.nodes.iter().map(|node| Node::from_object(node, &self.catalogue)).collect();
         let pods: Vec<_> = self.pods.iter().filter_map(Pod::from_object).collect();
         let pools = Pools::new(&self.pools);
         let plan = plan(&Snapshot {
             tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
             pools: &pools,
+            catalogue: &self.catalogue,
             nodes: nodes.iter().collect(),
             pods: pods.iter().collect(),
         });
@@ -165,6 +167,53 @@ fn a_parents_limits_cover_its_children() {
         world.waiting("kid", name, 0);
     }
     assert_eq!(world.step(), json!({"gpu": "NodeCap", "cpu1": "anywhere", "cpu2": "anywhere", "cpu3": "Quota"}));
+}
+
+#[test]
+fn a_deleted_parent_still_limits_its_children_together() {
+    let kid = json!({"parent": "gone", "gpus": {"limit": 8}});
+    let mut world = world(kid.clone(), &[8, 8]);
+    world.tenant("b", kid);
+    world.running("a", "n0", 8);
+    world.waiting("b", "more", 1);
+    assert_eq!(world.step(), json!({"more": "GpuLimit"}));
+}
+
+#[test]
+fn a_pod_goes_to_the_smallest_device_of_its_kind_that_meets_its_needs() {
+    let mut world = world(json!({}), &[]);
+    for (name, product, memory) in
+        [("big", "H100", "81559"), ("mig", "A100-MIG-3g.40gb", "40320"), ("small", "L4", "23034")]
+    {
+        let labels = &mut world.node(name, 2)["metadata"]["labels"];
+        labels["nvidia.com/gpu.product"] = json!(product);
+        labels["nvidia.com/gpu.memory"] = json!(memory);
+    }
+    for (name, device, memory) in
+        [("a", "whole", "20Gi"), ("b", "whole", "30Gi"), ("c", "mig", "1Gi"), ("d", "mig", "50Gi")]
+    {
+        world.waiting("a", name, 1)["metadata"]["annotations"] =
+            json!({"sublet.dev/device": device, "sublet.dev/gpu-memory": memory});
+    }
+    assert_eq!(world.step(), json!({"a": "small", "b": "big", "c": "mig", "d": "NoNode"}));
+}
+
+#[test]
+fn claims_count_and_a_shared_one_only_once() {
+    let mut world = world(json!({"gpus": {"limit": 3}}), &[]);
+    for (name, claim) in [("first", "shared"), ("second", "shared"), ("own", "")] {
+        let claims = json!({claim: {"nvidia.com/gpu": "2"}}).to_string();
+        world.waiting("a", name, 0)["metadata"]["annotations"] = json!({"sublet.dev/claims": claims});
+    }
+    assert_eq!(world.step(), json!({"first": "anywhere", "second": "anywhere", "own": "GpuLimit"}));
+}
+
+#[test]
+fn a_tenant_orders_its_own_work() {
+    let mut world = world(json!({}), &[1]);
+    world.waiting("a", "older", 1);
+    world.waiting("a", "urgent", 1)["metadata"]["annotations"] = json!({"sublet.dev/priority": "1"});
+    assert_eq!(world.step(), json!({"older": "NoRoom", "urgent": "n0"}));
 }
 
 #[test]

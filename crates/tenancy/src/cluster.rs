@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde_json::Value;
-use sublet_api::{Mesh, Platform, Pools, SettingsSpec, names};
+use sublet_api::{Bypass, Mesh, Platform, Pools, SettingsSpec, names};
 
 use crate::Kind;
 
@@ -25,6 +25,7 @@ pub struct Environment {
     /// Why `settings` cannot be used, if so.
     pub settings_problem: Option<String>,
     pub pools: Pools,
+    pub bypass: Bypass,
     /// The API server's Service address and those behind it: a CNI may judge either.
     pub api_server: BTreeSet<SocketAddr>,
     /// The cluster DNS Service's addresses, which a node-local cache answers on.

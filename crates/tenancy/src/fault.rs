@@ -26,6 +26,8 @@ pub enum Fault {
          adopt the namespaces under a tenant without a parent first"
     )]
     LooserThanParent { wall: &'static str, parent: String },
+    #[error("its sub-tenant {child} would be outside its {wall} wall; tighten that one's mode or walls too")]
+    StricterThanChild { wall: &'static str, child: String },
     #[error("namespace {0} belongs to the cluster or the platform; remove it from spec.namespaces")]
     NamespaceReserved(String),
     #[error("namespace {namespace} belongs to tenant {owner}; remove it from one of the two")]
@@ -56,6 +58,7 @@ impl Fault {
             Self::ParentNotReady(_) => "ParentNotReady",
             Self::AboveParent { .. } | Self::BelowChildren { .. } => "BudgetOverdrawn",
             Self::LooserThanParent { .. } => "LooserThanParent",
+            Self::StricterThanChild { .. } => "StricterThanChild",
             Self::NamespaceReserved(_) => "NamespaceReserved",
             Self::NamespaceTaken { .. } | Self::NamespaceOrphaned { .. } => "NamespaceTaken",
             Self::PoolUnavailable(_) => "PoolUnavailable",
@@ -68,7 +71,7 @@ impl Fault {
     pub fn field(&self) -> &str {
         match self {
             Self::InvalidSpec { field, .. } => field,
-            Self::InvalidSettings(_) | Self::LooserThanParent { .. } => "spec",
+            Self::InvalidSettings(_) | Self::LooserThanParent { .. } | Self::StricterThanChild { .. } => "spec",
             Self::ParentCycle(_) | Self::ParentMissing(_) | Self::ParentNotReady(_) => "spec.parent",
             Self::AboveParent { .. } | Self::BelowChildren { .. } | Self::PoolUnavailable(_) => "spec.gpus",
             Self::NamespaceReserved(_) | Self::NamespaceTaken { .. } | Self::NamespaceOrphaned { .. } => {

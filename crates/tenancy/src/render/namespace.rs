@@ -20,7 +20,20 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) 
         mesh::enrol(tenant, &mut namespace);
     }
 
-    let level = rules.pod_security.unwrap_or_default().name();
+    let (bypassed, exempt) = (environment.bypass.covers(&tenant.name), environment.settings.exempt_codes(name));
+    if bypassed {
+        namespace.labels.insert(label::BYPASS.into(), "true".into());
+    }
+    // Kubernetes' levels have no exceptions. With one, the webhook enforces the rest of the level.
+    let mut level = rules.pod_security.unwrap_or_default().name();
+    if rules.enforces(Wall::PodSecurity) {
+        namespace.annotations.insert(annotation::POD_SECURITY.into(), level.into());
+        let excepted = rules.allow.exceeds_pod_security() || exempt.iter().any(|code| code.starts_with("pod-security"));
+        level = if excepted && !bypassed { "privileged" } else { level };
+    }
+    if !exempt.is_empty() {
+        namespace.annotations.insert(annotation::EXEMPT_RULES.into(), Vec::from_iter(exempt).join(","));
+    }
     let pod_security = [
         (WallMode::Audit, "audit", PodSecurity::Restricted.name()),
         (WallMode::Audit, "warn", level),
@@ -47,5 +60,7 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) 
 pub fn released_namespace(namespace: &Object) -> Object {
     let mut labels = namespace.labels.clone();
     labels.retain(|key, _| key.starts_with(label::POD_SECURITY_PREFIX));
+    let level = namespace.annotations.get(annotation::POD_SECURITY);
+    labels.extend(level.map(|level| (label::POD_SECURITY_ENFORCE.to_owned(), level.clone())));
     Object { labels, annotations: BTreeMap::new(), ..namespace.clone() }
 }

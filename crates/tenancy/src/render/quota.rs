@@ -20,7 +20,7 @@ pub(super) fn objects(tenant: &Blueprint, environment: &Environment, namespace: 
 
     let mut objects = Vec::new();
     let hard = backstop(tenant, environment);
-    if !hard.is_empty() {
+    if !hard.is_empty() && !environment.bypass.covers(&tenant.name) {
         objects.push(quota(names::BACKSTOP_QUOTA, json!({"hard": hard, "scopeSelector": outside_queue})));
     }
     // A scoped quota refuses storage keys and ignores counts, hence a second one.
@@ -58,9 +58,8 @@ fn limits(tenant: &Blueprint) -> Hard {
         let ephemeral = rules.quota.ephemeral_storage;
         hard.extend(ephemeral.map(|amount| ("requests.ephemeral-storage".into(), amount)));
         for (resource, &count) in &rules.quota.objects {
-            // `count/pods` would charge finished pods too.
-            let key = if resource == "pods" { resource.clone() } else { format!("count/{resource}") };
-            hard.insert(key, Quantity::from_units(count));
+            let count = Quantity::from_units(count);
+            hard.entry(count_key(resource)).and_modify(|other| *other = count.min(*other)).or_insert(count);
         }
     }
     if rules.enforces(Wall::Storage) {
@@ -70,4 +69,15 @@ fn limits(tenant: &Blueprint) -> Hard {
         }
     }
     hard
+}
+
+/// A count without its API group would be accepted and limit nothing, so the usual ones get theirs.
+fn count_key(resource: &str) -> String {
+    match resource {
+        // `count/pods` would charge finished pods too.
+        "pods" => resource.into(),
+        "daemonsets" | "deployments" | "replicasets" | "statefulsets" => format!("count/{resource}.apps"),
+        "cronjobs" | "jobs" => format!("count/{resource}.batch"),
+        _ => format!("count/{resource}"),
+    }
 }

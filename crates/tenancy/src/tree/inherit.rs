@@ -22,7 +22,16 @@ fn rules(own: &mut Rules, base: &Rules) {
     or(&mut own.classes, &base.classes);
     let default_class = base.default_class.filter(|class| own.allowed_classes().contains(class));
     or(&mut own.default_class, &default_class);
+    or(&mut own.require_gpu_memory, &base.require_gpu_memory);
+    or(&mut own.max_grace_period_seconds, &base.max_grace_period_seconds);
+    or(&mut own.registries, &base.registries);
+    or(&mut own.runtime_classes, &base.runtime_classes);
     or(&mut own.pod_security, &base.pod_security);
+    for ((_, own), (_, base)) in own.allow.switches().into_iter().zip(base.allow.clone().switches()) {
+        or(own, base);
+    }
+    or(&mut own.allow.host_paths, &base.allow.host_paths);
+    or(&mut own.allow.schedulers, &base.allow.schedulers);
 
     or(&mut own.quota.cpu, &base.quota.cpu);
     or(&mut own.quota.memory, &base.quota.memory);
@@ -35,6 +44,8 @@ fn rules(own: &mut Rules, base: &Rules) {
     or(&mut own.network.ingress, &base.network.ingress);
     or(&mut own.network.egress, &base.network.egress);
     or(&mut own.network.internet, &base.network.internet);
+    or(&mut own.network.bandwidth.ingress, &base.network.bandwidth.ingress);
+    or(&mut own.network.bandwidth.egress, &base.network.bandwidth.egress);
     or(&mut own.mesh, &base.mesh);
     or(&mut own.storage.classes, &base.storage.classes);
     entries(&mut own.namespace_metadata.labels, &base.namespace_metadata.labels);

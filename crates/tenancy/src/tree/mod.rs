@@ -12,7 +12,7 @@ mod parents;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::{Tenant, TenantSpec, Validate, Wall};
 
@@ -36,6 +36,7 @@ impl Tree {
         let tenants = tenants.into_iter().filter_map(|t| Some((t.metadata.name.as_deref()?, t)));
         let mut trial = Trial { tenants: tenants.collect(), faults: BTreeMap::new(), cluster };
         let checks = [invalid, parents::cycles, parents::missing, namespaces::faults, budget::faults];
+        let mut pardoned = BTreeSet::new();
         loop {
             let mut faults = checks.iter().map(|check| check(&trial));
             if let Some(faults) = faults.find(|faults| !faults.is_empty()) {
@@ -44,7 +45,10 @@ impl Tree {
             }
             let tree = trial.fill_in();
             let faults = loose_walls(&trial, &tree);
-            if faults.is_empty() {
+            // A tenant that lost a namespace to one that then got no spec into force has another try.
+            let before = trial.faults.len();
+            trial.faults.retain(|name, fault| !(namespaces::is_void(fault, &tree) && pardoned.insert(*name)));
+            if faults.is_empty() && trial.faults.len() == before {
                 return tree;
             }
             trial.faults.extend(faults);
@@ -125,6 +129,10 @@ impl<'a> Trial<'a, '_> {
         for (lineage, name) in lineages {
             let mut resolved = Resolved { fault: self.faults.get(name).cloned(), ..Default::default() };
             if let Some(mut spec) = self.chosen(name).cloned() {
+                // A slip in the Settings must not keep anyone from being removed from every tenant.
+                if let Some(Fault::InvalidSettings(_)) = resolved.fault {
+                    spec.members.clone_from(&self.tenants[name].spec.members);
+                }
                 let mut namespaces = spec.namespaces_of(name);
                 namespaces.sort();
                 namespaces.dedup();
@@ -160,14 +168,18 @@ fn invalid<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
 }
 
 /// A fault, where other rules are just narrowed: silently enforcing what an admin asked to audit
-/// would disturb a busy namespace.
+/// would disturb a busy namespace. Whoever changed is to blame.
 fn loose_walls<'a>(trial: &Trial<'a, '_>, tree: &Tree) -> Faults<'a> {
-    let fault = |name: &str| {
-        let spec = tree.in_force(name)?;
-        let parent = spec.parent.clone()?;
-        let above = &tree.in_force(&parent)?.rules;
-        let wall = Wall::ALL.into_iter().find(|&w| spec.rules.mode_of(w) < above.mode_of(w))?;
-        Some(Fault::LooserThanParent { wall: wall.name(), parent })
+    let fault = |child: &'a str| {
+        let (own, parent) = (&tree.in_force(child)?.rules, *trial.lineage(child).get(1)?);
+        let above = &tree.in_force(parent)?.rules;
+        let wall = Wall::ALL.into_iter().find(|&wall| own.mode_of(wall) < above.mode_of(wall))?;
+        let was_sound = trial.last_good(child).is_some_and(|good| good.parent.as_deref() == Some(parent))
+            && trial.last_good(parent).is_some_and(|good| good.rules.mode_of(wall) <= own.mode_of(wall));
+        if was_sound && trial.is_hopeful(parent) {
+            return Some((parent, Fault::StricterThanChild { wall: wall.name(), child: child.into() }));
+        }
+        trial.is_hopeful(child).then(|| (child, Fault::LooserThanParent { wall: wall.name(), parent: parent.into() }))
     };
-    trial.hopeful().filter_map(|(name, _)| Some((name, fault(name)?))).collect()
+    trial.tenants.keys().filter_map(|name| fault(name)).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Faults, Trial};
+use super::{Faults, Tree, Trial};
 use crate::Fault;
 
 pub(super) fn faults<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
@@ -42,4 +42,9 @@ fn fault(trial: &Trial, namespace: &str, claimants: &[&str], name: &str) -> Opti
     } else {
         Some(Fault::NamespaceOrphaned { namespace, owner: absent?.into(), claimant: name.into() })
     }
+}
+
+/// Whether a namespace was refused in favour of a tenant that has not got it after all.
+pub(super) fn is_void(fault: &Fault, tree: &Tree) -> bool {
+    matches!(fault, Fault::NamespaceTaken { namespace, owner } if !tree.namespaces(owner).contains(namespace))
 }

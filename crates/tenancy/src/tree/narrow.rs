@@ -18,6 +18,7 @@ pub(super) fn to_parent(spec: &mut TenantSpec, parent: &TenantSpec, is_kin: impl
     }
     let (own, above) = (&mut spec.rules, &parent.rules);
     cuts.workloads(own, above);
+    cuts.admission(own, above);
     cuts.compute(own, above);
     cuts.storage(own, above);
     cuts.network(&mut own.network, &above.network, is_kin);
@@ -74,6 +75,33 @@ impl Cuts {
         }
     }
 
+    fn admission(&mut self, own: &mut Rules, above: &Rules) {
+        let required = above.require_gpu_memory.filter(|required| *required);
+        self.bound("requireGpuMemory", &mut own.require_gpu_memory, required, Ord::max);
+        if own.grace_period_cap() > above.grace_period_cap() {
+            self.at_most("maxGracePeriodSeconds", &mut own.max_grace_period_seconds, Some(above.grace_period_cap()));
+        }
+        if let Some(wider) = &above.registries {
+            let own = own.registries.get_or_insert_with(|| wider.clone());
+            self.keep("registries", own, |prefix| above.has_registry(prefix));
+        }
+        if let Some(wider) = &above.runtime_classes {
+            let own = own.runtime_classes.get_or_insert_with(|| wider.clone());
+            self.keep("runtimeClasses", own, |class| wider.contains(class));
+        }
+        for ((name, own), (_, above)) in own.allow.switches().into_iter().zip(above.allow.clone().switches()) {
+            if *own == Some(true) {
+                self.at_most(&format!("allow.{name}"), own, Some(*above == Some(true)));
+            }
+        }
+        if let Some(paths) = &mut own.allow.host_paths {
+            self.keep("allow.hostPaths", paths, |path| above.allow.has_host_path(path));
+        }
+        if let Some(names) = &mut own.allow.schedulers {
+            self.keep("allow.schedulers", names, |name| above.allow.schedulers.iter().flatten().any(|n| n == name));
+        }
+    }
+
     fn compute(&mut self, own: &mut Rules, above: &Rules) {
         let (quota, cap) = (&mut own.quota, &above.quota);
         self.at_most("quota.cpu", &mut quota.cpu, cap.cpu);
@@ -105,6 +133,8 @@ impl Cuts {
     }
 
     fn network(&mut self, own: &mut Network, above: &Network, is_kin: impl Fn(&str) -> bool) {
+        self.at_most("network.bandwidth.ingress", &mut own.bandwidth.ingress, above.bandwidth.ingress);
+        self.at_most("network.bandwidth.egress", &mut own.bandwidth.egress, above.bandwidth.egress);
         let internet = above.internet == Some(true);
         if own.internet == Some(true) && !internet {
             self.0.push("network.internet is false".into());

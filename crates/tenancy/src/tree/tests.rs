@@ -142,6 +142,23 @@ fn a_child_is_cut_back_to_its_parent_and_told_so() {
 }
 
 #[test]
+fn a_child_is_granted_no_more_than_its_parent() {
+    let mut world = World::default();
+    world.apply(json!({
+        "org": {"registries": ["ghcr.io/acme"], "requireGpuMemory": true, "allow": {"ipcLock": true, "hostPaths": ["/mnt"]}},
+        "kid": {
+            "parent": "org", "registries": ["ghcr.io/acme/ml", "ghcr.io/acme-evil"], "requireGpuMemory": false,
+            "maxGracePeriodSeconds": 9000, "allow": {"hostNetwork": true, "hostPaths": ["/mnt/data", "/mnt/../opt"]},
+        },
+    }));
+    let expected = json!({
+        "parent": "org", "namespaces": ["tenant-kid"], "registries": ["ghcr.io/acme/ml"], "requireGpuMemory": true,
+        "maxGracePeriodSeconds": 600, "allow": {"ipcLock": true, "hostNetwork": false, "hostPaths": ["/mnt/data"]},
+    });
+    assert_eq!(world.in_force("kid"), expected);
+}
+
+#[test]
 fn a_fault_does_not_shield_a_child_from_a_stricter_parent() {
     let mut world = World::default();
     world.apply(json!({"org": {}, "kid": {"parent": "org"}})).apply(json!({"kid": child("org", 1)}));
@@ -157,6 +174,26 @@ fn a_child_cannot_audit_what_its_parent_enforces() {
     world.apply(json!({"org": {}, "kid": {"parent": "org", "mode": "audit"}}));
     assert_eq!(world.faults(), [("kid", "LooserThanParent")]);
     assert_eq!(world.in_force("kid"), Value::Null);
+
+    world.apply(json!({"org": {"mode": "audit"}})).apply(json!({"org": {}}));
+    assert_eq!(world.faults(), [("org", "StricterThanChild")]);
+    world.apply(json!({"kid": {"parent": "org"}}));
+    assert_eq!((world.faults(), &world.in_force("kid")["mode"]), (vec![], &Value::Null));
+}
+
+#[test]
+fn a_tenant_that_is_not_in_force_keeps_no_namespace_from_another() {
+    let mut world = World::default();
+    world.apply(json!({"a": {"namespaces": ["kube-system", "x"]}, "b": {"namespaces": ["x"]}}));
+    assert_eq!(world.faults(), [("a", "NamespaceReserved")]);
+}
+
+#[test]
+fn members_can_be_removed_while_the_settings_are_invalid() {
+    let mut world = World::default();
+    world.apply(json!({"a": {"members": [{"user": "eve"}]}})).cluster.environment.settings_problem = Some("x".into());
+    world.apply(json!({"a": {}}));
+    assert_eq!((world.faults(), &world.in_force("a")["members"]), (vec![("a", "InvalidSettings")], &Value::Null));
 }
 
 #[test]
