@@ -25,12 +25,124 @@ items:
         || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
         || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
     - reason: Forbidden
-      message: a pod in a sublet-* priority class must pass the queue, and cannot set nodeName
+      message: a pod in a sublet-* priority class must pass the queue
       expression: >-
         oldObject != null || variables.gated
+        || 'sublet.dev/bypass' in namespaceObject.metadata.labels
         || namespaceObject.metadata.labels[?'sublet.dev/mode'].orValue('') != 'enforce'
         || !(object.spec.?priorityClassName.orValue('') in
         ['sublet-real-time', 'sublet-training', 'sublet-batch-inference', 'sublet-interactive'])
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-pod-metadata}
+  spec:
+    matchConstraints:
+      namespaceSelector: *of-a-tenant
+      resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [CREATE, UPDATE]}
+    matchConditions:
+    - name: metadata-changes
+      expression: >-
+        oldObject == null || object.metadata.?labels != oldObject.metadata.?labels
+        || object.metadata.?annotations != oldObject.metadata.?annotations
+    variables:
+    - &walls
+      name: walls
+      expression: namespaceObject.metadata.?annotations[?'sublet.dev/enforced-walls'].orValue('').split(',')
+    - &exempt
+      name: exempt
+      expression: namespaceObject.metadata.?annotations[?'sublet.dev/exempt-rules'].orValue('').split(',')
+    - &labels {name: labels, expression: "object.metadata.?labels.orValue({})"}
+    - &annotations {name: annotations, expression: "object.metadata.?annotations.orValue({})"}
+    - &old-labels {name: oldLabels, expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"}
+    - &old-annotations
+      name: oldAnnotations
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    validations:
+    - reason: Forbidden
+      message: "[cdi-annotation] this annotation injects devices that the pod was not given. Fix: remove it."
+      expression: >-
+        variables.annotations.all(key,
+        !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)')
+        || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key])
+        || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
+    - reason: Forbidden
+      message: the queue reads a pod's class and its sublet.dev/ keys, so only sublet.dev/priority can be changed
+      expression: >-
+        oldObject == null || !oldObject.spec.?priorityClassName.orValue('').startsWith('sublet-')
+        || [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels],
+        [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]]
+        .all(pair, pair[0].all(key, !(key.startsWith('sublet.dev/') || key == 'workload-class')
+        || key == 'sublet.dev/priority' || key in pair[1] && pair[0][key] == pair[1][key]))
+        || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
+    - reason: Forbidden
+      message: "[bandwidth] a pod's bandwidth is set when it is made. Fix: create a new pod."
+      expression: >-
+        ['kubernetes.io/ingress-bandwidth', 'kubernetes.io/egress-bandwidth'].all(key,
+        !(key in variables.oldAnnotations)
+        || key in variables.annotations && variables.oldAnnotations[key] == variables.annotations[key])
+        || !('network' in variables.walls)
+
+# The webhook refuses all of this first, with fuller words. These hold during a bypass, or if the
+# webhook configurations are lost.
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-worst-pods}
+  spec:
+    matchConstraints:
+      namespaceSelector: *of-a-tenant
+      resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/ephemeralcontainers], operations: [UPDATE]}
+    variables:
+    - *walls
+    - *exempt
+    - name: containers
+      expression: >-
+        oldObject == null ? dyn(object.spec.containers + object.spec.?initContainers.orValue([]))
+        : dyn(object.spec.?ephemeralContainers.orValue([])
+        .filter(c, !oldObject.spec.?ephemeralContainers.orValue([]).exists(old, old.name == c.name)))
+    validations:
+    - reason: Forbidden
+      message: >-
+        [visible-devices] NVIDIA_VISIBLE_DEVICES reaches GPUs that the pod was not given.
+        Fix: remove it, and request nvidia.com/gpu.
+      expression: >-
+        variables.containers.all(c, c.?env.orValue([]).all(e, e.name != 'NVIDIA_VISIBLE_DEVICES'
+        || !has(e.valueFrom) && e.?value.orValue('') in ['', 'void', 'none']))
+        || !('gpus' in variables.walls) || 'visible-devices' in variables.exempt
+    - reason: Forbidden
+      message: "[pod-security-privileged] no grant covers privileged, SYS_ADMIN or hostPID. Fix: remove it."
+      expression: >-
+        !('podSecurity' in variables.walls) || variables.exempt.exists(code, code.startsWith('pod-security'))
+        || (oldObject != null || !object.spec.?hostPID.orValue(false))
+        && variables.containers.all(c, !c.?securityContext.?privileged.orValue(false)
+        && !c.?securityContext.?capabilities.?add.orValue([]).exists(name, name in ['SYS_ADMIN', 'ALL']))
+
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-env-keys}
+  spec:
+    matchConstraints:
+      namespaceSelector: *of-a-tenant
+      resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [configmaps, secrets], operations: [CREATE, UPDATE]}
+    variables:
+    - *walls
+    - *exempt
+    - name: added
+      expression: >-
+        ['NVIDIA_VISIBLE_DEVICES', 'NVIDIA_IMEX_CHANNELS', 'NVIDIA_MIG_CONFIG_DEVICES', 'NVIDIA_MIG_MONITOR_DEVICES',
+        'DOCKER_RESOURCE_GPU', 'NVIDIA_MOFED', 'NVIDIA_GDS', 'NVIDIA_GDRCOPY', 'NVIDIA_NVSWITCH']
+        .filter(key, has(object.data) && key in object.data
+        && !(oldObject != null && has(oldObject.data) && key in oldObject.data && oldObject.data[key] == object.data[key]))
+    validations:
+    - reason: Forbidden
+      messageExpression: >-
+        '[env-key] through envFrom, the key ' + variables.added[0]
+        + ' would reach devices that a pod was not given. Fix: remove or rename the key.'
+      expression: size(variables.added) == 0 || !('gpus' in variables.walls) || 'env-key' in variables.exempt
 
 - apiVersion: *version
   kind: ValidatingAdmissionPolicy
@@ -45,18 +157,14 @@ items:
         resources: [namespaces, namespaces/finalize, namespaces/status]
         operations: [CREATE, UPDATE]
     variables:
-    - name: oldLabels
-      expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
-    - name: oldAnnotations
-      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - *old-labels
+    - *old-annotations
+    - *labels
+    - *annotations
     - name: guarded
       expression: >-
         'podSecurity' in variables.oldAnnotations[?'sublet.dev/enforced-walls'].orValue('').split(',')
         ? '^(sublet[.]dev|pod-security[.]kubernetes[.]io)/' : '^sublet[.]dev/'
-    - name: labels
-      expression: object.metadata.?labels.orValue({})
-    - name: annotations
-      expression: object.metadata.?annotations.orValue({})
     - name: untouched
       expression: >-
         [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels],

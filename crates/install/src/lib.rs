@@ -1,11 +1,14 @@
-//! Puts Sublet's CRDs, roles and admission configuration into a cluster, and takes them out again.
-//! Neither needs `serve` to run, and neither deletes a namespace.
+//! Puts Sublet's CRDs, roles and admission configuration into a cluster, switches them off in an
+//! emergency, and takes them out again. None of it needs `serve` to run, and none deletes a namespace.
 
+mod bypass;
+mod hand_over;
 mod install;
 mod objects;
 mod uninstall;
 mod webhooks;
 
+pub use bypass::{bypass, set_bypass};
 pub use install::{install, installed_version, uninstalled};
 pub use uninstall::uninstall;
 pub use webhooks::Endpoint;

@@ -35,18 +35,22 @@ pub(crate) fn access() -> Result<Vec<Value>> {
 }
 
 pub(crate) fn priority_classes() -> Vec<Value> {
-    let class = |class: WorkloadClass| {
+    let class = |name: &str, value: i32, on: &str| {
         json!({
             "apiVersion": "scheduling.k8s.io/v1",
             "kind": "PriorityClass",
-            "metadata": {"name": class.priority_class()},
-            "value": class.priority(),
+            "metadata": {"name": name},
+            "value": value,
             // The stock scheduler would preempt across tenants.
             "preemptionPolicy": "Never",
-            "description": format!("Set by Sublet on pods of the workload class {class}."),
+            "description": format!("Set by Sublet on {on}."),
         })
     };
-    WorkloadClass::ALL.map(class).into()
+    let of_workloads = WorkloadClass::ALL.map(|c| class(&c.priority_class(), c.priority(), &format!("{c} work")));
+    of_workloads
+        .into_iter()
+        .chain([class(names::NO_PREEMPTION, 0, "pods without GPUs that name a higher class")])
+        .collect()
 }
 
 /// Each admission policy, followed by its binding.
@@ -71,9 +75,13 @@ pub(crate) fn installation() -> Value {
     marker
 }
 
-/// What `serve` makes for itself.
+/// What `serve` and `bypass` make for themselves.
 pub(crate) fn state() -> Vec<Value> {
-    vec![own("v1", "Secret", names::CA_SECRET), own("coordination.k8s.io/v1", "Lease", names::LEASE)]
+    vec![
+        own("v1", "ConfigMap", names::BYPASS),
+        own("v1", "Secret", names::CA_SECRET),
+        own("coordination.k8s.io/v1", "Lease", names::LEASE),
+    ]
 }
 
 fn own(api_version: &str, kind: &str, name: &str) -> Value {

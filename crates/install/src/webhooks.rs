@@ -8,11 +8,14 @@ use serde_json::{Value, json};
 use sublet_api::names::{self, GATE, label};
 
 /// The kinds whose templates are judged when they are submitted, by API group.
-const WORKLOADS: [(&str, &[&str]); 7] = [
+const WORKLOADS: [(&str, &[&str]); 10] = [
     ("", &["replicationcontrollers"]),
     ("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
     ("batch", &["cronjobs", "jobs"]),
     ("kubeflow.org", &["jaxjobs", "mpijobs", "notebooks", "paddlejobs", "pytorchjobs", "tfjobs", "xgboostjobs"]),
+    ("trainer.kubeflow.org", &["trainjobs"]),
+    ("serving.kserve.io", &["inferenceservices", "llminferenceservices"]),
+    ("argoproj.io", &["rollouts"]),
     ("ray.io", &["rayclusters", "rayjobs", "rayservices"]),
     ("jobset.x-k8s.io", &["jobsets"]),
     ("leaderworkerset.x-k8s.io", &["leaderworkersets"]),
@@ -42,7 +45,8 @@ impl FromStr for Endpoint {
 /// Without a caBundle: `serve` keeps that, and applying these again leaves it alone.
 pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
     let mut mutate = webhook(endpoint, "mutate", "enforce");
-    mutate["rules"] = json!([rule("", &["pods"], &["CREATE", "UPDATE"])]);
+    mutate["rules"] =
+        json!([rule("", &["pods"], &["CREATE", "UPDATE"]), rule("", &["pods/ephemeralcontainers"], &["UPDATE"])]);
     // Another webhook may add a container after us.
     mutate["reinvocationPolicy"] = json!("IfNeeded");
     mutate["matchConditions"] = json!([
@@ -53,14 +57,19 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
     let validate = ["enforce", "audit"].map(|mode| {
         let mut validate = webhook(endpoint, "validate", mode);
         let mut rules = vec![
-            rule("", &["pods"], &["CREATE"]),
-            rule("", &["pods/resize"], &["UPDATE"]),
-            rule("", &["persistentvolumeclaims"], &["CREATE", "UPDATE"]),
+            rule("", &["pods", "persistentvolumeclaims", "services"], &["CREATE", "UPDATE"]),
+            rule("", &["pods/ephemeralcontainers", "pods/resize"], &["UPDATE"]),
         ];
         rules.extend(WORKLOADS.map(|(group, resources)| rule(group, resources, &["CREATE", "UPDATE"])));
         validate["rules"] = rules.into();
         validate["matchConditions"] = json!([
             condition("pods-change", &pods_change()),
+            condition("not-a-release", &not_a_release()),
+            condition(
+                "not-an-internal-service",
+                "request.resource.resource != 'services' || has(object.spec.externalIPs) \
+                 || object.spec.?type.orValue('') in ['NodePort', 'LoadBalancer']",
+            ),
             condition(
                 "not-the-volume-controller",
                 "oldObject == null || request.resource.resource != 'persistentvolumeclaims' \
@@ -80,10 +89,19 @@ fn not_a_release() -> String {
 
 /// Scaling, suspending and finishing change no template, so they work while the webhook is down.
 fn pods_change() -> String {
-    let class = |of| format!("{of}.metadata.?labels[?'{}'].orValue('')", label::CLASS);
-    let pods = |of| format!("{of}.spec.?template.or({of}.spec.?jobTemplate).orValue({of}.spec)");
-    let [new, old] = ["object", "oldObject"];
-    format!("oldObject == null || {} != {} || {} != {}", pods(new), pods(old), class(new), class(old))
+    let labels = [label::CLASS, label::GANG_SIZE, "istio.io/dataplane-mode"].map(|key| ("labels", key));
+    // A mesh's CNI plugin reads these only when the pod starts, which may be long after it is made.
+    let ports = ["traffic.sidecar.istio.io/excludeInboundPorts", "traffic.sidecar.istio.io/includeInboundPorts"];
+    let annotations = ports.into_iter().chain(["config.linkerd.io/skip-inbound-ports"]).map(|key| ("annotations", key));
+    let parts = |of: &str| {
+        let metadata = labels.into_iter().chain(annotations.clone());
+        let mut parts: Vec<_> =
+            metadata.map(|(map, key)| format!("{of}.metadata.?{map}[?'{key}'].orValue('')")).collect();
+        parts.push(format!("{of}.spec.?template.or({of}.spec.?jobTemplate).orValue({of}.spec)"));
+        parts
+    };
+    let changes = parts("object").into_iter().zip(parts("oldObject")).map(|(new, old)| format!(" || {new} != {old}"));
+    format!("oldObject == null{}", changes.collect::<String>())
 }
 
 fn configuration(kind: &str, webhooks: impl IntoIterator<Item = Value>) -> Value {
@@ -106,13 +124,15 @@ fn webhook(endpoint: &Endpoint, path: &str, mode: &str) -> Value {
         "name": format!("{mode}.{path}.{}", names::GROUP),
         "clientConfig": client_config,
         "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
+        // Audit warnings are counted in the Tenant's status.
+        "sideEffects": "NoneOnDryRun",
         "failurePolicy": if mode == "enforce" { "Fail" } else { "Ignore" },
         "timeoutSeconds": if mode == "enforce" { 10 } else { 2 },
         "namespaceSelector": {
             "matchLabels": {label::MODE: mode},
             "matchExpressions": [
                 {"key": label::TENANT, "operator": "Exists"},
+                {"key": label::BYPASS, "operator": "DoesNotExist"},
                 // Even a label set by hand cannot make these depend on us.
                 {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", names::SYSTEM_NAMESPACE]},
             ],

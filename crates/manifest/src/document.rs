@@ -1,4 +1,5 @@
 use std::fmt::Display;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -10,6 +11,8 @@ pub struct Document {
     pub file: String,
     pub object: Value,
     pub(crate) lines: Lines,
+    /// The whole file.
+    pub(crate) text: Arc<str>,
 }
 
 /// The line of a value, and those of its fields or items.
@@ -38,6 +41,17 @@ impl Document {
         lines.line
     }
 
+    /// The same for a JSON Pointer.
+    pub fn line_at(&self, pointer: &str) -> u64 {
+        self.line(&pointer.trim_start_matches('/').replace('/', ".").replace("~1", "/").replace("~0", "~"))
+    }
+
+    /// One line of its file, counted from 1.
+    pub fn text_of(&self, line: u64) -> &str {
+        let index = usize::try_from(line).unwrap_or(usize::MAX).saturating_sub(1);
+        self.text.lines().nth(index).unwrap_or_default()
+    }
+
     /// An error that names the file, the line and the field.
     pub fn error(&self, field: &str, message: impl Display) -> Error {
         let message = if field.is_empty() { message.to_string() } else { format!("{field}: {message}") };
@@ -61,7 +75,7 @@ impl Document {
         let lines = self.lines.inner.into_iter().rfind(|(key, _)| key == "items").unwrap_or_default().1;
         let Value::Array(items) = self.object["items"].take() else { return Ok(()) };
         for (object, (_, lines)) in items.into_iter().zip(lines.inner) {
-            Self { file: self.file.clone(), object, lines }.flatten(into)?;
+            Self { file: self.file.clone(), object, lines, text: self.text.clone() }.flatten(into)?;
         }
         Ok(())
     }

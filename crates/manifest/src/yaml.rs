@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::{Map, Value};
@@ -38,10 +39,10 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, Error> {
             line: error.location().map(|location| location.line()),
             message: format!("cannot be read as YAML or JSON: {}", error.render_with_formatter(&UserMessageFormatter)),
         })?;
-    let mut documents = Vec::new();
+    let (mut documents, text) = (Vec::new(), Arc::<str>::from(text));
     for node in nodes {
         let (object, lines) = Node::placed(node.referenced.line(), node);
-        Document { file: file.into(), object, lines }.flatten(&mut documents)?;
+        Document { file: file.into(), object, lines, text: text.clone() }.flatten(&mut documents)?;
     }
     Ok(documents)
 }
@@ -197,7 +198,7 @@ mod tests {
             bomb += &format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9));
         }
         let deep = format!("a: {}{}", "[".repeat(10_000), "]".repeat(10_000));
-        for (text, reason) in [(bomb, "too large or too complex"), (deep, "too")] {
+        for (text, reason) in [(bomb, "too large or too complex"), (deep, "recursion limit")] {
             let error = parse("f", &text).unwrap_err().to_string();
             assert!(error.starts_with("f:") && error.contains(reason), "{error}");
         }

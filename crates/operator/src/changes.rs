@@ -57,6 +57,7 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
         let is_ours = namespace.is_empty() || world.cluster.labelled.contains_key(namespace);
         let action = match id.stage() {
             Stage::Access if is_ours => Action::Prune,
+            Stage::Copy if holder.is_some_and(|holder| has_lost_an_ancestor(desired, holder, namespace)) => continue,
             Stage::Wall | Stage::Copy if walls_go => Action::Prune,
             Stage::Namespace if walls_go => Action::Release,
             _ => continue,
@@ -65,4 +66,10 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
         changes.entry(tenant).or_default().push((id, action));
     }
     changes
+}
+
+/// Its copies are then part of its last good state: their sources are out of sight, not unmarked.
+fn has_lost_an_ancestor(desired: &Desired, tenant: &str, namespace: &String) -> bool {
+    let top = desired.tree.lineage(tenant).pop().and_then(|top| desired.tree.in_force(top));
+    top.is_some_and(|top| top.parent.is_some()) && desired.tree.namespaces(tenant).contains(namespace)
 }

@@ -8,9 +8,11 @@
 //! ```
 
 mod attempts;
+mod breaches;
 mod changes;
 mod desired;
 mod live;
+mod namespaces;
 mod observe;
 mod pools;
 mod preview;
@@ -22,6 +24,7 @@ mod write;
 
 use std::time::Duration;
 
+pub use breaches::Breach;
 use kube::Client;
 pub use preview::{Difference, Preview, Proposal, preview};
 use sublet_runtime::{Pulse, Watches};

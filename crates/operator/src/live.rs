@@ -7,10 +7,8 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
 use sublet_api::Tenant;
-use sublet_api::names::label;
+use sublet_api::names::{FIELD_MANAGER, label};
 use sublet_tenancy::{Id, Kind, Object};
-
-pub(crate) const FIELD_MANAGER: &str = "sublet";
 
 pub(crate) type Fingerprint = u64;
 
@@ -34,6 +32,7 @@ pub(crate) struct Whole {
     pub(crate) ours: Object,
     /// Those of other writers too.
     pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) annotations: BTreeMap<String, String>,
 }
 
 impl Live {
@@ -44,7 +43,9 @@ impl Live {
         Self {
             tenant: object.labels().get(label::TENANT).cloned(),
             fingerprint: fingerprint(&ours, owner.map(|owner| owner.uid.as_str())),
-            whole: keep.then(|| Box::new(Whole { ours, labels: object.labels().clone() })),
+            whole: keep.then(|| {
+                Box::new(Whole { ours, labels: object.labels().clone(), annotations: object.annotations().clone() })
+            }),
         }
     }
 }

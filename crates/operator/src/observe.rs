@@ -5,22 +5,21 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::names::{self, label};
-use sublet_api::{GpuPool, Settings, Tenant, TenantStatus, Usage};
-use sublet_gpu::Inventory;
-use sublet_runtime::{Mirror, Raw, Watches, dynamic_api};
+use sublet_api::{Audit, Bypass, GpuPool, Settings, Tenant, TenantStatus, Usage};
+use sublet_gpu::GpuNode;
+use sublet_runtime::{Mirror, Nodes, Watches, dynamic_api};
 use sublet_tenancy::{Environment, Id, Kind, Source};
-use sublet_workload::quantities;
 
 use crate::live::{self, Detail, Live};
 use crate::volumes::Volume;
-use crate::world::{GpuNode, World};
+use crate::world::World;
 
 pub(crate) struct Observer {
     client: Client,
@@ -29,7 +28,8 @@ pub(crate) struct Observer {
     tenants: Mirror<Arc<Tenant>>,
     pools: Mirror<GpuPool>,
     settings: Mirror<Settings>,
-    nodes: Mirror<Arc<GpuNode>>,
+    nodes: Nodes<Arc<GpuNode>>,
+    bypass: Mirror<Bypass>,
     crds: Mirror<()>,
     api_server: [Mirror<Vec<SocketAddr>>; 2],
     dns: Mirror<Vec<SocketAddr>>,
@@ -50,7 +50,12 @@ impl Observer {
             tenants: watches.custom(client, |tenant| essentials(tenant).map(Arc::new)),
             pools: watches.custom(client, |pool: GpuPool| Some(GpuPool { metadata: identity(pool.metadata), ..pool })),
             settings: watches.custom(client, |settings: Settings| Some(Settings::new(names::SETTINGS, settings.spec))),
-            nodes: watches.mirror(Raw::api::<Node>(client), all(), gpu_node),
+            nodes: Nodes::with_gpus(client, watches),
+            bypass: watches.mirror(
+                Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),
+                all().fields(&format!("metadata.name={}", names::BYPASS)),
+                |switch: ConfigMap| Some(Bypass::from_data(&switch.data?)),
+            ),
             crds: watches.mirror(crds, all(), move |crd| wanted_crds.contains(&crd.name_any()).then_some(())),
             api_server: [
                 watches.mirror(services("default"), kubernetes(), service_addresses),
@@ -88,8 +93,8 @@ impl Observer {
         tokio::join!(
             self.tenants.synced(),
             self.pools.synced(),
-            self.settings.synced(),
-            self.nodes.synced(),
+            self.nodes.follow(&self.settings),
+            self.bypass.synced(),
             self.volumes.synced(),
             join_all(self.api_server.iter().chain([&self.dns]).map(Mirror::synced)),
             join_all(self.sources.iter().map(Mirror::synced)),
@@ -123,6 +128,7 @@ impl Observer {
             cluster.environment.api_server.extend(mirror.read().values().flatten());
         }
         cluster.environment.dns = self.dns.read().values().flatten().map(SocketAddr::ip).collect();
+        cluster.environment.bypass = self.bypass.read().values().next().cloned().unwrap_or_default();
         cluster.environment.crds = Some(by_name(&self.crds).into_keys().collect());
         world
     }
@@ -137,17 +143,11 @@ fn identity(metadata: ObjectMeta) -> ObjectMeta {
     ObjectMeta { name, uid, generation, creation_timestamp, ..Default::default() }
 }
 
-/// Without the queue's part of the status, whose changes are no reason to wake.
+/// Without the other roles' parts of the status, whose changes are no reason to wake.
 fn essentials(tenant: Tenant) -> Option<Tenant> {
     let Tenant { metadata, spec, status } = tenant;
-    let status = status.map(|status| TenantStatus { usage: Usage::default(), ..status });
+    let status = status.map(|status| TenantStatus { usage: Usage::default(), audit: Audit::default(), ..status });
     metadata.deletion_timestamp.is_none().then(|| Tenant { metadata: identity(metadata), spec, status })
-}
-
-fn gpu_node(node: DynamicObject) -> Option<Arc<GpuNode>> {
-    let inventory = Inventory::new(node.labels(), &quantities(&node.data["status"]["allocatable"]));
-    (!inventory.is_empty())
-        .then(|| Arc::new(GpuNode { name: node.name_any(), labels: node.labels().clone(), inventory }))
 }
 
 fn source(kind: Kind, object: &DynamicObject) -> Option<Arc<Source>> {

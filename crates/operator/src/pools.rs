@@ -1,23 +1,19 @@
 //! Each GpuPool's status.
 
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 use sublet_api::{GpuPool, GpuPoolStatus, TenantStatus, Validate};
 use sublet_gpu::Gpus;
 
 use crate::status::condition;
 use crate::world::World;
 
-pub(crate) async fn report(client: &Client, world: &World) -> kube::Result<()> {
-    for (name, pool) in &world.pools {
+/// The patch for each pool whose status is out of date.
+pub(crate) fn statuses(world: &World) -> Vec<(String, Value)> {
+    let stale = |(name, pool): (&String, &GpuPool)| {
         let status = status(name, pool, world);
-        if pool.status.as_ref() != Some(&status) {
-            let patch = Patch::Merge(json!({"status": status}));
-            Api::<GpuPool>::all(client.clone()).patch_status(name, &PatchParams::default(), &patch).await?;
-        }
-    }
-    Ok(())
+        (pool.status.as_ref() != Some(&status)).then(|| (name.clone(), json!({"status": status})))
+    };
+    world.pools.iter().filter_map(stale).collect()
 }
 
 fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {

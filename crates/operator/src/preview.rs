@@ -13,9 +13,11 @@ use sublet_runtime::{Watches, explain, refusal_code};
 use sublet_tenancy::{Fault, Id, Kind, Object, Tree};
 use tokio::time::timeout;
 
+use crate::breaches::{self, Breach, State};
 use crate::changes::{Action, changes};
 use crate::desired::Desired;
 use crate::live::Detail;
+use crate::namespaces;
 use crate::observe::Observer;
 use crate::world::World;
 
@@ -40,6 +42,7 @@ pub struct Difference {
 pub struct Preview {
     /// The proposed objects themselves first, then what follows from them.
     pub differences: Vec<Difference>,
+    pub breaches: Vec<Breach>,
     pub tree: Tree,
     /// The proposed tenants that would not be ready, and the others that the proposal would break.
     pub faults: BTreeMap<String, Fault>,
@@ -56,6 +59,9 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     read.context("cannot read all that Sublet manages; plan needs an admin's rights to list")?;
 
     let proposed: BTreeSet<_> = proposal.tenants.iter().map(ResourceExt::name_any).collect();
+    let (mut current, mut live) = (Desired::default(), observer.world());
+    live.derive_cluster();
+    current.update(&live);
     let mut world = observer.world();
     let mut differences = propose(&mut world, proposal);
     world.derive_cluster();
@@ -75,7 +81,14 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
         let gap = || desired.tenants.get(name)?.blueprint.gap(&desired.environment);
         Some((name.clone(), desired.tree.get(name)?.fault.clone().or_else(gap)?))
     };
-    Ok(Preview { differences, faults: concerned.filter_map(|(name, _)| fault(name)).collect(), tree: desired.tree })
+    let breaches = breaches::find(client, &State::new(&current, &live), &State::new(&desired, &world)).await;
+    let breaches = breaches.map_err(|error| anyhow!("cannot read the running pods: {}", explain(&error)))?;
+    Ok(Preview {
+        differences,
+        breaches,
+        faults: concerned.filter_map(|(name, _)| fault(name)).collect(),
+        tree: desired.tree,
+    })
 }
 
 fn propose(world: &mut World, proposal: Proposal) -> Vec<Difference> {
@@ -112,6 +125,11 @@ fn difference(id: &Id, action: Action, rendered: &[Object], world: &World) -> Op
         Action::Prune => None,
         Action::Release => before.as_ref().map(sublet_tenancy::released_namespace),
     };
+    if let (Some(after), Some(live), Kind::NAMESPACE) = (&mut after, live, id.kind) {
+        let given_back = namespaces::give_back(live, after, action == Action::Release);
+        let labels = given_back["labels"].as_object().into_iter().flatten();
+        after.labels.extend(labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))));
+    }
     // Shows the values that we would take over from others, such as a Pod Security level.
     if let (Some(before), Some(after), Some(live)) = (&mut before, &after, live) {
         let taken = live.labels.iter().filter(|(key, _)| after.labels.contains_key(*key));

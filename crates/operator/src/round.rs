@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use kube::Client;
-use sublet_api::{Tenant, TenantStatus};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use sublet_api::{GpuPool, Tenant, TenantStatus};
 use sublet_runtime::{explain, refusal_code};
 use sublet_tenancy::{Id, Object, Stage};
 use tokio::time::{Instant, timeout};
@@ -17,7 +19,7 @@ use crate::changes::{Action, SHARED, changes};
 use crate::desired::Desired;
 use crate::observe::Observer;
 use crate::world::World;
-use crate::{pools, status, volumes, write};
+use crate::{namespaces, pools, status, volumes, write};
 
 /// Keeps a round short, so that a flood of new tenants does not delay a repair for long.
 const TENANTS_A_ROUND: usize = 64;
@@ -83,14 +85,23 @@ impl Rounds {
             next = next.into_iter().chain(report.status_failed.then_some(RETRY)).min();
         }
 
-        let others = async {
-            pools::report(&self.client, &world).await?;
-            volumes::label(&self.client, &observer.volumes, &self.desired.tree).await
-        };
-        let failure =
-            bounded(others).await.err().inspect(|error| tracing::warn!(error, "cannot update a pool or a volume"));
+        let is_done = self.update_pools_and_volumes(observer, &world).await;
         let retries = changes.values().flatten().filter_map(|(id, _)| self.due_in(id, &world));
-        retries.chain(next).chain(failure.map(|_| RETRY)).min()
+        retries.chain(next).chain((!is_done).then_some(RETRY)).min()
+    }
+
+    async fn update_pools_and_volumes(&self, observer: &Observer, world: &World) -> bool {
+        let (params, mut failures) = (PatchParams::default(), Vec::new());
+        for (name, patch) in pools::statuses(world) {
+            let api = Api::<GpuPool>::all(self.client.clone());
+            failures.extend(bounded(api.patch_status(&name, &params, &Patch::Merge(patch))).await.err());
+        }
+        for (name, patch) in volumes::patches(&observer.volumes, &self.desired.tree) {
+            let api = Api::<PersistentVolume>::all(self.client.clone());
+            failures.extend(bounded(api.patch_metadata(&name, &params, &Patch::Merge(patch))).await.err());
+        }
+        failures.iter().for_each(|error| tracing::warn!(error, "cannot update a pool or a volume"));
+        failures.is_empty()
     }
 
     fn show_own_writes(&mut self, world: &mut World) {
@@ -183,10 +194,11 @@ impl Rounds {
             let must_wait = (grants_access || action == Action::Release) && unfinished.contains(namespace);
             let write = async {
                 match (action, objects.get(id), live.and_then(|live| live.whole.as_ref())) {
-                    (Action::Apply(_), Some(object), _) => {
+                    (Action::Apply(_), Some(object), Some(live)) => namespaces::apply(&self.client, object, live).await,
+                    (Action::Apply(_), Some(object), None) => {
                         write::apply(&self.client, object, rendered.and_then(|r| r.owner(id))).await
                     }
-                    (Action::Release, _, Some(whole)) => write::release(&self.client, &whole.ours).await,
+                    (Action::Release, _, Some(whole)) => namespaces::release(&self.client, whole).await,
                     (Action::Prune, ..) => write::prune(&self.client, id).await,
                     _ => Ok(Outcome::Failed("it was planned but not rendered".into())),
                 }

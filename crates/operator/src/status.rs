@@ -70,6 +70,10 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
         let message = format!("{id} is the tenant's own, so it is not overwritten by the parent's; rename one");
         conditions.push(condition((TenantStatus::PROPAGATED, false), "NameTaken", message));
     }
+    if desired.environment.bypass.covers(&name) {
+        let message = "admission and the queue are switched off; sublet bypass off ends that".into();
+        conditions.push(condition((TenantStatus::BYPASSED, true), "SwitchedOn", message));
+    }
     TenantStatus { conditions, observed_generation: generation, in_force: resolved.in_force, ..Default::default() }
 }
 

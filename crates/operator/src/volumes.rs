@@ -1,9 +1,10 @@
 //! Labels each volume with the tenant that uses it. The label outlives the claim, and the webhook and
 //! an admission policy keep other tenants off a volume that has it.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::PersistentVolume;
-use kube::api::{Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use sublet_api::Wall;
 use sublet_api::names::{annotation, label};
@@ -27,17 +28,10 @@ impl Volume {
     }
 }
 
-pub(crate) async fn label(client: &Client, volumes: &Mirror<Volume>, tree: &Tree) -> kube::Result<()> {
-    for (name, patch) in patches(volumes, tree) {
-        let api = Api::<PersistentVolume>::all(client.clone());
-        api.patch_metadata(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
-    }
-    Ok(())
-}
-
-fn patches(volumes: &Mirror<Volume>, tree: &Tree) -> Vec<(String, Value)> {
+/// The patch for each volume whose label or annotation is out of date.
+pub(crate) fn patches(volumes: &Mirror<Volume>, tree: &Tree) -> Vec<(String, Value)> {
     let holders = tree.iter().flat_map(|(tenant, _)| tree.namespaces(tenant).iter().map(move |name| (name, tenant)));
-    let holders: std::collections::BTreeMap<_, _> = holders.collect();
+    let holders: BTreeMap<_, _> = holders.collect();
     let patch = |volume: &Volume| {
         let claimant = volume.claimed_from.as_ref().and_then(|namespace| holders.get(namespace).copied());
         let tenant = claimant.or(volume.tenant.as_deref())?;

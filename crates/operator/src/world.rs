@@ -4,17 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sublet_api::{GpuPool, Pools, Settings, Tenant, Validate};
-use sublet_gpu::Inventory;
+use sublet_gpu::GpuNode;
 use sublet_tenancy::{Cluster, Id};
 
 use crate::live::Live;
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct GpuNode {
-    pub(crate) name: String,
-    pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) inventory: Inventory,
-}
 
 #[derive(Default)]
 pub(crate) struct World {

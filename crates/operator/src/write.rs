@@ -2,14 +2,14 @@
 
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 use sublet_api::Tenant;
-use sublet_api::names::label;
-use sublet_runtime::{dynamic_api, lift_gates, refusal_code};
+use sublet_api::names::{FIELD_MANAGER, label};
+use sublet_runtime::dynamic_api;
 use sublet_tenancy::{Id, Kind, Object, Stage};
 
 use crate::attempts::Outcome;
-use crate::live::{self, Detail, FIELD_MANAGER, Live};
+use crate::live::{self, Detail, Live};
 
 /// `owner` is the UID of the object's Tenant, if the object is to be deleted with it.
 pub(crate) async fn apply(client: &Client, object: &Object, owner: Option<&str>) -> kube::Result<Outcome> {
@@ -54,24 +54,6 @@ pub(crate) async fn prune(client: &Client, id: &Id) -> kube::Result<Outcome> {
     Ok(Outcome::Done(None))
 }
 
-/// `namespace` is our part of the live one.
-pub(crate) async fn release(client: &Client, namespace: &Object) -> kube::Result<Outcome> {
-    let (name, kept) = (&namespace.id.name, sublet_tenancy::released_namespace(namespace));
-    let labels = namespace.labels.keys().map(String::as_str).chain([label::TENANT, label::MODE]);
-    let remove = |key: &str| (key.to_owned(), Value::Null);
-    let patch = json!({"metadata": {
-        "labels": labels.filter(|key| !kept.labels.contains_key(*key)).map(remove).collect::<Value>(),
-        "annotations": namespace.annotations.keys().map(|key| remove(key)).collect::<Value>(),
-    }});
-    // Before, since nothing would remind us after a crash; and after, for pods made in between.
-    lift_gates(client, Some(name)).await?;
-    match api(client, &namespace.id).patch(name, &PatchParams::default(), &Patch::Merge(patch)).await {
-        Err(error) if refusal_code(&error) != Some(404) => return Err(error),
-        _ => lift_gates(client, Some(name)).await?,
-    };
-    Ok(Outcome::Done(None))
-}
-
-fn api(client: &Client, id: &Id) -> Api<DynamicObject> {
+pub(crate) fn api(client: &Client, id: &Id) -> Api<DynamicObject> {
     dynamic_api(client, &live::resource(id.kind), &id.namespace)
 }

@@ -20,10 +20,11 @@ use crate::view::View;
 /// Never returns.
 pub async fn run(client: Client, pulse: Pulse) {
     let watches = Watches::default();
-    let view = View::open(&client, &watches).await;
+    let mut view = View::open(&client, &watches).await;
     let mut releases = Releases::new(&client);
     let reporter = Reporter::start(&client, view.tenants.clone());
     loop {
+        view.catch_up().await;
         pulse.beat();
         pass(&view, &mut releases, &reporter);
         releases.send().await;
@@ -40,6 +41,7 @@ fn pass(view: &View, releases: &mut Releases, reporter: &Reporter) {
     let plan = sublet_planner::plan(&Snapshot {
         tenants: tenants.iter().map(|((_, name), tenant)| (name.as_str(), &tenant.spec)).collect(),
         pools: &pools,
+        catalogue: view.nodes.catalogue(),
         nodes: nodes.values().collect(),
         pods: assumed.iter().map(Arc::as_ref).collect(),
     });

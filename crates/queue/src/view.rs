@@ -5,9 +5,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1 as core;
 use kube::Client;
 use kube::runtime::watcher::Config;
-use sublet_api::{GpuPool, Tenant, TenantSpec, Usage};
+use sublet_api::{GpuPool, Settings, Tenant, TenantSpec, Usage};
 use sublet_planner::{Node, Pod, State};
-use sublet_runtime::{Mirror, Raw, Watches};
+use sublet_runtime::{Mirror, Nodes, Raw, Watches};
 
 #[derive(PartialEq)]
 pub(crate) struct SeenPod {
@@ -24,9 +24,10 @@ pub(crate) struct SeenTenant {
 
 pub(crate) struct View {
     pub(crate) pods: Mirror<SeenPod>,
-    pub(crate) nodes: Mirror<Node>,
+    pub(crate) nodes: Nodes<Node>,
     pub(crate) tenants: Arc<Mirror<SeenTenant>>,
     pub(crate) pools: Mirror<GpuPool>,
+    settings: Mirror<Settings>,
 }
 
 impl View {
@@ -39,15 +40,18 @@ impl View {
             let version = version.filter(|_| matches!(pod.state, State::Waiting(_)));
             Some(SeenPod { pod: Arc::new(pod), version })
         });
-        let nodes = watches.mirror(Raw::api::<core::Node>(client), Config::default(), |object| {
-            Some(Node::from_object(&Raw::json(object)))
-        });
+        let nodes = Nodes::new(client, watches, |node, catalogue| Some(Node::from_object(node, catalogue)));
+        let settings = watches.custom(client, Some);
         let tenants = watches.custom(client, |tenant: Tenant| {
             let status = tenant.status?;
             Some(SeenTenant { spec: status.in_force?, usage: status.usage })
         });
         let pools = watches.custom(client, |pool: GpuPool| Some(GpuPool::new(&pool.metadata.name?, pool.spec)));
-        tokio::join!(pods.synced(), nodes.synced(), tenants.synced(), pools.synced());
-        Self { pods, nodes, tenants: Arc::new(tenants), pools }
+        tokio::join!(pods.synced(), settings.synced(), tenants.synced(), pools.synced());
+        Self { pods, nodes, tenants: Arc::new(tenants), pools, settings }
+    }
+
+    pub(crate) async fn catch_up(&mut self) {
+        self.nodes.follow(&self.settings).await;
     }
 }

@@ -1,14 +1,16 @@
 //! A small certificate authority, for the webhook and for the sandbox.
 
+use std::ops::Range;
+
 use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
-use time::{Duration, OffsetDateTime};
+use time::OffsetDateTime;
 
-const LIFETIME: Duration = Duration::days(3650);
 /// A verifier's clock may run behind ours.
-const BACKDATE: Duration = Duration::hours(1);
+const BACKDATE: SignedDuration = SignedDuration::from_hours(1);
 
 /// A certificate and its private key, in PEM.
 #[derive(Clone, PartialEq, Eq)]
@@ -18,26 +20,33 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn authority(name: &str) -> Result<Self> {
-        let mut params = params(name, Vec::new())?;
+    pub fn authority(name: &str, valid: &Range<Timestamp>) -> Result<Self> {
+        let mut params = params(name, Vec::new(), valid)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = KeyPair::generate()?;
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
+    pub fn can_sign(&self) -> bool {
+        self.issuer().is_ok()
+    }
+
+    fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
+        Ok(Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?)
+    }
+
     /// Signs a certificate for both ends of a connection. Kubernetes reads `name` as the user and
     /// `group` as its group.
-    pub fn issue(&self, name: &str, group: Option<&str>, hosts: Vec<String>) -> Result<Self> {
-        let mut params = params(name, hosts)?;
+    pub fn issue(&self, name: &str, group: Option<&str>, hosts: Vec<String>, valid: &Range<Timestamp>) -> Result<Self> {
+        let mut params = params(name, hosts, valid)?;
         if let Some(group) = group {
             params.distinguished_name.push(DnType::OrganizationName, group);
         }
         params.use_authority_key_identifier_extension = true;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        let issuer = Issuer::from_ca_cert_pem(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;
-        Ok(Self { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+        Ok(Self { certificate: params.signed_by(&key, &self.issuer()?)?.pem(), key: key.serialize_pem() })
     }
 }
 
@@ -47,10 +56,10 @@ pub fn signing_key() -> Result<(String, String)> {
     Ok((key.serialize_pem(), key.public_key_pem()))
 }
 
-fn params(name: &str, hosts: Vec<String>) -> Result<CertificateParams> {
+fn params(name: &str, hosts: Vec<String>, valid: &Range<Timestamp>) -> Result<CertificateParams> {
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
-    params.not_before = OffsetDateTime::now_utc() - BACKDATE;
-    params.not_after = params.not_before + LIFETIME;
+    params.not_before = OffsetDateTime::from_unix_timestamp((valid.start - BACKDATE).as_second())?;
+    params.not_after = OffsetDateTime::from_unix_timestamp(valid.end.as_second())?;
     Ok(params)
 }

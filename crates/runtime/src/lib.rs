@@ -1,4 +1,4 @@
-//! What Sublet's roles share: the client, watches, the Lease, certificates, health and shutdown.
+//! What Sublet's roles share: the client, watches, look-ups for admission, the Lease, certificates, health and shutdown.
 //! Decides nothing about tenants or pods.
 
 pub mod certs;
@@ -6,7 +6,10 @@ mod client;
 mod gates;
 mod health;
 mod lease;
+mod lookups;
 mod mirror;
+mod nodes;
+mod owners;
 mod signal;
 mod wait;
 
@@ -14,6 +17,8 @@ pub use client::{Target, dynamic_api, explain, refusal_code};
 pub use gates::lift_gates;
 pub use health::{Health, Pulse};
 pub use lease::Leadership;
+pub use lookups::Lookup;
 pub use mirror::{Key, Mirror, Raw, Watches};
+pub use nodes::Nodes;
 pub use signal::termination;
 pub use wait::eventually;

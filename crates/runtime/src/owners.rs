@@ -1,4 +1,4 @@
-//! The class that an object gets from its chain of owners.
+//! The class and the annotations that an object gets from its chain of owners.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -10,8 +10,11 @@ use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::names::label;
-use sublet_runtime::{Key, dynamic_api, refusal_code};
 use tokio::sync::Mutex;
+
+use crate::{Key, dynamic_api, refusal_code};
+
+type Inherited = BTreeMap<String, String>;
 
 const MAX_CHAIN: usize = 8;
 /// Long enough for the burst in which a Job makes its pods, and short enough that a changed label
@@ -21,8 +24,8 @@ const FRESH: Duration = Duration::from_secs(2);
 pub(crate) struct Owners {
     client: Client,
     kinds: Mutex<BTreeMap<(String, String), ApiResource>>,
-    /// Classes by the namespace and the UID of the first owner.
-    recent: Mutex<BTreeMap<Key, (Instant, Option<String>)>>,
+    /// By the namespace and the UID of the first owner.
+    recent: Mutex<BTreeMap<Key, (Instant, Inherited)>>,
 }
 
 impl Owners {
@@ -30,22 +33,22 @@ impl Owners {
         Self { client: client.clone(), kinds: Mutex::default(), recent: Mutex::default() }
     }
 
-    pub(crate) async fn class(&self, namespace: &str, object: &Value) -> kube::Result<Option<String>> {
+    pub(crate) async fn inherited(&self, namespace: &str, object: &Value) -> kube::Result<Inherited> {
         let references = Vec::deserialize(&object["metadata"]["ownerReferences"]).unwrap_or_default();
-        let Some(owner) = controller(&references) else { return Ok(None) };
+        let Some(owner) = controller(&references) else { return Ok(Inherited::new()) };
         let key = (namespace.to_owned(), owner.uid.clone());
-        if let Some((_, class)) = self.recent.lock().await.get(&key).filter(|(at, _)| at.elapsed() < FRESH) {
-            return Ok(class.clone());
+        if let Some((_, inherited)) = self.recent.lock().await.get(&key).filter(|(at, _)| at.elapsed() < FRESH) {
+            return Ok(inherited.clone());
         }
-        let class = self.climb(namespace, owner).await?;
+        let inherited = self.climb(namespace, owner).await?;
         let mut recent = self.recent.lock().await;
         recent.retain(|_, (at, _)| at.elapsed() < FRESH);
-        recent.insert(key, (Instant::now(), class.clone()));
-        Ok(class)
+        recent.insert(key, (Instant::now(), inherited.clone()));
+        Ok(inherited)
     }
 
-    async fn climb(&self, namespace: &str, first: OwnerReference) -> kube::Result<Option<String>> {
-        let mut next = Some(first);
+    async fn climb(&self, namespace: &str, first: OwnerReference) -> kube::Result<Inherited> {
+        let (mut inherited, mut next) = (Inherited::new(), Some(first));
         for _ in 0..MAX_CHAIN {
             // Members write these references, and their parts end up in a URL.
             let Some(reference) = next.filter(|reference| sublet_api::is_subdomain(&reference.name)) else { break };
@@ -55,12 +58,14 @@ impl Owners {
                 Err(error) if !matches!(refusal_code(&error), Some(403..=405)) => return Err(error),
                 _ => break,
             };
-            if let Some(class) = owner.labels().get(label::CLASS) {
-                return Ok(Some(class.clone()));
+            let class = owner.labels().get_key_value(label::CLASS);
+            let annotations = owner.annotations().iter().filter(|(key, _)| sublet_policy::is_inherited(key));
+            for (key, value) in class.into_iter().chain(annotations) {
+                inherited.entry(key.clone()).or_insert_with(|| value.clone());
             }
             next = controller(owner.owner_references());
         }
-        Ok(None)
+        Ok(inherited)
     }
 
     async fn resource(&self, reference: &OwnerReference) -> kube::Result<Option<ApiResource>> {

@@ -1,6 +1,7 @@
 //! The sandbox's own authority, and a certificate for each of its parts.
 
 use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use serde_json::json;
 use sublet_runtime::certs::{Identity, signing_key};
@@ -11,8 +12,9 @@ const NAME: &str = "sublet-sandbox";
 
 /// Writes `ca.crt`, `server.crt`, `server.key`, `tokens.key`, `tokens.pub` and the kubeconfigs.
 pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
-    let authority = Identity::authority(NAME)?;
-    let server = authority.issue("server", None, vec!["127.0.0.1".into(), "localhost".into()])?;
+    let valid = &(Timestamp::now()..Timestamp::now() + SignedDuration::from_hours(24 * 3650));
+    let authority = Identity::authority(NAME, valid)?;
+    let server = authority.issue("server", None, vec!["127.0.0.1".into(), "localhost".into()], valid)?;
     let (private, public) = signing_key()?;
     for (file, text) in [
         ("ca.crt", &authority.certificate),
@@ -29,7 +31,7 @@ pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
         ("kube-controller-manager", "system:kube-controller-manager", None),
         ("kube-scheduler", "system:kube-scheduler", None),
     ] {
-        let client = authority.issue(user, group, Vec::new())?;
+        let client = authority.issue(user, group, Vec::new(), valid)?;
         let data = |pem: &str| ByteString(pem.into());
         let kubeconfig = json!({
             "apiVersion": "v1",

@@ -1,9 +1,11 @@
 //! Serves admission and the health endpoints over TLS. It gathers what `sublet-policy` needs, from
 //! caches or on a miss from the API server, and decides nothing itself.
 
-mod owners;
+mod audit;
+mod authorities;
 mod review;
 mod server;
+mod site;
 mod tenants;
 mod trust;
 mod wire;

@@ -3,12 +3,13 @@
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::names::label;
-use sublet_policy::{Context, Verdict, Volume};
-use sublet_runtime::explain;
+use sublet_policy::{Context, Violation, Volume};
+use sublet_runtime::{Lookup, explain};
 use sublet_workload::text;
 
-use crate::owners::Owners;
-use crate::tenants::{Holder, Tenants};
+use crate::audit::Counter;
+use crate::site::Sites;
+use crate::tenants::Tenants;
 use crate::wire::{Answer, Request};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,12 +21,15 @@ pub(crate) enum Step {
 pub(crate) struct Reviewer {
     client: Client,
     tenants: Tenants,
-    owners: Owners,
+    sites: Sites,
+    lookup: Lookup,
+    audits: Counter,
 }
 
 impl Reviewer {
     pub(crate) async fn new(client: &Client) -> Self {
-        Self { client: client.clone(), tenants: Tenants::new(client).await, owners: Owners::new(client) }
+        let (tenants, sites) = tokio::join!(Tenants::new(client), Sites::start(client));
+        Self { client: client.clone(), tenants, sites, lookup: Lookup::new(client), audits: Counter::start(client) }
     }
 
     /// An error becomes an HTTP error, so that the namespace's failure policy decides.
@@ -38,26 +42,55 @@ impl Reviewer {
     }
 
     async fn answer(&self, step: Step, request: &Request) -> kube::Result<Answer> {
-        let (object, old) = (&request.object, request.old_object.as_ref());
-        if let (Step::Mutate, Some(old)) = (step, old) {
-            return Ok(Answer { patch: sublet_policy::restore_pod(object, old), ..Answer::default() });
-        }
-        let Some(holder) = self.tenants.holding(&request.namespace).await? else { return Ok(Answer::default()) };
-        let owner_class = match sublet_policy::needs_owners(object) {
-            true => self.owners.class(&request.namespace, object).await?,
-            false => None,
-        };
-        let volume = self.volume(text(&object["spec"]["volumeName"])).await?;
+        let (object, old, namespace) = (&request.object, request.old_object.as_ref(), &request.namespace);
+        let Some(holder) = self.tenants.holding(namespace).await? else { return Ok(Answer::default()) };
+        let site = self.sites.current();
+        let mut lookups = self.lookup.gather(namespace, object, &site.settings.catalogue).await?;
+        lookups.volume = self.volume(text(&object["spec"]["volumeName"])).await?;
+        let lineage = self.tenants.lineage(&holder);
         let context = Context {
+            site: &site,
+            tenant: &holder.tenant,
+            spec: &holder.spec,
+            lineage: &lineage.iter().map(String::as_str).collect::<Vec<_>>(),
             orphaned: holder.orphaned,
-            owner_class: owner_class.as_deref(),
-            volume: volume.as_ref(),
-            ..Context::new(&holder.tenant, &holder.spec)
+            namespace,
+            user: &request.user_info.username,
+            lookups: &lookups,
         };
-        Ok(match step {
-            Step::Mutate => Answer { patch: sublet_policy::mutate_pod(object, &context), ..Answer::default() },
-            Step::Validate => verdict(request, &holder, sublet_policy::judge(object, old, &context)),
-        })
+        if step == Step::Validate || old.is_none() && sublet_policy::refuses_early(object, &context) {
+            return Ok(self.judge(request, &context));
+        }
+        let mutation = sublet_policy::mutate(object, old, &context);
+        Ok(Answer { patch: mutation.patch, warnings: mutation.warnings, refusal: None })
+    }
+
+    fn judge(&self, request: &Request, context: &Context) -> Answer {
+        let verdict = sublet_policy::judge(&request.object, request.old_object.as_ref(), context);
+        let codes = |violations: &[Violation]| violations.iter().map(|v| v.code).collect::<Vec<_>>().join(",");
+        let metadata = &request.object["metadata"];
+        // Codes only: a message can quote a pod's spec.
+        tracing::info!(
+            user = context.user,
+            tenant = context.tenant,
+            namespace = context.namespace,
+            kind = text(&request.object["kind"]),
+            name = text(metadata.get("name").unwrap_or(&metadata["generateName"])),
+            allowed = verdict.violations.is_empty(),
+            codes = codes(&verdict.violations),
+            audited = codes(&verdict.audited),
+            waived = codes(&verdict.waived),
+            "admission",
+        );
+        if !verdict.audited.is_empty() && !request.dry_run {
+            self.audits.count(context.tenant, verdict.audited.iter().map(|violation| violation.code).collect());
+        }
+        let lines: Vec<_> = verdict.violations.iter().map(ToString::to_string).collect();
+        Answer {
+            refusal: (!lines.is_empty()).then(|| lines.join("\n")),
+            warnings: verdict.notices(),
+            patch: Vec::new(),
+        }
     }
 
     /// Claims that name a volume are rare, so this is not worth a cache.
@@ -74,26 +107,5 @@ impl Reviewer {
             tenant = self.tenants.holding(&namespace).await?.map(|holder| holder.tenant.clone());
         }
         Ok(Some(Volume { tenant }))
-    }
-}
-
-fn verdict(request: &Request, holder: &Holder, verdict: Verdict) -> Answer {
-    let metadata = &request.object["metadata"];
-    let codes: Vec<_> = verdict.violations.iter().chain(&verdict.audited).map(|v| v.code).collect();
-    tracing::info!(
-        user = request.user_info.username,
-        tenant = holder.tenant,
-        namespace = request.namespace,
-        kind = text(&request.object["kind"]),
-        name = text(metadata.get("name").unwrap_or(&metadata["generateName"])),
-        allowed = verdict.violations.is_empty(),
-        codes = codes.join(","),
-        "admission",
-    );
-    let lines: Vec<_> = verdict.violations.iter().map(ToString::to_string).collect();
-    Answer {
-        refusal: (!lines.is_empty()).then(|| lines.join("\n")),
-        warnings: verdict.audited.iter().map(|violation| format!("Sublet would refuse this: {violation}")).collect(),
-        ..Answer::default()
     }
 }

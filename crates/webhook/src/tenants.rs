@@ -7,7 +7,7 @@ use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::names::{annotation, label};
-use sublet_api::{Tenant, TenantSpec, Wall, WallMode};
+use sublet_api::{PodSecurity, Tenant, TenantSpec, Wall, WallMode};
 use sublet_runtime::{Mirror, Watches};
 
 #[derive(PartialEq)]
@@ -54,6 +54,16 @@ impl Tenants {
         }
     }
 
+    /// The names of a tenant and its ancestors.
+    pub(crate) fn lineage(&self, holder: &Holder) -> Vec<String> {
+        let holders = self.holders.read();
+        let spec_of = |name: &str| match name == holder.tenant {
+            true => Some(&holder.spec),
+            false => Some(&holders.get(&(String::new(), name.to_owned()))?.spec),
+        };
+        sublet_api::lineage(&holder.tenant, spec_of).into_iter().map(String::from).collect()
+    }
+
     /// A namespace can be used the moment that it is made, before any watch has told us.
     async fn read_live(&self, name: &str) -> kube::Result<Option<Arc<Holder>>> {
         let Some(namespace) = Api::<Namespace>::all(self.client.clone()).get_metadata_opt(name).await? else {
@@ -66,9 +76,11 @@ impl Tenants {
         if let Some(holder) = holder.filter(|holder| holder.holds(name)) {
             return Ok(Some(holder));
         }
-        // The walls outlive the Tenant, and the namespace remembers which of them were enforced.
+        // The walls outlive the Tenant, and the namespace remembers how they stood.
         let enforced = namespace.annotations().get(annotation::WALLS);
         let mut spec = TenantSpec::default();
+        spec.rules.pod_security =
+            namespace.annotations().get(annotation::POD_SECURITY).and_then(|l| PodSecurity::from_name(l));
         for wall in Wall::ALL {
             let stands = enforced.is_none_or(|walls| walls.split(',').any(|name| name == wall.name()));
             *spec.rules.walls.slot(wall) = Some(if stands { WallMode::Enforce } else { WallMode::External });

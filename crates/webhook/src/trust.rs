@@ -1,11 +1,12 @@
-//! Makes the API server trust us. All replicas share one authority, kept in a Secret; each signs
-//! its own serving certificate with it, and keeps the webhook configurations' caBundle right.
+//! Makes the API server trust us. All replicas share the authorities in one Secret; each signs
+//! its own serving certificate with them, and keeps the webhook configurations' caBundle right.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
@@ -21,9 +22,11 @@ use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 use sublet_api::names;
 use sublet_runtime::certs::Identity;
-use sublet_runtime::{Mirror, Pulse, Raw, Watches, eventually, explain, refusal_code};
+use sublet_runtime::{Mirror, Pulse, Raw, Watches, eventually, explain};
 use sublet_workload::{items, text};
 use tokio::time::timeout;
+
+use crate::authorities::{Authorities, Serving};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -32,9 +35,8 @@ pub(crate) struct Trust {
     secrets: Api<Secret>,
     secret: Mirror<Secret>,
     configurations: [(Api<DynamicObject>, Mirror<Value>); 2],
-    /// The authority and the hosts of the certificate being served.
-    issued_for: Option<(Identity, BTreeSet<String>)>,
-    serving: Arc<Serving>,
+    serving: Option<Serving>,
+    resolver: Arc<Resolver>,
 }
 
 impl Trust {
@@ -52,8 +54,8 @@ impl Trust {
                     watches.mirror(api, named(names::WEBHOOK_CONFIGURATION), |object| Some(Raw::json(object))),
                 )
             }),
-            issued_for: None,
-            serving: Arc::default(),
+            serving: None,
+            resolver: Arc::default(),
             secrets,
             watches,
         };
@@ -63,7 +65,10 @@ impl Trust {
 
     pub(crate) fn server_config(&self) -> Result<ServerConfig> {
         let config = ServerConfig::builder_with_provider(Arc::new(provider()));
-        Ok(config.with_safe_default_protocol_versions()?.with_no_client_auth().with_cert_resolver(self.serving.clone()))
+        Ok(config
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(self.resolver.clone()))
     }
 
     pub(crate) async fn maintain(&mut self, pulse: Pulse) {
@@ -82,10 +87,10 @@ impl Trust {
     }
 
     async fn reconcile(&mut self) -> Result<()> {
-        let authority = self.authority().await?;
+        let authorities = self.authorities().await?;
         let mut hosts = BTreeSet::from(["localhost".to_owned()]);
         let mut stale = Vec::new();
-        let bundle = json!(ByteString(authority.certificate.clone().into_bytes()));
+        let bundle = json!(ByteString(authorities.bundle().into_bytes()));
         for (api, mirror) in &self.configurations {
             mirror.synced().await;
             let Some(configuration) = mirror.get(names::WEBHOOK_CONFIGURATION) else { continue };
@@ -96,10 +101,9 @@ impl Trust {
                 stale.push((api, json!({"webhooks": webhooks.iter().map(trusting).collect::<Value>()})));
             }
         }
-        let wanted = (authority, hosts);
-        if self.issued_for.as_ref() != Some(&wanted) {
-            self.serving.set(&wanted.0.issue("sublet-webhook", None, wanted.1.iter().cloned().collect())?)?;
-            self.issued_for = Some(wanted);
+        if let Some(serving) = authorities.serving(self.serving.as_ref(), hosts, Timestamp::now())? {
+            self.resolver.set(&serving.identity)?;
+            self.serving = Some(serving);
         }
         for (api, patch) in stale {
             let patched =
@@ -109,29 +113,22 @@ impl Trust {
         Ok(())
     }
 
-    /// Of several replicas that start at once, the first to create the Secret wins.
-    async fn authority(&self) -> Result<Identity> {
+    /// Of several replicas that renew at once, the first to write wins, and the others try again.
+    async fn authorities(&self) -> Result<Authorities> {
         self.secret.synced().await;
-        let stored = self.secret.read().values().next().cloned();
-        let secret = match stored {
-            Some(secret) => Ok(secret),
-            None => {
-                let Identity { certificate, key } = Identity::authority("sublet-webhook-ca")?;
-                let data = json!({"tls.crt": certificate, "tls.key": key});
-                let secret =
-                    json!({"metadata": {"name": names::CA_SECRET}, "type": "kubernetes.io/tls", "stringData": data});
-                match self.secrets.create(&PostParams::default(), &serde_json::from_value(secret)?).await {
-                    Err(error) if refusal_code(&error) == Some(409) => self.secrets.get(names::CA_SECRET).await,
-                    created => created,
-                }
-            }
-        };
-        let secret = secret.map_err(|error| anyhow!("cannot store the webhook's authority: {}", explain(&error)))?;
-        let field = |key| {
-            let value = secret.data.as_ref().and_then(|data| String::from_utf8(data.get(key)?.0.clone()).ok());
-            value.with_context(|| format!("the Secret {} has no {key}; delete it to get a new one", names::CA_SECRET))
-        };
-        Ok(Identity { certificate: field("tls.crt")?, key: field("tls.key")? })
+        let mut secret = self.secret.read().values().next().cloned().unwrap_or_default();
+        let stored = Authorities::from_secret(secret.data.get_or_insert_default());
+        let renewed = stored.renewed(Timestamp::now())?;
+        if renewed != stored {
+            secret.metadata.name = Some(names::CA_SECRET.into());
+            secret.data = Some(renewed.to_secret());
+            let written = match secret.metadata.resource_version {
+                Some(_) => self.secrets.replace(names::CA_SECRET, &PostParams::default(), &secret).await,
+                None => self.secrets.create(&PostParams::default(), &secret).await,
+            };
+            written.map_err(|error| anyhow!("cannot store the webhook's authority: {}", explain(&error)))?;
+        }
+        Ok(renewed)
     }
 }
 
@@ -145,14 +142,14 @@ fn host(client_config: &Value) -> Option<String> {
 }
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube's client uses it too")]
-fn provider() -> CryptoProvider {
+pub(crate) fn provider() -> CryptoProvider {
     ring::default_provider()
 }
 
 #[derive(Debug, Default)]
-struct Serving(RwLock<Option<Arc<CertifiedKey>>>);
+struct Resolver(RwLock<Option<Arc<CertifiedKey>>>);
 
-impl Serving {
+impl Resolver {
     fn set(&self, identity: &Identity) -> Result<()> {
         let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
         let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?;
@@ -162,7 +159,7 @@ impl Serving {
     }
 }
 
-impl ResolvesServerCert for Serving {
+impl ResolvesServerCert for Resolver {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
     }

@@ -15,6 +15,7 @@ pub(crate) struct Request {
     pub(crate) uid: String,
     pub(crate) namespace: String,
     pub(crate) user_info: User,
+    pub(crate) dry_run: bool,
     pub(crate) object: Value,
     pub(crate) old_object: Option<Value>,
 }

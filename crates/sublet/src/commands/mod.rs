@@ -1,4 +1,6 @@
 mod advise;
+mod bypass;
+mod check;
 mod install;
 mod plan;
 mod render;
@@ -18,9 +20,11 @@ pub(crate) enum Command {
     Install(install::Install),
     Serve(serve::Serve),
     Uninstall(uninstall::Uninstall),
+    Bypass(bypass::Bypass),
     Status(status::Status),
     Render(render::Render),
     Plan(plan::Plan),
+    Check(check::Check),
     Advise(advise::Advise),
     #[command(subcommand)]
     Sandbox(sandbox::Sandbox),
@@ -33,6 +37,8 @@ impl Command {
             Self::Serve(command) => command.run(target).await,
             Self::Uninstall(command) => command.run(target).await,
             Self::Status(command) => command.run(target).await,
+            Self::Bypass(command) => command.run(target).await,
+            Self::Check(command) => command.run(),
             Self::Render(command) => command.run(),
             Self::Plan(command) => command.run(target).await,
             Self::Advise(command) => command.run(),

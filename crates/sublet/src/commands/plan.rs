@@ -2,14 +2,17 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value, json};
 use similar::TextDiff;
-use sublet_operator::{Difference, Proposal};
+use sublet_operator::{Breach, Difference, Proposal};
 use sublet_runtime::Target;
 
 use crate::Answer;
-use crate::args::{Files, locate, warn_of_narrowing};
+use crate::args::Files;
+use crate::config::{locate, warn_of_narrowing};
 use crate::output::{self, Format};
 
 /// Show what applying Tenants, GpuPools or Settings would change in the cluster
+///
+/// Also lists the running pods that would then break a rule.
 ///
 /// Like `kubectl diff`, exits with 0 if nothing would change and with 1 otherwise. A tenant in the
 /// files that would not become ready also gives 1.
@@ -42,13 +45,23 @@ impl Plan {
             };
             let faults =
                 faults.iter().map(|(name, f)| json!({"tenant": name, "reason": f.reason(), "message": f.to_string()}));
-            let plan = json!({"changes": differences.iter().map(change).collect::<Value>(), "notReady": faults.collect::<Value>()});
+            let breach = |b: &Breach| json!({"tenant": b.tenant, "namespace": b.namespace, "pod": b.pod, "violations": b.violations});
+            let plan = json!({
+                "changes": differences.iter().map(change).collect::<Value>(),
+                "notReady": faults.collect::<Value>(),
+                "breaches": preview.breaches.iter().map(breach).collect::<Value>(),
+            });
             output::value(&plan, format)?;
         } else {
             differences.iter().try_for_each(print)?;
             warn_of_narrowing(&preview.tree);
             for (name, fault) in faults {
                 output::line(format!("not ready: {}", locate(&config, name, fault)))?;
+            }
+            for Breach { namespace, pod, violations, .. } in &preview.breaches {
+                violations
+                    .iter()
+                    .try_for_each(|violation| output::line(format!("in breach: pod {namespace}/{pod}: {violation}")))?;
             }
             let count = |verb| differences.iter().filter(|difference| action(difference) == verb).count();
             output::line(match ["create", "update", "delete"].map(count) {

@@ -1,13 +1,13 @@
 use std::net::SocketAddr;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use serde_json::json;
-use sublet_api::Pools;
-use sublet_tenancy::{Blueprint, Cluster, Fault, Object, Tree};
+use sublet_tenancy::{Blueprint, Object};
 
 use crate::Answer;
-use crate::args::{Files, locate, warn_of_narrowing};
+use crate::args::Files;
+use crate::config::{locate, resolve, warn_of_narrowing};
 use crate::output::{self, Format};
 
 /// Print the objects that Tenants stand for, with no cluster
@@ -29,17 +29,8 @@ pub(crate) struct Render {
 impl Render {
     pub(crate) fn run(self) -> Result<Answer> {
         let config = self.files.config()?;
-        let mut cluster = Cluster::default();
-        cluster.environment.settings = config.settings().map(|settings| settings.spec.clone()).unwrap_or_default();
-        cluster.environment.pools = Pools::new(config.pools.values().map(|pool| &pool.value));
+        let (tree, mut cluster) = resolve(&config)?;
         cluster.environment.api_server = self.api_server.into_iter().collect();
-
-        let tree = Tree::resolve(config.tenants.values().map(|tenant| &tenant.value), &cluster);
-        let faults = tree.iter().filter_map(|(name, resolved)| Some((name, resolved.fault.as_ref()?)));
-        // The cause, and not a child that only suffers from it.
-        if let Some((name, fault)) = faults.min_by_key(|(_, fault)| matches!(fault, Fault::ParentNotReady(_))) {
-            bail!("{}", locate(&config, name, fault));
-        }
         warn_of_narrowing(&tree);
 
         let mut objects = Vec::new();

@@ -4,7 +4,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use sublet_api::{Tenant, TenantStatus, Usage};
+use sublet_api::{Audit, Tenant, TenantStatus, Usage};
 use sublet_runtime::{Leadership, Target, explain, refusal_code};
 
 use crate::Answer;
@@ -31,19 +31,30 @@ struct Row {
     guaranteed: u32,
     limit: Option<u32>,
     usage: Usage,
+    audit: Audit,
+    bypassed: bool,
 }
 
 impl Status {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let client = target.connect().await?;
-        let tenants = self.tenants(&client).await?;
+        let mut tenants = self.tenants(&client).await?;
+        // The switch itself is right while `serve` is dead too, but only an admin may read it.
+        let bypass = sublet_install::bypass(&client).await.ok();
+        for (row, bypass) in tenants.iter_mut().filter_map(|row| Some((row, bypass.as_ref()?))) {
+            row.bypassed = bypass.covers(&row.name);
+        }
+        let all_bypassed = bypass.map(|bypass| bypass.all);
         // A member may read neither of these, and then they are unknown.
         let installed = sublet_install::installed_version(&client).await.ok().map(|version| version.is_some());
         let running = Leadership::is_held(&client).await.ok();
         let healthy = installed != Some(false) && running != Some(false) && tenants.iter().all(|row| row.ready);
 
         if let Some(format) = self.output {
-            output::value(&json!({"installed": installed, "running": running, "tenants": tenants}), format)?;
+            output::value(
+                &json!({"installed": installed, "running": running, "bypass": all_bypassed, "tenants": tenants}),
+                format,
+            )?;
             return Ok(healthy.into());
         }
         match (installed, running) {
@@ -52,6 +63,11 @@ impl Status {
             (_, Some(true)) if tenants.is_empty() => output::line("Sublet is running. There are no Tenants yet.")?,
             (_, Some(true)) => output::line("Sublet is running.")?,
             (_, None) => {}
+        }
+        let bypassed: Vec<_> = tenants.iter().filter(|row| row.bypassed).map(|row| row.name.as_str()).collect();
+        if all_bypassed == Some(true) || !bypassed.is_empty() {
+            let whom = if all_bypassed == Some(true) { "all tenants".into() } else { bypassed.join(", ") };
+            output::line(format!("The bypass is on for {whom}: their pods skip admission and the queue."))?;
         }
         if !tenants.is_empty() {
             print(&tenants)?;
@@ -89,7 +105,9 @@ fn row(tenant: Tenant) -> Row {
         message,
         guaranteed: budget.map_or(0, |budget| budget.guaranteed_in_all()),
         limit: budget.and_then(|budget| budget.limit),
+        bypassed: status.condition(TenantStatus::BYPASSED).is_some(),
         usage: status.usage,
+        audit: status.audit,
     }
 }
 
@@ -111,6 +129,10 @@ fn print(tenants: &[Row]) -> Result<()> {
         tenants.iter().filter(|row| !row.ready).map(|row| format!("{} is not ready: {}.", row.name, row.message));
     let heads = tenants.iter().filter_map(|row| row.usage.next.first());
     let waits = heads.map(|pod| format!("{}/{} waits: {}.", pod.namespace, pod.name, pod.message));
-    let notes: Vec<_> = faults.chain(waits).collect();
+    let audits = tenants.iter().filter(|row| row.audit.warnings > 0).map(|row| {
+        let codes: Vec<_> = row.audit.by_code.iter().map(|(code, count)| format!("{code} {count}")).collect();
+        format!("{} has had {} audit warnings: {}.", row.name, row.audit.warnings, codes.join(", "))
+    });
+    let notes: Vec<_> = faults.chain(waits).chain(audits).collect();
     if notes.is_empty() { Ok(()) } else { output::line(format!("\n{}", notes.join("\n"))) }
 }

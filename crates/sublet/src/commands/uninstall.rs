@@ -16,8 +16,8 @@ impl Uninstall {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let released = sublet_install::uninstall(&target.connect().await?, self.purge).await?;
         let kept = match self.purge {
-            true => "Namespaces and their walls are kept.",
-            false => "Namespaces, their walls, Tenants and members' access are kept; --purge removes the last two.",
+            true => "Namespaces are kept, with their network policies and Pod Security.",
+            false => "Namespaces, Tenants and members' access are kept; --purge removes the last two.",
         };
         output::line(format!("Sublet is uninstalled. Waiting pods handed to the scheduler: {released}.\n{kept}"))?;
         Ok(Answer::Yes)

@@ -1,0 +1,69 @@
+use std::ops::Deref;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use kube::runtime::watcher::Config;
+use serde_json::Value;
+use sublet_api::{Settings, names};
+use sublet_gpu::{Catalogue, GpuNode};
+
+use crate::{Mirror, Raw, Watches};
+
+/// A mirror of the nodes. Their inventories depend on the catalogue in `Settings`, so a new catalogue
+/// means a new list.
+pub struct Nodes<T> {
+    client: Client,
+    watches: Watches,
+    convert: fn(&Value, &Catalogue) -> Option<T>,
+    catalogue: Catalogue,
+    mirror: Mirror<T>,
+}
+
+impl Nodes<Arc<GpuNode>> {
+    pub fn with_gpus(client: &Client, watches: &Watches) -> Self {
+        Self::new(client, watches, |node, catalogue| {
+            Some(GpuNode::from_object(node, catalogue)).filter(|node| !node.inventory.is_empty()).map(Arc::new)
+        })
+    }
+}
+
+impl<T: PartialEq + Send + Sync + 'static> Nodes<T> {
+    pub fn new(client: &Client, watches: &Watches, convert: fn(&Value, &Catalogue) -> Option<T>) -> Self {
+        Self::open(client.clone(), watches.clone(), convert, Catalogue::default())
+    }
+
+    /// Waits until the mirror is complete, by the current catalogue.
+    pub async fn follow(&mut self, settings: &Mirror<Settings>) {
+        settings.synced().await;
+        let catalogue = settings.get(names::SETTINGS).map(|settings| settings.spec.catalogue).unwrap_or_default();
+        if catalogue != self.catalogue {
+            *self = Self::open(self.client.clone(), self.watches.clone(), self.convert, catalogue);
+        }
+        self.mirror.synced().await;
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    fn open(
+        client: Client,
+        watches: Watches,
+        convert: fn(&Value, &Catalogue) -> Option<T>,
+        catalogue: Catalogue,
+    ) -> Self {
+        let by = catalogue.clone();
+        let mirror =
+            watches.mirror(Raw::api::<Node>(&client), Config::default(), move |node| convert(&Raw::json(node), &by));
+        Self { client, watches, convert, catalogue, mirror }
+    }
+}
+
+impl<T> Deref for Nodes<T> {
+    type Target = Mirror<T>;
+
+    fn deref(&self) -> &Mirror<T> {
+        &self.mirror
+    }
+}

@@ -1,0 +1,177 @@
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+use sublet_gpu::{Catalogue, GpuNode, Quantity};
+use sublet_manifest::Document;
+use sublet_policy::{Context, Hardware, Judgement, Lookups, Site, Violation};
+use sublet_workload::{ClaimRef, ClaimedDevices, text};
+
+use crate::args::Files;
+use crate::output::{self, Format};
+use crate::{Answer, config};
+
+/// Judge manifests as if a member submitted them, with no cluster
+///
+/// Exits with 1 if any would be refused.
+#[derive(Args)]
+pub(crate) struct Check {
+    #[command(flatten)]
+    manifests: Files,
+    /// A file or folder with the Tenants, and any GpuPools and Settings; may be repeated
+    #[arg(long, value_name = "PATH", required = true)]
+    tenants: Vec<PathBuf>,
+    /// The tenant that they are submitted to
+    #[arg(long, value_name = "NAME")]
+    tenant: String,
+    /// Also check hardware against these Nodes, as `kubectl get nodes -o yaml` prints them
+    #[arg(long, value_name = "PATH")]
+    nodes: Vec<PathBuf>,
+    /// Which of the tenant's namespaces [default: the manifest's own, or else the first]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Print JSON or YAML instead of text
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+struct Entry<'a> {
+    document: &'a Document,
+    judgement: Judgement,
+}
+
+impl Check {
+    pub(crate) fn run(self) -> Result<Answer> {
+        let (tree, cluster) = config::resolve(&config::read(&self.tenants, false)?)?;
+        let (tenant, own) = (self.tenant.as_str(), tree.namespaces(&self.tenant));
+        let spec = tree.in_force(tenant).with_context(|| {
+            let names: Vec<_> = tree.iter().map(|(name, _)| name).take(20).collect();
+            format!("--tenants holds no Tenant {tenant}; it has {}", names.join(", "))
+        })?;
+        ensure!(
+            self.namespace.iter().all(|n| own.contains(n)),
+            "tenant {tenant} has only the namespaces {}",
+            own.join(", ")
+        );
+        let (settings, pools) = (cluster.environment.settings, cluster.environment.pools);
+        let hardware = match self.nodes(&settings.catalogue)? {
+            Some(nodes) => Hardware::new(&nodes, &pools, &settings.catalogue),
+            None => Hardware::default(),
+        };
+        let (site, lineage) = (&Site { settings, pools, hardware }, &tree.lineage(tenant));
+
+        let documents = self.manifests.read()?;
+        let is_claim = |d: &&Document| [ClaimRef::SHARED, ClaimRef::TEMPLATE].contains(&text(&d.object["kind"]));
+        let claims: Vec<_> = documents.iter().filter(is_claim).collect();
+        let mut entries = Vec::new();
+        for of_file in documents.chunk_by(|a, b| a.file == b.file) {
+            let lookups = &lookups(&claims, &of_file[0].file, &site.settings.catalogue);
+            for document in of_file {
+                let written = own.iter().find(|name| document.object["metadata"]["namespace"] == **name);
+                let namespace = self.namespace.as_ref().or(written).or(own.first()).map_or("", String::as_str);
+                let context = Context { site, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups };
+                let judgements = sublet_policy::judge_each(&document.object, None, &context).into_iter();
+                entries.extend(judgements.map(|judgement| Entry { document, judgement }).filter(Entry::says_something));
+            }
+        }
+        match self.output {
+            Some(format) => output::value(&entries.iter().map(Entry::json).collect(), format)?,
+            None => print(&entries)?,
+        }
+        Ok(entries.iter().all(|entry| entry.allowed() != Some(false)).into())
+    }
+
+    fn nodes(&self, catalogue: &Catalogue) -> Result<Option<Vec<GpuNode>>> {
+        if self.nodes.is_empty() {
+            return Ok(None);
+        }
+        let documents = sublet_manifest::read(&self.nodes, false)?;
+        // The API server's own NodeList leaves the kind out of its items.
+        let nodes =
+            documents.iter().filter(|d| d.object["kind"] == "Node" || d.object["status"]["allocatable"].is_object());
+        let nodes: Vec<_> = nodes.map(|document| GpuNode::from_object(&document.object, catalogue)).collect();
+        ensure!(
+            !nodes.is_empty(),
+            "{}: found no Node; save the output of kubectl get nodes -o yaml",
+            self.nodes[0].display()
+        );
+        if nodes.iter().all(|node| node.inventory.is_empty()) {
+            eprintln!("warning: none of these nodes has a GPU");
+        }
+        Ok(Some(nodes))
+    }
+}
+
+/// Of two claims with one name, that in the pod's own file wins.
+fn lookups(claims: &[&Document], file: &str, catalogue: &Catalogue) -> Lookups {
+    let (near, far): (Vec<&Document>, Vec<_>) = claims.iter().partition(|claim| claim.file == file);
+    let read = |claim: &Document| {
+        let key = (text(&claim.object["kind"]).into(), text(&claim.object["metadata"]["name"]).into());
+        (key, ClaimedDevices::of(&claim.object, catalogue))
+    };
+    Lookups { claims: far.into_iter().chain(near).map(read).collect(), ..Lookups::default() }
+}
+
+impl Entry<'_> {
+    fn says_something(&self) -> bool {
+        self.allowed().is_some() || !self.judgement.verdict.notices().is_empty()
+    }
+
+    /// `None` where only the pods, which are made later, can be judged.
+    fn allowed(&self) -> Option<bool> {
+        let allowed = self.judgement.verdict.violations.is_empty();
+        (self.judgement.template.is_some() || !allowed).then_some(allowed)
+    }
+
+    fn line(&self) -> u64 {
+        let template = self.judgement.template.as_deref().and_then(|spec| spec.strip_suffix("/spec").or(Some(spec)));
+        self.document.line_at(template.unwrap_or_default())
+    }
+
+    fn kind_and_name(&self) -> (&str, &str) {
+        let (object, metadata) = (&self.document.object, &self.document.object["metadata"]);
+        (text(&object["kind"]), text(metadata.get("name").unwrap_or(&metadata["generateName"])))
+    }
+
+    fn json(&self) -> Value {
+        let amount = |count: &Quantity| if count.is_whole() { json!(count.units()) } else { json!(count) };
+        let resources = self.judgement.accelerators.iter().map(|(name, count)| (name.clone(), amount(count)));
+        let violation = |v: &Violation| json!({"code": v.code, "message": v.message, "fix": v.fix, "line": self.document.line_at(&v.field)});
+        let (kind, name) = self.kind_and_name();
+        json!({
+            "file": self.document.file,
+            "line": self.line(),
+            "kind": kind,
+            "name": name,
+            "allowed": self.allowed(),
+            "resources": resources.collect::<serde_json::Map<_, _>>(),
+            "violations": self.judgement.verdict.violations.iter().map(violation).collect::<Value>(),
+            "warnings": self.judgement.verdict.notices(),
+        })
+    }
+}
+
+fn print(entries: &[Entry]) -> Result<()> {
+    const WIDTH: usize = 160;
+    // A file's own text must not steer the terminal.
+    let say = |text: String| output::line(text.replace(char::is_control, " "));
+    for entry in entries {
+        let (document, (kind, name)) = (entry.document, entry.kind_and_name());
+        for violation in &entry.judgement.verdict.violations {
+            let line = document.line_at(&violation.field);
+            say(format!("{}:{line}: {kind} {name}: [{}] {}", document.file, violation.code, violation.message))?;
+            say(format!("{line:>6} | {}", document.text_of(line).chars().take(WIDTH).collect::<String>()))?;
+            say(format!("   fix: {}", violation.fix))?;
+        }
+        for notice in entry.judgement.verdict.notices() {
+            say(format!("{}:{}: {kind} {name}: warning: {notice}", document.file, entry.line()))?;
+        }
+    }
+    let count = |allowed| entries.iter().filter(|entry| entry.allowed() == allowed).count();
+    output::line(match [Some(true), Some(false), None].map(count) {
+        [0, 0, 0] => "Nothing to judge.".into(),
+        [allowed, refused, 0] => format!("{allowed} allowed, {refused} refused."),
+        [allowed, refused, later] => format!("{allowed} allowed, {refused} refused, {later} not judged."),
+    })
+}

@@ -1,0 +1,57 @@
+//! Tenants, pools and settings from files, for the commands that take them.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use sublet_api::Pools;
+use sublet_manifest::Config;
+use sublet_tenancy::{Cluster, Fault, Tree};
+
+pub(crate) fn read(files: &[PathBuf], recursive: bool) -> Result<Config> {
+    let config = Config::new(sublet_manifest::read(files, recursive)?)?;
+    let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
+    let is_empty = config.tenants.is_empty() && config.pools.is_empty() && config.settings.is_empty();
+    ensure!(!is_empty, "{}: found no Tenant, GpuPool or Settings of sublet.dev", names.join(", "));
+    for other in &config.others {
+        let kind = other.object["kind"].as_str().unwrap_or_default();
+        eprintln!("warning: {}", other.error("", format!("skipped a {kind}, which is not one of Sublet's kinds")));
+    }
+    for settings in config.settings.values() {
+        for (i, exemption) in settings.value.spec.exemptions.iter().enumerate() {
+            for code in exemption.codes.iter().filter(|code| !sublet_policy::can_be_waived(code)) {
+                let message = format!("{code} is not the code of a rule that can be waived");
+                eprintln!("warning: {}", settings.document.error(&format!("spec.exemptions[{i}].codes"), message));
+            }
+        }
+    }
+    Ok(config)
+}
+
+/// The tenants as they would be in an empty cluster. A fault in one is an error.
+pub(crate) fn resolve(config: &Config) -> Result<(Tree, Cluster)> {
+    let mut cluster = Cluster::default();
+    cluster.environment.settings = config.settings().map(|settings| settings.spec.clone()).unwrap_or_default();
+    cluster.environment.pools = Pools::new(config.pools.values().map(|pool| &pool.value));
+    let tree = Tree::resolve(config.tenants.values().map(|tenant| &tenant.value), &cluster);
+    let faults = tree.iter().filter_map(|(name, resolved)| Some((name, resolved.fault.as_ref()?)));
+    // The cause, and not a child that only suffers from it.
+    if let Some((name, fault)) = faults.min_by_key(|(_, fault)| matches!(fault, Fault::ParentNotReady(_))) {
+        bail!("{}", locate(config, name, fault));
+    }
+    Ok((tree, cluster))
+}
+
+/// A fault in words, at its place in the files if the tenant is in them.
+pub(crate) fn locate(config: &Config, tenant: &str, fault: &Fault) -> String {
+    let message = format!("tenant {tenant}: {fault}");
+    match config.tenants.get(tenant) {
+        Some(found) => format!("{}:{}: {message}", found.document.file, found.document.line(fault.field())),
+        None => message,
+    }
+}
+
+pub(crate) fn warn_of_narrowing(tree: &Tree) {
+    for (tenant, resolved) in tree.iter().filter(|(_, resolved)| !resolved.narrowed.is_empty()) {
+        eprintln!("warning: tenant {tenant} is cut back by its parent: {}", resolved.narrowed.join("; "));
+    }
+}
