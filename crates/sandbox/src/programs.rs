@@ -1,4 +1,4 @@
-//! The one place that knows which Kubernetes programs we use, and where they come from.
+//! The one place that knows which outside programs we use, and where they come from.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,6 +12,7 @@ pub const NAMES: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
+const OPA: &str = "1.17.0";
 const RATTLER: &str = "py-rattler==0.30.0";
 
 /// Each program's path: from `PATH`, or else from the user's cache, which is filled if need be.
@@ -22,19 +23,29 @@ pub fn locate() -> Result<BTreeMap<&'static str, PathBuf>> {
 
 /// The folder that holds all the programs at their pinned versions. Fetches them the first time.
 pub fn pinned() -> Result<PathBuf> {
+    let packages = [("kubernetes-server", KUBERNETES), ("kubernetes-client", KUBERNETES), ("etcd", ETCD)];
+    cached(&format!("kubernetes-{KUBERNETES}-etcd-{ETCD}"), &packages, &NAMES)
+}
+
+/// Open Policy Agent, which the admission benchmark compares with.
+pub fn opa() -> Result<PathBuf> {
+    Ok(cached(&format!("opa-{OPA}"), &[("opa", OPA)], &["opa"])?.join("opa"))
+}
+
+fn cached(folder: &str, packages: &[(&str, &str)], programs: &[&str]) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
     let cache = cache.context("there is no home folder to cache programs in; set XDG_CACHE_HOME")?.join("sublet");
-    let prefix = cache.join(format!("kubernetes-{KUBERNETES}-etcd-{ETCD}"));
-    let is_complete = || NAMES.iter().all(|name| prefix.join("bin").join(name).is_file());
+    let prefix = cache.join(folder);
+    let is_complete = || programs.iter().all(|name| prefix.join("bin").join(name).is_file());
     if !is_complete() {
         let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("lock")));
         let lock = lock.with_context(|| format!("cannot write to the cache {}", cache.display()))?;
         lock.lock()?;
         if !is_complete() {
-            eprintln!("Fetching Kubernetes {KUBERNETES} and etcd {ETCD} from conda-forge into {}", cache.display());
-            fetch(&cache, &prefix).with_context(|| {
-                format!("cannot fetch the programs; check the network, or put {} on PATH", NAMES.join(", "))
+            eprintln!("Fetching {folder} from conda-forge into {}", cache.display());
+            fetch(&cache, &prefix, packages).with_context(|| {
+                format!("cannot fetch the programs; check the network, or put {} on PATH", programs.join(", "))
             })?;
         }
     }
@@ -42,12 +53,8 @@ pub fn pinned() -> Result<PathBuf> {
 }
 
 /// Installs beside `prefix` and then renames, so an interrupted fetch leaves nothing that looks whole.
-fn fetch(cache: &Path, prefix: &Path) -> Result<()> {
-    let specs = [
-        format!("kubernetes-server=={KUBERNETES}"),
-        format!("kubernetes-client=={KUBERNETES}"),
-        format!("etcd=={ETCD}"),
-    ];
+fn fetch(cache: &Path, prefix: &Path, packages: &[(&str, &str)]) -> Result<()> {
+    let specs: Vec<_> = packages.iter().map(|(name, version)| format!("{name}=={version}")).collect();
     let scratch = tempfile::tempdir_in(cache)?;
     let fresh = scratch.path().join("prefix");
     if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok()) {

@@ -20,6 +20,12 @@ fn an_audit_disturbs_nothing_and_walls_go_up_one_at_a_time() {
     let created = &created.json()["spec"];
     assert_eq!((&created["schedulingGates"], &created["priorityClassName"]), (&Value::Null, &Value::Null));
     team.sees_running("new");
+    let counts = json!({"warnings": 1, "byCode": {"class-required": 1, "pod-security-host-namespaces": 1}});
+    admin.sees("tenant adopt", "/status/audit", counts);
+
+    let plan = Cluster::shared().plan("", &team.object(spec(json!({"podSecurity": "enforce"})))).stdout;
+    assert!(plan.contains("in breach: pod busy/old: [pod-security-host-namespaces]"), "{plan}");
+    assert!(!plan.contains("[class-required]"), "that wall stays as it is: {plan}");
 
     team.change(spec(json!({"network": "enforce"})));
     assert_eq!(admin.names("networkpolicies,resourcequotas"), ["sublet-allow", "sublet-default-deny"]);
@@ -70,4 +76,25 @@ fn a_namespace_that_is_given_back_keeps_its_pod_security() {
     assert_eq!(labels["sublet.dev/tenant"], Value::Null);
     assert_eq!(labels["pod-security.kubernetes.io/enforce"], "baseline");
     assert!(!team.editor.can("get pods"));
+}
+
+#[test]
+fn an_adopted_namespace_gets_back_the_labels_that_were_taken_over() {
+    let admin = Cluster::shared().admin();
+    let enforce = "pod-security.kubernetes.io/enforce";
+    admin
+        .apply(&object("v1", "Namespace", "labelled", json!({})).label(enforce, "restricted").label("stage", "prod"))
+        .ok();
+    let labels = || {
+        let labels = admin.get("namespace labelled")["metadata"]["labels"].take();
+        json!([labels[enforce], labels["stage"]])
+    };
+    let enforced = json!({"namespaces": ["labelled"], "namespaceMetadata": {"labels": {"stage": "prod"}}});
+    let team = Team::new("take-over", enforced.clone());
+    for spec in [enforced.clone().set("/mode", "audit"), json!({"namespaces": []})] {
+        team.change(enforced.clone());
+        assert_eq!(labels(), json!(["baseline", "prod"]));
+        team.change(spec);
+        assert_eq!(labels(), json!(["restricted", "prod"]));
+    }
 }

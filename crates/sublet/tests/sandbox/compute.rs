@@ -10,10 +10,11 @@ fn cpus(name: &str, count: u32) -> Value {
 fn one_cpu_quota_covers_all_namespaces_and_gpu_pods() {
     let team = Team::new("cpu", json!({"namespaces": ["cpu-a", "cpu-b"], "quota": {"cpu": 4}}));
     team.sees_quotas_counted();
-    team.editor.apply(&cpus("huge", 5)).forbidden("exceeded quota: sublet-backstop");
+    team.editor.apply(&cpus("huge", 5)).forbidden("[over-quota]");
     team.editor.apply(&cpus("first", 3)).ok();
     team.sees_running("first");
     assert_eq!(team.editor.get("pod first")["spec"]["nodeSelector"], Value::Null);
+    team.editor.apply(&cpus("same-namespace", 2)).forbidden("exceeded quota: sublet-backstop");
 
     let other = team.editor.with("-n cpu-b");
     eventually(|| other.apply(&cpus("second", 2)).result());
@@ -34,8 +35,7 @@ fn one_cpu_quota_covers_all_namespaces_and_gpu_pods() {
 
 #[test]
 fn ephemeral_storage_and_objects_are_limited() {
-    let team =
-        Team::new("counts", json!({"quota": {"ephemeralStorage": "1Gi", "objects": {"jobs.batch": 1, "pods": 5}}}));
+    let team = Team::new("counts", json!({"quota": {"ephemeralStorage": "1Gi", "objects": {"jobs": 1, "pods": 5}}}));
     team.sees_quotas_counted();
     team.editor
         .dry_run(&pod("p", json!({"requests": {"ephemeral-storage": "2Gi"}})))

@@ -98,6 +98,12 @@ fn marked_secrets_and_config_maps_propagate_down() {
     let plan = Cluster::shared().plan("", &tenant("share-new", json!({"parent": "share"}))).stdout;
     assert!(plan.contains("create Secret tenant-share-new/pull") && !plan.contains("dHdv"), "{plan}");
 
+    // Copies are part of the last good state.
+    parent.admin.run("delete tenant share").ok();
+    child.admin.sees_condition("tenant share-kid", "Ready", "ParentMissing");
+    assert_eq!(child.editor.names("secrets"), ["pull"]);
+    parent.change(json!({}));
+
     parent.editor.run("label secret pull sublet.dev/propagate-").ok();
     eventually_eq(|| grandchild.editor.names("secrets"), [""; 0]);
 }

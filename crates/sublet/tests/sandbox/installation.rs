@@ -14,14 +14,8 @@ fn full_team(cluster: &Cluster) -> Team {
     team
 }
 
-/// Asks `serve` itself, trusting only the authority that the API server was given.
-fn probe(cluster: &Cluster, serve: &Serve, path: &str) -> Outcome {
-    let template = "go-template='{{(index .webhooks 0).clientConfig.caBundle | base64decode}}'";
-    let authority = cluster.admin().run(&format!("get validatingwebhookconfiguration sublet -o {template}")).ok();
-    std::fs::write(cluster.dir.join("webhook-ca.crt"), authority).unwrap();
-    let target = format!("--server https://127.0.0.1:{} --token none --kubeconfig /dev/null", serve.port);
-    let mut command = cluster.admin().command(&format!("{target} get --raw {path} --certificate-authority"));
-    run(command.arg(cluster.dir.join("webhook-ca.crt")), "")
+fn probe(cluster: &Cluster, serve: &Serve, path: &str) -> (u16, String) {
+    Https::to_webhook(cluster, serve.port).request(path, "").unwrap()
 }
 
 #[test]
@@ -34,7 +28,7 @@ fn install_can_be_repeated_and_serve_hands_over_cleanly() {
     let first = Serve::install(&cluster);
     let team = full_team(&cluster);
     for path in ["/healthz", "/readyz"] {
-        assert_eq!(probe(&cluster, &first, path).ok(), "ok");
+        assert_eq!(probe(&cluster, &first, path), (200, "ok\n".into()));
     }
     let before = cluster.admin().list(WEBHOOKS);
     cluster.sublet(&format!("install --url https://127.0.0.1:{}", first.port)).ok();
@@ -43,7 +37,7 @@ fn install_can_be_repeated_and_serve_hands_over_cleanly() {
 
     // A second replica shares the authority, and leads only once the first has gone.
     let second = Serve::start(&cluster, Serve::free_port());
-    assert_eq!(probe(&cluster, &second, "/readyz").ok(), "ok");
+    assert_eq!(probe(&cluster, &second, "/readyz"), (200, "ok\n".into()));
     assert!(!second.log().contains("leading"));
     cluster.sublet(&format!("install --url https://127.0.0.1:{}", second.port)).ok();
     assert_eq!(first.stop(), Some(0));
@@ -88,6 +82,7 @@ fn with_serve_dead_the_walls_hold_and_uninstall_frees_the_cluster() {
     team.sees_running("waits");
     assert_eq!(cluster.admin().names(&format!("{WEBHOOKS},validatingadmissionpolicies")), [""; 0]);
     let stock = unclassed_pod("stock", 1).set("/spec/tolerations", json!([{"operator": "Exists"}]));
+    let stock = stock.set("/spec/priorityClassName", "sublet-training");
     eventually(|| team.editor.apply(&stock).result());
     team.sees_running("stock");
 

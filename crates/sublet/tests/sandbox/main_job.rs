@@ -91,7 +91,8 @@ fn a_pods_file_can_be_applied_again() {
 fn a_burst_stops_at_the_limit_and_at_the_size_of_the_nodes() {
     let (capped, free) = (Team::new("burst-capped", json!({"gpus": {"limit": 5}})), Team::new("burst-free", json!({})));
     free.admin.create(&list(["burst-1", "burst-2"].map(|name| node(name, "burst", 4)))).ok();
-    let burst = job("burst", &gpu_pod("", 1).on_nodes("burst")).set("/spec/parallelism", 20);
+    let burst =
+        job("burst", &gpu_pod("", 1).on_nodes("burst")).set("/spec/parallelism", 20).label("sublet.dev/gang-size", "1");
     for (team, running, reason) in [(&capped, 5, "GpuLimit"), (&free, 3, "NoRoom")] {
         team.editor.apply(&burst).ok();
         team.admin.sees(&format!("tenant {}", team.name), "/status/usage/waitingPods", 20 - running);

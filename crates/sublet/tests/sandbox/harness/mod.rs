@@ -1,5 +1,6 @@
 mod cluster;
 mod command;
+mod https;
 mod kubectl;
 mod objects;
 mod serve;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use command::{Outcome, run, sublet, sublet_command};
+pub use https::Https;
 pub use kubectl::Kubectl;
 pub use objects::*;
 pub use serde_json::{Value, json};

@@ -104,3 +104,18 @@ impl Edit for Value {
         self
     }
 }
+
+pub fn claim_template(name: &str, request: Value) -> Value {
+    let spec = json!({"spec": {"devices": {"requests": [{"name": "gpu", "exactly": request}]}}});
+    object("resource.k8s.io/v1", "ResourceClaimTemplate", name, spec)
+}
+
+/// The codes in a refusal, each once and sorted.
+pub fn codes(message: &str) -> Vec<String> {
+    let starts = message
+        .lines()
+        .filter_map(|line| line.split_once("denied the request: ").map_or(line, |(_, rest)| rest).strip_prefix('['));
+    let codes: std::collections::BTreeSet<_> =
+        starts.filter_map(|rest| Some(rest.split_once(']')?.0.to_owned())).collect();
+    codes.into_iter().collect()
+}

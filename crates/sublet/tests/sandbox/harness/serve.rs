@@ -43,6 +43,11 @@ impl Serve {
         eventually(|| if self.log().contains(text) { Ok(()) } else { Err(self.log()) });
     }
 
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// Its peak resident memory. Linux only.
     #[allow(dead_code, reason = "for the benchmarks")]
     pub fn peak_mebibytes(&self) -> f64 {

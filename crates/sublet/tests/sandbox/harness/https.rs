@@ -1,0 +1,54 @@
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::Arc;
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+
+use super::{Cluster, Value, json};
+
+/// One kept-alive connection to a server on loopback.
+pub struct Https(BufReader<StreamOwned<ClientConnection, TcpStream>>);
+
+impl Https {
+    /// Trusts only what the API server was told to trust.
+    pub fn to_webhook(cluster: &Cluster, port: u16) -> Self {
+        let template = "go-template='{{(index .webhooks 0).clientConfig.caBundle | base64decode}}'";
+        Self::new(&cluster.admin().run(&format!("get validatingwebhookconfiguration sublet -o {template}")).ok(), port)
+    }
+
+    #[expect(deprecated, reason = "ring is the only provider in this build")]
+    pub fn new(authorities: &str, port: u16) -> Self {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(authorities.as_bytes()).map(Result::unwrap));
+        let config = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config =
+            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
+        let socket = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        socket.set_nodelay(true).unwrap();
+        let tls = ClientConnection::new(Arc::new(config), "127.0.0.1".try_into().unwrap()).unwrap();
+        Self(BufReader::new(StreamOwned::new(tls, socket)))
+    }
+
+    /// The status and the body. With a body it is a POST.
+    pub fn request(&mut self, path: &str, body: &str) -> std::io::Result<(u16, String)> {
+        let (method, length) = (if body.is_empty() { "GET" } else { "POST" }, body.len());
+        let head = format!("{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n");
+        self.0.get_mut().write_all(format!("{head}Content-Length: {length}\r\n\r\n{body}").as_bytes())?;
+        let head = self.0.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+        let head: Vec<_> = head.collect::<Result<_, _>>()?;
+        let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.ok_or(std::io::ErrorKind::UnexpectedEof)?];
+        self.0.read_exact(&mut body)?;
+        Ok((head[0].split(' ').nth(1).unwrap().parse().unwrap(), String::from_utf8(body).unwrap()))
+    }
+
+    /// The response to the creation of an object.
+    pub fn review(&mut self, path: &str, namespace: &str, object: &Value) -> Value {
+        let review = json!({"request": {"uid": "1", "namespace": namespace, "dryRun": true, "object": object}});
+        let (status, body) = self.request(path, &review.to_string()).unwrap();
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str::<Value>(&body).unwrap()["response"].take()
+    }
+}
