@@ -30,6 +30,10 @@ impl Gpus {
         Self(self.0.saturating_sub(other.0))
     }
 
+    pub fn thousandths(self) -> u64 {
+        self.holds(Self::cards(1).divided_by(1000))
+    }
+
     /// How many of `each` fit into this.
     pub fn holds(self, each: Self) -> u64 {
         self.0 / each.0.max(1)

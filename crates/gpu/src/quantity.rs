@@ -84,7 +84,9 @@ impl Quantity {
         let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
         let (number, suffix) = text.split_at(end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+        let mut digits = whole.chars().chain(fraction.chars()).map(|c| c.to_digit(10).map(u128::from));
+        let first = digits.next()??;
+        let digits = digits.try_fold(first, |sum, digit| sum.checked_mul(10)?.checked_add(digit?))?;
 
         let (doublings, tens) = if let Some(i) = DECIMAL_SUFFIXES.iter().position(|s| *s == suffix) {
             (0, 3 * (i as i64 - MILLI as i64))

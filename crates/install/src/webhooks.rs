@@ -6,6 +6,7 @@ use std::str::FromStr;
 use http::Uri;
 use serde_json::{Value, json};
 use sublet_api::names::{self, GATE, label};
+use sublet_gpu::Need;
 
 /// The kinds whose templates are judged when they are submitted, by API group.
 const WORKLOADS: [(&str, &[&str]); 10] = [
@@ -87,12 +88,14 @@ fn not_a_release() -> String {
     format!("oldObject == null || !{} || {}", gated("oldObject"), gated("object"))
 }
 
-/// Scaling, suspending and finishing change no template, so they work while the webhook is down.
+/// Scaling down, suspending and finishing change no template, so they work while the webhook is down.
 fn pods_change() -> String {
     let labels = [label::CLASS, label::GANG_SIZE, "istio.io/dataplane-mode"].map(|key| ("labels", key));
     // A mesh's CNI plugin reads these only when the pod starts, which may be long after it is made.
     let ports = ["traffic.sidecar.istio.io/excludeInboundPorts", "traffic.sidecar.istio.io/includeInboundPorts"];
-    let annotations = ports.into_iter().chain(["config.linkerd.io/skip-inbound-ports"]).map(|key| ("annotations", key));
+    let needs = Need::ANNOTATIONS.map(|(key, _)| key);
+    let annotations =
+        ports.into_iter().chain(["config.linkerd.io/skip-inbound-ports"]).chain(needs).map(|key| ("annotations", key));
     let parts = |of: &str| {
         let metadata = labels.into_iter().chain(annotations.clone());
         let mut parts: Vec<_> =
@@ -101,7 +104,8 @@ fn pods_change() -> String {
         parts
     };
     let changes = parts("object").into_iter().zip(parts("oldObject")).map(|(new, old)| format!(" || {new} != {old}"));
-    format!("oldObject == null{}", changes.collect::<String>())
+    let grows = "object.spec.?parallelism.orValue(0) > oldObject.spec.?parallelism.orValue(0)";
+    format!("oldObject == null || {grows}{}", changes.collect::<String>())
 }
 
 fn configuration(kind: &str, webhooks: impl IntoIterator<Item = Value>) -> Value {

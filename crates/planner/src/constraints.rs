@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::names::annotation;
 use sublet_gpu::{Needs, Sharing};
+use sublet_workload::items;
 
 use crate::{Node, Pin};
 
@@ -16,6 +17,9 @@ pub struct Constraints {
     /// The terms of its required node affinity. One of them must match.
     pub(crate) terms: Option<Vec<NodeSelectorTerm>>,
     tolerations: Vec<Toleration>,
+    /// Someone has applied the pod on the server's side, and owns its nodeSelector as a whole. If we
+    /// added a key, applying it again would be a conflict.
+    pub(crate) selector_is_owned: bool,
     pub(crate) needs: Needs,
     /// The kind of device that admission chose.
     pub(crate) sharing: Option<Sharing>,
@@ -29,6 +33,8 @@ impl Constraints {
             selector: BTreeMap::deserialize(&spec["nodeSelector"]).unwrap_or_default(),
             terms: NodeSelector::deserialize(required).ok().map(|required| required.node_selector_terms),
             tolerations: Vec::deserialize(&spec["tolerations"]).unwrap_or_default(),
+            selector_is_owned: spec["nodeSelector"].is_object()
+                && items(&pod["metadata"]["managedFields"]).iter().any(|entry| entry["operation"] == "Apply"),
             needs: Needs::read(|key| annotations[key].as_str()),
             sharing: annotations[annotation::DEVICE].as_str().and_then(Sharing::from_name),
         }

@@ -15,7 +15,7 @@ use crate::{Constraints, Node, Pod, Wait, constraints};
 pub enum Pin {
     /// A nodeSelector, which leaves the pod's file fit to be applied again.
     Hostname(String),
-    /// Node affinity on the node's name, where the hostname label is missing or not unique.
+    /// Node affinity on the node's name, where the hostname label or the nodeSelector cannot serve.
     Name(String),
 }
 

@@ -135,6 +135,7 @@ impl<'a> Cluster<'a> {
             _ => None,
         };
         self.count(pod, Some(tenant), node);
-        Ok(node.map(|node| self.rooms.pin(node)))
+        let by_name = matches!(&pod.state, State::Waiting(its) if its.selector_is_owned && its.terms.is_none());
+        Ok(node.map(|node| if by_name { Pin::Name(node.into()) } else { self.rooms.pin(node) }))
     }
 }

@@ -20,8 +20,8 @@ pub struct Lookups {
     pub inherited: BTreeMap<String, String>,
     /// The DRA claims and claim templates that exist, by kind and name.
     pub claims: BTreeMap<(String, String), ClaimedDevices>,
-    /// Whether a claim that is not in `claims` is sure not to exist.
-    pub claims_are_complete: bool,
+    /// Then a claim that is not in `claims` does not exist, and a pod has been mutated already.
+    pub from_cluster: bool,
     /// The volume that a PersistentVolumeClaim names, if that exists.
     pub volume: Option<Volume>,
 }

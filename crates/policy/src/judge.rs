@@ -49,7 +49,7 @@ impl Verdict {
     }
 
     fn sort_in(&mut self, finding: Finding, context: &Context, account: Option<&str>) {
-        let Finding { rule, wall, field, message, fix } = finding;
+        let Finding { rule, wall, field, message, fix, .. } = finding;
         let list = match context.spec.rules.mode_of(wall) {
             WallMode::External => return,
             _ if rule.waivable && context.waives(rule.code, account) => &mut self.waived,
@@ -78,12 +78,8 @@ pub fn judge_each(object: &Value, old: Option<&Value>, context: &Context) -> Vec
     if let Some(old) = old {
         let before = find(old, &old_pods, context, CHECKS.iter());
         for findings in &mut found {
-            let is_old = |new: &Finding| {
-                before
-                    .iter()
-                    .flat_map(|found| &found.all)
-                    .any(|old| (old.rule, &old.message) == (new.rule, &new.message))
-            };
+            let is_old =
+                |new: &Finding| before.iter().flat_map(|found| &found.all).any(|old| new.is_no_worse_than(old));
             findings.all.retain(|finding| !is_old(finding));
         }
     }
@@ -100,6 +96,7 @@ pub fn judge_each(object: &Value, old: Option<&Value>, context: &Context) -> Vec
                     }
                 }
             }
+            (Some(pod), _) if pod.is_real && context.lookups.from_cluster => {}
             (Some(pod), _) => findings.warnings.extend(changes::warnings(object, pod)),
             (None, _) => {}
         }

@@ -9,6 +9,7 @@ use sublet_gpu::{Catalogue, Gpus, Inventory, Need, Needs, resource};
 use sublet_workload::{ClaimRef, ClaimedDevices, Container, Resources, Template, pointer, text};
 
 use crate::Context;
+use crate::changes::guaranteed;
 use crate::hardware::{Choice, Misfit};
 use crate::rule::Rule;
 
@@ -38,7 +39,7 @@ impl<'a> Pod<'a> {
         let look_up =
             |claim: ClaimRef<'a>| (claim, context.lookups.claims.get(&(claim.kind.into(), claim.name.into())));
         let claims: Vec<_> = template.claims().map(look_up).collect();
-        Self {
+        let mut pod = Self {
             is_real: object["kind"] == "Pod" && template.pointer == "/spec",
             containers: template.containers().collect(),
             uses_gpus: !gpus.is_empty() || claims.iter().any(|(_, found)| found.is_some_and(|d| !d.gpus.is_empty())),
@@ -50,7 +51,12 @@ impl<'a> Pod<'a> {
             request,
             gpus,
             claims,
+        };
+        // So that a template is judged by what its pods will request.
+        if guaranteed::covers(&pod) {
+            pod.request = pod.template.request_at_limits();
         }
+        pod
     }
 
     pub(crate) fn spec(&self) -> &'a Value {
@@ -80,9 +86,9 @@ impl<'a> Pod<'a> {
         self.rules().enforces(rule.wall) && !(rule.waivable && self.context.waives(rule.code, Some(self.account())))
     }
 
-    /// From the pod, the objects around it or its owners. In a file, an unquoted value is a number.
+    /// From the pod, the objects around it or its owners. A value that is not text reads as empty.
     pub(crate) fn annotation(&self, key: &str) -> Option<&'a str> {
-        let near = self.template.nearest("annotations", key).map(|(_, value)| value.as_str().unwrap_or("(not text)"));
+        let near = self.template.nearest("annotations", key).map(|(_, value)| value.as_str().unwrap_or_default());
         near.or_else(|| self.context.lookups.inherited.get(key).map(String::as_str))
     }
 
@@ -162,7 +168,7 @@ impl<'a> Pod<'a> {
             || {
                 // Only a node's labels say how small a part of a card these are.
                 let mut sure = self.gpus.clone();
-                sure.retain(|name, _| !name.ends_with(".shared") && !(name == resource::GPU && self.may_get_a_slice()));
+                sure.retain(|name, _| !(name.ends_with(".shared") || name == resource::GPU && self.may_get_a_slice()));
                 by_name(&sure)
             },
             |choice| choice.value,

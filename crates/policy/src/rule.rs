@@ -53,6 +53,15 @@ pub(crate) struct Finding {
     pub(crate) field: String,
     pub(crate) message: String,
     pub(crate) fix: String,
+    /// Where something is too large, its size. An update that does not raise it adds no violation.
+    pub(crate) size: Option<u64>,
+}
+
+impl Finding {
+    pub(crate) fn is_no_worse_than(&self, old: &Self) -> bool {
+        let has_not_grown = self.field == old.field && self.size.zip(old.size).is_some_and(|(new, old)| new <= old);
+        self.rule == old.rule && (self.message == old.message || has_not_grown)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +84,7 @@ impl Findings {
             field: field.into(),
             message: message.into(),
             fix: fix.into(),
+            size: None,
         })
     }
 

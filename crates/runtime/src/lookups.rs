@@ -25,7 +25,7 @@ impl Lookup {
 
     /// Asks the API server nothing about an object that has no owner and no claims.
     pub async fn gather(&self, namespace: &str, object: &Value, catalogue: &Catalogue) -> kube::Result<Lookups> {
-        let mut lookups = Lookups { claims_are_complete: true, ..Lookups::default() };
+        let mut lookups = Lookups { from_cluster: true, ..Lookups::default() };
         if sublet_policy::needs_owners(object, catalogue) {
             lookups.inherited = self.owners.inherited(namespace, object).await?;
         }

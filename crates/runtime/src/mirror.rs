@@ -36,7 +36,7 @@ impl Raw {
 
     pub fn json(object: DynamicObject) -> Value {
         let DynamicObject { mut metadata, mut data, .. } = object;
-        metadata.managed_fields = None;
+        metadata.managed_fields.iter_mut().flatten().for_each(|entry| entry.fields_v1 = None);
         data["metadata"] = json!(metadata);
         data
     }

@@ -42,7 +42,7 @@ impl Reviewer {
     }
 
     async fn answer(&self, step: Step, request: &Request) -> kube::Result<Answer> {
-        let (object, old, namespace) = (&request.object, request.old_object.as_ref(), &request.namespace);
+        let ((object, old), namespace) = (request.objects(), &request.namespace);
         let Some(holder) = self.tenants.holding(namespace).await? else { return Ok(Answer::default()) };
         let site = self.sites.current();
         let mut lookups = self.lookup.gather(namespace, object, &site.settings.catalogue).await?;
@@ -66,15 +66,16 @@ impl Reviewer {
     }
 
     fn judge(&self, request: &Request, context: &Context) -> Answer {
-        let verdict = sublet_policy::judge(&request.object, request.old_object.as_ref(), context);
+        let (object, old) = request.objects();
+        let verdict = sublet_policy::judge(object, old, context);
         let codes = |violations: &[Violation]| violations.iter().map(|v| v.code).collect::<Vec<_>>().join(",");
-        let metadata = &request.object["metadata"];
+        let metadata = &object["metadata"];
         // Codes only: a message can quote a pod's spec.
         tracing::info!(
             user = context.user,
             tenant = context.tenant,
             namespace = context.namespace,
-            kind = text(&request.object["kind"]),
+            kind = text(&object["kind"]),
             name = text(metadata.get("name").unwrap_or(&metadata["generateName"])),
             allowed = verdict.violations.is_empty(),
             codes = codes(&verdict.violations),

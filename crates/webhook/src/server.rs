@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::routing::{get, post};
@@ -30,9 +31,12 @@ const DRAIN: Duration = Duration::from_secs(5);
 pub(crate) fn routes(reviewer: Arc<Reviewer>, health: Health) -> Router {
     let admission = |step| {
         let reviewer = reviewer.clone();
-        post(async move |Json(Review { request }): Json<Review>| match reviewer.review(step, &request).await {
-            Ok(answer) => Ok(Json(answer.to(&request))),
-            Err(message) => Err((StatusCode::SERVICE_UNAVAILABLE, message)),
+        // Axum's own extractor tracks the path of every field, for the sake of its error messages.
+        post(async move |body: Bytes| {
+            let review = serde_json::from_slice(&body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()));
+            let Review { request } = review?;
+            let answer = reviewer.review(step, &request).await.map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why))?;
+            Ok::<_, (StatusCode, String)>(Json(answer.to(&request)))
         })
     };
     let probe = |state: &'static str, roles: fn(&Health) -> Vec<&'static str>| {

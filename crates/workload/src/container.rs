@@ -2,7 +2,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sublet_gpu::Quantity;
 
-use crate::{Resources, items, requested, text};
+use crate::{items, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ContainerKind {
@@ -34,10 +34,6 @@ impl<'a> Container<'a> {
     pub fn request(&self, resource: &str) -> Option<Quantity> {
         let stated = self.value["resources"]["requests"].get(resource);
         stated.map_or_else(|| self.limit(resource), |request| Quantity::deserialize(request).ok())
-    }
-
-    pub fn requests(&self) -> Resources {
-        requested(&self.value["resources"])
     }
 
     /// Each entry of `env` with its JSON Pointer. A name can be there twice, and the last one wins.

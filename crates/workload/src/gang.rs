@@ -36,8 +36,8 @@ impl Gang {
     /// The gangs of two or more pods that an object stands for.
     pub fn all_in(object: &Value) -> Vec<Self> {
         let (spec, group) = (&object["spec"], text(&object["apiVersion"]).split('/').next().unwrap_or_default());
-        let templates = Template::all_in(object);
-        let stated = templates.iter().find_map(stated_size).or_else(|| stated_size(&Template::of_pod(object)));
+        let stated =
+            Template::all_in(object).iter().find_map(stated_size).or_else(|| stated_size(&Template::of_pod(object)));
         let stages = match (group, text(&object["kind"])) {
             _ if stated == Some(1) => Vec::new(),
             // A controller's pod may have siblings of other sizes, and their owner has been judged.

@@ -1,29 +1,45 @@
 //! A pod's effective request, as the scheduler and the kubelet compute it.
 
+use serde::Deserialize;
 use serde_json::Value;
-use sublet_gpu::{Resources, quantities};
+use sublet_gpu::{Quantity, Resources, quantities};
 
-use crate::{ContainerKind, Template};
+use crate::{Container, ContainerKind, Template};
 
 /// What a `resources` field requests. A lone limit counts as the request: the API server fills that in
 /// for pods, but not for templates.
 pub fn requested(resources: &Value) -> Resources {
-    let mut requests = quantities(&resources["limits"]);
-    requests.extend(quantities(&resources["requests"]));
-    requests
+    overlay(resources, ["limits", "requests"])
+}
+
+fn overlay(resources: &Value, [under, over]: [&str; 2]) -> Resources {
+    let mut amounts = quantities(&resources[under]);
+    amounts.extend(quantities(&resources[over]));
+    amounts
 }
 
 impl Template<'_> {
     /// What one pod takes from its node. Amounts of 0 are left out.
     pub fn request(&self) -> Resources {
+        self.sum(["limits", "requests"])
+    }
+
+    /// The same, once its requests are raised to its limits.
+    pub fn request_at_limits(&self) -> Resources {
+        self.sum(["requests", "limits"])
+    }
+
+    /// The second of `parts` goes before the first.
+    fn sum(&self, parts: [&str; 2]) -> Resources {
+        let of = |container: &Container| overlay(&container.value["resources"], parts);
         let (mut running, mut start_up) = (Resources::new(), Resources::new());
         // Init containers come first, so `running` holds just the earlier sidecars for each.
         for container in self.containers() {
             match container.kind {
-                ContainerKind::App | ContainerKind::Sidecar => add(&mut running, container.requests()),
+                ContainerKind::App | ContainerKind::Sidecar => add(&mut running, of(&container)),
                 ContainerKind::Init => {
                     let mut moment = running.clone();
-                    add(&mut moment, container.requests());
+                    add(&mut moment, of(&container));
                     raise(&mut start_up, moment);
                 }
                 ContainerKind::Ephemeral => {}
@@ -38,7 +54,7 @@ impl Template<'_> {
         for (name, limit) in of_pod("limits") {
             running.entry(name).or_insert(limit);
         }
-        running.extend(of_pod("requests"));
+        parts.into_iter().skip_while(|part| *part == "limits").for_each(|part| running.extend(of_pod(part)));
         add(&mut running, quantities(&self.spec["overhead"]));
         running.retain(|_, amount| !amount.is_zero());
         running
@@ -46,7 +62,12 @@ impl Template<'_> {
 
     /// Whether the pod-level `resources` speak of a resource.
     pub fn sets_for_whole_pod(&self, resource: &str) -> bool {
-        ["requests", "limits"].iter().any(|part| !self.spec["resources"][part][resource].is_null())
+        ["requests", "limits"].iter().any(|part| self.of_whole_pod(part, resource).is_some())
+    }
+
+    /// A pod-level amount. `part` is `requests` or `limits`.
+    pub fn of_whole_pod(&self, part: &str, resource: &str) -> Option<Quantity> {
+        Quantity::deserialize(self.spec["resources"][part].get(resource)?).ok()
     }
 }
 

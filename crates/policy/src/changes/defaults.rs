@@ -4,7 +4,7 @@
 use serde_json::json;
 use sublet_api::{Compute, Wall};
 use sublet_gpu::Quantity;
-use sublet_workload::ContainerKind;
+use sublet_workload::{Container, ContainerKind};
 
 use super::{guaranteed, memory_share};
 use crate::patch::Patch;
@@ -27,8 +27,12 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
         return;
     }
     let bounds = &rules.containers;
-    for resource in Compute::RESOURCES.into_iter().filter(|r| !pod.template.sets_for_whole_pod(r)) {
+    for resource in Compute::RESOURCES {
         let (min, max) = (bounds.min.get(resource), bounds.max.get(resource));
+        if pod.template.sets_for_whole_pod(resource) {
+            limit_whole_pod(pod, resource, max, patch);
+            continue;
+        }
         // With a limit and no request, the API server would request the whole limit.
         let needed = [rules.quota.compute().get(resource), min, max].iter().any(Option::is_some);
         let default = bounds.default_request.get(resource).or(UNDER_QUOTA.get(resource).filter(|_| needed));
@@ -50,6 +54,18 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
                 patch.set(&format!("{}/resources/limits/{resource}", container.pointer), json!(max));
             }
         }
+    }
+}
+
+/// Container defaults could add up to more than a pod-level amount, so the maximum goes on the pod.
+fn limit_whole_pod(pod: &Pod, resource: &str, max: Option<Quantity>, patch: &mut Patch) {
+    let is_unlimited =
+        |c: &Container| c.limit(resource).is_none() && !(resource == "memory" && memory_share::covers(pod, c));
+    if let Some(max) = max.filter(|max| pod.template.of_whole_pod("requests", resource) <= Some(*max))
+        && pod.template.of_whole_pod("limits", resource).is_none()
+        && pod.containers.iter().any(is_unlimited)
+    {
+        patch.set(&pod.at(&format!("resources/limits/{resource}")), json!(max));
     }
 }
 
@@ -79,6 +95,14 @@ mod tests {
             resources(tenant, json!({})),
             json!({"requests": {"cpu": "1", "memory": "64Mi"}, "limits": {"memory": "64Mi"}})
         );
+    }
+
+    #[test]
+    fn a_pod_level_request_is_no_way_around_the_maximum() {
+        let case = Case::new(json!({"containers": {"max": {"cpu": 4}}}));
+        let requesting = |cpus: u32| crate::fixtures::with(pod(json!({})), "/spec/resources/requests/cpu", cpus);
+        assert_eq!(case.mutated(&requesting(2))["spec"]["resources"]["limits"], json!({"cpu": "4"}));
+        assert_eq!(case.refusals(&requesting(32)), ["container-bounds"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 use sublet_api::{Compute, Wall};
 use sublet_gpu::Quantity;
-use sublet_workload::{Container, ContainerKind, quantities};
+use sublet_workload::{Container, ContainerKind};
 
 use super::memory_share::{share, with_headroom};
 use crate::patch::Patch;
@@ -16,8 +16,8 @@ pub(super) const RULE: Rule = Rule::new(
     "makes a real-time pod's requests equal its limits; without a CPU figure, a container gets its GPUs' share or 1",
 );
 
-pub(super) fn covers(pod: &Pod) -> bool {
-    pod.is_under(&RULE) && pod.is_real_time()
+pub(crate) fn covers(pod: &Pod) -> bool {
+    pod.is_real_time() && pod.is_under(&RULE)
 }
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
@@ -36,8 +36,7 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
         let amount =
             |c: &Container| c.limit(resource).or(c.request(resource)).or((resource == "cpu").then(|| cpus(pod, c)));
         if for_whole_pod {
-            let stated =
-                ["limits", "requests"].map(|part| quantities(&pod.spec()["resources"][part]).get(resource).copied());
+            let stated = ["limits", "requests"].map(|part| pod.template.of_whole_pod(part, resource));
             let of_containers = containers().filter_map(amount).reduce(|sum, amount| sum + amount);
             if let Some(amount) = stated[0].or(of_containers.max(stated[1])) {
                 settle(&pod.template.pointer, resource, stated, amount);
@@ -56,7 +55,8 @@ fn cpus(pod: &Pod, container: &Container) -> Quantity {
     let (bounds, quota) = (&pod.rules().containers, pod.rules().quota.cpu);
     // Under a quota, a generous default could use all of it.
     let share = share(pod, container, "cpu", |cpus| cpus.units() * 10).filter(|_| quota.is_none());
-    let whole = Quantity::from_units((with_headroom(share.unwrap_or(0)) / 10).max(1));
+    let whole = Quantity::from_units(with_headroom(share.unwrap_or(0)) / 10);
+    let whole = whole.saturating_sub(pod.request.get("cpu").copied().unwrap_or_default()).max(Quantity::from_units(1));
     whole.max(bounds.min.cpu.unwrap_or_default()).min(bounds.max.cpu.unwrap_or(Quantity::MAX))
 }
 
@@ -66,13 +66,23 @@ mod tests {
     use crate::fixtures::{Case, asking, with};
 
     #[test]
+    fn a_template_is_judged_by_the_requests_that_its_pods_will_have() {
+        let resources = json!({"limits": {"nvidia.com/gpu": 1, "memory": "100Gi"}, "requests": {"memory": "8Gi"}});
+        let pod = with(asking("real-time", 1, json!({})), "/spec/containers/0/resources", resources);
+        assert_eq!(
+            Case::new(json!({"classes": ["real-time"], "quota": {"memory": "64Gi"}})).refusals(&pod),
+            ["over-quota"]
+        );
+    }
+
+    #[test]
     fn every_container_ends_with_requests_equal_to_limits() {
         let case = Case::new(json!({"classes": ["real-time"]})).mixed_cluster();
         let pod = with(asking("real-time", 2, json!({})), "/spec/containers/0/resources/limits/memory", "8Gi");
         let pod = with(pod, "/spec/containers/0/resources/requests/memory", "1Gi");
         let init = json!([{"name": "init", "resources": {"limits": {"memory": "1Gi"}, "requests": {"cpu": 2}}}]);
         let spec = &case.mutated(&with(pod.clone(), "/spec/initContainers", init))["spec"];
-        let main = json!({"limits": {"cpu": "14", "memory": "8Gi", "nvidia.com/gpu": 2}, "requests": {"cpu": "14", "memory": "8Gi"}});
+        let main = json!({"limits": {"cpu": "12", "memory": "8Gi", "nvidia.com/gpu": 2}, "requests": {"cpu": "12", "memory": "8Gi"}});
         assert_eq!(spec["containers"][0]["resources"], main);
         assert_eq!(spec["initContainers"][0]["resources"]["limits"], json!({"cpu": "2", "memory": "1Gi"}));
 

@@ -13,12 +13,12 @@ pub(super) const RULE: Rule = Rule::new(
     "limits a GPU container that has no memory limit to its GPUs' share of a node's memory",
 );
 
+/// The least that a default request may be.
+const FLOOR: Quantity = Quantity::from_mebibytes(128);
+
 /// Whether a container's memory is this change's to set, and not that of the defaults for CPU pods.
 pub(super) fn covers(pod: &Pod, container: &Container) -> bool {
-    pod.is_under(&RULE)
-        && pod.gpus_of(container) > 0
-        && !pod.is_real_time()
-        && !pod.template.sets_for_whole_pod("memory")
+    pod.gpus_of(container) > 0 && !pod.is_real_time() && pod.is_under(&RULE)
 }
 
 /// A container's part of the pod's share of its node.
@@ -34,21 +34,31 @@ pub(super) fn with_headroom(share: u64) -> u64 {
 }
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
-    let (rules, bounds) = (pod.rules(), &pod.rules().containers);
-    let bound = |bound: Option<Quantity>| bound.filter(|_| rules.enforces(Wall::Compute));
-    for container in pod.containers.iter().filter(|c| covers(pod, c) && c.limit("memory").is_none()) {
+    if pod.is_real_time() || pod.template.of_whole_pod("limits", "memory").is_some() {
+        return;
+    }
+    if pod.uses_gpus && pod.gpus.is_empty() && pod.containers.iter().all(|c| c.limit("memory").is_none()) {
+        patch.warn(RULE.code, "it has no memory limit, and gets none: the node behind a DRA claim is not known yet");
+    }
+    let unlimited: Vec<_> = pod.containers.iter().filter(|c| covers(pod, c) && c.limit("memory").is_none()).collect();
+    let bound = |bound: Option<Quantity>| bound.filter(|_| pod.rules().enforces(Wall::Compute));
+    let (min, max) = (bound(pod.rules().containers.min.memory), bound(pod.rules().containers.max.memory));
+    let of_pod = pod.template.of_whole_pod("requests", "memory");
+    for container in &unlimited {
         let (name, stated) = (container.name(), container.request("memory"));
         let share = share(pod, container, "memory", Quantity::mebibytes).map(Quantity::from_mebibytes);
-        let Some(limit) = share.into_iter().chain(bound(bounds.max.memory)).min() else {
+        let Some(limit) = share.into_iter().chain(max).min() else {
             patch
                 .warn(RULE.code, format!("container {name} has no memory limit, and gets its GPUs' share of its node"));
             continue;
         };
-        let limit = limit.max(stated.or(bound(bounds.min.memory)).unwrap_or_default());
+        let limit = limit.max(stated.or(of_pod).or(min).unwrap_or_default());
         patch.set(&format!("{}/resources/limits/memory", container.pointer), json!(limit));
         if stated.is_none() {
-            let request = with_headroom(limit.mebibytes()).min(of_quota(pod).unwrap_or(u64::MAX));
-            let request = Quantity::from_mebibytes(request).max(bound(bounds.min.memory).unwrap_or_default());
+            // The API server would request the whole limit, which a pod-level request does not cover.
+            let request =
+                if of_pod.is_some() { Quantity::ZERO } else { default_request(pod, limit, share, unlimited.len()) };
+            let request = request.max(min.unwrap_or_default());
             patch.set(&format!("{}/resources/requests/memory", container.pointer), json!(request));
         }
         patch.warn(
@@ -58,14 +68,17 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     }
 }
 
-/// In MiB, the pod's GPUs' share of the tenant's memory quota, so that a default cannot use that up
-/// while GPUs are still to be had.
-fn of_quota(pod: &Pod) -> Option<u64> {
+/// For one of `count` containers. With what the pod already requests, it stays within the pod's GPUs'
+/// share of a node and of the tenant's quota, so that a default never keeps a pod from running.
+fn default_request(pod: &Pod, limit: Quantity, share: Option<Quantity>, count: usize) -> Quantity {
     const A_NODE: u32 = 8;
-    let budget = &pod.context.spec.gpus;
+    let (budget, count) = (&pod.context.spec.gpus, count as u64);
     let gpus = Gpus::cards(budget.limit.unwrap_or(budget.guaranteed_in_all().max(A_NODE)));
-    let of_pod = with_headroom(pod.value(|_| false).part_of(pod.rules().quota.memory?.mebibytes(), gpus));
-    Some(of_pod / pod.containers.iter().filter(|container| covers(pod, container)).count().max(1) as u64)
+    let of_quota = pod.rules().quota.memory.map(|quota| pod.value(|_| false).part_of(quota.mebibytes(), gpus) / count);
+    let stated = pod.request.get("memory").map_or(0, |memory| memory.mebibytes()) / count;
+    let shares = share.map(Quantity::mebibytes).into_iter().chain(of_quota);
+    let room = shares.map(|share| with_headroom(share).saturating_sub(stated));
+    Quantity::from_mebibytes(room.fold(with_headroom(limit.mebibytes()), u64::min)).max(FLOOR).min(limit)
 }
 
 #[cfg(test)]
@@ -87,6 +100,17 @@ mod tests {
         assert!(Case::new(json!({})).mixed_cluster().warnings(&pod).contains("no memory limit, and gets 128Gi"));
         assert_eq!(memory(json!({"containers": {"max": {"memory": "10Gi"}}}), &pod), ["9Gi", "10Gi"]);
         assert_eq!(memory(json!({"quota": {"memory": "40Gi"}, "gpus": {"limit": 4}}), &pod), ["18Gi", "128Gi"]);
+    }
+
+    #[test]
+    fn the_default_leaves_room_for_what_the_pod_already_requests() {
+        let sidecar =
+            json!([{"name": "data", "restartPolicy": "Always", "resources": {"requests": {"memory": "60Gi"}}}]);
+        let pod = with(asking("training", 8, json!({})), "/spec/initContainers", sidecar);
+        assert_eq!(memory(json!({}), &pod), ["410412Mi", "512Gi"]);
+        assert_eq!(memory(json!({"quota": {"memory": "64Gi"}}), &pod), ["128Mi", "512Gi"]);
+        let whole = with(asking("training", 1, json!({})), "/spec/resources/requests/memory", "1Gi");
+        assert_eq!(memory(json!({}), &whole), ["0", "64Gi"]);
     }
 
     #[test]

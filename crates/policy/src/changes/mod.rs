@@ -5,7 +5,7 @@ mod bandwidth;
 mod defaults;
 mod device;
 mod grace_period;
-mod guaranteed;
+pub(crate) mod guaranteed;
 mod hide_gpus;
 mod memory_share;
 mod placement;

@@ -30,7 +30,10 @@ pub(super) fn set_class(pod: &Pod, class: &str, patch: &mut Patch) {
         patch.discard(&pod.at("priority"));
         patch.discard(&pod.at("preemptionPolicy"));
         if !named.is_empty() {
-            patch.warn(RULE.code, format!("the priority class {named} is replaced by {class}"));
+            patch.warn(
+                RULE.code,
+                format!("the priority class {named} is replaced by {class}, but Kubernetes still needs it to exist"),
+            );
         }
     }
 }

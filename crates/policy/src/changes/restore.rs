@@ -3,6 +3,8 @@
 //! such a value is taken to mean no change.
 
 use serde_json::{Map, Value, json};
+use sublet_api::WorkloadClass;
+use sublet_api::names::NO_PREEMPTION;
 use sublet_api::names::annotation::REPLACED;
 use sublet_workload::text;
 
@@ -24,6 +26,14 @@ pub(super) fn record(pod: &Pod, patch: &mut Patch) {
 }
 
 pub(super) fn put_back(pod: &Pod, old: &Value, patch: &mut Patch) {
+    let class = text(&old["spec"]["priorityClassName"]);
+    if WorkloadClass::from_priority_class(class).is_some() || class == NO_PREEMPTION {
+        for (field, value) in
+            ["priority", "preemptionPolicy"].into_iter().filter_map(|f| Some((f, old["spec"].get(f)?)))
+        {
+            patch.set(&pod.at(field), value.clone());
+        }
+    }
     for (path, original) in replaced(old) {
         if path.starts_with("/spec/") && pod.object.pointer(&path) == Some(&original) {
             match old.pointer(&path) {

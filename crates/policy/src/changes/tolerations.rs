@@ -10,7 +10,7 @@ use crate::rule::Rule;
 pub(super) const RULE: Rule = Rule::new(
     "blanket-toleration",
     Wall::Compute,
-    "removes tolerations of every taint, of a cordon and of the control plane's nodes",
+    "narrows a toleration of every taint to that of GPU nodes, and removes those of a cordon and of the control plane",
 );
 
 const CORDON: &str = "node.kubernetes.io/unschedulable";
@@ -19,6 +19,10 @@ const CONTROL_PLANE: [&str; 3] =
 
 pub(super) fn narrow(pod: &Pod, patch: &mut Patch) {
     remove_blankets(pod, &[], patch);
+    // Any pod may name this one, and a DaemonSet that pulls images needs it.
+    if !pod.uses_gpus && items(&pod.spec()["tolerations"]).iter().any(|t| text(&t["key"]).is_empty()) {
+        for_gpu_nodes(pod, patch);
+    }
 }
 
 fn remove_blankets(pod: &Pod, frozen: &[Value], patch: &mut Patch) {
@@ -32,7 +36,7 @@ fn remove_blankets(pod: &Pod, frozen: &[Value], patch: &mut Patch) {
         {
             patch.discard(&pod.at(&format!("tolerations/{i}")));
             let what = if key.is_empty() { "every taint" } else { key };
-            patch.warn(RULE.code, format!("its toleration of {what} is removed; GPU pods get the one that they need"));
+            patch.warn(RULE.code, format!("its toleration of {what} is removed; that of GPU nodes stays"));
         }
     }
 }
@@ -83,6 +87,8 @@ mod tests {
         let stored = case.mutated(&with(gpu_pod(Some("training")), "/spec/tolerations", written.clone()));
         let gpu = json!({"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"});
         assert_eq!(stored["spec"]["tolerations"], json!([own, gpu]));
+        let puller = case.mutated(&with(crate::fixtures::pod(json!({})), "/spec/tolerations", written.clone()));
+        assert_eq!(puller["spec"]["tolerations"], json!([own, gpu]));
         assert_eq!(case.updated(&with(stored.clone(), "/spec/tolerations", written), Some(&stored)), stored);
     }
 }

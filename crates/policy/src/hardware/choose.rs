@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use sublet_api::Compute;
-use sublet_gpu::{Device, Gpus, Quantity, Sharing, resource};
+use sublet_gpu::{Device, Gpus, Need, Quantity, Sharing, resource};
 
 use super::{Hardware, Misfit, Shape};
 use crate::pod::Pod;
@@ -52,11 +52,12 @@ impl Hardware {
             let is_meant = name != resource::GPU || device.sharing == Sharing::Whole || pod.may_get_a_slice();
             is_meant && class.is_none_or(|class| class.may_use(device.sharing))
         };
+        // The card first, so that one which is only there in slices is not said to be missing.
+        let (of_slice, of_card): (Vec<_>, Vec<_>) =
+            pod.needs().all.iter().partition(|need| matches!(need, Need::Memory(_)));
+        of_card.into_iter().try_for_each(|need| offers.keep_meeting(pod, need))?;
         offers.keep_devices(|name, device, _| may_use(name, device), |left| Misfit::sharing(pod, left))?;
-        for need in &pod.needs().all {
-            offers
-                .keep_devices(|_, device, count| need.is_met_by(device, count), |left| Misfit::need(pod, need, left))?;
-        }
+        of_slice.into_iter().try_for_each(|need| offers.keep_meeting(pod, need))?;
         offers.keep_devices(|_, device, count| count <= device.count, |left| Misfit::count(pod, left))?;
         for resource in Compute::RESOURCES {
             let Some(&asked) = pod.request.get(resource) else { continue };
@@ -94,6 +95,10 @@ impl Offers<'_> {
         }
         self.0.retain(fits);
         Ok(())
+    }
+
+    fn keep_meeting(&mut self, pod: &Pod, need: &Need) -> Result<(), Misfit> {
+        self.keep_devices(|_, device, count| need.is_met_by(device, count), |left| Misfit::need(pod, need, left))
     }
 
     fn keep_devices(

@@ -19,8 +19,13 @@ const FOREIGN: [&str; 2] = ["gpu-fraction", "gpu-memory"];
 
 fn check(pod: &Pod, found: &mut Findings) {
     let mut unreadable = |map, key: &str, value: &str, example: &str| {
-        let fix = format!("write it in quotes, such as {example}");
-        found.add(&RULE, pod.place_of(map, key), format!("{key} cannot be {value:?}"), fix);
+        let (message, fix) = match pod.template.nearest(map, key) {
+            Some((_, value)) if !value.is_string() => {
+                (format!("{key} is not text"), format!("write \"{value}\" in quotes"))
+            }
+            _ => (format!("{key} cannot be {value:?}"), format!("write a value such as {example}")),
+        };
+        found.add(&RULE, pod.place_of(map, key), message, fix);
     };
     for (key, example) in &pod.needs().unreadable {
         unreadable("annotations", key, pod.annotation(key).unwrap_or_default(), example);
@@ -66,10 +71,7 @@ mod tests {
     fn a_bad_value_is_refused_and_a_bad_key_gets_a_suggestion() {
         let case = Case::new(json!({}));
         let refusal = case.refusal(&asking("training", 1, json!({"gpu-memory": "16000"})));
-        assert!(
-            refusal.contains(r#"gpu-memory cannot be "16000". Fix: write it in quotes, such as 20Gi"#),
-            "{refusal}"
-        );
+        assert!(refusal.contains(r#"gpu-memory cannot be "16000". Fix: write a value such as 20Gi"#), "{refusal}");
         assert_eq!(case.refusals(&asking("training", 1, json!({"priority": "high"}))), ["annotation-invalid"]);
         assert!(
             case.warnings(&asking("training", 1, json!({"gpu-memroy": "1Gi"}))).contains("mean sublet.dev/gpu-memory?")

@@ -8,14 +8,22 @@ const RULE: Rule =
     Rule::new("anti-affinity", Wall::Compute, "pod anti-affinity that reaches beyond the tenant's namespaces");
 pub(super) const CHECK: Check = Check(&[RULE], Subject::Pod(check));
 
+const NAME: &str = "kubernetes.io/metadata.name";
+
 fn check(pod: &Pod, found: &mut Findings) {
     let (tenant, own) = (pod.context.tenant, pod.context.spec.namespaces.as_deref().unwrap_or_default());
     let is_own = |name: &Value| name == pod.context.namespace || own.iter().any(|namespace| name == namespace);
+    let lists_own = |rule: &Value| {
+        let is_ours = |value: &Value| rule["key"] == TENANT && value == tenant || rule["key"] == NAME && is_own(value);
+        rule["operator"] == "In" && items(&rule["values"]).iter().all(is_ours)
+    };
     for list in ["requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"] {
         for (i, entry) in items(&pod.spec()["affinity"]["podAntiAffinity"][list]).iter().enumerate() {
             let term = entry.get("podAffinityTerm").unwrap_or(entry);
             let labels = &term["namespaceSelector"]["matchLabels"];
-            let selects_own = labels[TENANT] == tenant || is_own(&labels["kubernetes.io/metadata.name"]);
+            let selects_own = labels[TENANT] == tenant
+                || is_own(&labels[NAME])
+                || items(&term["namespaceSelector"]["matchExpressions"]).iter().any(lists_own);
             if !items(&term["namespaces"]).iter().all(is_own) || !(term["namespaceSelector"].is_null() || selects_own) {
                 let fix = format!("remove namespaces and namespaceSelector, or select the label {TENANT}: {tenant}");
                 let field = pod.at(&format!("affinity/podAntiAffinity/{list}/{i}"));
@@ -37,6 +45,10 @@ mod tests {
             (json!({"labelSelector": {}}), false),
             (
                 json!({"namespaces": ["alpha"], "namespaceSelector": {"matchLabels": {"sublet.dev/tenant": "alpha"}}}),
+                false,
+            ),
+            (
+                json!({"namespaceSelector": {"matchExpressions": [{"key": super::NAME, "operator": "In", "values": ["alpha"]}]}}),
                 false,
             ),
             (json!({"namespaceSelector": {}}), true),

@@ -12,7 +12,7 @@ fn check(pod: &Pod, found: &mut Findings) {
     for (claim, devices) in &pod.claims {
         let (field, named) = (pod.at("resourceClaims"), format!("{} {}", claim.kind, claim.name));
         match devices {
-            None if pod.is_real && pod.context.lookups.claims_are_complete => {
+            None if pod.is_real && pod.context.lookups.from_cluster => {
                 found.add(&MISSING, field, format!("the {named} does not exist"), "create it before the pod");
             }
             None => found.warn(format!("The {named} was not found, so its GPUs are not judged yet.")),
@@ -37,7 +37,7 @@ mod tests {
             .claim_template("four", json!({"deviceClassName": "gpu.nvidia.com", "count": 4}))
             .claim_template("eight", json!({"deviceClassName": "gpu.nvidia.com", "count": 8}))
             .claim_template("all", json!({"deviceClassName": "gpu.nvidia.com", "allocationMode": "All"}));
-        case.lookups.claims_are_complete = true;
+        case.lookups.from_cluster = true;
         let using = |name| with(pod(json!({})), "/spec/resourceClaims", json!([{"resourceClaimTemplateName": name}]));
         assert_eq!(case.refusals(&using("four")), NONE);
         assert_eq!(case.refusals(&using("eight")), ["over-limit"]);

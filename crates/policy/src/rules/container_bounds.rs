@@ -1,5 +1,3 @@
-use sublet_workload::quantities;
-
 use super::prelude::*;
 
 const RULE: Rule = Rule::new(
@@ -21,7 +19,7 @@ fn check(pod: &Pod, found: &mut Findings) {
         }
         for (resource, max) in bounds.max.amounts() {
             // Without a limit of its own, a container may use all of the pod's.
-            let of_pod = || quantities(&pod.spec()["resources"]["limits"]).get(resource).copied();
+            let of_pod = || ["limits", "requests"].iter().find_map(|part| pod.template.of_whole_pod(part, resource));
             let most = container.limit(resource).or_else(of_pod).max(container.request(resource));
             if let Some(most) = most.filter(|most| *most > max) {
                 let message = format!("container {name} may use {most} {resource}, and the most here is {max}");

@@ -11,7 +11,9 @@ const LIMIT: Rule = Rule::new(
     "a gang above the tenant's `gpus.limit`, or above its limits in the pools that could run it",
 );
 const NODES: Rule = Rule::new("gang-too-large", Wall::Gpus, "a gang with more pods than its pools have places for");
-pub(super) const CHECK: Check = Check(&[LIMIT, NODES], Subject::Object(check));
+const QUOTA: Rule =
+    Rule::new("gang-over-quota", Wall::Compute, "a gang with GPUs above the tenant's `quota.cpu` or `quota.memory`");
+pub(super) const CHECK: Check = Check(&[LIMIT, NODES, QUOTA], Subject::Object(check));
 
 const FIX: &str =
     "use fewer pods or GPUs; or, if the pods need not run together, set the label sublet.dev/gang-size to \"1\"";
@@ -29,13 +31,14 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         }
     };
     for gang in Gang::all_in(object) {
+        check_quota(&gang, pods, context, found);
         let total: Gpus = gang.0.iter().map(|member| value_of(member).times(member.count)).sum();
         let largest = gang.0.iter().max_by_key(|member| value_of(member).times(member.count));
         let field = largest.and_then(pod_of).map_or("/spec".into(), Pod::place_of_gpus);
         let (size, tenant) = (gang.size(), context.tenant);
         if let Some(limit) = context.spec.gpus.limit.filter(|limit| total > Gpus::cards(*limit)) {
             let message = format!("its {size} pods need {total} GPUs at once, and tenant {tenant} may hold {limit}");
-            found.add(&LIMIT, field, message, FIX);
+            found.add(&LIMIT, field, message, FIX).size = Some(total.thousandths());
             continue;
         }
         for (member, pod) in gang.0.iter().filter_map(|member| Some((member, pod_of(member)?))) {
@@ -46,11 +49,28 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
                 let message = format!(
                     "{count} pods need {value} GPUs at once, and tenant {tenant} may hold {limit} of that kind"
                 );
-                found.add(&LIMIT, pod.place_of_gpus(), message, FIX);
+                found.add(&LIMIT, pod.place_of_gpus(), message, FIX).size = Some(value.thousandths());
             } else if (1..count).contains(&places) {
                 let message = format!("{count} such pods have to run at once, and its pools have places for {places}");
-                found.add(&NODES, pod.place_of_gpus(), message, FIX);
+                found.add(&NODES, pod.place_of_gpus(), message, FIX).size = Some(value.thousandths());
             }
+        }
+    }
+}
+
+fn check_quota(gang: &Gang, pods: &[Pod], context: &Context, found: &mut Findings) {
+    let is_of =
+        |pod: &Pod, member: &Member| matches!(&member.source, Source::Template(at) if *at == pod.template.pointer);
+    let members: Vec<_> =
+        gang.0.iter().filter_map(|m| Some((m.count, pods.iter().find(|pod| is_of(pod, m))?))).collect();
+    // Without GPUs, a Job's pods are better run in turns than refused.
+    let Some((_, first)) = members.iter().find(|(_, pod)| pod.uses_gpus) else { return };
+    for (resource, limit) in context.spec.rules.quota.compute().amounts() {
+        let requests = members.iter().filter_map(|(count, pod)| Some(pod.request.get(resource)?.times(*count)));
+        if let Some(total) = requests.reduce(|sum, more| sum + more).filter(|total| *total > limit) {
+            let message =
+                format!("its {} pods request {total} {resource} at once, and the quota is {limit}", gang.size());
+            found.add(&QUOTA, first.place_of_request(resource), message, FIX).size = Some(total.times(1000).units());
         }
     }
 }
@@ -68,6 +88,8 @@ mod tests {
         assert_eq!(case.refusals(&train(3)), NONE);
         assert!(case.refusal(&train(4)).starts_with("[gang-over-limit] its 4 pods need 32 GPUs at once"));
         assert_eq!(case.refusals(&with(train(4), "/metadata/labels/sublet.dev~1gang-size", "1")), NONE);
+        let hungry = with(train(2), "/spec/template/spec/containers/0/resources/requests/memory", "40Gi");
+        assert_eq!(Case::new(json!({"quota": {"memory": "64Gi"}})).refusals(&hungry), ["gang-over-quota"]);
         assert!(case.mixed_cluster().refusal(&train(3)).contains("its pools have places for 2"));
     }
 }

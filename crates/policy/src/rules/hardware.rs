@@ -32,6 +32,7 @@ mod tests {
             (1, json!({"gpu-memory": "100GB"}), "the H100 has 79.6Gi. Fix: ask for 79.6Gi or less"),
             (1, json!({"gpu-memory": "1Gi", "gpu-model": "A10"}), "it could get H100, T4, L4 or A100"),
             (1, json!({"gpu-family": "blackwell"}), "the family blackwell fits no card here; it could get hopper"),
+            (1, json!({"gpu-model": "T4"}), "a time slice of the T4. Fix: request 1 nvidia.com/gpu and set"),
             (1, json!({"min-compute-capability": "10"}), "the H100 has 9.0"),
             (1, json!({"min-cuda": "12.10"}), "CUDA 12.10 fits no card here; the H100 has 12.4"),
             (1, json!({"min-bandwidth": "4TB/s"}), "the H100 has 3350GB/s"),

@@ -22,6 +22,7 @@ mod no_template;
 mod node_name;
 mod pod_security;
 mod pod_size;
+mod quantity;
 mod real_time_memory;
 mod registry;
 mod resize;
@@ -52,6 +53,7 @@ pub(crate) const CHECKS: &[Check] = &[
     gpu_count::CHECK,
     hardware::CHECK,
     // Capacity.
+    quantity::CHECK,
     pod_size::CHECK,
     gang_size::CHECK,
     container_bounds::CHECK,

@@ -24,17 +24,20 @@ fn check(pod: &Pod, found: &mut Findings) {
     ];
     for (rule, limit, place) in limits.into_iter().flatten().filter(|(_, limit, _)| value > Gpus::cards(*limit)) {
         let message = format!("one pod asks for {value} GPUs, and tenant {tenant} may hold {limit}{place}");
-        found.add(rule, pod.place_of_gpus(), message, "ask for fewer, or ask an admin to raise the limit");
+        found.add(rule, pod.place_of_gpus(), message, "ask for fewer, or ask an admin to raise the limit").size =
+            Some(value.thousandths());
     }
     for (resource, limit) in pod.rules().quota.compute().amounts() {
         if let Some(asked) = pod.request.get(resource).filter(|asked| **asked > limit) {
             let message = format!("one pod requests {asked} {resource}, and the quota of tenant {tenant} is {limit}");
-            found.add(
-                &QUOTA,
-                pod.place_of_request(resource),
-                message,
-                "request less, or ask an admin to raise the quota",
-            );
+            found
+                .add(
+                    &QUOTA,
+                    pod.place_of_request(resource),
+                    message,
+                    "request less, or ask an admin to raise the quota",
+                )
+                .size = Some(asked.times(1000).units());
         }
     }
 }
@@ -57,6 +60,14 @@ mod tests {
             let sized = |n| with(asking("training", n, json!({})), "/spec/containers/0/resources/requests/cpu", n);
             assert_eq!((case.refusals(&sized(2)), case.refusals(&sized(3))), (vec![], vec![code]));
         }
+    }
+
+    #[test]
+    fn an_update_may_shrink_what_is_too_large_but_not_grow_it() {
+        let (case, sized) =
+            (Case::new(json!({"gpus": {"maxPerNode": 2}})), |n| job(1, asking("training", n, json!({}))));
+        assert_eq!(case.update_refusals(&sized(4), &sized(6)), NONE);
+        assert_eq!(case.update_refusals(&sized(8), &sized(6)), ["over-node-cap"]);
     }
 
     #[test]

@@ -35,7 +35,11 @@ fn what_can_never_run_is_refused_with_the_nearest_thing_that_could() {
     refused(gpu_pod("p", 5), "[over-node-cap]");
     let gang = job("j", &gpu_pod("", 4)).set("/spec/parallelism", 5);
     refused(gang.clone(), "[gang-over-limit] its 5 pods need 20 GPUs at once");
-    team.editor.dry_run(&gang.set("/spec/completions", 50)).ok();
+    team.editor.dry_run(&gang.clone().set("/spec/completions", 50)).ok();
+
+    team.editor.apply(&gang.set("/spec/parallelism", 2).set("/spec/suspend", true)).ok();
+    team.editor.patch("job j", json!({"spec": {"parallelism": 5}})).forbidden("[gang-over-limit]");
+    team.editor.run(&format!("annotate job j {MEMORY}=800Gi")).forbidden("[no-such-hardware]");
 }
 
 #[test]

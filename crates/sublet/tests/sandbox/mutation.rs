@@ -11,6 +11,8 @@ fn awkward(name: &str) -> Value {
         .set("/spec/tolerations", json!([{"operator": "Exists"}]))
         .set("/spec/terminationGracePeriodSeconds", 86400)
         .set("/spec/priorityClassName", "system-cluster-critical")
+        .set("/spec/preemptionPolicy", "PreemptLowerPriority")
+        .set("/spec/nodeSelector/kubernetes.io~1os", "linux")
 }
 
 #[test]

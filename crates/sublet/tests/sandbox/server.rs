@@ -22,7 +22,7 @@ fn bad_requests_and_a_lost_authority_do_it_no_harm() {
         json!([]),
         json!({"containers": [{"resources": 1, "env": [1]}], "affinity": 1, "tolerations": [1]}),
     ] {
-        let odd = json!({"kind": "Pod", "metadata": 1, "spec": spec});
+        let odd = json!({"kind": "Pod", "metadata": {"labels": 1}, "spec": spec});
         assert!(["/mutate", "/validate"].iter().all(|path| webhook.review(path, "tenant-alpha", &odd)["uid"] == "1"));
     }
 

@@ -39,7 +39,8 @@ fn anywhere<'a>(pod: &'a Pod, path: &'a str, wanted: impl Fn(&Value) -> bool) ->
 }
 
 fn below<'a>(owner: &'a Value, path: &str) -> &'a Value {
-    path.split('/').fold(&owner["securityContext"], |value, key| &value[key])
+    let context = &owner["securityContext"];
+    if context.is_null() { context } else { path.split('/').fold(context, |value, key| &value[key]) }
 }
 
 fn is_granted(pod: &Pod, capability: &Value) -> bool {
