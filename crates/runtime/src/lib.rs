@@ -1,5 +1,5 @@
-//! What Sublet's roles share: the client, watches, look-ups for admission, the Lease, certificates, health and shutdown.
-//! Decides nothing about tenants or pods.
+//! What Sublet's roles share: the client, watches, look-ups for admission, the Lease, certificates,
+//! health and shutdown. Decides nothing about tenants or pods.
 
 pub mod certs;
 mod client;
