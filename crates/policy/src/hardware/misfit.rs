@@ -59,8 +59,9 @@ impl Misfit {
         let each =
             |property: fn(&Device) -> String| one_of(devices(offers).map(property).filter(|text| !text.is_empty()));
         let best = |property: fn(&Device) -> Option<(u64, String)>| {
-            let (device, (_, text)) =
-                devices(offers).filter_map(|d| Some((d, property(d)?))).max_by_key(|(_, (n, _))| *n)?;
+            let (device, (_, text)) = devices(offers)
+                .filter_map(|d| Some((d, property(d)?)))
+                .max_by_key(|(d, (n, _))| (*n, Reverse(d.sharing)))?;
             Some(format!("the {} has {text}", device.card.name()))
         };
         fn version(version: sublet_gpu::Version) -> (u64, String) {
