@@ -3,11 +3,11 @@
 
 use anyhow::{Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::ObjectMeta;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::Bypass;
 use sublet_api::names::{self, label};
-use sublet_runtime::explain;
+use sublet_runtime::{explain, store};
 
 use crate::hand_over::{hand_over, namespaces_of, set_labels};
 use crate::installed_version;
@@ -44,10 +44,7 @@ pub async fn set_bypass(client: &Client, on: bool, tenant: Option<&str>) -> Resu
     }
     // First, so that an operator that runs does not undo what follows.
     switch.data = Some(state.to_data());
-    match switch.metadata.resource_version {
-        Some(_) => switches(client).replace(names::BYPASS, &PostParams::default(), &switch).await.map_err(failed)?,
-        None => switches(client).create(&PostParams::default(), &switch).await.map_err(failed)?,
-    };
+    store(&switches(client), &switch).await.map_err(failed)?;
     for namespace in namespaces.iter().filter(|namespace| namespace.labels().contains_key(label::BYPASS) != on) {
         set_labels(client, namespace, [(label::BYPASS, on.then_some("true"))]).await?;
     }

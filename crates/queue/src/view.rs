@@ -46,7 +46,7 @@ impl View {
             let status = tenant.status?;
             Some(SeenTenant { spec: status.in_force?, usage: status.usage })
         });
-        let pools = watches.custom(client, |pool: GpuPool| Some(GpuPool::new(&pool.metadata.name?, pool.spec)));
+        let pools = watches.pools(client);
         tokio::join!(pods.synced(), settings.synced(), tenants.synced(), pools.synced());
         Self { pods, nodes, tenants: Arc::new(tenants), pools, settings }
     }

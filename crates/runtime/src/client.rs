@@ -1,11 +1,14 @@
 use std::error::Error as _;
+use std::fmt::Debug;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config};
+use kube::{Api, Client, Config, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -76,6 +79,17 @@ pub fn dynamic_api(client: &Client, resource: &ApiResource, namespace: &str) -> 
     match namespace {
         "" => Api::all_with(client.clone(), resource),
         namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    }
+}
+
+/// Replaces an object that was read, or creates one that was not. Whoever wrote in between makes it a 409.
+pub async fn store<K>(api: &Api<K>, object: &K) -> kube::Result<K>
+where
+    K: Resource + Clone + Debug + Serialize + DeserializeOwned,
+{
+    match object.meta().resource_version {
+        Some(_) => api.replace(&object.name_any(), &PostParams::default(), object).await,
+        None => api.create(&PostParams::default(), object).await,
     }
 }
 

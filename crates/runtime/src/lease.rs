@@ -6,12 +6,12 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::ObjectMeta;
 use kube::{Api, Client};
 use sublet_api::names;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{explain, refusal_code};
+use crate::{explain, refusal_code, store};
 
 /// How long others wait for a silent leader.
 const DURATION: Duration = Duration::from_secs(15);
@@ -94,11 +94,7 @@ impl Leadership {
             renew_time: Some(MicroTime(Timestamp::now())),
             ..Default::default()
         });
-        let written = match lease.metadata.resource_version {
-            Some(_) => self.api.replace(names::LEASE, &PostParams::default(), &lease).await,
-            None => self.api.create(&PostParams::default(), &lease).await,
-        };
-        match written {
+        match store(&self.api, &lease).await {
             Err(error) if refusal_code(&error) == Some(409) => Ok(false),
             written => written.map(|_| true),
         }

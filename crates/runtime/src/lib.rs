@@ -13,7 +13,7 @@ mod owners;
 mod signal;
 mod wait;
 
-pub use client::{Target, dynamic_api, explain, refusal_code};
+pub use client::{Target, dynamic_api, explain, refusal_code, store};
 pub use gates::lift_gates;
 pub use health::{Health, Pulse};
 pub use lease::Leadership;

@@ -13,6 +13,7 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use sublet_api::GpuPool;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -77,6 +78,11 @@ impl Watches {
             };
             convert(object.0.inspect_err(unreadable).ok()?)
         })
+    }
+
+    /// Only each pool's name and spec, so that a change in its status wakes nobody.
+    pub fn pools(&self, client: &Client) -> Mirror<GpuPool> {
+        self.custom(client, |pool: GpuPool| Some(GpuPool::new(&pool.metadata.name?, pool.spec)))
     }
 
     /// Returns at once if something has changed since the last call.

@@ -23,7 +23,7 @@ impl Sites {
     pub(crate) async fn start(client: &Client) -> Self {
         let watches = Watches::default();
         let settings = watches.custom(client, Some);
-        let pools = watches.custom(client, |pool: GpuPool| Some(GpuPool::new(&pool.metadata.name?, pool.spec)));
+        let pools = watches.pools(client);
         let mut nodes = Nodes::with_gpus(client, &watches);
         tokio::join!(pools.synced(), nodes.follow(&settings));
         let (sender, latest) = watch::channel(summarise(&settings, &pools, &nodes));

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use rustls::ServerConfig;
@@ -22,7 +22,7 @@ use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 use sublet_api::names;
 use sublet_runtime::certs::Identity;
-use sublet_runtime::{Mirror, Pulse, Raw, Watches, eventually, explain};
+use sublet_runtime::{Mirror, Pulse, Raw, Watches, eventually, explain, store};
 use sublet_workload::{items, text};
 use tokio::time::timeout;
 
@@ -122,10 +122,7 @@ impl Trust {
         if renewed != stored {
             secret.metadata.name = Some(names::CA_SECRET.into());
             secret.data = Some(renewed.to_secret());
-            let written = match secret.metadata.resource_version {
-                Some(_) => self.secrets.replace(names::CA_SECRET, &PostParams::default(), &secret).await,
-                None => self.secrets.create(&PostParams::default(), &secret).await,
-            };
+            let written = store(&self.secrets, &secret).await;
             written.map_err(|error| anyhow!("cannot store the webhook's authority: {}", explain(&error)))?;
         }
         Ok(renewed)
