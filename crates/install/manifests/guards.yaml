@@ -189,7 +189,7 @@ items:
       - {apiGroups: ["*"], apiVersions: ["*"], resources: ["*"], scope: Namespaced, operations: [CREATE, UPDATE, DELETE]}
     validations:
     - reason: Forbidden
-      message: Sublet manages objects with the label sublet.dev/managed; change the Tenant or the source instead
+      message: &managed Sublet manages objects with the label sublet.dev/managed; change the Tenant or the source instead
       expression: >-
         authorizer.group(request.resource.group).resource(request.resource.resource)
         .check(request.operation == 'DELETE' ? 'delete' : 'patch').allowed()
@@ -233,6 +233,12 @@ items:
         !('access' in variables.annotations[?'sublet.dev/enforced-walls'].orValue('').split(','))
         || authorizer.group('rbac.authorization.k8s.io').resource('rolebindings').check('create').allowed()
     validations:
+    # Two policies refuse a change to one of our bindings, and the API server reports either. So they say the same.
+    - reason: Forbidden
+      message: *managed
+      expression: >-
+        oldObject == null || !('sublet.dev/managed' in oldObject.metadata.?labels.orValue({}))
+        || !object.metadata.name.startsWith('sublet-') || variables.exempt
     - reason: Forbidden
       message: roles can be given only to the tenant's own service accounts; an admin adds people to the Tenant
       expression: >-
