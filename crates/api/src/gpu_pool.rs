@@ -6,10 +6,10 @@ use kube::core::{Selector, SelectorExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sublet_gpu::Resources;
+use sublet_gpu::{Catalogue, GpuNode, Inventory, Resources};
 
 use crate::crd::DNS_LABEL;
-use crate::{WorkloadClass, is_default, names};
+use crate::{PoolPolicy, WorkloadClass, is_default, names};
 
 /// A set of GPU nodes, and who may use them.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,9 +43,11 @@ pub struct GpuPoolSpec {
     /// Whether pods without GPUs `avoid` its nodes (the default) or are kept off them by `forbid`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cpu_pods: Option<CpuPods>,
-    /// The node that an autoscaler adds to it. Work that fits one is accepted even at zero nodes.
+    /// The node that an autoscaler adds to it. Work that fits one is released to the pool, even at zero nodes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub elastic: Option<Elastic>,
+    #[serde(flatten)]
+    pub policy: PoolPolicy,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,12 +58,27 @@ pub enum CpuPods {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Elastic {
     /// Its labels, such as `nvidia.com/gpu.product`, besides those in `nodeSelector.matchLabels`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub labels: BTreeMap<String, String>,
     /// What it offers, such as `{cpu: 96, memory: 1Ti, nvidia.com/gpu: 8}`.
     pub allocatable: Resources,
+    /// The most nodes that the autoscaler will add. Default: no end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 100_000))]
+    pub max_nodes: Option<u32>,
+}
+
+impl GpuPoolSpec {
+    /// The node that an autoscaler would add, if the pool is elastic.
+    pub fn elastic_node(&self, catalogue: &Catalogue) -> Option<GpuNode> {
+        let Elastic { mut labels, allocatable, .. } = self.elastic.clone()?;
+        labels.extend(self.node_selector.match_labels.clone().unwrap_or_default());
+        let inventory = Inventory::new(&labels, &allocatable, catalogue);
+        Some(GpuNode { name: String::new(), labels, allocatable, inventory })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -146,7 +163,8 @@ impl Pools {
         self.0.iter().map(|(name, _, spec)| (name.as_str(), spec))
     }
 
-    fn spec(&self, pool: &str) -> Option<&GpuPoolSpec> {
+    /// `None` for the default pool.
+    pub fn spec(&self, pool: &str) -> Option<&GpuPoolSpec> {
         let find =
             |shared| self.0.binary_search_by_key(&(shared, pool), |(name, _, s)| (s.tenants.is_none(), name)).ok();
         self.0.get(find(false).or_else(|| find(true))?).map(|(.., spec)| spec)

@@ -8,6 +8,8 @@ mod crd;
 mod gpu_pool;
 pub mod names;
 mod network;
+mod notice;
+mod queue;
 mod rules;
 mod settings;
 mod status;
@@ -20,6 +22,8 @@ pub use class::WorkloadClass;
 pub use crd::crds;
 pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
 pub use network::{Bandwidth, Mesh, Network, Peer};
+pub use notice::Notice;
+pub use queue::{PoolPolicy, QueueSettings, SecondsByClass};
 pub use rules::{
     Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,
     Walls,
@@ -27,7 +31,7 @@ pub use rules::{
 pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec};
 pub use status::{Audit, TenantStatus, Usage, WaitingPod};
 pub use tenant::{GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage};
-pub use validate::{Invalid, Validate, is_subdomain};
+pub use validate::{Invalid, Validate, is_label_key, is_subdomain};
 
 /// Keeps unset fields out of stored objects, so that GitOps tools see no difference.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -11,6 +11,10 @@ pub const INSTALLATION: &str = "installation";
 pub const WEBHOOK_CONFIGURATION: &str = "sublet";
 pub const CA_SECRET: &str = "webhook-ca";
 pub const LEASE: &str = "leader";
+/// The ConfigMap in which the leader records its decisions before it acts on them.
+pub const LEDGER: &str = "ledger";
+/// What `kubectl get pods` shows for a pod that waits.
+pub const QUEUED: &str = "Queued";
 /// The ConfigMap that says which tenants are bypassed.
 pub const BYPASS: &str = "bypass";
 /// Given to a pod without GPUs in place of a priority class that could preempt other tenants.
@@ -59,6 +63,24 @@ pub mod annotation {
     pub const BEFORE_ADOPTION: &str = "sublet.dev/before-adoption";
     /// On a pod: orders one tenant's own work within a class.
     pub const PRIORITY: &str = "sublet.dev/priority";
+    /// On a pod: `"false"` keeps it within its tenant's guarantee.
+    pub const BORROW: &str = "sublet.dev/borrow";
+    /// On a pod: a node label that has to have one value under its whole gang.
+    pub const TOPOLOGY: &str = "sublet.dev/topology";
+    /// On a pod: the same, where that is possible.
+    pub const PREFERRED_TOPOLOGY: &str = "sublet.dev/preferred-topology";
+    /// Set on a pod: its gang and its part in it, as JSON.
+    pub const MEMBER_OF: &str = "sublet.dev/member-of";
+    /// Set on a pod: when the queue released it. Only such a pod is ever evicted.
+    pub const RELEASED: &str = "sublet.dev/released";
+    /// Set on a pod: the elastic pool that it was released to.
+    pub const POOL: &str = "sublet.dev/pool";
+    /// Set on a pod: `"true"` if it passed the guarantee to replace another.
+    pub const REPLACEMENT: &str = "sublet.dev/replacement";
+    /// Set on a pod: the time of a decision about it that was given up.
+    pub const ABANDONED: &str = "sublet.dev/abandoned";
+    /// Set on a pod: `"true"` while it lacks its Job's finalizer, because it is about to be evicted.
+    pub const UNTRACKED: &str = "sublet.dev/untracked";
     /// Set on a pod: the kind of device chosen for it, which is `whole`, `mig`, `mps` or `time-sliced`.
     pub const DEVICE: &str = "sublet.dev/device";
     /// Set on a pod: the GPUs in its DRA claims, as JSON.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::Quantity;
 
-use crate::{Allow, Mesh, Network, WorkloadClass, is_default};
+use crate::{Allow, Mesh, Network, SecondsByClass, WorkloadClass, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -31,6 +31,12 @@ pub struct Rules {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 604_800))]
     pub max_grace_period_seconds: Option<u32>,
+    /// The longest that a GPU pod of each class may run, from its release. Default: no end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_run_seconds: SecondsByClass,
+    /// Keeps its interactive work from being evicted for its own higher classes. Default: false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub protect_interactive: Option<bool>,
     /// Where images may come from, such as `nvcr.io` or `ghcr.io/acme`. Default: anywhere.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 100), inner(length(min = 1)))]
@@ -230,12 +236,20 @@ pub struct Quota {
     /// Ephemeral storage that its pods may request, in each namespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ephemeral_storage: Option<Quantity>,
+    /// While this many of its pods wait in the queue, new work is refused. Default: 10000.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1))]
+    pub waiting_pods: Option<u32>,
     /// The most objects of a resource in each namespace, such as `services: 20` or `jobs.batch: 500`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub objects: BTreeMap<String, u64>,
 }
 
 impl Quota {
+    pub fn backlog_cap(&self) -> u32 {
+        self.waiting_pods.unwrap_or(10_000)
+    }
+
     /// The part that is counted over the whole tenant.
     pub fn compute(&self) -> Compute {
         Compute { cpu: self.cpu, memory: self.memory }

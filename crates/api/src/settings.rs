@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sublet_gpu::Catalogue;
 
 use crate::crd::DNS_LABEL;
-use crate::{Peer, Rules, is_default};
+use crate::{Peer, PoolPolicy, QueueSettings, Rules, is_default};
 
 /// What holds for every tenant.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,12 @@ pub struct SettingsSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 500))]
     pub exemptions: Vec<Exemption>,
+    /// The queue's times, and the switch that pauses evictions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub queue: QueueSettings,
+    /// For the GPU nodes that no GpuPool selects.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_pool: PoolPolicy,
     #[serde(flatten)]
     pub catalogue: Catalogue,
 }

@@ -22,6 +22,8 @@ use crate::{Rules, TenantStatus, is_default, names};
     printcolumn = r#"{"name":"Limit","type":"integer","jsonPath":".status.inForce.gpus.limit"}"#,
     printcolumn = r#"{"name":"Used","type":"number","jsonPath":".status.usage.gpus"}"#,
     printcolumn = r#"{"name":"Waiting","type":"integer","jsonPath":".status.usage.waitingPods"}"#,
+    printcolumn = r#"{"name":"Borrowed","type":"number","jsonPath":".status.usage.borrowed"}"#,
+    printcolumn = r#"{"name":"Lent","type":"number","jsonPath":".status.usage.lent"}"#,
     printcolumn = r#"{"name":"Parent","type":"string","jsonPath":".spec.parent"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
@@ -43,6 +45,9 @@ pub struct TenantSpec {
     /// Its GPU budget. A card counts 1, and a slice its fraction of the card.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: GpuBudget,
+    /// Keeps all its waiting work waiting, and that of its sub-tenants. What runs goes on. Default: false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: bool,
     /// How it is kept apart. Default: `namespace`, the only level that is built so far.
     #[serde(default, skip_serializing_if = "is_default")]
     pub isolation: Option<Isolation>,
@@ -156,6 +161,17 @@ pub struct GpuBudget {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1_000_000))]
     pub max_per_node: Option<u32>,
+    /// Its share of idle GPUs, against its siblings' weights. With 0 it gets only what nobody else wants. Default: 1.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 100_000_000))]
+    pub weight: Option<u32>,
+    /// The most of `guaranteed` that others may borrow. The rest stays idle for it. Default: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub lending_limit: Option<u32>,
+    /// Evicts running work that is above a lowered `limit`. Default: false, and it runs to its end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evict_over_limit: bool,
     /// What happens to a pod over `limit`: `queue` (the default) lets it wait, `refuse` answers 403.
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_full: Option<WhenFull>,
@@ -174,6 +190,13 @@ impl GpuBudget {
 
     pub fn guaranteed_in(&self, pool: &str) -> u32 {
         self.guarantees().find(|(name, _)| *name == pool).map_or(0, |(_, count)| count)
+    }
+
+    /// The part of its guarantee in a pool that it never lends.
+    pub fn kept_in(&self, pool: &str) -> u32 {
+        let own = self.lending_limit.filter(|_| pool == names::DEFAULT_POOL);
+        let lent = own.or_else(|| self.pools.get(pool)?.lending_limit);
+        lent.map_or(0, |lent| self.guaranteed_in(pool).saturating_sub(lent))
     }
 
     pub fn guaranteed_in_all(&self) -> u32 {
@@ -195,6 +218,10 @@ pub struct PoolBudget {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1_000_000))]
     pub limit: Option<u32>,
+    /// The most of this guarantee that others may borrow. Default: all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub lending_limit: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -106,10 +106,8 @@ impl Findings {
         for (map, entries) in [("labels", &metadata.labels), ("annotations", &metadata.annotations)] {
             for key in entries.keys() {
                 let field = format!("{at}.{map}.{key}");
-                let (prefix, name) = key.split_once('/').unwrap_or(("x", key));
-                let legal = is_subdomain(prefix) && !name.is_empty() && is_label_value(name);
-                self.check(legal, &field, "write a key such as environment or example.com/team");
-                let ours = prefix == names::GROUP
+                self.check(is_label_key(key), &field, "write a key such as environment or example.com/team");
+                let ours = key.split_once('/').is_some_and(|(prefix, _)| prefix == names::GROUP)
                     || key.starts_with(label::POD_SECURITY_PREFIX)
                     || key == "kubernetes.io/metadata.name";
                 self.check(!ours, field, "Sublet or Kubernetes sets this key; remove it");
@@ -182,6 +180,11 @@ pub fn is_subdomain(text: &str) -> bool {
         !part.is_empty() && part.chars().all(legal) && part.trim_matches('-') == part
     };
     text.len() <= 253 && text.split('.').all(part)
+}
+
+pub fn is_label_key(text: &str) -> bool {
+    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
+    is_subdomain(prefix) && !name.is_empty() && is_label_value(name)
 }
 
 fn is_label_value(text: &str) -> bool {

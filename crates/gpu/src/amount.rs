@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::iter::Sum;
-use std::ops::{Add, AddAssign};
+use std::ops::{Add, AddAssign, SubAssign};
 
 /// Parts to a card. Sevenths (MIG) times the usual replica counts all divide it exactly.
 const PARTS: u64 = 64 * 9 * 25 * 49 * 11 * 13;
@@ -30,6 +30,15 @@ impl Gpus {
         Self(self.0.saturating_sub(other.0))
     }
 
+    /// In the smallest unit, for exact ratios.
+    pub fn parts(self) -> u64 {
+        self.0
+    }
+
+    pub fn from_thousandths(thousandths: u64) -> Self {
+        Self::cards(1).divided_by(1000).times(thousandths)
+    }
+
     pub fn thousandths(self) -> u64 {
         self.holds(Self::cards(1).divided_by(1000))
     }
@@ -43,6 +52,11 @@ impl Gpus {
     pub fn part_of(self, amount: u64, whole: Self) -> u64 {
         let part = u128::from(amount) * u128::from(self.0.min(whole.0)) / u128::from(whole.0.max(1));
         part.try_into().unwrap_or(amount)
+    }
+
+    /// This times `part` over `whole`, rounded down and at most all of it.
+    pub fn scaled(self, part: Self, whole: Self) -> Self {
+        Self(part.part_of(self.0, whole))
     }
 
     /// To two decimal places, for people. Never decide anything with it.
@@ -68,6 +82,12 @@ impl Add for Gpus {
 impl AddAssign for Gpus {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
+    }
+}
+
+impl SubAssign for Gpus {
+    fn sub_assign(&mut self, other: Self) {
+        *self = self.saturating_sub(other);
     }
 }
 

@@ -43,7 +43,7 @@ pub struct Device {
     pub value: Gpus,
     /// How many the node has, healthy or not.
     pub count: u64,
-    /// What one may use: for a time slice or an MPS share, the memory over the number of replicas.
+    /// What one may use: for a time slice or an MPS share, the memory, less the driver's, over the replicas.
     pub memory: Option<Quantity>,
     pub card: Card,
 }
@@ -170,7 +170,11 @@ fn device(name: &str, count: u64, labels: &Labels, catalogue: &Catalogue) -> Dev
     };
     let memory = labelled_memory(label(labels, base, "memory")).or(card.facts.memory.filter(|_| profile.is_none()));
     let replicas = if shared { replicas.max(1) } else { 1 };
-    let memory = memory.map(|memory| Quantity::from_mebibytes(memory.mebibytes() / u64::from(replicas)));
+    let memory = memory.map(|memory| {
+        // Shares that add up to the whole card leave the driver nothing, and then one runs out of memory.
+        let reserve = if replicas > 1 { (memory.mebibytes() / 100 * 3).max(256) } else { 0 };
+        Quantity::from_mebibytes(memory.mebibytes().saturating_sub(reserve) / u64::from(replicas))
+    });
     Device { sharing, value: value.divided_by(replicas), count, memory, card }
 }
 

@@ -45,6 +45,10 @@ impl Quantity {
         Self { millis: (mebibytes as u128 * 1000) << 20, binary: true }
     }
 
+    pub fn millis(self) -> u128 {
+        self.millis
+    }
+
     /// Whole units, rounded up.
     pub fn units(self) -> u64 {
         self.millis.div_ceil(1000).try_into().unwrap_or(u64::MAX)

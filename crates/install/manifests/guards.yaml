@@ -71,6 +71,7 @@ items:
       message: the queue reads a pod's class and its sublet.dev/ keys, so only sublet.dev/priority can be changed
       expression: >-
         oldObject == null || !oldObject.spec.?priorityClassName.orValue('').startsWith('sublet-')
+        && !('sublet.dev/member-of' in variables.oldAnnotations) && !('sublet.dev/member-of' in variables.annotations)
         || [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels],
         [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]]
         .all(pair, pair[0].all(key, !(key.startsWith('sublet.dev/') || key == 'workload-class')

@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use serde_json::Value;
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 use sublet_workload::ClaimedDevices;
 
@@ -16,14 +18,23 @@ pub struct Site {
 /// What other objects say about the one that is judged.
 #[derive(Clone, Debug, Default)]
 pub struct Lookups {
-    /// The class label and the annotations that pass `is_inherited`, each from the nearest owner that has it.
-    pub inherited: BTreeMap<String, String>,
+    /// Its chain of controllers, nearest first.
+    pub owners: Arc<[Value]>,
+    /// How many of the tenant's pods wait in the queue, as its status last said.
+    pub waiting_pods: u32,
     /// The DRA claims and claim templates that exist, by kind and name.
     pub claims: BTreeMap<(String, String), ClaimedDevices>,
     /// Then a claim that is not in `claims` does not exist, and a pod has been mutated already.
     pub from_cluster: bool,
     /// The volume that a PersistentVolumeClaim names, if that exists.
     pub volume: Option<Volume>,
+}
+
+impl Lookups {
+    /// One of the `labels` or `annotations` of the nearest owner that has it.
+    pub(crate) fn inherited(&self, map: &str, key: &str) -> Option<&str> {
+        self.owners.iter().find_map(|owner| owner["metadata"][map][key].as_str())
+    }
 }
 
 #[derive(Clone, Debug, Default)]

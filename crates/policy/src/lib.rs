@@ -19,5 +19,5 @@ pub use changes::{Mutation, mutate};
 pub use context::{Context, Lookups, Site, Volume};
 pub use hardware::Hardware;
 pub use judge::{Judgement, Verdict, Violation, judge, judge_each, refuses_early};
-pub use pod::{is_inherited, needs_owners};
+pub use pod::needs_owners;
 pub use reference::{can_be_waived, reference};

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sublet_api::names::{annotation, label};
 use sublet_api::{Rules, Wall, WorkloadClass};
 use sublet_gpu::{Catalogue, Gpus, Inventory, Need, Needs, resource};
-use sublet_workload::{ClaimRef, ClaimedDevices, Container, Resources, Template, pointer, text};
+use sublet_workload::{ClaimRef, ClaimedDevices, Container, Membership, Resources, Template, pointer, text};
 
 use crate::Context;
 use crate::changes::guaranteed;
@@ -28,6 +28,7 @@ pub(crate) struct Pod<'a> {
     pub(crate) claims: Vec<(ClaimRef<'a>, Option<&'a ClaimedDevices>)>,
     pub(crate) uses_gpus: bool,
     needs: OnceCell<Needs>,
+    membership: OnceCell<Option<Membership>>,
     choice: OnceCell<Result<Option<Choice<'a>>, Misfit>>,
 }
 
@@ -44,6 +45,7 @@ impl<'a> Pod<'a> {
             containers: template.containers().collect(),
             uses_gpus: !gpus.is_empty() || claims.iter().any(|(_, found)| found.is_some_and(|d| !d.gpus.is_empty())),
             needs: OnceCell::new(),
+            membership: OnceCell::new(),
             choice: OnceCell::new(),
             object,
             template,
@@ -89,7 +91,7 @@ impl<'a> Pod<'a> {
     /// From the pod, the objects around it or its owners. A value that is not text reads as empty.
     pub(crate) fn annotation(&self, key: &str) -> Option<&'a str> {
         let near = self.template.nearest("annotations", key).map(|(_, value)| value.as_str().unwrap_or_default());
-        near.or_else(|| self.context.lookups.inherited.get(key).map(String::as_str))
+        near.or_else(|| self.context.lookups.inherited("annotations", key))
     }
 
     /// The JSON Pointer of a label or an annotation or, if it is not in this object, of the GPU request.
@@ -123,7 +125,7 @@ impl<'a> Pod<'a> {
         if !self.uses_gpus {
             return named.map(WorkloadClass::name);
         }
-        let inherited = || self.context.lookups.inherited.get(label::CLASS).map(String::as_str);
+        let inherited = || self.context.lookups.inherited("labels", label::CLASS);
         let labelled = self.template.label(label::CLASS).or_else(inherited);
         labelled.or(named.or(self.rules().default_class).map(WorkloadClass::name))
     }
@@ -136,9 +138,15 @@ impl<'a> Pod<'a> {
         self.uses_gpus && self.class() == Some(WorkloadClass::RealTime)
     }
 
+    /// Its gang. A template has none yet.
+    pub(crate) fn membership(&self) -> Option<&Membership> {
+        let find = || Membership::of(self.object, &self.context.lookups.owners, self.catalogue());
+        self.membership.get_or_init(|| self.is_real.then(find).flatten()).as_ref()
+    }
+
     /// The walls that send it through the queue, whether they are enforced or only audited.
     pub(crate) fn queued_by(&self) -> impl Iterator<Item = Wall> + use<> {
-        let gpus = self.uses_gpus || self.priority_class().is_some();
+        let gpus = self.uses_gpus || self.priority_class().is_some() || self.membership().is_some();
         let compute = !self.rules().quota.compute().is_empty();
         [gpus.then_some(Wall::Gpus), compute.then_some(Wall::Compute)].into_iter().flatten()
     }
@@ -195,17 +203,13 @@ impl<'a> Pod<'a> {
 
 /// The annotations that a GPU pod takes from its owners.
 pub(crate) fn inherited_annotations() -> impl Iterator<Item = &'static str> {
-    Need::ANNOTATIONS.into_iter().map(|(key, _)| key).chain([annotation::PRIORITY])
-}
-
-/// Whether an annotation passes from an owner to its pods.
-pub fn is_inherited(key: &str) -> bool {
-    inherited_annotations().any(|inherited| inherited == key)
+    use annotation::{BORROW, PREFERRED_TOPOLOGY, PRIORITY, TOPOLOGY};
+    Need::ANNOTATIONS.into_iter().map(|(key, _)| key).chain([PRIORITY, BORROW, TOPOLOGY, PREFERRED_TOPOLOGY])
 }
 
 /// Whether judging an object takes a look at its owners.
 pub fn needs_owners(object: &Value, catalogue: &Catalogue) -> bool {
-    let may_use_gpus =
-        |t: &Template| t.claims().next().is_some() || t.request().keys().any(|name| catalogue.counts(name));
-    object["metadata"]["ownerReferences"][0].is_object() && Template::all_in(object).iter().any(may_use_gpus)
+    let owner = &object["metadata"]["ownerReferences"][0];
+    object["kind"] == "Pod" && Membership::may_come_from(owner)
+        || owner.is_object() && Template::all_in(object).iter().any(|template| template.may_use_gpus(catalogue))
 }

@@ -2,7 +2,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use sublet_api::names::GATE;
+use sublet_api::names::{GATE, QUEUED};
 
 use crate::refusal_code;
 
@@ -20,10 +20,15 @@ pub async fn lift_gates(client: &Client, namespace: Option<&str>) -> kube::Resul
     loop {
         let pods = api(namespace).list(&page).await?;
         for pod in pods.iter().filter(is_gated) {
-            match api(pod.namespace().as_deref()).patch(&pod.name_any(), &PatchParams::default(), &lift).await {
-                Ok(_) => lifted += 1,
-                Err(error) if refusal_code(&error) == Some(404) => {}
-                Err(error) => return Err(error),
+            let (api, name) = (api(pod.namespace().as_deref()), pod.name_any());
+            let pod = match api.patch(&name, &PatchParams::default(), &lift).await {
+                Err(error) if refusal_code(&error) == Some(404) => continue,
+                patched => patched?,
+            };
+            lifted += 1;
+            if pod.status.as_ref().and_then(|status| status.reason.as_deref()) == Some(QUEUED) {
+                // If the scheduler was quicker, the kubelet clears it.
+                clear_notice(&api, &name, &pod.resource_version().unwrap_or_default()).await.ok();
             }
         }
         match pods.metadata.continue_.filter(|token| !token.is_empty()) {
@@ -31,4 +36,10 @@ pub async fn lift_gates(client: &Client, namespace: Option<&str>) -> kube::Resul
             None => return Ok(lifted),
         }
     }
+}
+
+/// Keeps a pod that no longer waits from reading `Queued`, if it is still at this version.
+pub async fn clear_notice(api: &Api<Pod>, name: &str, version: &str) -> kube::Result<()> {
+    let patch = json!({"metadata": {"resourceVersion": version}, "status": {"reason": null, "message": null}});
+    api.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
 }

@@ -14,7 +14,7 @@ mod signal;
 mod wait;
 
 pub use client::{Target, dynamic_api, explain, refusal_code, store};
-pub use gates::lift_gates;
+pub use gates::{clear_notice, lift_gates};
 pub use health::{Health, Pulse};
 pub use lease::Leadership;
 pub use lookups::Lookup;

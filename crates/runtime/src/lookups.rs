@@ -27,7 +27,7 @@ impl Lookup {
     pub async fn gather(&self, namespace: &str, object: &Value, catalogue: &Catalogue) -> kube::Result<Lookups> {
         let mut lookups = Lookups { from_cluster: true, ..Lookups::default() };
         if sublet_policy::needs_owners(object, catalogue) {
-            lookups.inherited = self.owners.inherited(namespace, object).await?;
+            lookups.owners = self.owners.chain(namespace, object).await?;
         }
         let claims: Vec<_> = Template::all_in(object).iter().flat_map(Template::claims).take(MOST_CLAIMS).collect();
         // Read anew each time: a claim can be replaced by a larger one of the same name.

@@ -126,12 +126,13 @@ impl<T: PartialEq> Shared<T> {
     fn put(&self, key: Key, value: Option<T>) {
         let mut items = self.items.write().unwrap_or_else(PoisonError::into_inner);
         if items.get(&key) != value.as_ref() {
-            match value {
-                Some(value) => items.insert(key, value),
-                None => items.remove(&key),
-            };
             self.wake.notify_one();
         }
+        // Even an equal value: a role may keep things that are not worth waking for.
+        match value {
+            Some(value) => items.insert(key, value),
+            None => items.remove(&key),
+        };
     }
 
     fn replace(&self, listed: BTreeMap<Key, T>) {

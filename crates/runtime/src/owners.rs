@@ -1,6 +1,7 @@
-//! The class and the annotations that an object gets from its chain of owners.
+//! An object's chain of owners, from which it gets its class, its annotations and its gang.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -9,12 +10,12 @@ use kube::core::GroupVersion;
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
-use sublet_api::names::label;
 use tokio::sync::Mutex;
 
-use crate::{Key, dynamic_api, refusal_code};
+use crate::{Key, Raw, dynamic_api, refusal_code};
 
-type Inherited = BTreeMap<String, String>;
+/// Nearest first.
+type Chain = Arc<[Value]>;
 
 const MAX_CHAIN: usize = 8;
 /// Long enough for the burst in which a Job makes its pods, and short enough that a changed label
@@ -25,7 +26,7 @@ pub(crate) struct Owners {
     client: Client,
     kinds: Mutex<BTreeMap<(String, String), ApiResource>>,
     /// By the namespace and the UID of the first owner.
-    recent: Mutex<BTreeMap<Key, (Instant, Inherited)>>,
+    recent: Mutex<BTreeMap<Key, (Instant, Chain)>>,
 }
 
 impl Owners {
@@ -33,39 +34,41 @@ impl Owners {
         Self { client: client.clone(), kinds: Mutex::default(), recent: Mutex::default() }
     }
 
-    pub(crate) async fn inherited(&self, namespace: &str, object: &Value) -> kube::Result<Inherited> {
+    pub(crate) async fn chain(&self, namespace: &str, object: &Value) -> kube::Result<Chain> {
         let references = Vec::deserialize(&object["metadata"]["ownerReferences"]).unwrap_or_default();
-        let Some(owner) = controller(&references) else { return Ok(Inherited::new()) };
+        let Some(owner) = controller(&references) else { return Ok(Chain::default()) };
         let key = (namespace.to_owned(), owner.uid.clone());
-        if let Some((_, inherited)) = self.recent.lock().await.get(&key).filter(|(at, _)| at.elapsed() < FRESH) {
-            return Ok(inherited.clone());
+        if let Some((_, chain)) = self.recent.lock().await.get(&key).filter(|(at, _)| at.elapsed() < FRESH) {
+            return Ok(chain.clone());
         }
-        let inherited = self.climb(namespace, owner).await?;
+        let chain = self.climb(namespace, owner).await?;
         let mut recent = self.recent.lock().await;
         recent.retain(|_, (at, _)| at.elapsed() < FRESH);
-        recent.insert(key, (Instant::now(), inherited.clone()));
-        Ok(inherited)
+        recent.insert(key, (Instant::now(), chain.clone()));
+        Ok(chain)
     }
 
-    async fn climb(&self, namespace: &str, first: OwnerReference) -> kube::Result<Inherited> {
-        let (mut inherited, mut next) = (Inherited::new(), Some(first));
+    async fn climb(&self, namespace: &str, first: OwnerReference) -> kube::Result<Chain> {
+        let (mut chain, mut next) = (Vec::new(), Some(first));
         for _ in 0..MAX_CHAIN {
             // Members write these references, and their parts end up in a URL.
             let Some(reference) = next.filter(|reference| sublet_api::is_subdomain(&reference.name)) else { break };
+            // These hold data and make no pods.
+            if matches!(reference.kind.as_str(), "Secret" | "ConfigMap") {
+                break;
+            }
             let Some(resource) = self.resource(&reference).await? else { break };
-            let owner = match dynamic_api(&self.client, &resource, namespace).get_metadata(&reference.name).await {
+            let owner = match dynamic_api(&self.client, &resource, namespace).get(&reference.name).await {
                 Ok(owner) if owner.uid() == Some(reference.uid) => owner,
                 Err(error) if !matches!(refusal_code(&error), Some(403..=405)) => return Err(error),
                 _ => break,
             };
-            let class = owner.labels().get_key_value(label::CLASS);
-            let annotations = owner.annotations().iter().filter(|(key, _)| sublet_policy::is_inherited(key));
-            for (key, value) in class.into_iter().chain(annotations) {
-                inherited.entry(key.clone()).or_insert_with(|| value.clone());
-            }
             next = controller(owner.owner_references());
+            let mut owner = Raw::json(owner);
+            (owner["apiVersion"], owner["kind"]) = (resource.api_version.into(), resource.kind.into());
+            chain.push(owner);
         }
-        Ok(inherited)
+        Ok(chain.into())
     }
 
     async fn resource(&self, reference: &OwnerReference) -> kube::Result<Option<ApiResource>> {

@@ -47,6 +47,7 @@ impl Reviewer {
         let site = self.sites.current();
         let mut lookups = self.lookup.gather(namespace, object, &site.settings.catalogue).await?;
         lookups.volume = self.volume(text(&object["spec"]["volumeName"])).await?;
+        lookups.waiting_pods = holder.waiting_pods;
         let lineage = self.tenants.lineage(&holder);
         let context = Context {
             site: &site,

@@ -15,11 +15,14 @@ pub(crate) struct Holder {
     pub(crate) tenant: String,
     pub(crate) spec: TenantSpec,
     pub(crate) orphaned: bool,
+    pub(crate) waiting_pods: u32,
 }
 
 impl Holder {
     fn of(tenant: Tenant) -> Option<Arc<Self>> {
-        Some(Arc::new(Self { tenant: tenant.name_any(), spec: tenant.status?.in_force?, orphaned: false }))
+        let (name, status) = (tenant.name_any(), tenant.status?);
+        let waiting_pods = status.usage.waiting_pods;
+        Some(Arc::new(Self { tenant: name, spec: status.in_force?, orphaned: false, waiting_pods }))
     }
 
     fn holds(&self, namespace: &str) -> bool {
@@ -85,6 +88,6 @@ impl Tenants {
             let stands = enforced.is_none_or(|walls| walls.split(',').any(|name| name == wall.name()));
             *spec.rules.walls.slot(wall) = Some(if stands { WallMode::Enforce } else { WallMode::External });
         }
-        Ok(Some(Arc::new(Holder { tenant: tenant.clone(), spec, orphaned: true })))
+        Ok(Some(Arc::new(Holder { tenant: tenant.clone(), spec, orphaned: true, waiting_pods: 0 })))
     }
 }

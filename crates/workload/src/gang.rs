@@ -1,21 +1,25 @@
 //! The gang table: which of a workload's pods have to run at the same time.
 //!
-//! Members that a controller makes only once others run form a gang of their own, and elastic
-//! workers beyond the minimum are in none. Deployments and StatefulSets are no gangs.
+//! Members that a controller makes only once others run form a later stage, and elastic
+//! workers beyond the minimum are left out. Deployments and StatefulSets are no gangs.
 
 use serde_json::Value;
 use sublet_api::names::label::{GANG, GANG_SIZE};
 
 use crate::{Resources, Template, items, requested, text};
 
-const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
-const KUEUE_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub(crate) const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
+pub(crate) const KUEUE_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
+pub(crate) const LEADER: &str = "leader";
+pub(crate) const WORKER: &str = "worker";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Gang(pub Vec<Member>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
+    /// As its operator labels such pods, but for the case.
+    pub role: String,
     pub count: u64,
     pub source: Source,
 }
@@ -35,30 +39,39 @@ impl Gang {
 
     /// The gangs of two or more pods that an object stands for.
     pub fn all_in(object: &Value) -> Vec<Self> {
-        let (spec, group) = (&object["spec"], text(&object["apiVersion"]).split('/').next().unwrap_or_default());
         let stated =
             Template::all_in(object).iter().find_map(stated_size).or_else(|| stated_size(&Template::of_pod(object)));
-        let stages = match (group, text(&object["kind"])) {
-            _ if stated == Some(1) => Vec::new(),
-            // A controller's pod may have siblings of other sizes, and their owner has been judged.
-            ("v1", "Pod") if !items(&object["metadata"]["ownerReferences"]).is_empty() => Vec::new(),
-            ("v1", "Pod") => vec![vec![member(stated.unwrap_or(1), "")]],
-            ("batch", "Job") => vec![vec![job(spec, "/spec", stated)]],
-            ("batch", "CronJob") => vec![vec![job(&spec["jobTemplate"]["spec"], "/spec/jobTemplate/spec", stated)]],
-            ("kubeflow.org", _) => kubeflow(spec),
-            ("trainer.kubeflow.org", "TrainJob") => {
-                let source = Source::Request(requested(&spec["trainer"]["resourcesPerNode"]));
-                vec![vec![Member { count: count(&spec["trainer"]["numNodes"]), source }]]
-            }
-            ("jobset.x-k8s.io", "JobSet") => job_set(spec),
-            ("leaderworkerset.x-k8s.io", "LeaderWorkerSet") => leader_and_workers(spec),
-            ("ray.io", "RayCluster") => vec![ray(spec, "/spec")],
-            ("ray.io", "RayJob") => vec![ray(&spec["rayClusterSpec"], "/spec/rayClusterSpec")],
-            ("ray.io", "RayService") => vec![ray(&spec["rayClusterConfig"], "/spec/rayClusterConfig")],
-            _ => Vec::new(),
-        };
-        stages.into_iter().map(Self).filter(|gang| gang.size() > 1).collect()
+        stages(object, stated).into_iter().filter(|gang| stated != Some(1) && gang.size() > 1).collect()
     }
+}
+
+pub(crate) fn is_known(object: &Value) -> bool {
+    !stages(object, None).is_empty()
+}
+
+/// In the order in which they start.
+pub(crate) fn stages(object: &Value, stated: Option<u64>) -> Vec<Gang> {
+    let (spec, group) = (&object["spec"], text(&object["apiVersion"]).split('/').next().unwrap_or_default());
+    let annotations = &object["metadata"]["annotations"];
+    let stages = match (group, text(&object["kind"])) {
+        // A controller's pod may have siblings of other sizes, and their owner has been judged.
+        ("v1", "Pod") if !items(&object["metadata"]["ownerReferences"]).is_empty() => Vec::new(),
+        ("v1", "Pod") => vec![vec![member("", stated.unwrap_or(1), "")]],
+        ("batch", "Job") => vec![vec![job(spec, "/spec", stated)]],
+        ("batch", "CronJob") => vec![vec![job(&spec["jobTemplate"]["spec"], "/spec/jobTemplate/spec", stated)]],
+        ("kubeflow.org", _) => kubeflow(spec),
+        ("trainer.kubeflow.org", "TrainJob") => {
+            let source = Source::Request(requested(&spec["trainer"]["resourcesPerNode"]));
+            vec![vec![Member { role: "node".into(), count: count(&spec["trainer"]["numNodes"]), source }]]
+        }
+        ("jobset.x-k8s.io", "JobSet") => job_set(spec, annotations),
+        ("leaderworkerset.x-k8s.io", "LeaderWorkerSet") => leader_and_workers(spec, annotations),
+        ("ray.io", "RayCluster") => vec![ray(spec, "/spec")],
+        ("ray.io", "RayJob") => vec![ray(&spec["rayClusterSpec"], "/spec/rayClusterSpec")],
+        ("ray.io", "RayService") => vec![ray(&spec["rayClusterConfig"], "/spec/rayClusterConfig")],
+        _ => Vec::new(),
+    };
+    stages.into_iter().filter(|members| !members.is_empty()).map(Gang).collect()
 }
 
 fn stated_size(template: &Template) -> Option<u64> {
@@ -72,8 +85,8 @@ fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(1)
 }
 
-fn member(count: u64, template: &str) -> Member {
-    Member { count, source: Source::Template(format!("{template}/spec")) }
+fn member(role: &str, count: u64, template: &str) -> Member {
+    Member { role: role.into(), count, source: Source::Template(format!("{template}/spec")) }
 }
 
 /// A Job in several waves is a queue of work, unless its labels say otherwise.
@@ -81,7 +94,7 @@ fn job(spec: &Value, at: &str, stated: Option<u64>) -> Member {
     let parallelism = count(&spec["parallelism"]);
     let completions = spec["completions"].as_u64().unwrap_or(parallelism);
     let one_wave = if completions <= parallelism { completions } else { 1 };
-    member(stated.map_or(one_wave, |size| size.min(parallelism).min(completions)), &format!("{at}/template"))
+    member("", stated.map_or(one_wave, |size| size.min(parallelism).min(completions)), &format!("{at}/template"))
 }
 
 /// PyTorchJob, MPIJob and their kin.
@@ -94,18 +107,27 @@ fn kubeflow(spec: &Value) -> Vec<Vec<Member>> {
             let replicas = count(&replica["replicas"]).min(elastic.unwrap_or(u64::MAX));
             let waits = role == "Launcher" && spec["launcherCreationPolicy"] == "WaitForWorkersReady";
             let stage = if waits { &mut later } else { &mut together };
-            stage.push(member(replicas, &format!("{}/template", crate::pointer(&format!("/spec/{field}"), role))));
+            stage.push(member(
+                role,
+                replicas,
+                &format!("{}/template", crate::pointer(&format!("/spec/{field}"), role)),
+            ));
         }
     }
     vec![together, later]
 }
 
-fn job_set(spec: &Value) -> Vec<Vec<Member>> {
+fn job_set(spec: &Value, annotations: &Value) -> Vec<Vec<Member>> {
     let mut stages = vec![Vec::new()];
     for (i, replicated) in items(&spec["replicatedJobs"]).iter().enumerate() {
         let at = format!("/spec/replicatedJobs/{i}/template/spec");
         let mut pods = job(&replicated["template"]["spec"], &at, None);
-        pods.count = pods.count.saturating_mul(count(&replicated["replicas"]));
+        // Then JobSet refuses a job's other pods until its first has a node.
+        let exclusive = [annotations, &replicated["template"]["metadata"]["annotations"]]
+            .iter()
+            .any(|annotations| annotations["alpha.jobset.sigs.k8s.io/exclusive-topology"].is_string());
+        pods.count = if exclusive { 1 } else { pods.count }.saturating_mul(count(&replicated["replicas"]));
+        pods.role = text(&replicated["name"]).into();
         let in_order = i > 0 && spec["startupPolicy"]["startupPolicyOrder"] == "InOrder";
         if in_order || !items(&replicated["dependsOn"]).is_empty() {
             stages.push(vec![pods]);
@@ -117,22 +139,32 @@ fn job_set(spec: &Value) -> Vec<Vec<Member>> {
 }
 
 /// One group. The set's replicas are copies of it, like a Deployment's.
-fn leader_and_workers(spec: &Value) -> Vec<Vec<Member>> {
+fn leader_and_workers(spec: &Value, annotations: &Value) -> Vec<Vec<Member>> {
     let (group, at) = (&spec["leaderWorkerTemplate"], "/spec/leaderWorkerTemplate");
     let leader = if group["leaderTemplate"].is_object() { "leaderTemplate" } else { "workerTemplate" };
-    let leader = member(1, &format!("{at}/{leader}"));
-    let workers = member(count(&group["size"]).saturating_sub(1), &format!("{at}/workerTemplate"));
-    if spec["startupPolicy"] == "LeaderReady" { vec![vec![leader], vec![workers]] } else { vec![vec![leader, workers]] }
+    let leader = member(LEADER, 1, &format!("{at}/{leader}"));
+    let workers = member(WORKER, count(&group["size"]).saturating_sub(1), &format!("{at}/workerTemplate"));
+    // With an exclusive topology, the workers are made only once the leader has a node.
+    let exclusive = annotations["leaderworkerset.sigs.k8s.io/exclusive-topology"].is_string();
+    if exclusive || spec["startupPolicy"] == "LeaderReady" {
+        vec![vec![leader], vec![workers]]
+    } else {
+        vec![vec![leader, workers]]
+    }
 }
 
 fn ray(spec: &Value, at: &str) -> Vec<Member> {
-    let mut members = vec![member(1, &format!("{at}/headGroupSpec/template"))];
+    let mut members = vec![member("headgroup", 1, &format!("{at}/headGroupSpec/template"))];
     for (i, group) in items(&spec["workerGroupSpecs"]).iter().enumerate().filter(|(_, g)| g["suspend"] != true) {
         let number = |field: &str| group[field].as_u64().unwrap_or(0);
         let fixed = if spec["enableInTreeAutoscaling"] == true { 0 } else { number("replicas") };
         let replicas = fixed.min(group["maxReplicas"].as_u64().unwrap_or(u64::MAX)).max(number("minReplicas"));
         let template = format!("{at}/workerGroupSpecs/{i}/template");
-        members.push(member(replicas.saturating_mul(count(&group["numOfHosts"])), &template));
+        members.push(member(
+            text(&group["groupName"]),
+            replicas.saturating_mul(count(&group["numOfHosts"])),
+            &template,
+        ));
     }
     members
 }

@@ -4,12 +4,14 @@
 mod claims;
 mod container;
 mod gang;
+mod membership;
 mod request;
 mod template;
 
 pub use claims::{ClaimRef, ClaimedDevices};
 pub use container::{Container, ContainerKind};
 pub use gang::{Gang, Member, Source};
+pub use membership::Membership;
 pub use request::requested;
 pub use sublet_gpu::{Resources, quantities};
 pub use template::Template;

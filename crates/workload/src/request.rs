@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
-use sublet_gpu::{Quantity, Resources, quantities};
+use sublet_gpu::{Catalogue, Quantity, Resources, quantities};
 
 use crate::{Container, ContainerKind, Template};
 
@@ -24,7 +24,12 @@ impl Template<'_> {
         self.sum(["limits", "requests"])
     }
 
-    /// The same, once its requests are raised to its limits.
+    /// Whether it requests GPUs, or has claims that may hold some.
+    pub fn may_use_gpus(&self, catalogue: &Catalogue) -> bool {
+        self.claims().next().is_some() || self.request().keys().any(|name| catalogue.counts(name))
+    }
+
+    /// The same as `request`, once its requests are raised to its limits.
     pub fn request_at_limits(&self) -> Resources {
         self.sum(["requests", "limits"])
     }

@@ -4,6 +4,7 @@
 mod bandwidth;
 mod defaults;
 mod device;
+mod gang;
 mod grace_period;
 pub(crate) mod guaranteed;
 mod hide_gpus;
@@ -25,8 +26,9 @@ use crate::rule::Rule;
 /// Each is made where its wall is enforced, unless an exemption waives it.
 type Change = (&'static Rule, fn(&Pod, &mut Patch));
 
-const CHANGES: [Change; 11] = [
+const CHANGES: [Change; 12] = [
     (&queue::RULE, queue::classify),
+    (&gang::RULE, gang::apply),
     (&device::RULE, device::apply),
     (&memory_share::RULE, memory_share::apply),
     (&guaranteed::RULE, guaranteed::apply),

@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn what_it_inherits_is_written_on_the_pod() {
         let mut case = Case::new(json!({"defaultClass": "interactive"}));
-        case.lookups.inherited.insert("sublet.dev/gpu-model".into(), "H100".into());
+        case.lookups.owners = [json!({"metadata": {"annotations": {"sublet.dev/gpu-model": "H100"}}})].into();
         let metadata = &case.mutated(&gpu_pod(None))["metadata"];
         assert_eq!(metadata["labels"][label::CLASS], "interactive");
         assert_eq!(metadata["annotations"]["sublet.dev/gpu-model"], "H100");

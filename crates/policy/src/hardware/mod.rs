@@ -22,7 +22,7 @@ pub struct Hardware(Vec<Shape>);
 pub(crate) struct Shape {
     pool: String,
     inventory: Inventory,
-    /// Without end for an elastic pool.
+    /// For an elastic pool, as many as it may grow to.
     nodes: u64,
     /// The least and the most CPU and memory that one of them has.
     compute: BTreeMap<&'static str, (Quantity, Quantity)>,
@@ -39,14 +39,11 @@ impl Hardware {
         }
         let mut shapes: Vec<_> = shapes.into_values().collect();
         for (pool, spec) in pools.specs() {
-            let Some(elastic) = &spec.elastic else { continue };
-            let mut labels = elastic.labels.clone();
-            labels.extend(spec.node_selector.match_labels.clone().unwrap_or_default());
-            let inventory = Inventory::new(&labels, &elastic.allocatable, catalogue);
-            let node = GpuNode { allocatable: elastic.allocatable.clone(), inventory, ..GpuNode::default() };
+            let Some(node) = spec.elastic_node(catalogue) else { continue };
             let mut shape = Shape::empty(pool, &node);
             shape.add(&node);
-            shapes.push(Shape { nodes: u64::MAX, labels: None, ..shape });
+            let nodes = spec.elastic.as_ref().and_then(|elastic| elastic.max_nodes).map_or(u64::MAX, u64::from);
+            shapes.push(Shape { nodes, labels: None, ..shape });
         }
         Self(shapes)
     }

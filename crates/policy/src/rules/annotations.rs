@@ -12,8 +12,6 @@ const RULE: Rule =
         .always();
 pub(super) const CHECK: Check = Check(&[RULE], Subject::Pod(check));
 
-/// Reserved for the queue, which does not act on them.
-const RESERVED: [&str; 3] = ["sublet.dev/topology", "sublet.dev/preferred-topology", "sublet.dev/borrow"];
 /// How KAI Scheduler is asked for a part of a card.
 const FOREIGN: [&str; 2] = ["gpu-fraction", "gpu-memory"];
 
@@ -33,6 +31,14 @@ fn check(pod: &Pod, found: &mut Findings) {
     if let Some(value) = pod.annotation(annotation::PRIORITY).filter(|value| value.parse::<i32>().is_err()) {
         unreadable("annotations", annotation::PRIORITY, value, "10 or -5");
     }
+    if let Some(value) = pod.annotation(annotation::BORROW).filter(|value| value.parse::<bool>().is_err()) {
+        unreadable("annotations", annotation::BORROW, value, "\"false\"");
+    }
+    for key in [annotation::TOPOLOGY, annotation::PREFERRED_TOPOLOGY] {
+        if let Some(value) = pod.annotation(key).filter(|value| !sublet_api::is_label_key(value)) {
+            unreadable("annotations", key, value, "topology.kubernetes.io/zone or nvidia.com/gpu.clique");
+        }
+    }
     if let Some(value) =
         pod.template.label(label::GANG_SIZE).filter(|size| !size.parse().is_ok_and(|size: u32| size > 0))
     {
@@ -42,14 +48,17 @@ fn check(pod: &Pod, found: &mut Findings) {
 }
 
 fn warn_of_slips(pod: &Pod, found: &mut Findings) {
-    let ours = [annotation::DEVICE, annotation::CLAIMS, annotation::REPLACED];
+    use annotation::{ABANDONED, CLAIMS, DEVICE, MEMBER_OF, POOL, RELEASED, REPLACED, REPLACEMENT};
+    let ours = [DEVICE, CLAIMS, REPLACED, MEMBER_OF, RELEASED, POOL, REPLACEMENT, ABANDONED];
+    if pod.template.label(label::GANG).is_some() && pod.template.label(label::GANG_SIZE).is_none() {
+        found.warn(format!("{} has no effect without the label {}.", label::GANG, label::GANG_SIZE));
+    }
     for key in
         pod.template.keys_around("annotations").filter(|key| key.starts_with("sublet.dev/") && !ours.contains(key))
     {
-        match inherited_annotations().min_by_key(|known| strsim::osa_distance(known, key)) {
-            _ if RESERVED.contains(&key) => found.warn(format!("{key} has no effect in this version of Sublet.")),
-            Some(known) if known != key => found.warn(format!("Sublet has no annotation {key}; did you mean {known}?")),
-            _ => {}
+        let nearest = inherited_annotations().min_by_key(|known| strsim::osa_distance(known, key));
+        if let Some(known) = nearest.filter(|known| *known != key) {
+            found.warn(format!("Sublet has no annotation {key}; did you mean {known}?"));
         }
     }
     for key in pod.template.keys_around("labels").filter(|key| inherited_annotations().any(|known| known == *key)) {

@@ -33,7 +33,7 @@ mod tests {
     fn it_may_come_from_the_workload_an_owner_or_the_tenant() {
         let mut case = Case::new(json!({}));
         assert_eq!(case.refusals(&with(job(1, gpu_pod(None)), "/metadata/labels/workload-class", "training")), NONE);
-        case.lookups.inherited.insert("workload-class".into(), "training".into());
+        case.lookups.owners = [json!({"metadata": {"labels": {"workload-class": "training"}}})].into();
         assert_eq!(case.refusals(&gpu_pod(None)), NONE);
         assert_eq!(Case::new(json!({"defaultClass": "training"})).refusals(&gpu_pod(None)), NONE);
     }

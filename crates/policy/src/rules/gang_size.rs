@@ -36,6 +36,11 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         let largest = gang.0.iter().max_by_key(|member| value_of(member).times(member.count));
         let field = largest.and_then(pod_of).map_or("/spec".into(), Pod::place_of_gpus);
         let (size, tenant) = (gang.size(), context.tenant);
+        if size > Gang::LARGEST && total > Gpus::ZERO {
+            let message = format!("{size} pods have to run at once, and a gang can have {}", Gang::LARGEST);
+            found.add(&NODES, field, message, FIX).size = Some(total.thousandths());
+            continue;
+        }
         if let Some(limit) = context.spec.gpus.limit.filter(|limit| total > Gpus::cards(*limit)) {
             let message = format!("its {size} pods need {total} GPUs at once, and tenant {tenant} may hold {limit}");
             found.add(&LIMIT, field, message, FIX).size = Some(total.thousandths());

@@ -3,6 +3,7 @@
 mod accelerator_unknown;
 mod annotations;
 mod anti_affinity;
+mod backlog;
 pub(crate) mod bandwidth;
 mod cdi_annotation;
 mod claims;
@@ -26,6 +27,7 @@ mod quantity;
 mod real_time_memory;
 mod registry;
 mod resize;
+mod rollout;
 mod runtime_class;
 mod scheduler;
 mod service_exposure;
@@ -56,6 +58,8 @@ pub(crate) const CHECKS: &[Check] = &[
     quantity::CHECK,
     pod_size::CHECK,
     gang_size::CHECK,
+    rollout::CHECK,
+    backlog::CHECK,
     container_bounds::CHECK,
     resize::CHECK,
     // No unrequested GPU.

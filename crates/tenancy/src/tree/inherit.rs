@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sublet_api::{Compute, Rules, TenantSpec, Wall};
+use sublet_api::{Compute, Rules, TenantSpec, Wall, WorkloadClass};
 
 pub(super) fn fill(spec: &mut TenantSpec, parent: Option<&TenantSpec>, defaults: &Rules) {
     rules(&mut spec.rules, parent.map_or(defaults, |parent| &parent.rules));
@@ -24,6 +24,10 @@ fn rules(own: &mut Rules, base: &Rules) {
     or(&mut own.default_class, &default_class);
     or(&mut own.require_gpu_memory, &base.require_gpu_memory);
     or(&mut own.max_grace_period_seconds, &base.max_grace_period_seconds);
+    for class in WorkloadClass::ALL {
+        or(own.max_run_seconds.slot(class), &base.max_run_seconds.get(class));
+    }
+    or(&mut own.protect_interactive, &base.protect_interactive);
     or(&mut own.registries, &base.registries);
     or(&mut own.runtime_classes, &base.runtime_classes);
     or(&mut own.pod_security, &base.pod_security);
@@ -36,6 +40,7 @@ fn rules(own: &mut Rules, base: &Rules) {
     or(&mut own.quota.cpu, &base.quota.cpu);
     or(&mut own.quota.memory, &base.quota.memory);
     or(&mut own.quota.ephemeral_storage, &base.quota.ephemeral_storage);
+    or(&mut own.quota.waiting_pods, &base.quota.waiting_pods);
     entries(&mut own.quota.objects, &base.quota.objects);
     compute(&mut own.containers.default_request, &base.containers.default_request);
     compute(&mut own.containers.min, &base.containers.min);

@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use sublet_api::{Network, Peer, Rules, TenantSpec};
+use sublet_api::{Network, Peer, Rules, TenantSpec, WorkloadClass};
 
 use crate::render::is_public;
 
@@ -68,6 +68,10 @@ impl Cuts {
         if classes != own.allowed_classes() {
             own.classes = Some(classes);
         }
+        for class in WorkloadClass::ALL {
+            let field = format!("maxRunSeconds.{class}");
+            self.at_most(&field, own.max_run_seconds.slot(class), above.max_run_seconds.get(class));
+        }
         let level = above.pod_security.unwrap_or_default();
         if own.pod_security.unwrap_or_default() < level {
             self.0.push(format!("podSecurity is {}", level.name()));
@@ -107,6 +111,9 @@ impl Cuts {
         self.at_most("quota.cpu", &mut quota.cpu, cap.cpu);
         self.at_most("quota.memory", &mut quota.memory, cap.memory);
         self.at_most("quota.ephemeralStorage", &mut quota.ephemeral_storage, cap.ephemeral_storage);
+        if quota.backlog_cap() > cap.backlog_cap() {
+            self.at_most("quota.waitingPods", &mut quota.waiting_pods, Some(cap.backlog_cap()));
+        }
         for (resource, &cap) in &cap.objects {
             let mut count = quota.objects.get(resource).copied();
             self.at_most(&format!("quota.objects.{resource}"), &mut count, Some(cap));
