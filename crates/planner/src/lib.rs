@@ -1,20 +1,29 @@
-//! The queue's decisions: from a snapshot of tenants, nodes and pods to the pods that may start and
-//! where. Pure, with no client and no clock. What is in use is derived from the pods each time, and
-//! never kept as a counter.
+//! The queue's decisions: from a snapshot of the cluster and the ledger to the next ledger and the
+//! writes that it calls for. Pure, with no client and no clock. What is in use is derived from the
+//! pods each time, and never kept as a counter.
+//!
+//! `input` turns raw objects into small values, `state` counts what they hold, and `decide` takes the
+//! turns. Hash maps are only ever looked into, so one snapshot always gives one plan.
 
-mod budget;
-mod constraints;
-mod node;
-mod placement;
+mod decide;
+mod history;
+mod input;
+mod ledger;
+pub mod packing;
+mod pin;
 mod plan;
-mod pod;
+mod state;
 #[cfg(test)]
 mod tests;
+mod time;
 mod wait;
 
-pub use constraints::Constraints;
-pub use node::Node;
-pub use placement::Pin;
-pub use plan::{Plan, Release, Snapshot, plan};
-pub use pod::{Pod, State};
+pub use decide::plan;
+pub use input::{
+    Claim, Demand, DisruptionBudget, Job, Node, Owner, Pod, PodReader, Snapshot, State, Surroundings, Volume,
+};
+pub use ledger::{Cause, Ledger};
+pub use pin::Pin;
+pub use plan::{Order, Plan, Usage};
+pub use time::Time;
 pub use wait::Wait;

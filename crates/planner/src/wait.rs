@@ -1,35 +1,127 @@
 use sublet_gpu::Quantity;
 
-/// Why a pod is not released.
+/// Why a pod is not released. No message holds a figure that keeps changing, since each is written on
+/// every such pod.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Wait {
+    #[error("no ready node in its tenant's pools is large enough and meets its selectors and tolerations")]
+    NoNode,
+    #[error("it may not borrow, and does not fit in what is left of tenant {tenant}'s guarantee")]
+    Guarantee { tenant: String },
     #[error("it would take tenant {tenant} over its limit of {limit} GPUs")]
     GpuLimit { tenant: String, limit: u32 },
     #[error("it would take tenant {tenant} over its limit of {limit} GPUs in pool {pool}")]
     PoolLimit { tenant: String, pool: String, limit: u32 },
-    #[error("it would take tenant {tenant} over its cap of {limit} GPUs on one node")]
-    NodeCap { tenant: String, limit: u32 },
     #[error("it would take tenant {tenant} over its quota of {limit} {resource}")]
     Quota { tenant: String, resource: &'static str, limit: Quantity },
+    #[error("it would take tenant {tenant} over its cap of {limit} GPUs on one node")]
+    NodeCap { tenant: String, limit: u32 },
+    #[error("the idle GPUs of pool {pool} are kept by their owners or for real-time work")]
+    NotLent { pool: String },
+    #[error("the nodes with room run {0} work, and real-time work and training share no node")]
+    Separation(&'static str),
+    #[error("the nodes with room do not suit its host ports, its volumes or its rules about other pods")]
+    Placement,
+    #[error("no group of nodes with one value of the label {0} has room for all of it")]
+    Topology(String),
     #[error("no node that it may use has room for it now")]
     NoRoom,
-    #[error("no ready node in its tenant's pools is large enough and meets its selectors and tolerations")]
-    NoNode,
+    #[error("the free room is held for work that is ahead of it")]
+    RoomHeld,
+    #[error("its tenant's budget is held for {0}, which is ahead of it and has waited long")]
+    Behind(String),
+    #[error("it is next, and room is held for it as other work ends")]
+    Draining,
+    #[error("it is next, and starts when the pods that make room for it have stopped")]
+    Reclaiming,
+    #[error("its gang {gang} does not have all of its {size} pods")]
+    GangIncomplete { gang: String, size: u64 },
+    #[error("the rest of its gang {0} has to start first")]
+    GangFirst(String),
+    #[error("the claim {0} does not exist or has no volume yet")]
+    Volume(String),
+    #[error("an earlier try was evicted ({0}), and it pauses before the next")]
+    Backoff(String),
+    #[error("an admin has put tenant {0} on hold")]
+    OnHold(String),
     #[error("it also waits behind the scheduling gate {0}")]
     OtherGate(String),
+    #[error("its turn has come, and it starts in a moment")]
+    Starting,
 }
 
 impl Wait {
-    /// Stable, for the Tenant's status.
+    /// Stable, for pods' and Tenants' status.
     pub fn code(&self) -> &'static str {
+        self.facts().0
+    }
+
+    /// What would get it going.
+    pub fn help(&self) -> &'static str {
+        self.facts().1
+    }
+
+    fn facts(&self) -> (&'static str, &'static str) {
+        const NOTHING: &str = "nothing; it starts by itself";
         match self {
-            Self::GpuLimit { .. } => "GpuLimit",
-            Self::PoolLimit { .. } => "PoolLimit",
-            Self::NodeCap { .. } => "NodeCap",
-            Self::Quota { .. } => "Quota",
-            Self::NoRoom => "NoRoom",
-            Self::NoNode => "NoNode",
-            Self::OtherGate(_) => "OtherGate",
+            Self::NoNode => {
+                ("NoNode", "check its node selector, affinity and tolerations, or ask an admin about the nodes")
+            }
+            Self::Guarantee { .. } => {
+                ("Guarantee", "end some of the tenant's work, or ask an admin to raise its guarantee")
+            }
+            Self::GpuLimit { .. } => ("GpuLimit", "end some of the tenant's work, or ask an admin to raise gpus.limit"),
+            Self::PoolLimit { .. } => {
+                ("PoolLimit", "end some of the tenant's work in that pool, or ask an admin to raise its limit")
+            }
+            Self::Quota { .. } => {
+                ("Quota", "request less, end some of the tenant's work, or ask an admin to raise the quota")
+            }
+            Self::NodeCap { .. } => {
+                ("NodeCap", "end some of the tenant's work, or ask an admin to raise gpus.maxPerNode")
+            }
+            Self::NotLent { .. } => ("NotLent", "ask for fewer GPUs, or ask an admin to raise the tenant's guarantee"),
+            Self::Separation(_) => {
+                ("Separation", "wait for a node to empty, or ask an admin for mixRealTimeAndTraining")
+            }
+            Self::Placement => ("Placement", "loosen its pod affinity, spread constraints or host ports"),
+            Self::Topology(_) => ("Topology", "use sublet.dev/preferred-topology instead, or fewer pods"),
+            Self::NoRoom => {
+                ("NoRoom", "ask for less, raise its sublet.dev/priority, or free some of the tenant's guarantee")
+            }
+            Self::RoomHeld => ("RoomHeld", "wait for that work to start"),
+            Self::Behind(_) => ("Behind", "give it a higher sublet.dev/priority than that work"),
+            Self::Draining => ("Draining", NOTHING),
+            Self::Reclaiming => ("Reclaiming", NOTHING),
+            Self::GangIncomplete { .. } => (
+                "GangIncomplete",
+                "create the missing pods, see why their owner cannot, or correct sublet.dev/gang-size",
+            ),
+            Self::GangFirst(_) => ("GangFirst", "see why the gang's other pods wait"),
+            Self::Volume(_) => ("Volume", "create the claim, or see why it is not bound"),
+            Self::Backoff(_) => ("Backoff", "read the Event of the earlier pod, and mend its cause"),
+            Self::OnHold(_) => ("OnHold", "ask an admin to remove hold from the Tenant"),
+            Self::OtherGate(_) => ("OtherGate", "see why the controller of that gate holds it"),
+            Self::Starting => ("Starting", NOTHING),
         }
+    }
+
+    /// Of the reasons from several pools or nodes, the one that came closest to a start says most.
+    pub(crate) fn or_closer(self, other: Self) -> Self {
+        let closeness = |wait: &Self| match wait {
+            Self::NoNode => 0,
+            Self::Guarantee { .. } => 1,
+            Self::PoolLimit { .. } | Self::Behind(_) => 2,
+            Self::NoRoom => 3,
+            // These hold in every pool.
+            Self::GpuLimit { .. } | Self::Quota { .. } => 5,
+            _ => 4,
+        };
+        if closeness(&other) > closeness(&self) { other } else { self }
+    }
+
+    /// Whether other work's end on the right nodes is what it needs.
+    pub(crate) fn is_for_room(&self) -> bool {
+        matches!(self, Self::NoRoom | Self::Topology(_) | Self::Separation(_) | Self::Placement | Self::NodeCap { .. })
     }
 }

@@ -1,50 +1,94 @@
-//! Runs the planner whenever a pod, a node, a tenant or a pool changes, and carries out its plan.
-//! Keeps nothing that it could not read again from the cluster. Only the leader runs this.
+//! Runs the planner whenever something that it reads changes, and carries out its plans. Only the
+//! leader runs this.
+//!
+//! Each round takes a snapshot, stores the plan's ledger, and only then writes to pods, each at its
+//! version in that snapshot. So a leader that has been replaced either fails at the ledger, or writes
+//! what its successor already counts on, or meets a pod that its successor has changed since.
 
-mod releases;
+mod notices;
+mod orders;
+mod store;
 mod usage;
 mod view;
 
-use std::sync::Arc;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::Client;
-use sublet_api::Pools;
-use sublet_planner::Snapshot;
-use sublet_runtime::{Pulse, Watches};
-use tokio::time::{Instant, timeout_at};
+use sublet_planner::Time;
+use sublet_runtime::{Pulse, Watches, explain};
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::releases::Releases;
+use crate::notices::Notices;
+use crate::orders::Orders;
+use crate::store::{Failure, Store};
 use crate::usage::Reporter;
 use crate::view::View;
 
-/// Never returns.
+/// The most pods in flight. It bounds the ledger, and how long a newcomer waits behind a burst.
+const BATCH: usize = 128;
+/// What only informs people is worked out no more often than this.
+const REPORT_PAUSE: Duration = Duration::from_millis(500);
+const RETRY: Duration = Duration::from_millis(250);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Returns only when another leader has taken the ledger.
 pub async fn run(client: Client, pulse: Pulse) {
+    // Before the pods are listed, so that the list is newer than all that the last leader knew.
+    let mut store = Store::take_over(&client, &pulse).await;
     let watches = Watches::default();
     let mut view = View::open(&client, &watches).await;
-    let mut releases = Releases::new(&client);
-    let reporter = Reporter::start(&client, view.tenants.clone());
+    store.resume(now());
+    let mut orders = Orders::new(&client);
+    let (reporter, notices) = (Reporter::start(&client, &view.tenants), Notices::start(&client, &view.pods));
+    let mut next_report = Instant::now();
     loop {
         view.catch_up().await;
         pulse.beat();
-        pass(&view, &mut releases, &reporter);
-        releases.send().await;
-        let wake = releases.next_retry().unwrap_or(Instant::now() + Pulse::INTERVAL);
-        timeout_at(wake, watches.changed()).await.ok();
+        let started = Instant::now();
+        let seen = view.seen();
+        let mut plan = block_in_place(|| seen.plan(now(), store.ledger().clone(), BATCH));
+        // Under a stream of events, planning takes at most a third of a core.
+        let rested = started + started.elapsed() * 3;
+
+        let (due, reports) = (orders.due(&plan.orders, &seen), started >= next_report);
+        match store.commit(std::mem::take(&mut plan.ledger), !due.is_empty(), reports).await {
+            Ok(()) => orders.carry_out(due).await,
+            Err(Failure::Deposed) => return tracing::error!("another leader has taken the ledger"),
+            Err(Failure::Api(error)) => {
+                tracing::warn!(error = explain(&error), "cannot store the ledger");
+                sleep(RETRY).await;
+                continue;
+            }
+        }
+        let mut wake = started + Pulse::INTERVAL;
+        if reports {
+            reporter.report(&plan);
+            notices.post(&plan, &seen);
+            next_report = Instant::now() + REPORT_PAUSE;
+        } else {
+            wake = next_report;
+        }
+        if let Some(time) = plan.wake {
+            wake = wake.min(Instant::now() + Duration::from_millis(time.since(now())).min(Pulse::INTERVAL));
+        }
+        tokio::select! {
+            () = watches.changed() => {}
+            () = orders.need_attention() => {}
+            () = sleep_until(wake) => {}
+        }
+        if Instant::now() < rested {
+            sleep_until(rested).await;
+        }
     }
 }
 
-fn pass(view: &View, releases: &mut Releases, reporter: &Reporter) {
-    let (pods, nodes, tenants) = (view.pods.read(), view.nodes.read(), view.tenants.read());
-    releases.forget_settled(&pods);
-    let assumed: Vec<Arc<_>> = pods.iter().filter_map(|(key, pod)| releases.as_planned(key, pod)).collect();
-    let pools = Pools::new(view.pools.read().values());
-    let plan = sublet_planner::plan(&Snapshot {
-        tenants: tenants.iter().map(|((_, name), tenant)| (name.as_str(), &tenant.spec)).collect(),
-        pools: &pools,
-        catalogue: view.nodes.catalogue(),
-        nodes: nodes.values().collect(),
-        pods: assumed.iter().map(Arc::as_ref).collect(),
-    });
-    reporter.report(&plan);
-    releases.record(&plan.releases, &pods);
+fn now() -> Time {
+    Time(Timestamp::now().as_millisecond())
+}
+
+/// The client would wait for minutes on a connection that has died.
+async fn in_time<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    timeout(REQUEST_TIMEOUT, request).await.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
 }

@@ -13,6 +13,7 @@ use sublet_runtime::{Mirror, explain};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::in_time;
 use crate::view::SeenTenant;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -26,9 +27,9 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn start(client: &Client, tenants: Arc<Mirror<SeenTenant>>) -> Self {
+    pub(crate) fn start(client: &Client, tenants: &Arc<Mirror<SeenTenant>>) -> Self {
         let (latest, reports) = watch::channel(Report::new());
-        let task = tokio::spawn(write(Api::all(client.clone()), tenants, reports));
+        let task = tokio::spawn(write(Api::all(client.clone()), tenants.clone(), reports));
         Self { latest, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -39,10 +40,15 @@ impl Reporter {
             reason: wait.code().into(),
             message: wait.to_string(),
         };
-        let report = plan.held.iter().map(|(&tenant, held)| {
+        let report = plan.usage.iter().map(|(&tenant, usage)| {
             let waiting = plan.waiting.get(tenant).map_or(&[][..], Vec::as_slice);
             let usage = Usage {
-                gpus: held.rounded(),
+                guaranteed: usage.guaranteed,
+                gpus: usage.held.rounded(),
+                borrowed: usage.borrowed.rounded(),
+                lent: usage.lent.rounded(),
+                over_limit: usage.over_limit.rounded(),
+                waiting_gpus: usage.waiting.rounded(),
                 waiting_pods: waiting.len().try_into().unwrap_or(u32::MAX),
                 next: waiting.iter().take(NEXT_PODS).map(describe).collect(),
             };
@@ -61,7 +67,7 @@ async fn write(api: Api<Tenant>, tenants: Arc<Mirror<SeenTenant>>, mut reports: 
         }
         for (name, usage) in &stale {
             let patch = Patch::Merge(json!({"status": {"usage": usage}}));
-            if let Err(error) = api.patch_status(name, &PatchParams::default(), &patch).await {
+            if let Err(error) = in_time(api.patch_status(name, &PatchParams::default(), &patch)).await {
                 tracing::warn!(tenant = name, error = explain(&error), "cannot write usage");
                 reports.mark_changed();
             }

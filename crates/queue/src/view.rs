@@ -1,57 +1,187 @@
-//! The queue's watches.
+//! The queue's watches, and the copy of them that one plan is made from.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use k8s_openapi::api::core::v1 as core;
-use kube::Client;
+use k8s_openapi::api::{batch, core::v1 as core, policy, storage};
 use kube::runtime::watcher::Config;
-use sublet_api::{GpuPool, Settings, Tenant, TenantSpec, Usage};
-use sublet_planner::{Node, Pod, State};
-use sublet_runtime::{Mirror, Nodes, Raw, Watches};
+use kube::{Client, Resource};
+use serde_json::Value;
+use sublet_api::names::{self, annotation};
+use sublet_api::{GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage};
+use sublet_planner::{
+    Claim, DisruptionBudget, Job, Ledger, Node, Plan, Pod, PodReader, Snapshot, Surroundings, Time, Volume,
+};
+use sublet_runtime::{Key, Mirror, Nodes, Raw, Watches};
+use sublet_workload::{items, text};
 
-#[derive(PartialEq)]
+use crate::notices::fingerprint;
+use crate::orders::{JOB_TRACKING, Tracking};
+
 pub(crate) struct SeenPod {
-    pub(crate) pod: Arc<Pod>,
-    /// Kept only while it waits, so that the status updates of running pods wake nobody.
-    pub(crate) version: Option<String>,
+    pub(crate) pod: Pod,
+    pub(crate) version: String,
+    /// The fingerprint of the notice that it shows.
+    pub(crate) notice: Option<u64>,
+    pub(crate) tracking: Tracking,
+}
+
+/// Only what the planner reads is worth waking for.
+impl PartialEq for SeenPod {
+    fn eq(&self, other: &Self) -> bool {
+        self.pod == other.pod
+    }
+}
+
+impl SeenPod {
+    fn read(pod: &Value, reader: &mut PodReader) -> Option<Self> {
+        let (metadata, status) = (&pod["metadata"], &pod["status"]);
+        let tracking = match items(&metadata["finalizers"]).iter().any(|finalizer| finalizer == JOB_TRACKING) {
+            true => Tracking::Tracked,
+            false if metadata["annotations"][annotation::UNTRACKED].is_string() => Tracking::Untracked,
+            false => Tracking::Never,
+        };
+        Some(Self {
+            pod: reader.read(pod)?,
+            version: text(&metadata["resourceVersion"]).into(),
+            notice: (status["reason"] == names::QUEUED).then(|| fingerprint(text(&status["message"]))),
+            tracking,
+        })
+    }
 }
 
 #[derive(PartialEq)]
 pub(crate) struct SeenTenant {
-    pub(crate) spec: TenantSpec,
+    spec: Arc<TenantSpec>,
     pub(crate) usage: Usage,
 }
 
+impl SeenTenant {
+    fn read(tenant: Tenant) -> Option<Self> {
+        let status = tenant.status?;
+        let is_bypassed = status.condition(TenantStatus::BYPASSED).is_some();
+        let mut spec = status.in_force?;
+        if is_bypassed {
+            // Its pods are still counted, and no longer evicted.
+            spec.rules.mode = Some(Mode::Audit);
+        }
+        Some(Self { spec: Arc::new(spec), usage: status.usage })
+    }
+}
+
 pub(crate) struct View {
-    pub(crate) pods: Mirror<SeenPod>,
-    pub(crate) nodes: Nodes<Node>,
+    pub(crate) pods: Arc<Mirror<Arc<SeenPod>>>,
     pub(crate) tenants: Arc<Mirror<SeenTenant>>,
-    pub(crate) pools: Mirror<GpuPool>,
+    nodes: Nodes<Arc<Node>>,
+    pools: Mirror<GpuPool>,
     settings: Mirror<Settings>,
+    jobs: Mirror<Job>,
+    disruption_budgets: Mirror<DisruptionBudget>,
+    claims: Mirror<Claim>,
+    volumes: Mirror<Volume>,
+    late_classes: Mirror<()>,
 }
 
 impl View {
     /// Returns once every list is complete: a plan made on less would overspend.
     pub(crate) async fn open(client: &Client, watches: &Watches) -> Self {
-        let alive = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        let pods = watches.mirror(Raw::api::<core::Pod>(client), alive, |mut object| {
-            let version = object.metadata.resource_version.take();
-            let pod = Pod::from_object(&Raw::json(object))?;
-            let version = version.filter(|_| matches!(pod.state, State::Waiting(_)));
-            Some(SeenPod { pod: Arc::new(pod), version })
+        let (reader, not_failed) = (Mutex::<PodReader>::default(), Config::default().fields("status.phase!=Failed"));
+        let pods = watches.mirror(Raw::api::<core::Pod>(client), not_failed, move |pod| {
+            SeenPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
         });
-        let nodes = Nodes::new(client, watches, |node, catalogue| Some(Node::from_object(node, catalogue)));
-        let settings = watches.custom(client, Some);
-        let tenants = watches.custom(client, |tenant: Tenant| {
-            let status = tenant.status?;
-            Some(SeenTenant { spec: status.in_force?, usage: status.usage })
-        });
-        let pools = watches.pools(client);
-        tokio::join!(pods.synced(), settings.synced(), tenants.synced(), pools.synced());
-        Self { pods, nodes, tenants: Arc::new(tenants), pools, settings }
+        let is_late = |class: &Value| (class["volumeBindingMode"] == "WaitForFirstConsumer").then_some(());
+        let view = Self {
+            pods: Arc::new(pods),
+            tenants: Arc::new(watches.custom(client, SeenTenant::read)),
+            nodes: Nodes::new(client, watches, |node, catalogue| Some(Arc::new(Node::from_object(node, catalogue)))),
+            pools: watches.pools(client),
+            settings: watches.custom(client, Some),
+            jobs: all::<batch::v1::Job, _>(client, watches, Job::from_object),
+            disruption_budgets: all::<policy::v1::PodDisruptionBudget, _>(
+                client,
+                watches,
+                DisruptionBudget::from_object,
+            ),
+            claims: all::<core::PersistentVolumeClaim, _>(client, watches, Claim::from_object),
+            volumes: all::<core::PersistentVolume, _>(client, watches, |volume| Some(Volume::from_object(volume))),
+            late_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
+        };
+        tokio::join!(view.pods.synced(), view.tenants.synced(), view.pools.synced(), view.jobs.synced());
+        tokio::join!(
+            view.disruption_budgets.synced(),
+            view.claims.synced(),
+            view.volumes.synced(),
+            view.late_classes.synced()
+        );
+        view
     }
 
     pub(crate) async fn catch_up(&mut self) {
         self.nodes.follow(&self.settings).await;
+    }
+
+    /// A copy, so that a long pass holds up no watch.
+    pub(crate) fn seen(&self) -> Seen {
+        Seen {
+            pods: self.pods.read().values().cloned().collect(),
+            tenants: self
+                .tenants
+                .read()
+                .iter()
+                .map(|((_, name), tenant)| (name.clone(), tenant.spec.clone()))
+                .collect(),
+            nodes: self.nodes.read().values().cloned().collect(),
+            pools: Pools::new(self.pools.read().values()),
+            settings: self.settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default(),
+            jobs: self.jobs.read().clone(),
+            disruption_budgets: self.disruption_budgets.read().clone(),
+            claims: self.claims.read().clone(),
+            volumes: self.volumes.read().clone(),
+            late_classes: self.late_classes.read().clone(),
+        }
+    }
+}
+
+fn all<K, T>(client: &Client, watches: &Watches, read: fn(&Value) -> Option<T>) -> Mirror<T>
+where
+    K: Resource<DynamicType = ()>,
+    T: PartialEq + Send + Sync + 'static,
+{
+    watches.mirror(Raw::api::<K>(client), Config::default(), move |object| read(&Raw::json(object)))
+}
+
+pub(crate) struct Seen {
+    /// In the order of their namespaces and names.
+    pub(crate) pods: Vec<Arc<SeenPod>>,
+    pub(crate) pools: Pools,
+    tenants: Vec<(String, Arc<TenantSpec>)>,
+    nodes: Vec<Arc<Node>>,
+    settings: SettingsSpec,
+    jobs: BTreeMap<Key, Job>,
+    disruption_budgets: BTreeMap<Key, DisruptionBudget>,
+    claims: BTreeMap<Key, Claim>,
+    volumes: BTreeMap<Key, Volume>,
+    late_classes: BTreeMap<Key, ()>,
+}
+
+impl Seen {
+    pub(crate) fn plan(&self, now: Time, ledger: Ledger, batch: usize) -> Plan<'_> {
+        let Self { jobs, disruption_budgets, claims, volumes, late_classes, .. } = self;
+        sublet_planner::plan(&Snapshot {
+            now,
+            settings: &self.settings,
+            tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec.as_ref())).collect(),
+            pools: &self.pools,
+            nodes: self.nodes.iter().map(Arc::as_ref).collect(),
+            pods: self.pods.iter().map(|seen| &seen.pod).collect(),
+            surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes },
+            ledger,
+            batch,
+        })
+    }
+
+    pub(crate) fn find(&self, pod: &Pod) -> Option<&Arc<SeenPod>> {
+        let order = |seen: &Arc<SeenPod>| (&seen.pod.namespace, &seen.pod.name).cmp(&(&pod.namespace, &pod.name));
+        self.pods.get(self.pods.binary_search_by(order).ok()?)
     }
 }

@@ -7,19 +7,15 @@ use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::names::annotation;
 use sublet_gpu::{Needs, Sharing};
-use sublet_workload::items;
 
-use crate::{Node, Pin};
+use crate::Node;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Constraints {
+pub(crate) struct Constraints {
     pub(crate) selector: BTreeMap<String, String>,
     /// The terms of its required node affinity. One of them must match.
     pub(crate) terms: Option<Vec<NodeSelectorTerm>>,
     tolerations: Vec<Toleration>,
-    /// Someone has applied the pod on the server's side, and owns its nodeSelector as a whole. If we
-    /// added a key, applying it again would be a conflict.
-    pub(crate) selector_is_owned: bool,
     pub(crate) needs: Needs,
     /// The kind of device that admission chose.
     pub(crate) sharing: Option<Sharing>,
@@ -33,8 +29,6 @@ impl Constraints {
             selector: BTreeMap::deserialize(&spec["nodeSelector"]).unwrap_or_default(),
             terms: NodeSelector::deserialize(required).ok().map(|required| required.node_selector_terms),
             tolerations: Vec::deserialize(&spec["tolerations"]).unwrap_or_default(),
-            selector_is_owned: spec["nodeSelector"].is_object()
-                && items(&pod["metadata"]["managedFields"]).iter().any(|entry| entry["operation"] == "Apply"),
             needs: Needs::read(|key| annotations[key].as_str()),
             sharing: annotations[annotation::DEVICE].as_str().and_then(Sharing::from_name),
         }
@@ -43,23 +37,13 @@ impl Constraints {
     pub(crate) fn allow(&self, node: &Node) -> bool {
         let tolerated = |taint| self.tolerations.iter().any(|toleration| tolerates(toleration, taint));
         self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(|term| matches(term, node)))
+            && self.terms.as_ref().is_none_or(|terms| any_matches(terms, node))
             && node.taints.iter().all(tolerated)
     }
+}
 
-    /// The pin that a released pod carries. It is read back from the spec, which cannot be forged
-    /// apart from where the pod will really go.
-    pub(crate) fn pin(&self) -> Option<Pin> {
-        let named = |term: &NodeSelectorTerm| {
-            let last = term.match_fields.as_ref()?.last().filter(|field| field.operator == "In")?;
-            last.values.as_ref()?.first().cloned()
-        };
-        let mut names = self.terms.iter().flatten().filter(|term| !is_empty(term)).map(named);
-        match names.next().flatten() {
-            Some(name) if names.all(|other| other.as_ref() == Some(&name)) => Some(Pin::Name(name)),
-            _ => self.selector.get(Pin::HOSTNAME).cloned().map(Pin::Hostname),
-        }
-    }
+pub(crate) fn any_matches(terms: &[NodeSelectorTerm], node: &Node) -> bool {
+    terms.iter().any(|term| matches(term, node))
 }
 
 /// An empty term matches no node.

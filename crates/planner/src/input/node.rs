@@ -13,7 +13,7 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     /// Those that keep new pods off.
     pub taints: Vec<Taint>,
-    /// Ready, not cordoned and not being deleted.
+    /// Ready, not cordoned, not being deleted, and not in the middle of a change to its MIG layout.
     pub schedulable: bool,
     pub allocatable: Resources,
     pub inventory: Inventory,
@@ -27,9 +27,11 @@ impl Node {
         taints.retain(|taint| taint.effect != "PreferNoSchedule");
         // As for the scheduler, a node that has reported nothing is kept clear by its taints alone.
         let down = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] != "True");
+        // Until that is done, the devices of the old layout stay in its status.
+        let changing = labels.get("nvidia.com/mig.config.state").is_some_and(|s| s == "pending" || s == "rebooting");
         Self {
             name,
-            schedulable: !down && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null(),
+            schedulable: !down && !changing && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null(),
             inventory,
             labels,
             taints,

@@ -1,0 +1,163 @@
+//! The ledger's open decisions, set against the pods as they are now.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use crate::ledger::{Eviction, Release, Setback};
+use crate::state::{Cluster, Seat};
+use crate::{Cause, Ledger, Pin, Pod, State, Time};
+
+/// After this long without another failure, a setback is forgotten.
+const MEMORY_SECONDS: u32 = 3600;
+const MOST_SETBACKS: usize = 256;
+const MOST_AVOIDED: usize = 8;
+
+pub(super) struct Open<'a> {
+    pub(super) ledger: Ledger,
+    pods: &'a [&'a Pod],
+    /// The pods that the ledger names and that still exist.
+    by_uid: HashMap<&'a str, usize>,
+    /// Released, but not yet seen so, and since when.
+    pub(super) in_flight: BTreeMap<usize, Time>,
+    /// To be evicted, and by which eviction.
+    pub(super) doomed: BTreeMap<usize, usize>,
+    /// In a decision that is being given up. Nothing new is decided about them until that is done.
+    pub(super) frozen: BTreeSet<usize>,
+}
+
+impl<'a> Open<'a> {
+    /// Drops what is done, and seats every pod that holds room.
+    pub(super) fn take_over(cluster: &mut Cluster<'a>) -> Self {
+        let (stored, pods, now) = (&cluster.snapshot.ledger, cluster.pods, cluster.snapshot.now);
+        let releases = stored.releases.iter().flat_map(|release| release.pods.keys());
+        let evictions = stored.evictions.iter().flat_map(|eviction| &eviction.pods);
+        let named: BTreeSet<&String> =
+            releases.chain(evictions).chain(stored.held_room.iter().flat_map(BTreeMap::keys)).collect();
+        let by_uid =
+            pods.iter().zip(0..).filter(|(pod, _)| named.contains(&pod.uid)).map(|(pod, i)| (pod.uid.as_str(), i));
+        let (in_flight, doomed, frozen) = Default::default();
+        let mut open = Self { ledger: Ledger::default(), pods, by_uid: by_uid.collect(), in_flight, doomed, frozen };
+
+        let mut pins = BTreeMap::new();
+        for release in &stored.releases {
+            let gated = open.gated(release);
+            if gated.is_empty() {
+                continue;
+            }
+            for pod in gated {
+                open.in_flight.insert(pod, release.at);
+                open.frozen.extend(release.abandoned.then_some(pod));
+                pins.insert(pod, &release.pods[&pods[pod].uid]);
+            }
+            open.ledger.releases.push(release.clone());
+        }
+        for eviction in &stored.evictions {
+            if !open.living(eviction).is_empty() {
+                open.add_eviction(eviction.clone());
+            }
+        }
+        open.ledger.history = stored.history.clone();
+        open.ledger.setbacks = stored.setbacks.clone();
+        open.ledger.setbacks.retain(|_, setback| now < setback.until.after(MEMORY_SECONDS));
+
+        for (index, pod) in pods.iter().enumerate() {
+            let pinned = |pin: &Option<Pin>| pin.as_ref().map(|pin| cluster.rooms.pinned(pin)).unwrap_or_default();
+            let (room, spares) = match (&pod.state, pins.get(&index).copied()) {
+                (State::Bound(node), _) => (cluster.rooms.named(node), Vec::new()),
+                (State::Released(pin), _) | (_, Some(pin)) => {
+                    let mut rooms = pinned(pin).into_iter();
+                    (rooms.next(), rooms.collect())
+                }
+                _ => continue,
+            };
+            cluster.seat(index, Seat { spares, ..cluster.seat_in(index, room) });
+        }
+        open
+    }
+
+    pub(super) fn pod(&self, uid: &str) -> Option<usize> {
+        self.by_uid.get(uid).copied()
+    }
+
+    pub(super) fn name(&mut self, pod: usize) -> String {
+        self.by_uid.insert(&self.pods[pod].uid, pod);
+        self.pods[pod].uid.clone()
+    }
+
+    /// The pods of a release that it still has to write to.
+    pub(super) fn gated(&self, release: &Release) -> Vec<usize> {
+        let is_open = |pod: &Pod| pod.waits() && !(release.abandoned && pod.abandoned == Some(release.at));
+        release.pods.keys().filter_map(|uid| self.pod(uid)).filter(|&pod| is_open(self.pods[pod])).collect()
+    }
+
+    /// The pods of an eviction that it still has to write to.
+    pub(super) fn living(&self, eviction: &Eviction) -> Vec<usize> {
+        let is_open = |pod: &Pod| {
+            let has_ended = pod.ends.is_some() || matches!(pod.state, State::Succeeded(_));
+            !has_ended && !(eviction.abandoned && pod.abandoned == Some(eviction.due))
+        };
+        eviction.pods.iter().filter_map(|uid| self.pod(uid)).filter(|&pod| is_open(self.pods[pod])).collect()
+    }
+
+    /// Once a part of a gang has gone, the rest has to follow.
+    pub(super) fn has_begun(&self, eviction: &Eviction, now: Time) -> bool {
+        let has_gone = |uid: &String| self.pod(uid).is_none_or(|pod| self.pods[pod].ends.is_some());
+        !eviction.abandoned && eviction.due <= now && eviction.pods.iter().any(has_gone)
+    }
+
+    pub(super) fn add_eviction(&mut self, eviction: Eviction) -> usize {
+        let index = self.ledger.evictions.len();
+        for pod in self.living(&eviction) {
+            match eviction.abandoned {
+                true => _ = self.frozen.insert(pod),
+                false => _ = self.doomed.insert(pod, index),
+            }
+        }
+        self.ledger.evictions.push(eviction);
+        index
+    }
+
+    /// Says whether it could still be given up.
+    pub(super) fn abandon_eviction(&mut self, index: usize, now: Time) -> bool {
+        let eviction = &self.ledger.evictions[index];
+        if eviction.abandoned || self.has_begun(eviction, now) {
+            return false;
+        }
+        for pod in self.living(eviction) {
+            self.doomed.remove(&pod);
+            self.frozen.insert(pod);
+        }
+        self.ledger.evictions[index].abandoned = true;
+        true
+    }
+
+    pub(super) fn setback(&self, pod: &Pod) -> Option<&Setback> {
+        self.ledger.setbacks.first_key_value().and_then(|_| self.ledger.setbacks.get(&pod.line_of_descent()))
+    }
+
+    /// The pause starts at `first_pause` seconds, and doubles with each failure.
+    pub(super) fn set_back(&mut self, pod: &Pod, cause: Cause, first_pause: u32, nodes: Vec<String>, now: Time) {
+        let setbacks = &mut self.ledger.setbacks;
+        let fresh = Setback { cause, count: 0, until: now, avoid: Vec::new() };
+        let setback = setbacks.entry(pod.line_of_descent()).or_insert(fresh);
+        // Several pods of one owner that fail at once are one failure.
+        if setback.until <= now {
+            setback.until = now.after(first_pause.saturating_mul(1 << setback.count.min(6)));
+            (setback.cause, setback.count) = (cause, setback.count + 1);
+        }
+        setback.avoid.retain(|node| !nodes.contains(node));
+        setback.avoid.extend(nodes);
+        setback.avoid.drain(..setback.avoid.len().saturating_sub(MOST_AVOIDED));
+        if let Some((oldest, _)) =
+            setbacks.iter().min_by_key(|(_, s)| s.until).filter(|_| setbacks.len() > MOST_SETBACKS)
+        {
+            setbacks.remove(&oldest.clone());
+        }
+    }
+
+    /// How many pods it names, which is what makes it large.
+    pub(super) fn size(&self) -> usize {
+        let Ledger { releases, evictions, held_room, .. } = &self.ledger;
+        let sizes = releases.iter().map(|r| r.pods.len()).chain(evictions.iter().map(|e| e.pods.len()));
+        sizes.chain(held_room.iter().map(BTreeMap::len)).sum()
+    }
+}

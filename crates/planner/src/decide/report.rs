@@ -1,0 +1,185 @@
+//! Turns a finished pass into a plan.
+
+use std::collections::BTreeMap;
+
+use sublet_gpu::Gpus;
+
+use super::Pass;
+use super::reclaim::MOST_NAMED_PODS;
+use super::units::Progress;
+use crate::ledger::Release;
+use crate::state::{Accounts, Standing};
+use crate::{Order, Plan, Pod, Snapshot, Time, Usage, Wait};
+
+impl Pass<'_> {
+    pub(super) fn report<'a>(mut self, snapshot: &Snapshot<'a>) -> Plan<'a> {
+        self.drop_holds();
+        self.record_releases(snapshot.batch);
+        self.record_history();
+        let orders = self.orders(snapshot);
+        let mut plan = Plan { orders, ..Plan::default() };
+        let mut usages = self.usages();
+        for (&leaf, line) in &self.lines {
+            let tenant = self.cluster.accounts.all[leaf].tenant;
+            let Some((&tenant, _)) = snapshot.tenants.get_key_value(tenant) else { continue };
+            let (waiting, usage) = (plan.waiting.entry(tenant).or_default(), usages.entry(tenant).or_default());
+            for work in
+                line.works.iter().map(|&work| &self.works[work]).filter(|work| work.progress != Progress::Started)
+            {
+                for &pod in &work.pods {
+                    let shape = self.cluster.shape(pod);
+                    let least = line.pools.iter().filter_map(|&pool| self.cluster.rooms.least_value(shape, pool)).min();
+                    usage.waiting += least.unwrap_or_else(|| shape.value_by_name()) + self.cluster.claimed(pod);
+                    waiting.push((snapshot.pods[pod], work.wait.clone().unwrap_or(Wait::NoNode)));
+                }
+            }
+        }
+        plan.usage =
+            snapshot.tenants.keys().map(|&tenant| (tenant, usages.remove(tenant).unwrap_or_default())).collect();
+        Plan { ledger: self.open.ledger, wake: self.wake, ..plan }
+    }
+
+    /// Work that would have fitted but for them is told so, since the GPUs look idle.
+    fn drop_holds(&mut self) {
+        if self.holding.is_empty() {
+            return;
+        }
+        std::mem::take(&mut self.holding)
+            .into_iter()
+            .for_each(|work| _ = self.cluster.unseat_all(&self.works[work].pods));
+        self.memo.forget_failures();
+        let mut known = BTreeMap::new();
+        for index in 0..self.works.len() {
+            let work = &self.works[index];
+            if work.progress == Progress::InLine && work.wait == Some(Wait::NoRoom) {
+                let (key, leaf) = (work.twin.map(|twin| (work.leaf, twin)), work.leaf);
+                let fits = key.and_then(|key| known.get(&key).copied());
+                let fits = fits
+                    .unwrap_or_else(|| self.could_start(index, &self.lines[&leaf].pools.clone(), Standing::Borrowing));
+                known.extend(key.map(|key| (key, fits)));
+                self.works[index].wait = Some(if fits { Wait::RoomHeld } else { Wait::NoRoom });
+            }
+        }
+    }
+
+    /// Tenants fill a batch in turns, so that one's long list of starts does not delay another's only one.
+    pub(super) fn record_releases(&mut self, batch: usize) {
+        let mut counts: BTreeMap<usize, usize> = BTreeMap::new();
+        let mut started = std::mem::take(&mut self.started);
+        started.sort_by_cached_key(|&(work, _)| {
+            let count = counts.entry(self.works[work].leaf).or_default();
+            std::mem::replace(count, *count + self.works[work].pods.len())
+        });
+        // A patch that keeps failing does not use up the batch.
+        let is_fresh = |at: &&Time| self.now < at.after(2);
+        let (mut in_flight, mut named) = (self.open.in_flight.values().filter(is_fresh).count(), self.open.size());
+        for (work, replacement) in started {
+            let pods = self.works[work].pods.clone();
+            if in_flight >= batch || named >= batch.saturating_add(MOST_NAMED_PODS * 2) {
+                self.cluster.unseat_all(&pods);
+                self.works[work].stop(Wait::Starting);
+                self.is_due(self.now.after(1));
+                continue;
+            }
+            (in_flight, named) = (in_flight + pods.len(), named + pods.len());
+            self.open.in_flight.extend(pods.iter().map(|&pod| (pod, self.now)));
+            let pods = pods.into_iter().map(|pod| (self.open.name(pod), self.pin(pod))).collect();
+            self.open.ledger.releases.push(Release { at: self.now, pods, replacement, abandoned: false });
+        }
+    }
+
+    fn record_history(&mut self) {
+        let mut levels = BTreeMap::new();
+        for account in &self.cluster.accounts.all[Accounts::ROOT + 1..] {
+            for (&pool, balance) in account.pools.iter().filter(|(_, balance)| balance.borrowed() > Gpus::ZERO) {
+                levels.insert(account.key(self.cluster.rooms.pools[pool].name), balance.borrowed().thousandths());
+            }
+        }
+        match self.open.ledger.history.with(levels, self.now, self.cluster.snapshot.settings.queue.half_life()) {
+            Ok(history) => self.open.ledger.history = history,
+            Err(later) => _ = self.is_due(later),
+        }
+    }
+
+    fn orders<'a>(&mut self, snapshot: &Snapshot<'a>) -> Vec<Order<'a>> {
+        let (mut orders, ledger, settings) = (Vec::new(), self.open.ledger.clone(), &snapshot.settings.queue);
+        for release in &ledger.releases {
+            self.is_due(release.at.after(settings.bind_timeout()));
+            orders.extend(self.open.gated(release).into_iter().map(|pod| snapshot.pods[pod]).map(|pod| {
+                match release.abandoned {
+                    true => Order::Abandon { pod, mark: release.at },
+                    false => Order::Release {
+                        pod,
+                        pin: release.pods[&pod.uid].clone(),
+                        at: release.at,
+                        replacement: release.replacement,
+                    },
+                }
+            }));
+        }
+        for eviction in &ledger.evictions {
+            let pods = self.open.living(eviction);
+            if eviction.abandoned {
+                orders
+                    .extend(pods.into_iter().map(|pod| Order::Abandon { pod: snapshot.pods[pod], mark: eviction.due }));
+            } else if self.is_due(eviction.due) && !pods.iter().any(|&pod| snapshot.pods[pod].waits()) {
+                let is_late = self.is_due(eviction.due.after(settings.disruption_budget_wait()));
+                let with_grace = |index: usize| -> (&'a Pod, u32) {
+                    let spec = self.cluster.leaves[index].and_then(|leaf| self.cluster.accounts.specs(leaf).next());
+                    let pod = snapshot.pods[index];
+                    (pod, pod.grace_seconds.min(spec.map_or(u32::MAX, |(_, spec)| spec.rules.grace_period_cap())))
+                };
+                orders.push(Order::Evict {
+                    pods: pods.into_iter().map(with_grace).collect(),
+                    cause: eviction.cause,
+                    message: eviction.message.clone(),
+                    force: is_late || self.open.has_begun(eviction, self.now),
+                });
+            }
+        }
+        orders
+    }
+
+    /// What borrowers hold beyond the GPUs that nobody is guaranteed is put down to the lenders, in
+    /// proportion to what each could lend.
+    fn usages(&self) -> BTreeMap<&str, Usage> {
+        let accounts = &self.cluster.accounts;
+        let mut lent: BTreeMap<(usize, usize), Gpus> = BTreeMap::new();
+        let mut usages = BTreeMap::new();
+        for (index, account) in accounts.all.iter().enumerate() {
+            for (&pool, balance) in account.pools.iter().filter(|_| !account.children.is_empty()) {
+                let children = || account.children.iter().map(|&child| (child, accounts.balance(child, pool)));
+                let from_above = match index {
+                    Accounts::ROOT => self.cluster.rooms.pools[pool]
+                        .capacity
+                        .saturating_sub(children().map(|(_, b)| b.guaranteed).sum()),
+                    _ => balance.borrowed(),
+                };
+                let passed_on = lent.get(&(index, pool)).copied().unwrap_or_default();
+                let owed = (children().map(|(_, b)| b.borrowed()).sum::<Gpus>() + passed_on).saturating_sub(from_above);
+                let lendable = |child| {
+                    let balance = accounts.balance(child, pool);
+                    balance.guaranteed.saturating_sub(balance.used + balance.unlent())
+                };
+                let all: Gpus = account.children.iter().map(|&child| lendable(child)).sum();
+                for &child in account.children.iter().filter(|_| owed > Gpus::ZERO) {
+                    lent.insert((child, pool), lendable(child).scaled(owed, all));
+                }
+            }
+            let Some(spec) = &account.spec else { continue };
+            let usage = Usage {
+                guaranteed: spec.gpus.guaranteed_in_all(),
+                held: account.total,
+                borrowed: account.pools.values().map(|balance| balance.borrowed()).sum(),
+                lent: lent.range((index, 0)..(index + 1, 0)).map(|(_, gpus)| *gpus).sum(),
+                over_limit: spec
+                    .gpus
+                    .limit
+                    .map_or(Gpus::ZERO, |limit| account.total.saturating_sub(Gpus::cards(limit))),
+                waiting: Gpus::ZERO,
+            };
+            usages.insert(account.tenant, usage);
+        }
+        usages
+    }
+}

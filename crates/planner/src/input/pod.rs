@@ -1,0 +1,171 @@
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use serde::Deserialize;
+use serde_json::Value;
+use sublet_api::WorkloadClass;
+use sublet_api::names::{GATE, annotation};
+use sublet_workload::{Membership, Template, items, text};
+
+use crate::{Demand, Pin, Time};
+
+/// What the planner needs of a pod that waits, holds room, or has done its part in a gang.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub created: Time,
+    pub labels: BTreeMap<String, String>,
+    pub owner: Option<Owner>,
+    /// Orders one tenant's pods of one class.
+    pub priority: i32,
+    pub demand: Arc<Demand>,
+    pub membership: Option<Membership>,
+    pub volume_claims: Vec<String>,
+    pub state: State,
+    /// When the queue released it. A pod without this predates Sublet, or went around it.
+    pub released: Option<Time>,
+    /// For a pod that is being deleted, when its grace period ends.
+    pub ends: Option<Time>,
+    pub grace_seconds: u32,
+    pub has_been_ready: bool,
+    /// The scheduler has tried it and found no node.
+    pub is_unschedulable: bool,
+    pub is_replacement: bool,
+    /// The mark of the last decision about it that was given up.
+    pub abandoned: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    /// Behind our gate.
+    Waiting,
+    /// Behind another controller's gate too. Releasing it would hold room that it cannot use.
+    Blocked(String),
+    /// Past the gate, or never behind it, and not yet bound.
+    Released(Option<Pin>),
+    Bound(String),
+    /// A member of a gang that has ended well, and when.
+    Succeeded(Time),
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// Lower goes first within a tenant: the class, then `priority`, then age.
+pub(crate) type Turn<'a> = (bool, Option<WorkloadClass>, Reverse<i32>, Time, usize, &'a str);
+
+impl Pod {
+    pub fn waits(&self) -> bool {
+        matches!(self.state, State::Waiting | State::Blocked(_))
+    }
+
+    /// Within one second, `worker-9` goes before `worker-10`.
+    pub fn turn(&self) -> Turn<'_> {
+        let class = self.demand.class;
+        (class.is_none(), class, Reverse(self.priority), self.created, self.name.len(), &self.name)
+    }
+
+    /// The Deployment, or the like, whose ReplicaSet owns it.
+    pub(crate) fn service(&self) -> Option<&str> {
+        let set = self.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
+        Some(set.name.rsplit_once('-').map_or(&set.name, |(service, _)| service))
+    }
+
+    /// Whether it is meant to run until someone stops it.
+    pub(crate) fn is_endless(&self) -> bool {
+        let kinds = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
+        self.owner.as_ref().is_some_and(|owner| kinds.contains(&owner.kind.as_str()))
+    }
+
+    /// A name that the pod which takes its place will have too.
+    pub(crate) fn line_of_descent(&self) -> String {
+        let gang = self.membership.as_ref().map(|membership| &membership.gang);
+        format!("{}/{}", self.namespace, gang.or(self.owner.as_ref().map(|owner| &owner.uid)).unwrap_or(&self.name))
+    }
+}
+
+/// Reads pods, and lets those that ask for the same share one `Demand`.
+#[derive(Default)]
+pub struct PodReader {
+    demands: HashMap<String, Weak<Demand>>,
+}
+
+impl PodReader {
+    /// `None` for a pod that holds nothing and never will.
+    pub fn read(&mut self, pod: &Value) -> Option<Pod> {
+        let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
+        let annotated = |key| &metadata["annotations"][key];
+        let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
+        let membership: Option<Membership> = serde_json::from_str(text(annotated(annotation::MEMBER_OF))).ok();
+        let (ends, ready_changed) =
+            (Time::read(&metadata["deletionTimestamp"]), Time::read(&condition("Ready")["lastTransitionTime"]));
+        let gates = || Template::of_pod(pod).gates();
+        let state = match (text(&status["phase"]), text(&spec["nodeName"])) {
+            ("Succeeded", _) if membership.is_some() && ends.is_none() => {
+                State::Succeeded(ready_changed.unwrap_or_default())
+            }
+            ("Succeeded" | "Failed", _) => return None,
+            (_, "") if ends.is_some() => return None,
+            (_, "") if gates().any(|gate| gate == GATE) => {
+                gates().find(|gate| *gate != GATE).map_or(State::Waiting, |other| State::Blocked(other.into()))
+            }
+            // Someone else's pod may be pinned where it never fits, so only ours hold room early.
+            (_, "") => State::Released(
+                WorkloadClass::from_priority_class(text(&spec["priorityClassName"])).and_then(|_| Pin::of(pod)),
+            ),
+            (_, node) => State::Bound(node.into()),
+        };
+        let waits = matches!(state, State::Waiting | State::Blocked(_));
+        let claims =
+            items(&spec["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+        // The kubelet first reports `Ready` as false when it takes the pod on. A later change proves that it was true.
+        let was_ready =
+            ready_changed.zip(Time::read(&status["startTime"])).is_some_and(|(at, start)| at > start.after(5));
+        Some(Pod {
+            namespace: text(&metadata["namespace"]).into(),
+            name: text(&metadata["name"]).into(),
+            uid: text(&metadata["uid"]).into(),
+            created: Time::read(&metadata["creationTimestamp"]).unwrap_or_default(),
+            labels: BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default(),
+            owner: controller.and_then(|owner| Owner::deserialize(owner).ok()),
+            priority: text(annotated(annotation::PRIORITY)).parse().unwrap_or(0),
+            demand: self.demand(&Demand::essence(pod, waits)),
+            volume_claims: claims.filter(|_| waits).map(String::from).collect(),
+            released: Time::read(annotated(annotation::RELEASED)).filter(|_| !waits),
+            grace_seconds: spec["terminationGracePeriodSeconds"]
+                .as_u64()
+                .map_or(30, |s| s.try_into().unwrap_or(u32::MAX)),
+            // Only a gang's readiness matters, and so no other pod's start wakes the queue.
+            has_been_ready: membership.is_some() && (condition("Ready")["status"] == "True" || was_ready),
+            is_unschedulable: condition("PodScheduled")["reason"] == "Unschedulable",
+            is_replacement: annotated(annotation::REPLACEMENT) == "true",
+            abandoned: Time::read(annotated(annotation::ABANDONED)),
+            membership,
+            state,
+            ends,
+        })
+    }
+
+    fn demand(&mut self, essence: &Value) -> Arc<Demand> {
+        if self.demands.len() == self.demands.capacity() {
+            self.demands.retain(|_, demand| demand.strong_count() > 0);
+            self.demands.reserve(self.demands.len());
+        }
+        let known = self.demands.entry(essence.to_string()).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let demand = Arc::new(Demand::of(essence));
+            *known = Arc::downgrade(&demand);
+            demand
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! What the planner has to remember, because the pods do not show it yet or never will. It is stored
+//! before any of it is acted on. Pods are named by their UIDs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::history::History;
+use crate::{Pin, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ledger {
+    pub(crate) releases: Vec<Release>,
+    pub(crate) evictions: Vec<Eviction>,
+    /// Room that is held while it is being freed: for each piece of work, the node of each pod.
+    pub(crate) held_room: Vec<BTreeMap<String, String>>,
+    /// By the namespace, and the gang or the owner.
+    pub(crate) setbacks: BTreeMap<String, Setback>,
+    pub(crate) history: History,
+}
+
+impl Ledger {
+    /// For a new leader. The time without one is no reason to give up a release.
+    pub fn resume(&mut self, now: Time) {
+        self.releases.iter_mut().filter(|release| !release.abandoned).for_each(|release| release.at = now);
+    }
+
+    /// Whether it holds nothing that is still to be carried out.
+    pub fn is_settled(&self) -> bool {
+        self.releases.is_empty() && self.evictions.is_empty() && self.held_room.is_empty()
+    }
+
+    /// Whether it only leaves out releases that `stored` has. A leader that finds those again does no harm.
+    pub fn only_tidies(&self, stored: &Self) -> bool {
+        (&self.evictions, &self.held_room, &self.setbacks, &self.history)
+            == (&stored.evictions, &stored.held_room, &stored.setbacks, &stored.history)
+            && self.releases.iter().all(|release| stored.releases.contains(release))
+    }
+}
+
+/// Pods that start together. Each counts as released until it is seen without its gate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Release {
+    pub(crate) at: Time,
+    pub(crate) pods: BTreeMap<String, Option<Pin>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) replacement: bool,
+    /// Given up. It stays until each pod has been written to, which stops a late patch.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) abandoned: bool,
+}
+
+/// Pods that go together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Eviction {
+    pub(crate) due: Time,
+    pub(crate) pods: Vec<String>,
+    pub(crate) cause: Cause,
+    pub(crate) message: String,
+    /// The first pod of the work that it makes room for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) claimant: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) abandoned: bool,
+}
+
+/// Why pods are evicted. Each name is the reason of their Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Cause {
+    Reclaimed,
+    Preempted,
+    NotBound,
+    NotReady,
+    ReleaseFailed,
+    MaxRunTime,
+    ReplacementOverdue,
+    OverLimit,
+}
+
+impl Cause {
+    pub fn code(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// A Job that always runs out of time would otherwise start again for ever.
+    pub fn costs_a_retry(self) -> bool {
+        self == Self::MaxRunTime
+    }
+}
+
+/// Keeps work that failed to start from failing again at once, and in the same place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Setback {
+    pub(crate) cause: Cause,
+    pub(crate) count: u32,
+    pub(crate) until: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) avoid: Vec<String>,
+}

@@ -1,0 +1,13 @@
+//! Scenarios on raw objects, as the API server would send them, and seeded property tests.
+
+mod deadlines;
+mod fairness;
+mod gangs;
+mod limits;
+mod placement;
+mod properties;
+mod reclaim;
+mod world;
+
+use serde_json::{Value, json};
+use world::{Edit, World, world};

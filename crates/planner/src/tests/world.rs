@@ -1,0 +1,279 @@
+//! A cluster in a few vectors, with just enough of its controllers to carry out a plan.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT};
+use sublet_api::{GpuPool, Pools, SettingsSpec, TenantSpec};
+use sublet_workload::text;
+
+use crate::*;
+
+/// Each tenant owns the namespace of its name. Pods' names are unique.
+#[derive(Clone, Default)]
+pub(super) struct World {
+    pub(super) now: Time,
+    pub(super) settings: Value,
+    pub(super) tenants: Vec<Value>,
+    pub(super) pools: Vec<GpuPool>,
+    pub(super) nodes: Vec<Value>,
+    pub(super) pods: Vec<Value>,
+    /// Jobs, disruption budgets, claims, volumes and storage classes.
+    pub(super) others: Vec<Value>,
+    pub(super) ledger: Ledger,
+    pub(super) batch: Option<usize>,
+    /// Of the last plan.
+    pub(super) usage: BTreeMap<String, Usage>,
+    pub(super) wake: Option<Time>,
+    pub(super) messages: Vec<String>,
+    made: u32,
+}
+
+/// Tenant `a`, and nodes `n0`, `n1` and so on with these many cards.
+pub(super) fn world(tenant: Value, nodes: &[u32]) -> World {
+    let mut world = World { now: Time(0).after(1_000_000), settings: json!({}), ..World::default() };
+    world.tenant("a", tenant);
+    for (i, gpus) in nodes.iter().enumerate() {
+        world.node(&format!("n{i}"), *gpus);
+    }
+    world
+}
+
+impl World {
+    pub(super) fn tenant(&mut self, name: &str, mut spec: Value) {
+        spec["namespaces"] = json!([name]);
+        self.tenants.retain(|tenant| tenant["metadata"]["name"] != name);
+        self.tenants.push(json!({"metadata": {"name": name}, "spec": spec}));
+    }
+
+    pub(super) fn pool(&mut self, name: &str, spec: Value) {
+        self.pools.push(GpuPool::new(name, serde_json::from_value(spec).unwrap()));
+    }
+
+    pub(super) fn node(&mut self, name: &str, gpus: u32) -> &mut Value {
+        self.nodes.push_mut(json!({
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+            "status": {"allocatable": {"cpu": 64, "pods": 110, "nvidia.com/gpu": gpus}},
+        }))
+    }
+
+    /// Each is made a millisecond after the last.
+    pub(super) fn waiting(&mut self, tenant: &str, name: &str, gpus: u32) -> &mut Value {
+        (self.made, self.now) = (self.made + 1, Time(self.now.0 + 1));
+        let uid = format!("uid-{:05}", self.made);
+        self.pods.push_mut(json!({
+            "metadata": {"namespace": tenant, "name": name, "uid": uid, "creationTimestamp": self.now.to_string()},
+            "spec": {
+                "priorityClassName": "sublet-training",
+                "schedulingGates": [{"name": "sublet.dev/queue"}],
+                "containers": [{"resources": {"limits": {"cpu": 1, "nvidia.com/gpu": gpus}}}],
+            },
+        }))
+    }
+
+    /// Released by the queue an hour ago.
+    pub(super) fn running(&mut self, tenant: &str, name: &str, node: &str, gpus: u32) -> &mut Value {
+        let released = Time(self.now.0 - 3_600_000).to_string();
+        let pod = self.waiting(tenant, name, gpus).annotate(RELEASED, &released);
+        bind(pod, node);
+        pod
+    }
+
+    /// Pods `NAME0`, `NAME1` and so on.
+    pub(super) fn gang(&mut self, tenant: &str, name: &str, size: u32, gpus: u32) -> &mut [Value] {
+        (0..size).for_each(|i| _ = self.waiting(tenant, &format!("{name}{i}"), gpus).member(name, size));
+        let first = self.pods.len() - size as usize;
+        &mut self.pods[first..]
+    }
+
+    pub(super) fn pod(&mut self, name: &str) -> &mut Value {
+        self.pods.iter_mut().find(|pod| pod["metadata"]["name"] == name).unwrap()
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.pods.retain(|pod| pod["metadata"]["name"] != name);
+    }
+
+    pub(super) fn pass(&mut self, seconds: u32) {
+        self.now = self.now.after(seconds);
+    }
+
+    /// The pods that were being deleted are gone, and their owners have made new ones of the same names.
+    pub(super) fn restart_evicted(&mut self) {
+        let evicted: Vec<_> =
+            self.pods.extract_if(.., |pod| pod["metadata"]["deletionTimestamp"].is_string()).collect();
+        for mut old in evicted {
+            let new = self.waiting(text(&old["metadata"]["namespace"]), text(&old["metadata"]["name"]), 0);
+            if let Some(annotations) = old["metadata"]["annotations"].as_object_mut() {
+                annotations.retain(|key, _| ![RELEASED, REPLACEMENT, ABANDONED, POOL].contains(&key.as_str()));
+            }
+            for field in ["labels", "annotations", "ownerReferences"] {
+                new["metadata"][field] = old["metadata"][field].take();
+            }
+            for field in ["priorityClassName", "containers"] {
+                new["spec"][field] = old["spec"][field].take();
+            }
+        }
+    }
+
+    /// Plans and carries out. Says for each pod its node, `anywhere`, why it waits, or `evicted: CAUSE`.
+    pub(super) fn step(&mut self) -> Value {
+        self.step_where(|_| true)
+    }
+
+    /// Only the writes that pass `lands` are made.
+    pub(super) fn step_where(&mut self, mut lands: impl FnMut(&str) -> bool) -> Value {
+        let settings: SettingsSpec = serde_json::from_value(self.settings.clone()).unwrap();
+        let spec = |tenant: &Value| {
+            (text(&tenant["metadata"]["name"]).to_owned(), serde_json::from_value(tenant["spec"].clone()).unwrap())
+        };
+        let tenants: BTreeMap<String, TenantSpec> = self.tenants.iter().map(spec).collect();
+        let nodes: Vec<_> = self.nodes.iter().map(|node| Node::from_object(node, &settings.catalogue)).collect();
+        let (pools, mut reader) = (Pools::new(&self.pools), PodReader::default());
+        let pods: Vec<_> = self.pods.iter().filter_map(|pod| reader.read(pod)).collect();
+        // As it comes back from the API server.
+        let ledger = serde_json::from_value(json!(self.ledger)).unwrap();
+        let surroundings = Surroundings {
+            jobs: &self.all("Job", Job::from_object),
+            disruption_budgets: &self.all("PodDisruptionBudget", DisruptionBudget::from_object),
+            claims: &self.all("PersistentVolumeClaim", Claim::from_object),
+            volumes: &self.all("PersistentVolume", |volume| Some(Volume::from_object(volume))),
+            late_classes: &self.all("StorageClass", |_| Some(())),
+        };
+        let plan = plan(&Snapshot {
+            now: self.now,
+            settings: &settings,
+            tenants: tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
+            pools: &pools,
+            nodes: nodes.iter().collect(),
+            pods: pods.iter().collect(),
+            surroundings,
+            ledger,
+            batch: self.batch.unwrap_or(usize::MAX),
+        });
+
+        let mut outcome = json!({});
+        plan.waiting.values().flatten().for_each(|(pod, wait)| outcome[&pod.name] = json!(wait.code()));
+        self.messages.clear();
+        for order in &plan.orders {
+            match order {
+                Order::Release { pod, pin, at, replacement } => {
+                    outcome[&pod.name] = match pin {
+                        Some(Pin::Hostname(node) | Pin::Name(node)) => json!(node),
+                        Some(pin) => json!(pin),
+                        None => json!("anywhere"),
+                    };
+                    if lands(&pod.name) {
+                        let raw = self
+                            .pod(&pod.name)
+                            .annotate(RELEASED, &at.to_string())
+                            .annotate(REPLACEMENT, &replacement.to_string());
+                        raw["spec"]["schedulingGates"] = json!([]);
+                        for (field, value) in
+                            pin.iter().flat_map(|pin| pin.spec_patch(pod, &pools).as_object().cloned().unwrap())
+                        {
+                            raw["spec"][field] = value;
+                        }
+                        match pin {
+                            Some(Pin::Pool(pool)) => _ = raw.annotate(POOL, pool),
+                            Some(Pin::Hostname(node) | Pin::Name(node)) if raw["status"].is_null() => bind(raw, node),
+                            _ => {}
+                        }
+                    }
+                }
+                Order::Evict { pods, cause, message, force } => {
+                    self.messages.push(message.clone());
+                    for (pod, grace) in pods {
+                        outcome[&pod.name] =
+                            json!(format!("{}: {}", if *force { "forced" } else { "evicted" }, cause.code()));
+                        if lands(&pod.name) {
+                            self.pod(&pod.name)["metadata"]["deletionTimestamp"] =
+                                json!(self.now.after(*grace).to_string());
+                        }
+                    }
+                }
+                Order::Abandon { pod, mark } => {
+                    outcome[&pod.name] = json!("abandoned");
+                    if lands(&pod.name) {
+                        self.pod(&pod.name).annotate(ABANDONED, &mark.to_string());
+                    }
+                }
+            }
+        }
+        self.usage = plan.usage.iter().map(|(name, usage)| (name.to_string(), *usage)).collect();
+        (self.ledger, self.wake) = (plan.ledger, plan.wake);
+        outcome
+    }
+
+    fn all<T>(&self, kind: &str, read: impl Fn(&Value) -> Option<T>) -> BTreeMap<(String, String), T> {
+        let key = |object: &Value| ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned()).into();
+        self.others
+            .iter()
+            .filter(|other| other["kind"] == kind)
+            .filter_map(|other| Some((key(other), read(other)?)))
+            .collect()
+    }
+
+    /// The GPUs that each of these tenants holds.
+    pub(super) fn held<const N: usize>(&self, tenants: [&str; N]) -> [f64; N] {
+        tenants.map(|tenant| self.usage[tenant].held.rounded())
+    }
+}
+
+fn bind(pod: &mut Value, node: &str) {
+    pod["spec"]["schedulingGates"] = json!([]);
+    pod["spec"]["nodeName"] = json!(node);
+    pod["status"] = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+}
+
+pub(super) trait Edit {
+    fn annotate(&mut self, key: &str, value: &str) -> &mut Self;
+    fn label(&mut self, key: &str, value: &str) -> &mut Self;
+    fn class(&mut self, class: &str) -> &mut Self;
+    fn cpus(&mut self, cpus: u32) -> &mut Self;
+    fn owner(&mut self, kind: &str, name: &str) -> &mut Self;
+    /// In a gang by its labels.
+    fn member(&mut self, gang: &str, size: u32) -> &mut Self;
+    /// In an owner's gang: its stage, its role and the places for that, and the size of the stage.
+    fn role(&mut self, gang: &str, stage: u32, role: (&str, u32), size: u32) -> &mut Self;
+}
+
+impl Edit for Value {
+    fn annotate(&mut self, key: &str, value: &str) -> &mut Self {
+        self["metadata"]["annotations"][key] = json!(value);
+        self
+    }
+
+    fn label(&mut self, key: &str, value: &str) -> &mut Self {
+        self["metadata"]["labels"][key] = json!(value);
+        self
+    }
+
+    fn class(&mut self, class: &str) -> &mut Self {
+        self["spec"]["priorityClassName"] = json!(format!("sublet-{class}"));
+        self
+    }
+
+    fn cpus(&mut self, cpus: u32) -> &mut Self {
+        self["spec"]["containers"][0]["resources"]["limits"]["cpu"] = json!(cpus);
+        self
+    }
+
+    fn owner(&mut self, kind: &str, name: &str) -> &mut Self {
+        self["metadata"]["ownerReferences"] =
+            json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true}]);
+        self
+    }
+
+    fn member(&mut self, gang: &str, size: u32) -> &mut Self {
+        self.label("sublet.dev/gang", gang).label("sublet.dev/gang-size", &size.to_string());
+        self.role(&format!("label/{gang}"), 0, ("", size), size)
+    }
+
+    fn role(&mut self, gang: &str, stage: u32, (role, places): (&str, u32), size: u32) -> &mut Self {
+        self.annotate(
+            MEMBER_OF,
+            &json!({"gang": gang, "stage": stage, "size": size, "role": role, "roleSize": places}).to_string(),
+        )
+    }
+}

@@ -1,0 +1,115 @@
+//! Writes on each pod that really waits why it does, at a limited rate and off the path of releases.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+use sublet_api::Notice;
+use sublet_api::names::QUEUED;
+use sublet_planner::{Plan, Wait};
+use sublet_runtime::{Mirror, clear_notice, explain, refusal_code};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::view::{Seen, SeenPod};
+use crate::{in_time, now};
+
+/// With `PAUSE`, at most 100 writes a second.
+const AT_ONCE: usize = 10;
+const PAUSE: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+/// A pod whose notice is wrong, and why it waits if it still does.
+type Correction = (Arc<SeenPod>, Option<Wait>);
+
+pub(crate) struct Notices {
+    latest: watch::Sender<VecDeque<Correction>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Notices {
+    pub(crate) fn start(client: &Client, pods: &Arc<Mirror<Arc<SeenPod>>>) -> Self {
+        let (latest, lists) = watch::channel(VecDeque::new());
+        Self { latest, _task: AbortOnDropHandle::new(tokio::spawn(write(client.clone(), pods.clone(), lists))) }
+    }
+
+    /// Pods that say nothing yet go first, and tenants take turns.
+    pub(crate) fn post(&self, plan: &Plan, seen: &Seen) {
+        let mut wrong = Vec::new();
+        for line in plan.waiting.values() {
+            let waiting = line.iter().filter(|(_, wait)| *wait != Wait::Starting);
+            let found = waiting.filter_map(|(pod, wait)| Some((seen.find(pod)?, wait)));
+            let outdated =
+                found.filter(|(pod, wait)| pod.notice.is_none_or(|shown| shown != fingerprint(&notice(wait))));
+            wrong.extend(outdated.enumerate().map(|(turn, (pod, wait))| (turn, pod, Some(wait))));
+        }
+        let started = seen.pods.iter().filter(|seen| seen.notice.is_some() && !seen.pod.waits());
+        wrong.extend(started.enumerate().map(|(turn, pod)| (turn, pod, None)));
+        wrong.sort_by_key(|(turn, pod, wait)| (pod.notice.is_some() && wait.is_some(), *turn));
+        self.latest.send_replace(wrong.into_iter().map(|(_, pod, wait)| (pod.clone(), wait.cloned())).collect());
+    }
+}
+
+/// Stands in for a notice, of which there may be tens of thousands.
+pub(crate) fn fingerprint(notice: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(notice)
+}
+
+fn notice(wait: &Wait) -> String {
+    Notice { code: wait.code(), message: &wait.to_string(), help: wait.help() }.to_string()
+}
+
+async fn write(client: Client, pods: Arc<Mirror<Arc<SeenPod>>>, mut lists: watch::Receiver<VecDeque<Correction>>) {
+    while lists.changed().await.is_ok() {
+        let mut left = lists.borrow_and_update().clone();
+        while !left.is_empty() && lists.has_changed().is_ok_and(|changed| !changed) {
+            let (next, mut pause) = (left.drain(..left.len().min(AT_ONCE)).collect::<Vec<_>>(), PAUSE);
+            let outcomes = join_all(next.iter().map(|correction| correct(&client, &pods, correction))).await;
+            for (correction, outcome) in next.into_iter().zip(outcomes) {
+                match outcome {
+                    Ok(true) => continue,
+                    Err(error) if !matches!(refusal_code(&error), Some(404 | 409)) => {
+                        tracing::warn!(
+                            pod = correction.0.pod.name,
+                            error = explain(&error),
+                            "cannot say why a pod waits"
+                        );
+                        pause = PAUSE_AFTER_FAILURE;
+                    }
+                    _ => {}
+                }
+                left.push_back(correction);
+            }
+            sleep(pause).await;
+        }
+    }
+}
+
+/// Says whether that is settled.
+async fn correct(client: &Client, pods: &Mirror<Arc<SeenPod>>, (listed, wait): &Correction) -> kube::Result<bool> {
+    let (namespace, name) = (&listed.pod.namespace, &listed.pod.name);
+    let text = wait.as_ref().map(notice);
+    let current = pods.read().get(&(namespace.clone(), name.clone())).cloned().filter(|seen| {
+        seen.pod.uid == listed.pod.uid
+            && seen.pod.waits() == wait.is_some()
+            && seen.notice != text.as_deref().map(fingerprint)
+    });
+    let (Some(seen), api) = (current, Api::<core::Pod>::namespaced(client.clone(), namespace)) else { return Ok(true) };
+    let Some(text) = text else { return in_time(clear_notice(&api, name, &seen.version)).await.map(|()| true) };
+    // Most pods start within a second, and are not worth a write.
+    if now() < seen.pod.created.after(1) {
+        return Ok(false);
+    }
+    // kubectl shows our word only if both reasons are ours.
+    let scheduled = json!({"type": "PodScheduled", "status": "False", "reason": QUEUED, "message": text});
+    let status = json!({"reason": QUEUED, "message": text, "conditions": [scheduled]});
+    let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": seen.version}, "status": status}));
+    in_time(api.patch_status(name, &PatchParams::default(), &patch)).await.map(|_| true)
+}

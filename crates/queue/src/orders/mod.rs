@@ -1,0 +1,173 @@
+//! Carries out the planner's orders. An order comes again until the pods show it done, so all that is
+//! kept here is when it may be tried next.
+
+mod evict;
+mod target;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use serde_json::{Value, json};
+use sublet_api::Pools;
+use sublet_api::names::annotation;
+use sublet_planner::{Order, Pin, Pod, Time};
+use sublet_runtime::{explain, refusal_code};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+
+use self::evict::Eviction;
+use self::target::Target;
+pub(crate) use self::target::{JOB_TRACKING, Tracking};
+use crate::view::Seen;
+
+const AT_ONCE: usize = 32;
+/// How long a round waits for its writes. Whatever arrives meanwhile shares the next write of the ledger.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// For the watch to show a write.
+const AFTER_SUCCESS: Duration = Duration::from_secs(2);
+const AFTER_CONFLICT: Duration = Duration::from_millis(10);
+const AFTER_FAILURE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Task {
+    uids: Vec<String>,
+    write: Write,
+}
+
+enum Write {
+    Release(Target, Value),
+    Evict(Eviction),
+    Abandon(Target, Time),
+}
+
+#[derive(Default)]
+struct Attempts {
+    failures: u32,
+    /// `None` while one is under way.
+    next: Option<Instant>,
+}
+
+pub(crate) struct Orders {
+    client: Client,
+    slots: Arc<Semaphore>,
+    running: JoinSet<(Vec<String>, kube::Result<()>)>,
+    /// By the pod's UID.
+    attempts: HashMap<String, Attempts>,
+    /// When the orders were last gone through.
+    looked: Instant,
+}
+
+impl Orders {
+    pub(crate) fn new(client: &Client) -> Self {
+        let slots = Arc::new(Semaphore::new(AT_ONCE));
+        Self {
+            client: client.clone(),
+            slots,
+            running: JoinSet::new(),
+            attempts: HashMap::new(),
+            looked: Instant::now(),
+        }
+    }
+
+    /// The orders that are neither under way nor pausing.
+    pub(crate) fn due(&mut self, orders: &[Order], seen: &Seen) -> Vec<Task> {
+        let ordered: HashSet<&str> = orders.iter().flat_map(Order::pods).map(|pod| pod.uid.as_str()).collect();
+        self.attempts.retain(|uid, attempts| attempts.next.is_none() || ordered.contains(uid.as_str()));
+        self.looked = Instant::now();
+        let is_free =
+            |pod: &Pod| self.attempts.get(&pod.uid).is_none_or(|tries| tries.next.is_some_and(|at| at <= self.looked));
+        let target = |pod: &Pod| Some(Target::new(&self.client, seen.find(pod)?));
+        let task = |order: &Order| {
+            let write = match order {
+                Order::Release { pod, pin, at, replacement } => {
+                    Write::Release(target(pod)?, release_patch(pod, pin.as_ref(), *at, *replacement, &seen.pools))
+                }
+                Order::Evict { pods, cause, message, force } => Write::Evict(Eviction {
+                    victims: pods.iter().map(|(pod, grace)| Some((target(pod)?, *grace))).collect::<Option<_>>()?,
+                    cause: *cause,
+                    message: message.clone(),
+                    force: *force,
+                }),
+                Order::Abandon { pod, mark } => Write::Abandon(target(pod)?, *mark),
+            };
+            Some(Task { uids: order.pods().map(|pod| pod.uid.clone()).collect(), write })
+        };
+        orders.iter().filter(|order| order.pods().all(is_free)).filter_map(task).collect()
+    }
+
+    /// What takes longer than `PATIENCE` goes on in the background.
+    pub(crate) async fn carry_out(&mut self, tasks: Vec<Task>) {
+        let (mut left, deadline) = (tasks.len(), Instant::now() + PATIENCE);
+        for Task { uids, write } in tasks {
+            uids.iter().for_each(|uid| self.attempts.entry(uid.clone()).or_default().next = None);
+            let slots = self.slots.clone();
+            self.running.spawn(async move {
+                let _slot = slots.acquire().await;
+                (uids, write.send().await)
+            });
+        }
+        while left > 0 && timeout_at(deadline, self.finish_one()).await.is_ok() {
+            left -= 1;
+        }
+    }
+
+    /// Returns when it is time to try an order again.
+    pub(crate) async fn need_attention(&mut self) {
+        loop {
+            // One that came due earlier has been tried, or waits for another pod of its order.
+            let next = self.attempts.values().filter_map(|attempts| attempts.next).filter(|at| *at > self.looked).min();
+            match next {
+                Some(next) if timeout_at(next, self.finish_one()).await.is_err() => return,
+                Some(_) => {}
+                None => self.finish_one().await,
+            }
+        }
+    }
+
+    async fn finish_one(&mut self) {
+        let Some(finished) = self.running.join_next().await else { return std::future::pending().await };
+        let (uids, outcome) = finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        let now = Instant::now();
+        for uid in uids {
+            let attempts = self.attempts.entry(uid).or_default();
+            let pause = match outcome.as_ref().map_err(refusal_code) {
+                Ok(()) => AFTER_SUCCESS,
+                Err(Some(404 | 409)) => AFTER_CONFLICT * (1 << attempts.failures.min(10)),
+                Err(_) => AFTER_FAILURE * (1 << attempts.failures.min(10)),
+            };
+            attempts.failures += u32::from(outcome.is_err());
+            attempts.next = Some(now + pause.min(LONGEST_PAUSE));
+        }
+    }
+}
+
+impl Write {
+    async fn send(self) -> kube::Result<()> {
+        let (verb, pod, sent) = match self {
+            Self::Release(mut target, patch) => ("release", target.to_string(), target.patch(patch).await),
+            Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
+            Self::Abandon(mut target, mark) => ("give up a plan for", target.to_string(), target.abandon(mark).await),
+        };
+        match &sent {
+            Ok(()) => tracing::info!(pod, "done: {verb} a pod"),
+            Err(error) if matches!(refusal_code(error), Some(404 | 409)) => {}
+            Err(error) => tracing::warn!(pod, error = explain(error), "cannot {verb} a pod"),
+        }
+        sent
+    }
+}
+
+fn release_patch(pod: &Pod, pin: Option<&Pin>, at: Time, replacement: bool, pools: &Pools) -> Value {
+    let mut spec = pin.map_or(json!({}), |pin| pin.spec_patch(pod, pools));
+    // At this version of the pod, ours is the only gate.
+    spec["schedulingGates"] = Value::Null;
+    let annotations = json!({
+        annotation::RELEASED: at.to_string(),
+        annotation::POOL: if let Some(Pin::Pool(pool)) = pin { Some(pool) } else { None },
+        annotation::REPLACEMENT: replacement.then_some("true"),
+    });
+    json!({"metadata": {"annotations": annotations}, "spec": spec})
+}

@@ -1,0 +1,104 @@
+//! A pod that is written to. Each write carries the version that the last one left, so a chain of them
+//! ends as soon as anyone else, such as a new leader, has touched the pod.
+
+use std::fmt;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1 as core;
+use kube::api::{Patch, PatchParams, Preconditions};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use sublet_api::names::annotation;
+use sublet_planner::{Pod, Time};
+
+use crate::in_time;
+use crate::view::SeenPod;
+
+/// The Job controller counts only the end of a pod that has this finalizer.
+pub(crate) const JOB_TRACKING: &str = "batch.kubernetes.io/job-tracking";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tracking {
+    Never,
+    Tracked,
+    /// We have removed the finalizer.
+    Untracked,
+}
+
+pub(super) struct Target {
+    pub(super) api: Api<core::Pod>,
+    seen: Arc<SeenPod>,
+    version: String,
+}
+
+impl Target {
+    pub(super) fn new(client: &Client, seen: &Arc<SeenPod>) -> Self {
+        let api = Api::namespaced(client.clone(), &seen.pod.namespace);
+        Self { api, seen: seen.clone(), version: seen.version.clone() }
+    }
+
+    pub(super) fn pod(&self) -> &Pod {
+        &self.seen.pod
+    }
+
+    pub(super) fn preconditions(&self) -> Preconditions {
+        Preconditions { uid: Some(self.pod().uid.clone()), resource_version: Some(self.version.clone()) }
+    }
+
+    pub(super) async fn patch(&mut self, patch: Value) -> kube::Result<()> {
+        let (params, patch) = (PatchParams::default(), self.guarded(patch));
+        let patched = in_time(self.api.patch_metadata(&self.pod().name, &params, &patch)).await?;
+        self.version = patched.metadata.resource_version.unwrap_or_default();
+        Ok(())
+    }
+
+    pub(super) async fn patch_status(&mut self, status: Value) -> kube::Result<()> {
+        let (params, patch) = (PatchParams::default(), self.guarded(json!({"status": status})));
+        let patched = in_time(self.api.patch_status(&self.pod().name, &params, &patch)).await?;
+        self.version = patched.metadata.resource_version.unwrap_or_default();
+        Ok(())
+    }
+
+    /// Keeps its Job from counting its end, be that a failure or a success.
+    pub(super) async fn untrack(&mut self) -> kube::Result<()> {
+        if self.seen.tracking != Tracking::Tracked {
+            return Ok(());
+        }
+        let annotations = json!({annotation::UNTRACKED: "true"});
+        self.patch(
+            json!({"metadata": {"annotations": annotations, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}}),
+        )
+        .await
+    }
+
+    /// For a pod that stays after all, whose result would otherwise be lost.
+    pub(super) async fn track_again(&mut self) -> kube::Result<()> {
+        if self.seen.tracking == Tracking::Untracked { self.patch(self.tracked()).await } else { Ok(()) }
+    }
+
+    pub(super) async fn abandon(&mut self, mark: Time) -> kube::Result<()> {
+        let mut patch = self.tracked();
+        patch["metadata"]["annotations"][annotation::ABANDONED] = json!(mark.to_string());
+        self.patch(patch).await
+    }
+
+    fn tracked(&self) -> Value {
+        match self.seen.tracking {
+            Tracking::Untracked => {
+                json!({"metadata": {"annotations": {annotation::UNTRACKED: null}, "finalizers": [JOB_TRACKING]}})
+            }
+            _ => json!({}),
+        }
+    }
+
+    fn guarded(&self, mut patch: Value) -> Patch<Value> {
+        patch["metadata"]["resourceVersion"] = json!(self.version);
+        Patch::Strategic(patch)
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.pod().namespace, self.pod().name)
+    }
+}
