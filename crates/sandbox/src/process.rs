@@ -12,7 +12,7 @@ use crate::Folder;
 
 pub(crate) struct Processes {
     folder: Folder,
-    children: Vec<(&'static str, Child)>,
+    children: Vec<(&'static str, Child, Command)>,
 }
 
 impl Processes {
@@ -28,13 +28,23 @@ impl Processes {
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_LOG"));
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
         die_with_parent(&mut command);
-        self.children.push((name, command.spawn().with_context(|| format!("cannot run {}", program.display()))?));
+        let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        self.children.push((name, child, command));
+        Ok(())
+    }
+
+    /// Kills one, as a crash would, and starts it again.
+    pub(crate) async fn restart(&mut self, name: &str) -> Result<()> {
+        for (_, child, command) in self.children.iter_mut().filter(|(other, ..)| *other == name) {
+            child.kill().await?;
+            *child = command.spawn()?;
+        }
         Ok(())
     }
 
     /// Runs `work`, unless a child ends first.
     pub(crate) async fn meanwhile<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let exits = self.children.iter_mut().map(|(name, child)| Box::pin(async { (*name, child.wait().await) }));
+        let exits = self.children.iter_mut().map(|(name, child, _)| Box::pin(async { (*name, child.wait().await) }));
         tokio::select! {
             done = work => done,
             ((name, status), ..) = select_all(exits) => Err(obituary(&self.folder, name, status?)),
@@ -43,7 +53,7 @@ impl Processes {
 
     /// Kills without ceremony, the last started first: the cluster's data is thrown away in any case.
     pub(crate) async fn stop(&mut self) {
-        while let Some((_, mut child)) = self.children.pop() {
+        while let Some((_, mut child, _)) = self.children.pop() {
             child.kill().await.ok();
         }
     }

@@ -14,6 +14,7 @@ use sublet_api::Role;
 use sublet_runtime::{Leadership, eventually, termination};
 use tokio::net::TcpStream;
 use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::control_plane::{self, Ports};
 use crate::process::Processes;
@@ -32,16 +33,25 @@ pub struct Options {
     pub owner: Option<i32>,
 }
 
-/// Runs until SIGTERM. Children are started from the calling thread, which must be the main one:
+/// Runs until SIGTERM, and restarts the API server on SIGUSR1. Children are started from the calling thread, which must be the main one:
 /// Linux ties their lives to the thread, not the process.
 pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
     let (_lock, stop) = (folder.lock().inspect_err(report_failure)?, termination()?);
     let mut processes = Processes::new(folder);
     let run = async {
         let client = start_with_retries(folder, options, &mut processes).await?;
+        let mut restarts = signal(SignalKind::user_defined1())?;
         say(READY)?;
-        kubelet::run(client).await;
-        Ok(())
+        let restart_on_demand = async {
+            while restarts.recv().await.is_some() {
+                processes.restart("kube-apiserver").await?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            () = kubelet::run(client) => Ok(()),
+            failed = restart_on_demand => failed,
+        }
     };
     let outcome = tokio::select! {
         outcome = run => outcome,

@@ -8,6 +8,8 @@ use sublet_gpu::Quantity;
 use sublet_workload::{ContainerKind, Resources, Template, text};
 use tokio::time::Instant;
 
+/// How long the pod stays pending once it is bound, as if it pulled its image. Default: no time.
+const START_IN: &str = "sandbox.sublet.dev/start-in";
 /// How long the pod runs, such as `30s`. Without it, the pod runs until it is deleted.
 const RUN_FOR: &str = "sandbox.sublet.dev/run-for";
 /// What it then exits with. Default: 0.
@@ -20,6 +22,7 @@ const TERMINATED: i32 = 143;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Pending,
+    Starting(Instant),
     Running(Instant),
     Stopping(Instant),
     Ended,
@@ -28,6 +31,7 @@ pub(super) enum Phase {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Step {
+    BeginToStart,
     Start,
     Reject { reason: String, message: String },
     BeginToStop,
@@ -52,6 +56,7 @@ pub(super) struct SimulatedPod {
 
 #[derive(Clone, Copy, PartialEq)]
 struct Script {
+    start_in: Duration,
     run_for: Option<Duration>,
     exit_code: i32,
     stop_in: Duration,
@@ -74,7 +79,12 @@ impl Script {
             _ => true,
         };
         let run_for = duration(RUN_FOR)?.filter(|_| !restarts);
-        Ok(Self { run_for, exit_code, stop_in: duration(STOP_IN)?.unwrap_or_default() })
+        Ok(Self {
+            start_in: duration(START_IN)?.unwrap_or_default(),
+            run_for,
+            exit_code,
+            stop_in: duration(STOP_IN)?.unwrap_or_default(),
+        })
     }
 }
 
@@ -119,7 +129,9 @@ impl SimulatedPod {
             *left = left.saturating_sub(self.request.get(name).copied().unwrap_or_default());
         }
         match (phase, self.grace) {
-            (Phase::Pending, None) => Some((now, Step::Start)),
+            (Phase::Pending, None) if script.start_in.is_zero() => Some((now, Step::Start)),
+            (Phase::Pending, None) => Some((now, Step::BeginToStart)),
+            (Phase::Starting(since), None) => Some((since + script.start_in, Step::Start)),
             (Phase::Running(since), None) => Some((since + script.run_for?, Step::Exit(script.exit_code))),
             (Phase::Running(_), Some(_)) if !script.stop_in.is_zero() => Some((now, Step::BeginToStop)),
             (Phase::Stopping(since), Some(grace)) => Some((since + script.stop_in.min(grace), Step::Exit(TERMINATED))),
@@ -130,6 +142,9 @@ impl SimulatedPod {
     /// Its phase after a step, and the status that says so.
     pub(super) fn after(&self, step: &Step) -> (Phase, Option<Value>) {
         match step {
+            Step::BeginToStart => {
+                (Phase::Starting(Instant::now()), Some(json!({"startTime": now(), "conditions": conditions(false)})))
+            }
             Step::Start => (Phase::Running(Instant::now()), Some(self.status(None))),
             Step::Reject { reason, message } => {
                 (Phase::Ended, Some(json!({"phase": "Failed", "reason": reason, "message": message})))
@@ -163,6 +178,9 @@ impl SimulatedPod {
         };
         let mut status = json!({
             "phase": match exit_code { None => "Running", Some(0) => "Succeeded", Some(_) => "Failed" },
+            // A kubelet keeps these only while the phase stays the same.
+            "reason": null,
+            "message": null,
             "conditions": conditions(exit_code.is_none()),
             "initContainerStatuses": statuses(&[ContainerKind::Init, ContainerKind::Sidecar]),
             "containerStatuses": statuses(&[ContainerKind::App]),
