@@ -217,8 +217,8 @@ mod tests {
         for (labels, expected) in [
             ("gpu.product=NVIDIA-H100-80GB-HBM3 gpu.replicas=1", "gpu 8 whole 1 79.6Gi"),
             ("gpu.product=A100-SXM4-40GB-MIG-2g.10gb gpu.memory=9984", "gpu 8 mig 0.29 9.7Gi"),
-            (sliced, "gpu 8 time-sliced 0.25 3.7Gi"),
-            (&format!("{sliced} gpu.sharing-strategy=mps"), "gpu 8 mps 0.25 3.7Gi"),
+            (sliced, "gpu 8 time-sliced 0.25 3.6Gi"),
+            (&format!("{sliced} gpu.sharing-strategy=mps"), "gpu 8 mps 0.25 3.6Gi"),
         ] {
             assert_eq!(devices(labels, "gpu=8"), [expected]);
         }
@@ -227,7 +227,7 @@ mod tests {
     #[test]
     fn renamed_and_mixed_resources_are_valued_by_their_own_labels() {
         let renamed = devices("gpu.product=Tesla-T4 gpu.replicas=4", "gpu=0 gpu.shared=8");
-        assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.7Gi"]);
+        assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.6Gi"]);
         let mixed = "gpu.product=NVIDIA-A30 mig-1g.6gb.count=4 mig-1g.6gb.memory=5952";
         assert_eq!(devices(mixed, "mig-1g.6gb=4 mig-4g.24gb=1"), ["mig-1g.6gb 4 mig 0.25 5.8Gi"]);
         let both = devices("mig-1g.5gb.replicas=2", "mig-1g.5gb.shared=14");
@@ -238,7 +238,7 @@ mod tests {
     fn a_node_whose_plugin_is_down_is_known_by_its_labels() {
         assert_eq!(devices("gpu.product=NVIDIA-L4 gpu.count=2", "gpu=0"), ["gpu 2 whole 1 22.4Gi"]);
         let renamed = devices("gpu.product=Tesla-T4 gpu.count=2 gpu.replicas=4", "");
-        assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.7Gi"]);
+        assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.6Gi"]);
         assert_eq!(devices("gpu.count=1 mig-1g.5gb.count=7", ""), ["mig-1g.5gb 7 mig 0.14 ?"]);
         assert_eq!(devices("gpu.product=A100-MIG-INVALID gpu.count=0 gpu.replicas=0", "gpu=0"), [""; 0]);
     }

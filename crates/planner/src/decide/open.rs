@@ -93,7 +93,7 @@ impl<'a> Open<'a> {
     pub(super) fn living(&self, eviction: &Eviction) -> Vec<usize> {
         let is_open = |pod: &Pod| {
             let has_ended = pod.ends.is_some() || matches!(pod.state, State::Succeeded(_));
-            !has_ended && !(eviction.abandoned && pod.abandoned == Some(eviction.due))
+            !(has_ended || eviction.abandoned && pod.abandoned == Some(eviction.due))
         };
         eviction.pods.iter().filter_map(|uid| self.pod(uid)).filter(|&pod| is_open(self.pods[pod])).collect()
     }

@@ -161,7 +161,10 @@ impl Pass<'_> {
 
     fn turn_within_guarantee(&mut self, work: usize, place: usize) {
         if !self.works[work].uses_gpus {
-            _ = !self.is_barred(work, place, None, false) && self.start(work, &[], Standing::Borrowing);
+            // It would take CPUs from work that is ahead of it, and whose turn to borrow is still to come.
+            if !self.lines[&self.works[work].leaf].has_borrower {
+                self.turn_without_gpus(work, place);
+            }
             return;
         }
         let (leaf, may_borrow) = (self.works[work].leaf, self.works[work].may_borrow);
@@ -202,13 +205,20 @@ impl Pass<'_> {
                 return self.hold(work, found);
             }
         }
+        self.lines.entry(leaf).and_modify(|line| line.has_borrower |= may_borrow && !line.pools.is_empty());
         self.raise_barriers(work, place);
+    }
+
+    fn turn_without_gpus(&mut self, work: usize, place: usize) {
+        _ = !self.is_barred(work, place, None, false) && self.start(work, &[], Standing::Borrowing);
     }
 
     fn turn_to_borrow(&mut self, work: usize, place: usize, pool: usize) {
         if !self.works[work].uses_gpus {
-            // Only a member that had to wait for its gang is new here.
-            return self.turn_within_guarantee(work, place);
+            if self.lines[&self.works[work].leaf].pools.last() == Some(&pool) {
+                self.turn_without_gpus(work, place);
+            }
+            return;
         }
         if !self.works[work].may_borrow || self.is_barred(work, place, Some(pool), true) {
             return;

@@ -70,6 +70,8 @@ pub(super) struct Line {
     pub(super) failed: BTreeMap<(usize, usize), usize>,
     pub(super) barriers: Vec<Barrier>,
     pub(super) holds_room: bool,
+    /// Some of its work found no place within the guarantee, and may borrow.
+    pub(super) has_borrower: bool,
 }
 
 /// One released pod, or a gang's minimum.
@@ -118,11 +120,10 @@ impl<'a> Pass<'a> {
                 pod.membership.as_ref().filter(|_| leaf.is_some_and(|l| self.cluster.accounts.enforces_gpus(l)));
             membership.into_iter().for_each(|m| gangs.entry((&pod.namespace, &m.gang)).or_default().push(index));
             match (&self.cluster.seats[index], self.open.doomed.get(&index)) {
-                (Some(seat), _) if let Some(end) = pod.ends => {
-                    if seat.gpus > Gpus::ZERO || seat.room.is_some() {
-                        let fate = if self.is_due(end.after(STUCK_SECONDS)) { Fate::Frozen } else { Fate::Leaving };
-                        self.add_run(vec![index], fate);
-                    }
+                (Some(seat), _) if pod.ends.is_some() && seat.gpus == Gpus::ZERO && seat.room.is_none() => {}
+                (Some(_), _) if let Some(end) = pod.ends => {
+                    let fate = if self.is_due(end.after(STUCK_SECONDS)) { Fate::Frozen } else { Fate::Leaving };
+                    self.add_run(vec![index], fate);
                 }
                 (_, Some(&eviction)) => doomed.entry(eviction).or_default().push(index),
                 _ if membership.is_some() => {}

@@ -27,7 +27,7 @@ fn a_parents_limits_cover_its_children() {
     for name in ["cpu1", "cpu2", "cpu3"] {
         world.waiting("kid", name, 0);
     }
-    assert_eq!(world.step(), json!({"gpu": "Quota", "cpu1": "anywhere", "cpu2": "anywhere", "cpu3": "Quota"}));
+    assert_eq!(world.step(), json!({"gpu": "NodeCap", "cpu1": "anywhere", "cpu2": "anywhere", "cpu3": "Quota"}));
 }
 
 #[test]
@@ -108,4 +108,13 @@ fn a_lowered_limit_is_reported_and_enforced_on_request() {
     world.tenant("a", json!({"gpus": {"limit": 1, "evictOverLimit": true}}));
     assert_eq!(world.step(), json!({"newer": "evicted: OverLimit"}));
     assert_eq!(world.step(), json!({}));
+}
+
+#[test]
+fn a_pod_without_gpus_takes_no_cpus_from_a_borrower_that_is_ahead_of_it() {
+    let mut world = world(json!({"quota": {"cpu": 4}}), &[8]);
+    world.waiting("a", "prepare", 0).cpus(3)["spec"]["priorityClassName"] = json!("");
+    world.waiting("a", "small", 0)["spec"]["priorityClassName"] = json!("");
+    world.waiting("a", "train", 1).cpus(3);
+    assert_eq!(world.step(), json!({"train": "n0", "prepare": "Quota", "small": "anywhere"}));
 }
