@@ -24,9 +24,9 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 
-## The figures in docs/performance.md.
+## The figures in docs/performance.md. `make bench ONLY=queue` runs one benchmark.
 bench:
-	$(CARGO) bench --locked --package sublet --bench '*' -- $(ONLY)
+	$(CARGO) bench --locked --package sublet --bench '$(or $(ONLY),*)'
 
 build:
 	$(CARGO) build --locked

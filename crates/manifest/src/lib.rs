@@ -1,15 +1,17 @@
-//! Reads every `-f` as kubectl reads it, and remembers the line of each field. The only crate that
-//! touches the YAML library, whose major versions move fast.
+//! Reads every `-f` as kubectl reads it, and CSV tables, and remembers the line of each field. The
+//! only crate that touches the YAML library, whose major versions move fast.
 
 mod config;
 mod document;
 mod error;
 mod schema;
 mod sources;
+mod table;
 mod yaml;
 
 pub use config::{Config, Located};
 pub use document::Document;
 pub use error::Error;
 pub use sources::read;
+pub use table::{Column, Row, Table};
 pub use yaml::{parse, to_yaml};

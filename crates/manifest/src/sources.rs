@@ -15,13 +15,10 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Document>, Error> {
     let mut documents = Vec::new();
     for path in paths {
-        if path == Path::new("-") {
-            documents.extend(read_one("<stdin>", Ok(io::stdin()))?);
-            continue;
-        }
         let files = if path.is_dir() { files_in(path, recursive)? } else { vec![path.clone()] };
         for file in files {
-            documents.extend(read_one(&file.display().to_string(), File::open(&file))?);
+            let (name, text) = read_text(&file)?;
+            documents.extend(parse(&name, &text)?);
         }
     }
     Ok(documents)
@@ -43,7 +40,14 @@ fn files_in(folder: &Path, recursive: bool) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
-fn read_one(name: &str, source: io::Result<impl Read>) -> Result<Vec<Document>, Error> {
+/// Its name for messages, and its text.
+pub(crate) fn read_text(path: &Path) -> Result<(String, String), Error> {
+    let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
+    let text = if path == Path::new("-") { decode(&name, Ok(io::stdin())) } else { decode(&name, File::open(path)) };
+    Ok((name, text?))
+}
+
+fn decode(name: &str, source: io::Result<impl Read>) -> Result<String, Error> {
     let max = MAX_MEBIBYTES << 20;
     let mut text = String::new();
     // Like kubectl, this follows a byte order mark, which Windows PowerShell writes with UTF-16.
@@ -52,7 +56,7 @@ fn read_one(name: &str, source: io::Result<impl Read>) -> Result<Vec<Document>, 
         _ if text.len() as u64 > max => {
             Err(Error::in_file(name, format!("it is larger than {MAX_MEBIBYTES} MiB; split it")))
         }
-        Ok(_) => parse(name, &text),
+        Ok(_) => Ok(text),
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             Err(Error::in_file(name, "it is not UTF-8 text; save it as UTF-8"))
         }
@@ -84,7 +88,7 @@ mod tests {
 
     #[test]
     fn endless_input_is_refused() {
-        let error = read_one("big", Ok(io::repeat(b'#'))).unwrap_err();
+        let error = decode("big", Ok(io::repeat(b'#'))).unwrap_err();
         assert_eq!(error.to_string(), "big: it is larger than 16 MiB; split it");
     }
 }

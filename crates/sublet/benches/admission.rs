@@ -97,10 +97,3 @@ fn cost(process: u32, connect: impl Fn() -> Https, path: &str, review: &str) -> 
     let before = send(REVIEWS / 10);
     (send(REVIEWS) - before) * 1e6 / REVIEWS as f64
 }
-
-/// In user mode and in the kernel, which counts both in hundredths.
-fn cpu_seconds(process: u32) -> f64 {
-    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}

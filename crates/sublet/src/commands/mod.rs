@@ -6,8 +6,10 @@ mod plan;
 mod render;
 mod sandbox;
 mod serve;
+mod simulate;
 mod status;
 mod uninstall;
+mod why;
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -22,9 +24,11 @@ pub(crate) enum Command {
     Uninstall(uninstall::Uninstall),
     Bypass(bypass::Bypass),
     Status(status::Status),
+    Why(why::Why),
     Render(render::Render),
     Plan(plan::Plan),
     Check(check::Check),
+    Simulate(simulate::Simulate),
     Advise(advise::Advise),
     #[command(subcommand)]
     Sandbox(sandbox::Sandbox),
@@ -37,6 +41,8 @@ impl Command {
             Self::Serve(command) => command.run(target).await,
             Self::Uninstall(command) => command.run(target).await,
             Self::Status(command) => command.run(target).await,
+            Self::Why(command) => command.run(target).await,
+            Self::Simulate(command) => command.run(),
             Self::Bypass(command) => command.run(target).await,
             Self::Check(command) => command.run(),
             Self::Render(command) => command.run(),

@@ -120,19 +120,29 @@ fn print(tenants: &[Row]) -> Result<()> {
             row.guaranteed.to_string(),
             row.limit.map_or("none".into(), |limit| limit.to_string()),
             row.usage.gpus.to_string(),
+            row.usage.borrowed.to_string(),
+            row.usage.lent.to_string(),
+            row.usage.waiting_gpus.to_string(),
             row.usage.waiting_pods.to_string(),
         ]
     };
-    output::table(["TENANT", "READY", "GUARANTEED", "LIMIT", "USED", "WAITING"], tenants.iter().map(cells))?;
+    let head = ["TENANT", "READY", "GUARANTEED", "LIMIT", "USED", "BORROWED", "LENT", "WAITING GPUS", "WAITING PODS"];
+    output::table(head, tenants.iter().map(cells))?;
 
     let faults =
         tenants.iter().filter(|row| !row.ready).map(|row| format!("{} is not ready: {}.", row.name, row.message));
+    let over = tenants.iter().filter(|row| row.usage.over_limit > 0.0).map(|row| {
+        format!(
+            "{} holds {} GPUs above its limit; gpus.evictOverLimit would take them back.",
+            row.name, row.usage.over_limit
+        )
+    });
     let heads = tenants.iter().filter_map(|row| row.usage.next.first());
     let waits = heads.map(|pod| format!("{}/{} waits: {}.", pod.namespace, pod.name, pod.message));
     let audits = tenants.iter().filter(|row| row.audit.warnings > 0).map(|row| {
         let codes: Vec<_> = row.audit.by_code.iter().map(|(code, count)| format!("{code} {count}")).collect();
         format!("{} has had {} audit warnings: {}.", row.name, row.audit.warnings, codes.join(", "))
     });
-    let notes: Vec<_> = faults.chain(waits).chain(audits).collect();
+    let notes: Vec<_> = faults.chain(over).chain(waits).chain(audits).collect();
     if notes.is_empty() { Ok(()) } else { output::line(format!("\n{}", notes.join("\n"))) }
 }

@@ -18,9 +18,9 @@ fn a_child_applied_first_gets_its_parents_members_rules_and_limit() {
     assert_eq!(narrowed, "its parent cuts it back: classes leaves out real-time");
     kid.editor.apply(&gpu_pod("p", 1).class("real-time")).forbidden("[class-not-allowed]");
 
-    org.editor.apply(&gpu_pod("p", 2)).ok();
+    org.editor.apply(&gpu_pod("p", 1)).ok();
     org.sees_running("p");
-    kid.editor.apply(&gpu_pod("p", 1)).ok();
+    kid.editor.apply(&gpu_pod("p", 2)).ok();
     kid.sees_waiting("p", "GpuLimit");
     org.change(json!({"gpus": {"guaranteed": 2, "limit": 3}}));
     kid.sees_running("p");

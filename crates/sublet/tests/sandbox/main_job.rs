@@ -34,7 +34,7 @@ fn a_members_pod_is_classed_queued_pinned_and_bound() {
     let columns = gina.run("get tenant main").ok();
     let words: Vec<_> = columns.split_whitespace().collect();
     assert_eq!(words[..6], ["NAME", "READY", "GUARANTEED", "LIMIT", "USED", "WAITING"]);
-    assert_eq!(words[8..14], ["main", "True", "2", "2", "2", "1"]);
+    assert_eq!(words[10..16], ["main", "True", "2", "2", "2", "1"]);
 
     gina.run("delete pod first").ok();
     team.sees_running("second");

@@ -17,7 +17,8 @@ fn awkward(name: &str) -> Value {
 
 #[test]
 fn a_file_can_be_applied_again_whatever_was_changed() {
-    let team = Team::new("awkward", json!({"classes": ["training", "real-time"], "gpus": {"limit": 2}}));
+    let team =
+        Team::new("awkward", json!({"classes": ["training", "real-time"], "gpus": {"guaranteed": 1, "limit": 2}}));
     let resources = json!({"limits": {"nvidia.com/gpu": 1, "memory": "2Gi"}, "requests": {"memory": "1Gi"}});
     let preference = json!([{"weight": 1, "preference": {"matchExpressions": [{"key": "a", "operator": "Exists"}]}}]);
     for flags in ["", "--server-side"] {

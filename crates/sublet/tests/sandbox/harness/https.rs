@@ -1,4 +1,4 @@
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
@@ -7,6 +7,28 @@ use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
 use super::{Cluster, Value, json};
+
+/// A request or a response of HTTP/1.1, with a stated length or no body.
+pub struct Message {
+    pub head: Vec<String>,
+    pub body: Vec<u8>,
+}
+
+impl Message {
+    pub fn read(source: &mut impl BufRead) -> std::io::Result<Self> {
+        let head = source.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+        let head: Vec<_> = head.collect::<Result<_, _>>()?;
+        head.first().ok_or(std::io::ErrorKind::UnexpectedEof)?;
+        let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+        let mut body = vec![0; length.unwrap_or(0)];
+        source.read_exact(&mut body)?;
+        Ok(Self { head, body })
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        [self.head.join("\r\n").as_bytes(), b"\r\n\r\n", &self.body].concat()
+    }
+}
 
 /// One kept-alive connection to a server on loopback.
 pub struct Https(BufReader<StreamOwned<ClientConnection, TcpStream>>);
@@ -36,11 +58,7 @@ impl Https {
         let (method, length) = (if body.is_empty() { "GET" } else { "POST" }, body.len());
         let head = format!("{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n");
         self.0.get_mut().write_all(format!("{head}Content-Length: {length}\r\n\r\n{body}").as_bytes())?;
-        let head = self.0.by_ref().lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
-        let head: Vec<_> = head.collect::<Result<_, _>>()?;
-        let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.ok_or(std::io::ErrorKind::UnexpectedEof)?];
-        self.0.read_exact(&mut body)?;
+        let Message { head, body } = Message::read(&mut self.0)?;
         Ok((head[0].split(' ').nth(1).unwrap().parse().unwrap(), String::from_utf8(body).unwrap()))
     }
 

@@ -12,11 +12,11 @@ use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
 pub use command::{Outcome, run, sublet, sublet_command};
-pub use https::Https;
+pub use https::{Https, Message};
 pub use kubectl::Kubectl;
 pub use objects::*;
 pub use serde_json::{Value, json};
-pub use serve::Serve;
+pub use serve::*;
 pub use team::Team;
 
 const DEADLINE: Duration = Duration::from_secs(60);

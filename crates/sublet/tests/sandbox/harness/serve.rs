@@ -72,3 +72,11 @@ impl Drop for Serve {
         self.child.kill().and_then(|()| self.child.wait()).unwrap();
     }
 }
+
+/// In user mode and in the kernel, which counts both in hundredths. Linux only.
+#[allow(dead_code, reason = "for the benchmarks")]
+pub fn cpu_seconds(process: u32) -> f64 {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    fields.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}

@@ -1,0 +1,24 @@
+//! From a trace to a report, through the planner that runs in a cluster. Pure: its clock is the trace's,
+//! and its only randomness is seeded.
+
+mod measure;
+pub mod openb;
+mod plot;
+mod replay;
+mod scenario;
+#[cfg(test)]
+mod tests;
+
+pub use measure::{Outcome, TenantOutcome, Waits};
+pub use plot::plot;
+pub use replay::replay;
+pub use scenario::{Job, Policy, Scenario, guarantees_by_use, nodes_for};
+
+fn rounded(value: f64, decimals: i32) -> f64 {
+    (value * 10f64.powi(decimals)).round() / 10f64.powi(decimals)
+}
+
+/// `part` as a percentage, or `None` of nothing.
+fn percent(part: f64, whole: f64) -> Option<f64> {
+    (whole > 0.0).then(|| rounded(100.0 * part / whole, 2))
+}

@@ -1,0 +1,188 @@
+//! Stands in for the cluster: makes each job's pods, carries out the planner's orders, and moves the
+//! clock from one event to the next.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+use sublet_api::Pools;
+use sublet_api::names::GATE;
+use sublet_gpu::resource::GPU;
+use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Time};
+use sublet_workload::Membership;
+
+use crate::measure::Meter;
+use crate::{Outcome, Policy, Scenario};
+
+/// One try of a job, from the making of its pods to their end.
+struct Try {
+    pods: Vec<Pod>,
+    /// In milliseconds.
+    work_left: i64,
+    started: Option<Time>,
+    ends: Option<Time>,
+    /// Whether another try follows.
+    is_requeued: bool,
+}
+
+/// What an order comes to, for the job of that number.
+enum Step {
+    Start { job: usize, member: usize, node: String },
+    Evict { job: usize, grace: u32, is_requeued: bool },
+}
+
+struct Replay<'a> {
+    scenario: Scenario,
+    nodes: Vec<Node>,
+    reader: PodReader,
+    now: Time,
+    tries: BTreeMap<usize, Try>,
+    ledger: Ledger,
+    meter: Meter<'a>,
+}
+
+pub fn replay(scenario: &Scenario, policy: Policy) -> Outcome {
+    let node = |(index, gpus)| {
+        let name = format!("node-{index}");
+        let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
+        let node = json!({"metadata": metadata, "status": {"allocatable": {GPU: gpus, "pods": gpus}}});
+        Node::from_object(&node, &scenario.settings.catalogue)
+    };
+    let mut replay = Replay {
+        scenario: policy.disguise(scenario),
+        nodes: scenario.nodes.iter().enumerate().map(node).collect(),
+        reader: PodReader::default(),
+        now: Time(0),
+        tries: BTreeMap::new(),
+        ledger: Ledger::default(),
+        meter: Meter::new(scenario),
+    };
+    let mut arrivals: Vec<_> = scenario.jobs.iter().zip(0..).map(|(job, index)| (Time(job.submitted), index)).collect();
+    arrivals.sort();
+    let (mut arrivals, mut wake) = (arrivals.into_iter().peekable(), None);
+    while let Some(next) = [arrivals.peek().map(|(at, _)| *at), replay.next_end(), wake].into_iter().flatten().min() {
+        replay.now = next;
+        replay.meter.advance(next);
+        replay.end_tries();
+        while let Some((_, job)) = arrivals.next_if(|(at, _)| *at == next) {
+            replay.meter.arrives(job);
+            replay.submit(job, scenario.jobs[job].duration);
+        }
+        wake = replay.plan();
+    }
+    replay.meter.outcome(policy)
+}
+
+impl Replay<'_> {
+    fn next_end(&self) -> Option<Time> {
+        self.tries.values().filter_map(|attempt| attempt.ends).min()
+    }
+
+    fn end_tries(&mut self) {
+        let ended: Vec<_> = self.tries.extract_if(.., |_, attempt| attempt.ends == Some(self.now)).collect();
+        for (job, attempt) in ended {
+            self.meter.stops(job, attempt.is_requeued);
+            if attempt.is_requeued {
+                self.submit(job, attempt.work_left);
+            }
+        }
+    }
+
+    /// A job that is larger than any node is a gang of nearly equal pods.
+    fn submit(&mut self, index: usize, work_left: i64) {
+        let job = &self.scenario.jobs[index];
+        let size = job.gpus.div_ceil(self.scenario.nodes.iter().copied().max().unwrap_or(1).max(1));
+        let membership = (size > 1).then(|| Membership {
+            gang: format!("Job/{index}"),
+            stage: 0,
+            size: size.into(),
+            role: String::new(),
+            role_size: size.into(),
+        });
+        let pod = |member| {
+            let template = self.reader.read(&json!({"spec": {
+                "priorityClassName": job.class.priority_class(),
+                "schedulingGates": [{"name": GATE}],
+                "containers": [{"resources": {"limits": {GPU: (job.gpus + member) / size}}}],
+            }}))?;
+            Some(Pod {
+                namespace: job.tenant.clone(),
+                name: format!("{index}-{member:04}"),
+                uid: format!("{index}-{member}-{}", self.now.0),
+                created: self.now,
+                membership: membership.clone(),
+                ..template
+            })
+        };
+        let pods = (0..size).filter_map(pod).collect();
+        self.tries.insert(index, Try { pods, work_left, started: None, ends: None, is_requeued: false });
+    }
+
+    /// Returns when the planner wants to be asked again.
+    fn plan(&mut self) -> Option<Time> {
+        if self.tries.is_empty() && self.ledger == Ledger::default() {
+            return None;
+        }
+        let pools = Pools::default();
+        let plan = sublet_planner::plan(&Snapshot {
+            now: self.now,
+            settings: &self.scenario.settings,
+            tenants: self.scenario.tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
+            pools: &pools,
+            nodes: self.nodes.iter().collect(),
+            pods: self.tries.values().flat_map(|attempt| &attempt.pods).collect(),
+            surroundings: Surroundings::NONE,
+            ledger: std::mem::take(&mut self.ledger),
+            batch: usize::MAX,
+        });
+        let place = |pod: &Pod| {
+            let (job, member) = pod.name.split_once('-')?;
+            Some((job.parse().ok()?, member.parse().ok()?))
+        };
+        let (mut steps, mut marks) = (Vec::new(), Vec::new());
+        for order in &plan.orders {
+            let Some((job, member)) = order.pods().next().and_then(place) else { continue };
+            match order {
+                Order::Release { pin: Some(Pin::Hostname(node)), .. } => {
+                    steps.push(Step::Start { job, member, node: node.clone() })
+                }
+                Order::Release { .. } => unreachable!("each node has a hostname of its own, and each pod a GPU"),
+                Order::Evict { pods, cause, .. } => {
+                    steps.push(Step::Evict { job, grace: pods[0].1, is_requeued: !cause.costs_a_retry() });
+                }
+                Order::Abandon { mark, .. } => marks.push((job, member, *mark)),
+            }
+        }
+        // A decision that is given up frees its pods for the next one.
+        let wake = if marks.is_empty() { plan.wake } else { Some(self.now) };
+        self.ledger = plan.ledger;
+        for (job, member, mark) in marks {
+            self.tries.entry(job).and_modify(|attempt| attempt.pods[member].abandoned = Some(mark));
+        }
+        steps.into_iter().for_each(|step| self.take(step));
+        wake
+    }
+
+    fn take(&mut self, step: Step) {
+        let (now, Step::Start { job, .. } | Step::Evict { job, .. }) = (self.now, &step);
+        let (job, Some(attempt)) = (*job, self.tries.get_mut(job)) else { return };
+        match step {
+            Step::Start { member, node, .. } => {
+                let pod = &mut attempt.pods[member];
+                (pod.state, pod.released, pod.has_been_ready) = (State::Bound(node), Some(now), true);
+                if attempt.started.replace(now).is_none() {
+                    attempt.ends = Some(Time(now.0 + attempt.work_left));
+                    self.meter.starts(job);
+                }
+            }
+            Step::Evict { grace, is_requeued, .. } => {
+                // It spends the whole grace period on its checkpoint.
+                let ran = attempt.started.map_or(0, |started| now.0 - started.0);
+                let kept = (ran - i64::from(self.scenario.lost_seconds) * 1000).max(0);
+                (attempt.work_left, attempt.ends, attempt.is_requeued) =
+                    (attempt.work_left - kept, Some(now.after(grace)), is_requeued);
+                attempt.pods.iter_mut().for_each(|pod| pod.ends = attempt.ends);
+                self.meter.is_evicted(job, ran - kept + i64::from(grace) * 1000);
+            }
+        }
+    }
+}

@@ -1,0 +1,82 @@
+use serde_json::json;
+use sublet_api::WorkloadClass;
+
+use crate::*;
+
+fn job(tenant: &str, submitted: i64, duration: i64, gpus: u32) -> Job {
+    Job {
+        tenant: tenant.into(),
+        submitted: submitted * 1000,
+        duration: duration * 1000,
+        gpus,
+        class: WorkloadClass::Training,
+    }
+}
+
+/// Two nodes of 8 GPUs, and two tenants that are guaranteed one each.
+fn scenario(jobs: Vec<Job>) -> Scenario {
+    let tenant = |name: &str| (name.into(), serde_json::from_value(json!({"gpus": {"guaranteed": 8}})).unwrap());
+    Scenario {
+        jobs,
+        nodes: vec![8, 8],
+        tenants: [tenant("a"), tenant("<b>")].into(),
+        lost_seconds: 100,
+        ..Scenario::default()
+    }
+}
+
+/// `a` wants both nodes, and later the other tenant wants its own.
+fn contest() -> Scenario {
+    scenario(vec![job("a", 0, 4000, 8), job("a", 0, 4000, 8), job("<b>", 1000, 500, 8)])
+}
+
+fn mean_waits(outcome: &Outcome) -> Vec<Option<f64>> {
+    outcome.tenants.iter().map(|tenant| tenant.waits.mean_wait_seconds).collect()
+}
+
+#[test]
+fn sublet_lends_and_takes_back_where_the_others_do_only_one_of_those() {
+    let [sublet, quotas, first_come] = Policy::ALL.map(|policy| replay(&contest(), policy));
+    // The owner waits for the grace period, and the borrower for the owner's job.
+    assert_eq!(mean_waits(&sublet), [Some(30.0), Some(250.0)]);
+    assert_eq!((sublet.waits.evictions, sublet.lost_gpu_hours, sublet.use_percent), (1, 0.3, 100.0));
+    assert_eq!(mean_waits(&quotas), [Some(0.0), Some(2000.0)]);
+    assert_eq!((quotas.waits.evictions, quotas.use_percent), (0, 56.25));
+    assert_eq!(mean_waits(&first_come), [Some(3000.0), Some(0.0)]);
+    assert_eq!(first_come.tenants[0].fair_share_percent, 14.29);
+    assert!(sublet.fairness > quotas.fairness && quotas.fairness > first_come.fairness);
+}
+
+#[test]
+fn a_job_larger_than_a_node_runs_whole_or_never() {
+    let jobs = vec![job("<b>", 0, 100, 8), job("a", 10, 100, 13), job("a", 20, 100, 17)];
+    let [sublet, quotas, _] = Policy::ALL.map(|policy| replay(&scenario(jobs.clone()), policy));
+    assert_eq!((mean_waits(&sublet), sublet.waits.never_ran), (vec![Some(0.0), Some(90.0)], 1));
+    assert_eq!((mean_waits(&quotas), quotas.waits.never_ran), (vec![Some(0.0), None], 2));
+}
+
+#[test]
+fn every_job_of_a_crowded_trace_runs_to_its_end() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let classes = [WorkloadClass::Training, WorkloadClass::BatchInference, WorkloadClass::Interactive];
+    let random = |_| Job {
+        class: classes[rng.usize(..3)],
+        ..job(["a", "<b>"][rng.usize(..2)], rng.i64(0..20_000), rng.i64(1..1200), [1, 1, 2, 4, 8, 12][rng.usize(..6)])
+    };
+    let outcome = replay(&scenario((0..120).map(random).collect()), Policy::Sublet);
+    assert_eq!((outcome.waits.jobs, outcome.waits.never_ran), (120, 0));
+    assert!(outcome.waits.evictions > 0 && outcome.use_over_time.iter().all(|used| *used <= 100.0), "{outcome:?}");
+}
+
+#[test]
+fn the_plot_has_each_policy_and_keeps_names_as_text() {
+    let svg = plot(&Policy::ALL.map(|policy| replay(&contest(), policy)));
+    assert_eq!((svg.matches("<polyline").count(), svg.matches("<circle").count()), (3, 9));
+    assert!(svg.contains(">&lt;b&gt;</text>") && !svg.contains("NaN"), "{svg}");
+}
+
+#[test]
+fn without_a_budget_the_trace_suggests_one() {
+    assert_eq!(nodes_for(&contest().jobs, 8), 4);
+    assert_eq!(guarantees_by_use(&contest().jobs, 34), [("a".into(), 32), ("<b>".into(), 2)].into());
+}

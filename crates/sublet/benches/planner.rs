@@ -1,0 +1,168 @@
+//! The planner alone, on a large cluster and on a tenth of it.
+
+#![allow(clippy::unwrap_used)]
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Instant;
+
+use serde_json::json;
+use sublet_api::{Pools, SettingsSpec, TenantSpec};
+use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Time, plan};
+
+const RUNS: usize = 9;
+
+struct World {
+    now: Time,
+    tenants: BTreeMap<String, TenantSpec>,
+    nodes: Vec<Node>,
+    pods: Vec<Pod>,
+    ledger: Ledger,
+    reader: PodReader,
+    rng: fastrand::Rng,
+}
+
+fn main() {
+    let (small, large) = (measure(500), measure(5000));
+    let cases = [
+        "an empty cluster, with all to place",
+        "a full one, where a pod has ended",
+        "a full one, where an owner reclaims",
+    ];
+    for (case, (small, large)) in cases.iter().zip(small.into_iter().zip(large)) {
+        println!("{case}: {large:.1} ms; at a tenth of the size {small:.1} ms, {:.2} of that", small / large);
+    }
+}
+
+/// For each node there is a fifth of a tenant, and there are ten waiting pods.
+fn measure(nodes: usize) -> [f64; 3] {
+    let mut world = World::new(nodes);
+    world.fill_lines(nodes * 10);
+    let from_empty = world.time();
+    // Long enough for every run to be ripe, and for room to be held for the old work.
+    for _ in 0..3 {
+        world.step();
+        world.fill_lines(nodes * 10);
+        world.now = world.now.after(700);
+    }
+    world.step();
+    let ended = world.pods.iter().position(|pod| !pod.waits() && pod.membership.is_none()).unwrap();
+    let ended = world.pods.remove(ended);
+    let after_an_end = world.time();
+    world.pods.push(ended);
+    world.submit("t0", 8, 2, "training");
+    let with_a_claim = world.time();
+    assert!(world.step() > 0, "the idle owner reclaimed nothing");
+    [from_empty, after_an_end, with_a_claim]
+}
+
+impl World {
+    /// Tenants are in families of ten, and are guaranteed 80% of the GPUs.
+    fn new(nodes: usize) -> Self {
+        let tenant = |index: usize| {
+            let spec = match index % 10 {
+                9 => json!({"gpus": {"guaranteed": 320}}),
+                _ => {
+                    json!({"parent": format!("t{}", index / 10 * 10 + 9), "gpus": {"guaranteed": 32, "weight": 1 + index % 3}})
+                }
+            };
+            (format!("t{index}"), serde_json::from_value(spec).unwrap())
+        };
+        let node = |index| {
+            let metadata =
+                json!({"name": format!("n{index}"), "labels": {"kubernetes.io/hostname": format!("n{index}")}});
+            let room = json!({"cpu": 96, "memory": "768Gi", "pods": 110, "nvidia.com/gpu": 8});
+            Node::from_object(&json!({"metadata": metadata, "status": {"allocatable": room}}), &Default::default())
+        };
+        Self {
+            now: Time(0),
+            tenants: (0..nodes / 5).map(tenant).collect(),
+            nodes: (0..nodes).map(node).collect(),
+            pods: Vec::new(),
+            ledger: Ledger::default(),
+            reader: PodReader::default(),
+            rng: fastrand::Rng::with_seed(1),
+        }
+    }
+
+    /// With 30 kinds of lone pods, and a gang of four for every 20 of them. Tenant `t0` stays idle.
+    fn fill_lines(&mut self, waiting: usize) {
+        let running = self.pods.iter().filter(|pod| !pod.waits()).count();
+        while self.pods.len() < running + waiting {
+            let tenant = format!("t{}", self.rng.usize(1..self.tenants.len()));
+            let (gpus, class) =
+                ([1, 1, 1, 2, 3, 4, 8][self.rng.usize(..7)], ["training", "batch-inference"][self.rng.usize(..2)]);
+            let size = if self.rng.usize(..21) == 0 { 4 } else { 1 };
+            self.submit(&tenant, gpus, size, class);
+        }
+    }
+
+    fn submit(&mut self, tenant: &str, gpus: u32, size: u32, class: &str) {
+        let (id, cpus) = (self.rng.u64(..), gpus * [4, 8, 12][self.rng.usize(..3)]);
+        let gang = (size > 1).then(|| {
+            json!({"gang": id.to_string(), "stage": 0, "size": size, "role": "", "roleSize": size}).to_string()
+        });
+        for name in (0..size).map(|member| format!("p{id}-{member}")) {
+            let limits = json!({"nvidia.com/gpu": gpus, "cpu": cpus, "memory": format!("{}Gi", gpus * 64)});
+            let pod = json!({
+                "metadata": {
+                    "namespace": format!("tenant-{tenant}"), "name": name, "uid": name,
+                    "creationTimestamp": self.now.to_string(), "annotations": {"sublet.dev/member-of": gang},
+                },
+                "spec": {
+                    "priorityClassName": format!("sublet-{class}"),
+                    "schedulingGates": [{"name": "sublet.dev/queue"}],
+                    "containers": [{"resources": {"limits": limits}}],
+                },
+            });
+            self.pods.extend(self.reader.read(&pod));
+        }
+    }
+
+    fn snapshot<'a>(&'a self, settings: &'a SettingsSpec, pools: &'a Pools) -> Snapshot<'a> {
+        Snapshot {
+            now: self.now,
+            settings,
+            tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
+            pools,
+            nodes: self.nodes.iter().collect(),
+            pods: self.pods.iter().collect(),
+            surroundings: Surroundings::NONE,
+            ledger: self.ledger.clone(),
+            batch: usize::MAX,
+        }
+    }
+
+    /// The median milliseconds of a snapshot and its plan.
+    fn time(&self) -> f64 {
+        let mut times = [(); RUNS].map(|()| {
+            let start = Instant::now();
+            std::hint::black_box(plan(&self.snapshot(&SettingsSpec::default(), &Pools::default())));
+            start.elapsed()
+        });
+        times.sort();
+        times[RUNS / 2].as_secs_f64() * 1000.0
+    }
+
+    /// Carries out a plan at once. Returns how many pods it evicted.
+    fn step(&mut self) -> usize {
+        let (settings, pools, now) = (SettingsSpec::default(), Pools::default(), self.now);
+        let (mut started, mut evicted) = (HashMap::new(), HashSet::new());
+        let plan = plan(&self.snapshot(&settings, &pools));
+        for order in &plan.orders {
+            match order {
+                Order::Release { pod, pin: Some(Pin::Hostname(node)), .. } => {
+                    _ = started.insert(pod.uid.clone(), node.clone())
+                }
+                _ => evicted.extend(order.pods().map(|pod| pod.uid.clone())),
+            }
+        }
+        self.ledger = plan.ledger;
+        self.pods.retain(|pod| !evicted.contains(&pod.uid));
+        for pod in &mut self.pods {
+            if let Some(node) = started.get(&pod.uid) {
+                (pod.state, pod.released, pod.has_been_ready) = (State::Bound(node.clone()), Some(now), true);
+            }
+        }
+        evicted.len()
+    }
+}

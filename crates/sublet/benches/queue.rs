@@ -1,0 +1,201 @@
+//! One-GPU pods from their creation to their binding: with no queue, with the least that any queue
+//! could do, and with Sublet. Each side gets a fresh sandbox, whose nodes have no kubelet.
+
+#![allow(clippy::unwrap_used, dead_code, unreachable_pub, unused_imports)]
+
+#[path = "../tests/sandbox/harness/mod.rs"]
+mod harness;
+
+use std::collections::BTreeSet;
+use std::io::{BufReader, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use harness::*;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
+use kube::core::PartialObjectMeta;
+use kube::{Api, Client, ResourceExt};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use sublet_runtime::Target;
+use sublet_runtime::certs::Identity;
+
+const NODES: usize = 200;
+const TENANTS: usize = 20;
+const PODS: usize = 1500;
+const CONNECTIONS: usize = 16;
+const LONE_PODS: usize = 31;
+const ROUNDS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Side {
+    NoQueue,
+    Floor,
+    Sublet,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let mut found = [Side::NoQueue, Side::Floor, Side::Sublet].map(|side| (side, Vec::new(), Vec::new()));
+    for _ in 0..ROUNDS {
+        for (side, rates, waits) in &mut found {
+            let (rate, wait) = measure(*side).await;
+            rates.push(rate);
+            waits.push(wait);
+        }
+    }
+    let medians = found.map(|(side, rates, waits)| (side, median(rates), median(waits)));
+    let [(_, free_rate, free_wait), (_, floor, _), _] = medians;
+    for (side, rate, wait) in medians {
+        let (of_free, of_floor, times) = (rate / free_rate, rate / floor, wait / free_wait);
+        println!(
+            "{side:?}: {rate:.0} pods/s, {of_free:.2} of no queue, {of_floor:.2} of the floor; a lone pod {wait:.1} ms, {times:.1} times"
+        );
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Pods a second in a burst, and the milliseconds of one pod on the idle cluster.
+async fn measure(side: Side) -> (f64, f64) {
+    let cluster = Cluster::without_sublet("bench-queue");
+    let (admin, target) = (cluster.admin(), Target { kubeconfig: Some(cluster.kubeconfig()), context: None });
+    let client = target.connect().await.unwrap();
+    admin.run("delete nodes --all").ok();
+    add_nodes(&client).await;
+    let serve = (side == Side::Sublet).then(|| Serve::install(&cluster));
+    for name in (0..TENANTS).map(|i| format!("t{i}")) {
+        if side == Side::Sublet {
+            admin.apply(&tenant(&name, json!({"gpus": {"guaranteed": NODES * 8 / TENANTS}}))).ok();
+            admin.sees_ready(&name);
+        } else {
+            admin.run(&format!("create namespace tenant-{name}")).ok();
+        }
+        admin.sees(&format!("serviceaccount default -n tenant-{name}"), "/kind", "ServiceAccount");
+    }
+    let releaser = (side == Side::Floor).then(|| {
+        gate_by_a_fixed_answer(&admin);
+        tokio::spawn(release_at_once(client.clone()))
+    });
+
+    let mut bound = Box::pin(pods_added(&client, "spec.nodeName!=").await);
+    let mut waits = Vec::new();
+    for index in PODS..PODS + LONE_PODS {
+        // So that each meets a queue at rest.
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let start = Instant::now();
+        tokio::join!(create(&client, index), bound.next()).1.unwrap();
+        waits.push(start.elapsed().as_secs_f64() * 1000.0);
+    }
+    let start = Instant::now();
+    let creations = stream::iter(0..PODS).for_each_concurrent(CONNECTIONS, |index| create(&client, index));
+    assert_eq!(tokio::join!(creations, bound.take(PODS).count()).1, PODS);
+    let (rate, wait) = (PODS as f64 / start.elapsed().as_secs_f64(), median(waits));
+    releaser.inspect(|task| task.abort());
+    let cost = serve.map(|serve| {
+        format!("; serve peaked at {:.0} MiB, and took {:.1} s of CPU", serve.peak_mebibytes(), cpu_seconds(serve.id()))
+    });
+    eprintln!("  {side:?}: {rate:.0} pods/s, {wait:.1} ms{}", cost.unwrap_or_default());
+    (rate, wait)
+}
+
+async fn add_nodes(client: &Client) {
+    let api = Api::<Node>::all(client.clone());
+    for index in 0..NODES {
+        let name = format!("n{index}");
+        let node = node(&name, "bench", 8).set("/metadata/labels", json!({"kubernetes.io/hostname": name}));
+        api.create(&PostParams::default(), &serde_json::from_value(node).unwrap()).await.unwrap();
+        api.patch(&name, &PatchParams::default(), &Patch::Merge(json!({"spec": {"taints": null}}))).await.unwrap();
+    }
+}
+
+async fn create(client: &Client, index: usize) {
+    let pod = gpu_pod(&format!("p{index}"), 1)
+        .set("/spec/containers/0/resources/requests", json!({"cpu": 1, "memory": "1Gi"}));
+    let api = Api::<Pod>::namespaced(client.clone(), &format!("tenant-t{}", index % TENANTS));
+    api.create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
+}
+
+/// Each pod, as it comes to match these fields. It ends after a few minutes.
+async fn pods_added(client: &Client, fields: &str) -> impl Stream<Item = PartialObjectMeta<Pod>> + use<> {
+    let api = Api::<Pod>::all(client.clone());
+    let events = api.watch_metadata(&WatchParams::default().fields(fields), "0").await.unwrap();
+    events.filter_map(async |event| if let WatchEvent::Added(pod) = event.unwrap() { Some(pod) } else { None })
+}
+
+async fn release_at_once(client: Client) {
+    let release = async |pod: PartialObjectMeta<Pod>| {
+        let node = format!("n{}", pod.name_any()[1..].parse::<usize>().unwrap() / 8);
+        let patch = json!({"spec": {"schedulingGates": null, "nodeSelector": {"kubernetes.io/hostname": node}}});
+        let api = Api::<Pod>::namespaced(client.clone(), &pod.namespace().unwrap());
+        api.patch_metadata(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.unwrap();
+    };
+    pods_added(&client, "spec.nodeName=").await.for_each_concurrent(32, release).await;
+}
+
+/// A mutating webhook that adds a gate, and a validating one that allows all. Their threads end with the benchmark.
+#[expect(deprecated, reason = "ring is the only provider in this build")]
+fn gate_by_a_fixed_answer(admin: &Kubectl) {
+    let valid = Timestamp::now()..Timestamp::now() + SignedDuration::from_hours(1);
+    let authority = Identity::authority("bench", &valid).unwrap();
+    let own = authority.issue("floor", None, vec!["127.0.0.1".into()], &valid).unwrap();
+    let chain = vec![CertificateDer::from_pem_slice(own.certificate.as_bytes()).unwrap()];
+    let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config =
+        Arc::new(config.with_single_cert(chain, PrivateKeyDer::from_pem_slice(own.key.as_bytes()).unwrap()).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for socket in listener.incoming().map(Result::unwrap) {
+            socket.set_nodelay(true).unwrap();
+            let tls = rustls::ServerConnection::new(config.clone()).unwrap();
+            std::thread::spawn(move || answer(BufReader::new(rustls::StreamOwned::new(tls, socket))));
+        }
+    });
+    for kind in ["Mutating", "Validating"] {
+        let webhook = json!({
+            "name": "floor.example.com",
+            "clientConfig": {"url": format!("https://{address}/{kind}"), "caBundle": ByteString(authority.certificate.clone().into())},
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        });
+        let (version, kind) = ("admissionregistration.k8s.io/v1", format!("{kind}WebhookConfiguration"));
+        admin
+            .create(&json!({"apiVersion": version, "kind": kind, "metadata": {"name": "floor"}, "webhooks": [webhook]}))
+            .ok();
+    }
+    eventually_eq(
+        || admin.with("-n tenant-t0").dry_run(&gpu_pod("p", 1)).json()["spec"]["schedulingGates"].is_array(),
+        true,
+    );
+}
+
+fn answer(mut connection: BufReader<impl std::io::Read + Write>) -> std::io::Result<()> {
+    let gate = json!([{"op": "add", "path": "/spec/schedulingGates", "value": [{"name": "example.com/floor"}]}]);
+    loop {
+        let Message { head, body } = Message::read(&mut connection)?;
+        let mut response = json!({"uid": serde_json::from_slice::<Value>(&body)?["request"]["uid"], "allowed": true});
+        if head[0].contains("/Mutating") {
+            response =
+                response.set("/patchType", "JSONPatch").set("/patch", json!(ByteString(gate.to_string().into())));
+        }
+        let body =
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}).to_string();
+        let head = [
+            "HTTP/1.1 200 OK".into(),
+            "Content-Type: application/json".into(),
+            format!("Content-Length: {}", body.len()),
+        ];
+        connection.get_mut().write_all(&Message { head: head.into(), body: body.into() }.bytes())?;
+    }
+}

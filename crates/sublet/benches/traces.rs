@@ -1,0 +1,41 @@
+//! `sublet simulate` on the public traces, which are outside data.
+
+#![allow(clippy::unwrap_used, dead_code, unreachable_pub, unused_imports)]
+
+#[path = "../tests/sandbox/harness/mod.rs"]
+mod harness;
+
+use std::time::Instant;
+
+use harness::*;
+
+fn main() {
+    if std::env::var_os("SUBLET_CORPUS").is_none() {
+        return println!("traces: skipped, since it needs SUBLET_CORPUS");
+    }
+    let simulate = |flags: &str, nodes: &str, trace: &str| {
+        let mut command = sublet_command(&format!("simulate {flags}"));
+        run(
+            command.arg("--nodes").arg(corpus("traces").join(nodes)).arg("--trace").arg(corpus("traces").join(trace)),
+            "",
+        )
+    };
+    let openb = |seed| {
+        let flags = format!("--format openb --seed {seed} -o json");
+        simulate(&flags, "openb/openb_node_list_gpu_node.csv", "openb/openb_pod_list_default.csv").json()
+    };
+    let reports: Vec<_> = (42..=51).map(openb).collect();
+    for part in ["", "/best_fit", "/whole_cards", "/whole_cards/best_fit"] {
+        let mean = |field: &str| {
+            let values =
+                reports.iter().map(|report| report.pointer(&format!("{part}/{field}")).unwrap().as_f64().unwrap());
+            let (least, most) =
+                values.clone().fold((100.0, 0.0), |(least, most), value| (value.min(least), value.max(most)));
+            format!("{:.2}% ({least} to {most})", values.sum::<f64>() / reports.len() as f64)
+        };
+        println!("openb{part}: {} at 100%, {} at 130%", mean("allocation_percent_at_100"), mean("allocation_percent"));
+    }
+    let start = Instant::now();
+    let report = simulate("--format philly", "philly/philly_vc.csv", "philly/philly_jobs.csv").ok();
+    println!("\n{report}\n\nPhilly took {:.0?}", start.elapsed());
+}

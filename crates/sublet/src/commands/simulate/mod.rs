@@ -1,0 +1,110 @@
+mod input;
+mod print;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use serde_json::json;
+use sublet_simulator::openb::{self, Score};
+use sublet_simulator::{Policy, plot, replay};
+
+use crate::Answer;
+use crate::output::{self, Format};
+
+/// Replay a trace of jobs through the planner, to try a budget before applying it
+///
+/// Compares Sublet with static quotas and with first come, first served. Needs no cluster.
+#[derive(Args)]
+pub(crate) struct Simulate {
+    /// The jobs: a CSV file with the columns tenant, submit_s, duration_s, gpus and, if you like, class
+    #[arg(long, value_name = "CSV")]
+    trace: PathBuf,
+    /// The kind of trace
+    #[arg(long, value_enum, default_value = "csv")]
+    format: TraceFormat,
+    /// How many nodes, or a CSV file with the columns nodes and, if you like, gpus and tenant
+    /// [default: enough for the guarantees, or else for the trace]
+    #[arg(long, value_name = "N|CSV")]
+    nodes: Option<PathBuf>,
+    /// The GPUs of a node, where --nodes does not say
+    #[arg(long, default_value = "8", value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
+    gpus_per_node: u32,
+    /// A file or folder with the Tenants and Settings to try; may be repeated
+    /// [default: each is guaranteed its nodes in --nodes, or else its part of the trace]
+    #[arg(long, value_name = "PATH")]
+    tenants: Vec<PathBuf>,
+    /// How much of its work an evicted job has to do again
+    #[arg(long, default_value = "300", value_name = "N")]
+    lost_seconds: u32,
+    /// Also plot use and waits in this file
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// For the order of openb's pods
+    #[arg(long, default_value = "42", value_name = "N")]
+    seed: u64,
+    /// Print JSON or YAML instead of tables
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum TraceFormat {
+    /// Your own jobs
+    Csv,
+    /// Microsoft's Philly jobs, with the columns vc, submit_s, duration_s and num_gpu
+    Philly,
+    /// Alibaba's pods and nodes, by the published protocol for packing
+    Openb,
+}
+
+impl Simulate {
+    pub(crate) fn run(self) -> Result<Answer> {
+        match self.format {
+            TraceFormat::Csv | TraceFormat::Philly => self.compare_policies()?,
+            TraceFormat::Openb => self.compare_packing()?,
+        }
+        Ok(Answer::Yes)
+    }
+
+    fn compare_policies(&self) -> Result<()> {
+        let scenario = &input::scenario(self)?;
+        let outcomes = at_once(Policy::ALL, |policy| replay(scenario, policy));
+        match self.output {
+            Some(format) => {
+                let (nodes, gpus) = (scenario.nodes.len(), scenario.gpus());
+                output::value(&json!({"nodes": nodes, "gpus": gpus, "policies": outcomes}), format)?;
+            }
+            None => print::policies(scenario, &outcomes)?,
+        }
+        if let Some(file) = &self.svg {
+            std::fs::write(file, plot(&outcomes)).with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        Ok(())
+    }
+
+    fn compare_packing(&self) -> Result<()> {
+        ensure!(
+            self.tenants.is_empty() && self.svg.is_none(),
+            "openb has no tenants and no times; leave out --tenants and --svg"
+        );
+        let nodes =
+            input::openb_nodes(self.nodes.as_deref().context("--format openb needs --nodes, its list of nodes")?)?;
+        let pods = input::openb_pods(&self.trace)?;
+        let whole: Vec<_> = pods.iter().map(openb::Pod::with_whole_cards).collect();
+        let runs = [(&pods, Score::Sublet), (&pods, Score::BestFit), (&whole, Score::Sublet), (&whole, Score::BestFit)];
+        let found = at_once(runs, |(pods, score)| openb::allocate(&nodes, pods, self.seed, score));
+        let Some(format) = self.output else { return print::packing(&found) };
+        let [mut report, mut whole_cards] = [found[0], found[2]].map(|ours| json!(ours));
+        (report["best_fit"], whole_cards["best_fit"]) = (json!(found[1]), json!(found[3]));
+        (report["seed"], report["whole_cards"]) = (json!(self.seed), whole_cards);
+        output::value(&report, format)
+    }
+}
+
+fn at_once<T: Send, R: Send, const N: usize>(inputs: [T; N], work: impl Fn(T) -> R + Sync) -> [R; N] {
+    std::thread::scope(|scope| {
+        let threads = inputs.map(|input| scope.spawn(|| work(input)));
+        threads.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}

@@ -1,0 +1,66 @@
+//! The simulator's reports, as tables.
+
+use anyhow::Result;
+use sublet_simulator::openb::Allocation;
+use sublet_simulator::{Outcome, Scenario, TenantOutcome};
+
+use crate::output;
+
+pub(super) fn policies(scenario: &Scenario, outcomes: &[Outcome; 3]) -> Result<()> {
+    let (jobs, nodes, gpus) = (scenario.jobs.len(), scenario.nodes.len(), scenario.gpus());
+    output::line(format!("Jobs: {jobs}. Nodes: {nodes}. GPUs: {gpus}."))?;
+    output::line("")?;
+    let summary = |outcome: &Outcome| {
+        [
+            outcome.policy.title().into(),
+            format!("{:.1}%", outcome.use_percent),
+            time(outcome.waits.mean_wait_seconds),
+            time(outcome.waits.p95_wait_seconds),
+            format!("{:.3}", outcome.fairness),
+            outcome.waits.evictions.to_string(),
+            outcome.lost_gpu_hours.to_string(),
+            outcome.waits.never_ran.to_string(),
+        ]
+    };
+    let head = ["POLICY", "USE", "MEAN WAIT", "P95 WAIT", "FAIRNESS", "EVICTIONS", "LOST GPU-HOURS", "NEVER RAN"];
+    output::table(head, outcomes.iter().map(summary))?;
+
+    output::line("\nEach tenant's mean wait, and how much of its fair share it got:")?;
+    let cell = |tenant: &TenantOutcome| {
+        let never =
+            if tenant.waits.never_ran > 0 { format!(", {} never ran", tenant.waits.never_ran) } else { String::new() };
+        format!("{}, {:.0}%{never}", time(tenant.waits.mean_wait_seconds), tenant.fair_share_percent)
+    };
+    let rows = outcomes[0].tenants.iter().enumerate().map(|(row, tenant)| {
+        let [sublet, quotas, first_come] = outcomes.each_ref().map(|outcome| cell(&outcome.tenants[row]));
+        [tenant.name.clone(), tenant.guaranteed.to_string(), tenant.waits.jobs.to_string(), sublet, quotas, first_come]
+    });
+    output::table(["TENANT", "GUARANTEED", "JOBS", "SUBLET", "STATIC QUOTAS", "FIRST COME"], rows)
+}
+
+/// Sublet's score and best fit, for the requests as they are and then for whole cards.
+pub(super) fn packing(found: &[Allocation; 4]) -> Result<()> {
+    let titles = [
+        ("as in the trace", "Sublet"),
+        ("as in the trace", "best fit"),
+        ("whole cards", "Sublet"),
+        ("whole cards", "best fit"),
+    ];
+    let rows = titles.iter().zip(found).map(|((requests, score), found)| {
+        let [at_100, at_130] =
+            [found.allocation_percent_at_100, found.allocation_percent].map(|part| format!("{part:.2}%"));
+        [requests.to_string(), score.to_string(), at_100, at_130]
+    });
+    output::table(["REQUESTS", "SCORE", "ALLOCATED AT 100%", "AT 130%"], rows)?;
+    output::line("\nThe protocol also chooses each pod's card, which NVIDIA's stock device plugin does not allow.")?;
+    output::line("The rows for whole cards are what a cluster can do.")
+}
+
+fn time(seconds: Option<f64>) -> String {
+    match seconds {
+        None => "-".into(),
+        Some(seconds @ ..120.0) => format!("{seconds:.0} s"),
+        Some(seconds @ ..7200.0) => format!("{:.0} min", seconds / 60.0),
+        Some(seconds) => format!("{:.1} h", seconds / 3600.0),
+    }
+}

@@ -1,0 +1,108 @@
+//! What a pod or a Job is doing, in words.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use sublet_api::Notice;
+use sublet_workload::{items, text};
+
+/// Pods that are in the same state for the same reason.
+#[derive(Serialize)]
+pub(super) struct Finding {
+    pods: Vec<String>,
+    pub(super) waits: bool,
+    reason: String,
+    message: String,
+    help: Option<String>,
+    /// Of the first of them, among the tenant's waiting pods.
+    pub(super) place: Option<usize>,
+}
+
+/// `line` is the UIDs of its tenant's waiting pods.
+pub(super) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
+    let (metadata, status, node) = (&pod["metadata"], &pod["status"], text(&pod["spec"]["nodeName"]));
+    let place = line.iter().position(|uid| metadata["uid"] == **uid).map(|index| index + 1);
+    let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
+    let finding = |waits, reason: &str, message: String, help: Option<&str>| {
+        let (pods, help) = (vec![text(&metadata["name"]).into()], help.map(String::from));
+        Finding { pods, waits, reason: reason.into(), message, help, place }
+    };
+    let stuck = items(&status["containerStatuses"])
+        .iter()
+        .find_map(|container| container["state"]["waiting"]["reason"].as_str());
+    match text(&status["phase"]) {
+        _ if place.is_some() => match Notice::read(text(&status["message"])) {
+            Some(notice) => finding(true, notice.code, notice.message.into(), Some(notice.help)),
+            None => {
+                let help = "try again in a second; if this lasts, ask an admin whether Sublet runs";
+                finding(true, "Unseen", "the queue has not said why yet".into(), Some(help))
+            }
+        },
+        phase @ ("Succeeded" | "Failed") => finding(false, phase, format!("it has {}", phase.to_lowercase()), None),
+        _ if metadata["deletionTimestamp"].is_string() => finding(
+            false,
+            "Terminating",
+            "it is being stopped".into(),
+            Some("if it was evicted, kubectl events says by whom and why"),
+        ),
+        "Running" => finding(false, "Running", "it runs".into(), None),
+        _ if !node.is_empty() => {
+            let detail = stuck.map(|reason| format!(" ({reason})")).unwrap_or_default();
+            finding(false, "Bound", format!("it has a node, which is starting it{detail}"), None)
+        }
+        _ => {
+            let said = condition("PodScheduled")["message"].as_str().filter(|said| Notice::read(said).is_none());
+            let message =
+                format!("it is not in Sublet's queue, and the scheduler says: {}", said.unwrap_or("nothing yet"));
+            finding(true, "Unscheduled", message.trim_end_matches('.').into(), None)
+        }
+    }
+}
+
+pub(super) fn explain_empty_job(job: &Value, refusal: Option<String>) -> Finding {
+    let ended = items(&job["status"]["conditions"])
+        .iter()
+        .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"));
+    let (waits, reason, message, help) = match (ended, refusal) {
+        (Some(ended), _) => (false, text(&ended["type"]), "it has ended".into(), None),
+        _ if job["spec"]["suspend"] == true => {
+            (true, "Suspended", "it is suspended".into(), Some("set spec.suspend to false"))
+        }
+        (_, Some(refusal)) => {
+            (true, "FailedCreate", format!("its pods are refused: {}", refusal.trim_end_matches('.')), None)
+        }
+        _ => (true, "NoPods", "its controller has made no pod yet".into(), None),
+    };
+    Finding { pods: Vec::new(), waits, reason: reason.into(), message, help: help.map(String::from), place: None }
+}
+
+/// Those that wait come first.
+pub(super) fn group(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    let mut findings: Vec<_> = findings.collect();
+    findings.sort_by_key(|finding| finding.place);
+    let mut groups = BTreeMap::new();
+    for finding in findings {
+        let (key, pods) = ((finding.reason.clone(), finding.message.clone()), finding.pods.clone());
+        groups.entry(key).and_modify(|group: &mut Finding| group.pods.extend(pods)).or_insert(finding);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| (!group.waits, group.place));
+    groups
+}
+
+impl Finding {
+    pub(super) fn in_words(&self, asked: &str, line_length: usize) -> String {
+        let subject = match &self.pods[..] {
+            [] => asked.into(),
+            [pod] => format!("Pod {pod}"),
+            [pod, others @ ..] => format!("Pod {pod}, like {} more", others.len()),
+        };
+        let lines = [
+            Some(format!("{subject}: {} [{}].", self.message, self.reason)),
+            self.place.map(|place| format!("  Place in its tenant's line: {place} of {line_length}.")),
+            self.help.as_ref().map(|help| format!("  To help: {help}.")),
+        ];
+        lines.into_iter().flatten().map(|line| line.replace(char::is_control, " ")).collect::<Vec<_>>().join("\n")
+    }
+}

@@ -1,0 +1,103 @@
+//! What `why` reads, all of it with a member's rights.
+
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
+use kube::api::{ApiResource, ListParams};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::Value;
+use sublet_api::Tenant;
+use sublet_api::names::{annotation, label};
+use sublet_planner::PodReader;
+use sublet_runtime::{Raw, dynamic_api};
+use sublet_workload::{items, text};
+
+/// The pods that a name stands for, and the Job if it is one's.
+pub(super) async fn find(
+    client: &Client,
+    namespace: &str,
+    kind: &str,
+    name: &str,
+) -> kube::Result<(Vec<Value>, Option<Value>)> {
+    if matches!(kind, "" | "po" | "pod")
+        && let Some(pod) = get::<Pod>(client, namespace, name).await?
+    {
+        return Ok((vec![pod], None));
+    }
+    let job = if matches!(kind, "" | "job") { get::<Job>(client, namespace, name).await? } else { None };
+    let is_meant =
+        |its_kind: &str, its_name: &str| its_name == name && (kind.is_empty() || its_kind.eq_ignore_ascii_case(kind));
+    let belongs = |pod: &Value| {
+        let gang: Value =
+            serde_json::from_str(text(&pod["metadata"]["annotations"][annotation::MEMBER_OF])).unwrap_or_default();
+        let mut gang = text(&gang["gang"]).split('/');
+        let owners = items(&pod["metadata"]["ownerReferences"]);
+        // A Deployment names each ReplicaSet after itself and a hash.
+        let deployment = |owner: &Value| {
+            let suffix = format!("-{}", text(&pod["metadata"]["labels"]["pod-template-hash"]));
+            text(&owner["name"])
+                .strip_suffix(&suffix)
+                .is_some_and(|own| is_meant("Deployment", own) || is_meant("deploy", own))
+        };
+        is_meant(gang.next().unwrap_or_default(), gang.next().unwrap_or_default())
+            || owners.iter().any(|owner| is_meant(text(&owner["kind"]), text(&owner["name"])) || deployment(owner))
+    };
+    Ok((list_pods(client, namespace, "", belongs).await?, job))
+}
+
+async fn get<K: Resource<DynamicType = ()>>(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+) -> kube::Result<Option<Value>> {
+    Ok(dynamic_api(client, &ApiResource::erase::<K>(&()), namespace).get_opt(name).await?.map(Raw::json))
+}
+
+async fn list_pods(
+    client: &Client,
+    namespace: &str,
+    fields: &str,
+    keep: impl Fn(&Value) -> bool,
+) -> kube::Result<Vec<Value>> {
+    let api = dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace);
+    let (mut pods, mut page) = (Vec::new(), ListParams::default().fields(fields).limit(500));
+    loop {
+        let list = api.list(&page).await?;
+        pods.extend(list.items.into_iter().map(Raw::json).filter(&keep));
+        match list.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => page = page.continue_token(&token),
+            None => return Ok(pods),
+        }
+    }
+}
+
+/// A tenant's waiting pods, by UID, in the order of their turns.
+pub(super) struct Line {
+    pub(super) tenant: Option<Tenant>,
+    pub(super) uids: Vec<String>,
+}
+
+impl Line {
+    pub(super) async fn of(client: &Client, namespace: &str) -> kube::Result<Self> {
+        // An adopted namespace may have users of its own, who can read its pods and nothing of the tenant.
+        let tenant = async {
+            let found = Api::<Namespace>::all(client.clone()).get(namespace).await.ok()?;
+            Api::<Tenant>::all(client.clone()).get(found.labels().get(label::TENANT)?).await.ok()
+        };
+        let tenant = tenant.await;
+        let namespaces = tenant.as_ref().and_then(|tenant| Some(tenant.in_force()?.namespaces_of(&tenant.name_any())));
+        let (mut reader, mut pods) = (PodReader::default(), Vec::new());
+        for namespace in namespaces.unwrap_or_else(|| vec![namespace.into()]) {
+            let unbound = list_pods(client, &namespace, "spec.nodeName=", |_| true).await?;
+            pods.extend(unbound.iter().filter_map(|pod| reader.read(pod)).filter(sublet_planner::Pod::waits));
+        }
+        pods.sort_by(|a, b| a.turn().cmp(&b.turn()));
+        Ok(Self { tenant, uids: pods.into_iter().map(|pod| pod.uid).collect() })
+    }
+}
+
+/// The last reason that the API server gave the Job's controller for refusing a pod.
+pub(super) async fn last_refusal(client: &Client, namespace: &str, job: &Value) -> Option<String> {
+    let fields = format!("involvedObject.uid={},reason=FailedCreate", text(&job["metadata"]["uid"]));
+    let events = Api::<Event>::namespaced(client.clone(), namespace).list(&ListParams::default().fields(&fields)).await;
+    events.ok()?.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
+}
