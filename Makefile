@@ -26,7 +26,7 @@ lint:
 
 ## The figures in docs/performance.md. `make bench ONLY=queue` runs one benchmark.
 bench:
-	$(CARGO) bench --locked --package sublet --bench '$(or $(ONLY),*)'
+	$(CARGO) bench --locked --workspace --bench '$(or $(ONLY),*)'
 
 build:
 	$(CARGO) build --locked

@@ -13,16 +13,10 @@ fn main() {
     if std::env::var_os("SUBLET_CORPUS").is_none() {
         return println!("traces: skipped, since it needs SUBLET_CORPUS");
     }
-    let simulate = |flags: &str, nodes: &str, trace: &str| {
-        let mut command = sublet_command(&format!("simulate {flags}"));
-        run(
-            command.arg("--nodes").arg(corpus("traces").join(nodes)).arg("--trace").arg(corpus("traces").join(trace)),
-            "",
-        )
-    };
     let openb = |seed| {
-        let flags = format!("--format openb --seed {seed} -o json");
-        simulate(&flags, "openb/openb_node_list_gpu_node.csv", "openb/openb_pod_list_default.csv").json()
+        let mut command = sublet_command(&format!("simulate --format openb --seed {seed} -o json"));
+        command.arg("--nodes").arg(corpus("traces/openb/openb_node_list_gpu_node.csv"));
+        run(command.arg("--trace").arg(corpus("traces/openb/openb_pod_list_default.csv")), "").json()
     };
     let reports: Vec<_> = (42..=51).map(openb).collect();
     for part in ["", "/best_fit", "/whole_cards", "/whole_cards/best_fit"] {
@@ -35,7 +29,10 @@ fn main() {
         };
         println!("openb{part}: {} at 100%, {} at 130%", mean("allocation_percent_at_100"), mean("allocation_percent"));
     }
-    let start = Instant::now();
-    let report = simulate("--format philly", "philly/philly_vc.csv", "philly/philly_jobs.csv").ok();
-    println!("\n{report}\n\nPhilly took {:.0?}", start.elapsed());
+    // Its own 352 nodes are seldom all in use, so it is also replayed on fewer.
+    for nodes in [corpus("traces/philly/philly_vc.csv"), "160".into()] {
+        let (start, mut command) = (Instant::now(), sublet_command("simulate --format philly --trace"));
+        let report = run(command.arg(corpus("traces/philly/philly_jobs.csv")).arg("--nodes").arg(nodes), "").ok();
+        println!("\n{report}\n\nThat took {:.0?}", start.elapsed());
+    }
 }

@@ -63,8 +63,9 @@ impl Pass<'_> {
     /// Those of the ledger whose work still waits.
     fn seat_claims(&mut self) -> Vec<Claim> {
         let (stored, pods) = (&self.cluster.snapshot.ledger.held_room, self.cluster.pods);
-        let is_named =
-            |&work: &usize| !stored.is_empty() && self.open.pod(&pods[self.works[work].pods[0]].uid).is_some();
+        let claimants: BTreeSet<_> =
+            stored.iter().flat_map(|nodes| nodes.keys()).filter_map(|uid| self.open.pod(uid)).collect();
+        let is_named = |&work: &usize| !claimants.is_empty() && claimants.contains(&self.works[work].pods[0]);
         let named: Vec<_> = (0..self.works.len()).filter(is_named).collect();
         let mut claims = Vec::new();
         for nodes in stored {

@@ -76,6 +76,9 @@ impl Pass<'_> {
         self.find_shelters();
         let mut best: Option<Found> = None;
         for standing in standings {
+            if !is_open && !self.can_come_within(index, pools, standing) {
+                continue;
+            }
             let (work, accounts) = (&self.works[index], &self.cluster.accounts);
             let own = self.runs_of.get(&work.leaf).map_or(&[][..], Vec::as_slice);
             let has_lower_class = own.iter().any(|&run| self.gives_way(&self.runs[run], index));
@@ -83,11 +86,6 @@ impl Pass<'_> {
             match standing {
                 _ if is_open => {}
                 Standing::Within { account, credit } if !has_lower_class => {
-                    if !self.is_within(index, pools, standing)
-                        && !own.iter().any(|&run| self.runs[run].fate == Fate::Leaving)
-                    {
-                        continue;
-                    }
                     // Then the outcome is the same for the twins of every tenant without a family or limits.
                     let has_limits = accounts.specs(work.leaf).any(|(_, spec)| {
                         let gpus = &spec.gpus;
@@ -125,6 +123,20 @@ impl Pass<'_> {
             }
         }
         best
+    }
+
+    /// Whether it would be within that guarantee without the pods of its own tenant that may go. Most
+    /// waiting work is not, which spares a look at every borrower in the cluster.
+    fn can_come_within(&mut self, work: usize, pools: &[usize], standing: Standing) -> bool {
+        if !matches!(standing, Standing::Within { .. }) || self.is_within(work, pools, standing) {
+            return true;
+        }
+        let own = self.runs_of.get(&self.works[work].leaf).into_iter().flatten().map(|&run| &self.runs[run]);
+        let may_go = own.filter(|run| matches!(run.fate, Fate::Leaving | Fate::Doomed(_)) || self.gives_way(run, work));
+        let seats = self.cluster.unseat_all(&may_go.flat_map(Run::pods_to_go).collect::<Vec<_>>());
+        let is_within = !seats.is_empty() && self.is_within(work, pools, standing);
+        self.cluster.seat_all(seats);
+        is_within
     }
 
     /// Whether a work, with nothing evicted, would be within the guarantee that a standing names.

@@ -130,7 +130,7 @@ impl Pass<'_> {
                 continue;
             }
             // A service's pod may have a right that its twin lacks.
-            let twin = twin.filter(|_| self.cluster.pods[self.works[work].pods[0]].service().is_none());
+            let twin = twin.filter(|_| !self.works[work].is_of_a_service);
             if let Some(&first) = twin.and_then(|twin| line.failed.get(&twin)) {
                 self.works[work].wait = self.works[first].wait.clone();
                 continue;
@@ -151,7 +151,7 @@ impl Pass<'_> {
         let work = &self.works[index];
         let follows = work.after.is_some_and(|first| self.works[first].progress != Progress::Started);
         let is_blocked = follows || work.run.is_some_and(|run| matches!(self.runs[run].fate, Fate::Doomed(_)));
-        let gang = self.cluster.pods[work.pods[0]].membership.as_ref().filter(|_| is_blocked);
+        let gang = if is_blocked { self.cluster.pods[work.pods[0]].membership.as_ref() } else { None };
         match gang {
             Some(gang) => self.works[index].wait = Some(Wait::GangFirst(gang.title())),
             None => _ = self.works[index].wait.take_if(|wait| matches!(wait, Wait::GangFirst(_))),

@@ -30,6 +30,7 @@ pub(super) struct Work {
     pub(super) class: Option<WorkloadClass>,
     pub(super) may_borrow: bool,
     pub(super) uses_gpus: bool,
+    pub(super) is_of_a_service: bool,
     pub(super) since: Time,
     /// Its shape and its number of pods, if those alone decide what becomes of it.
     pub(super) twin: Option<(usize, usize)>,
@@ -292,6 +293,7 @@ impl<'a> Pass<'a> {
             may_borrow: with_gpus().all(|demand| demand.may_borrow),
             uses_gpus: with_gpus().next().is_some() && cluster.accounts.enforces_gpus(leaf),
             since: pods.iter().map(|&pod| cluster.pods[pod].created).min().unwrap_or_default(),
+            is_of_a_service: first.service().is_some(),
             twin: is_twin.then(|| (cluster.shape_ids[pods[0]], pods.len())),
             wait: None,
             progress: Progress::InLine,

@@ -31,7 +31,7 @@ pub struct Pod {
     pub ends: Option<Time>,
     pub grace_seconds: u32,
     pub has_been_ready: bool,
-    /// The scheduler has tried it and found no node.
+    /// The scheduler has tried it, and found no node or could not bind it.
     pub is_unschedulable: bool,
     pub is_replacement: bool,
     /// The mark of the last decision about it that was given up.
@@ -147,7 +147,7 @@ impl PodReader {
                 .map_or(30, |s| s.try_into().unwrap_or(u32::MAX)),
             // Only a gang's readiness matters, and so no other pod's start wakes the queue.
             has_been_ready: membership.is_some() && (condition("Ready")["status"] == "True" || was_ready),
-            is_unschedulable: condition("PodScheduled")["reason"] == "Unschedulable",
+            is_unschedulable: matches!(text(&condition("PodScheduled")["reason"]), "Unschedulable" | "SchedulerError"),
             is_replacement: annotated(annotation::REPLACEMENT) == "true",
             abandoned: Time::read(annotated(annotation::ABANDONED)),
             membership,

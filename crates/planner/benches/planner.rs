@@ -15,7 +15,8 @@ struct World {
     now: Time,
     tenants: BTreeMap<String, TenantSpec>,
     nodes: Vec<Node>,
-    pods: Vec<Pod>,
+    /// As the queue has them: each where it was made, and listed by namespace and name.
+    pods: BTreeMap<(String, String), Box<Pod>>,
     ledger: Ledger,
     reader: PodReader,
     rng: fastrand::Rng,
@@ -45,10 +46,9 @@ fn measure(nodes: usize) -> [f64; 3] {
         world.now = world.now.after(700);
     }
     world.step();
-    let ended = world.pods.iter().position(|pod| !pod.waits() && pod.membership.is_none()).unwrap();
-    let ended = world.pods.remove(ended);
+    let (key, ended) = world.pods.extract_if(.., |_, pod| !pod.waits() && pod.membership.is_none()).next().unwrap();
     let after_an_end = world.time();
-    world.pods.push(ended);
+    world.pods.insert(key, ended);
     world.submit("t0", 8, 2, "training");
     let with_a_claim = world.time();
     assert!(world.step() > 0, "the idle owner reclaimed nothing");
@@ -59,12 +59,13 @@ impl World {
     /// Tenants are in families of ten, and are guaranteed 80% of the GPUs.
     fn new(nodes: usize) -> Self {
         let tenant = |index: usize| {
-            let spec = match index % 10 {
+            let mut spec = match index % 10 {
                 9 => json!({"gpus": {"guaranteed": 320}}),
                 _ => {
                     json!({"parent": format!("t{}", index / 10 * 10 + 9), "gpus": {"guaranteed": 32, "weight": 1 + index % 3}})
                 }
             };
+            spec["namespaces"] = json!([format!("tenant-t{index}")]);
             (format!("t{index}"), serde_json::from_value(spec).unwrap())
         };
         let node = |index| {
@@ -77,7 +78,7 @@ impl World {
             now: Time(0),
             tenants: (0..nodes / 5).map(tenant).collect(),
             nodes: (0..nodes).map(node).collect(),
-            pods: Vec::new(),
+            pods: BTreeMap::new(),
             ledger: Ledger::default(),
             reader: PodReader::default(),
             rng: fastrand::Rng::with_seed(1),
@@ -86,7 +87,7 @@ impl World {
 
     /// With 30 kinds of lone pods, and a gang of four for every 20 of them. Tenant `t0` stays idle.
     fn fill_lines(&mut self, waiting: usize) {
-        let running = self.pods.iter().filter(|pod| !pod.waits()).count();
+        let running = self.pods.values().filter(|pod| !pod.waits()).count();
         while self.pods.len() < running + waiting {
             let tenant = format!("t{}", self.rng.usize(1..self.tenants.len()));
             let (gpus, class) =
@@ -114,7 +115,7 @@ impl World {
                     "containers": [{"resources": {"limits": limits}}],
                 },
             });
-            self.pods.extend(self.reader.read(&pod));
+            self.pods.insert((tenant.into(), name), Box::new(self.reader.read(&pod).unwrap()));
         }
     }
 
@@ -125,7 +126,7 @@ impl World {
             tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
             pools,
             nodes: self.nodes.iter().collect(),
-            pods: self.pods.iter().collect(),
+            pods: self.pods.values().map(Box::as_ref).collect(),
             surroundings: Surroundings::NONE,
             ledger: self.ledger.clone(),
             batch: usize::MAX,
@@ -157,8 +158,8 @@ impl World {
             }
         }
         self.ledger = plan.ledger;
-        self.pods.retain(|pod| !evicted.contains(&pod.uid));
-        for pod in &mut self.pods {
+        self.pods.retain(|_, pod| !evicted.contains(&pod.uid));
+        for pod in self.pods.values_mut() {
             if let Some(node) = started.get(&pod.uid) {
                 (pod.state, pod.released, pod.has_been_ready) = (State::Bound(node.clone()), Some(now), true);
             }
