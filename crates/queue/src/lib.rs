@@ -33,7 +33,7 @@ const REPORT_PAUSE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Returns only when another leader has taken the ledger.
+/// Returns only when another leader has taken the ledger. The client must not retry by itself.
 pub async fn run(client: Client, pulse: Pulse) {
     // Before the pods are listed, so that the list is newer than all that the last leader knew.
     let mut store = Store::take_over(&client, &pulse).await;

@@ -22,7 +22,17 @@ pub struct Target {
 impl Target {
     /// A client whose cluster has just answered.
     pub async fn connect(&self) -> Result<Client> {
+        Self::connect_with(self.config().await?).await
+    }
+
+    /// The usual client answers a 429 by trying again for minutes, and that is also how a disruption budget says no.
+    pub async fn connect_without_retries(&self) -> Result<Client> {
         let mut config = self.config().await?;
+        config.default_retry = false;
+        Self::connect_with(config).await
+    }
+
+    async fn connect_with(mut config: Config) -> Result<Client> {
         config.connect_timeout = Some(PATIENCE);
         // As for kubectl, a proxy from the environment is not meant for loopback.
         let is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));

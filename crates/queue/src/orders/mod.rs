@@ -52,7 +52,8 @@ struct Attempts {
 
 pub(crate) struct Orders {
     client: Client,
-    slots: Arc<Semaphore>,
+    /// For releases and for the rest, so that slow evictions hold up no start.
+    slots: [Arc<Semaphore>; 2],
     running: JoinSet<(Vec<String>, kube::Result<()>)>,
     /// By the pod's UID.
     attempts: HashMap<String, Attempts>,
@@ -62,7 +63,7 @@ pub(crate) struct Orders {
 
 impl Orders {
     pub(crate) fn new(client: &Client) -> Self {
-        let slots = Arc::new(Semaphore::new(AT_ONCE));
+        let slots = [(); 2].map(|()| Arc::new(Semaphore::new(AT_ONCE)));
         Self {
             client: client.clone(),
             slots,
@@ -103,7 +104,7 @@ impl Orders {
         let (mut left, deadline) = (tasks.len(), Instant::now() + PATIENCE);
         for Task { uids, write } in tasks {
             uids.iter().for_each(|uid| self.attempts.entry(uid.clone()).or_default().next = None);
-            let slots = self.slots.clone();
+            let slots = self.slots[usize::from(!matches!(write, Write::Release(..)))].clone();
             self.running.spawn(async move {
                 let _slot = slots.acquire().await;
                 (uids, write.send().await)
@@ -149,12 +150,12 @@ impl Write {
         let (verb, pod, sent) = match self {
             Self::Release(mut target, patch) => ("release", target.to_string(), target.patch(patch).await),
             Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
-            Self::Abandon(mut target, mark) => ("give up a plan for", target.to_string(), target.abandon(mark).await),
+            Self::Abandon(mut target, mark) => ("abandon", target.to_string(), target.abandon(mark).await),
         };
         match &sent {
-            Ok(()) => tracing::info!(pod, "done: {verb} a pod"),
+            Ok(()) => tracing::info!(pod, action = verb, "carried out"),
             Err(error) if matches!(refusal_code(error), Some(404 | 409)) => {}
-            Err(error) => tracing::warn!(pod, error = explain(error), "cannot {verb} a pod"),
+            Err(error) => tracing::warn!(pod, action = verb, error = explain(error), "cannot carry out"),
         }
         sent
     }

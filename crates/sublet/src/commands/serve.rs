@@ -29,10 +29,11 @@ impl Serve {
             let client = target.connect().await?;
             let installed = sublet_install::installed_version(&client).await?.is_some();
             ensure!(installed, "Sublet is not installed in this cluster; run sublet install first");
+            let for_queue = target.connect_without_retries().await?;
             output::start_log();
-            Ok((Webhook::start(&client, &health).await?, listener, client))
+            Ok((Webhook::start(&client, &health).await?, listener, client, for_queue))
         };
-        let (webhook, listener, client) = tokio::select! {
+        let (webhook, listener, client, for_queue) = tokio::select! {
             started = start => started?,
             () = &mut terminated => return Ok(Answer::Yes),
         };
@@ -46,7 +47,7 @@ impl Serve {
                     () = sublet_install::uninstalled(&client) => tracing::info!("stopping, since Sublet is uninstalled"),
                 }
             };
-            let led = lead(&client, &health, stop).await;
+            let led = lead(&client, for_queue, &health, stop).await;
             stopped.set(()).ok();
             Ok(led)
         };
@@ -65,7 +66,7 @@ async fn listen(address: SocketAddr) -> Result<TcpListener> {
 }
 
 /// Every replica serves admission, and one at a time runs the roles that write.
-async fn lead(client: &Client, health: &Health, stop: impl Future<Output = ()>) -> Result<()> {
+async fn lead(client: &Client, for_queue: Client, health: &Health, stop: impl Future<Output = ()>) -> Result<()> {
     tokio::pin!(stop);
     let mut leadership = tokio::select! {
         leadership = Leadership::acquire(client) => leadership,
@@ -74,7 +75,7 @@ async fn lead(client: &Client, health: &Health, stop: impl Future<Output = ()>) 
     tracing::info!("leading");
     let mut roles = JoinSet::new();
     roles.spawn(sublet_operator::run(client.clone(), health.register("operator")));
-    roles.spawn(sublet_queue::run(client.clone(), health.register("queue")));
+    roles.spawn(sublet_queue::run(for_queue, health.register("queue")));
     let outcome = tokio::select! {
         () = stop => Ok(()),
         lost = leadership.hold() => Err(lost),
