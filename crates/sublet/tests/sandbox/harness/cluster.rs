@@ -2,6 +2,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use super::{Kubectl, Outcome, Value, corpus, run, sublet_command};
 
 pub struct Cluster {
@@ -60,6 +62,23 @@ impl Cluster {
 
     pub fn plan(&self, flags: &str, objects: &Value) -> Outcome {
         run(&mut self.sublet_command(&format!("plan -f - {flags}")), &objects.to_string())
+    }
+
+    pub fn log(&self, program: &str) -> String {
+        std::fs::read_to_string(self.dir.join(format!("logs/{program}.log"))).unwrap()
+    }
+
+    /// Returns when the new one is ready.
+    pub fn restart_api_server(&self) {
+        let started = || {
+            let metrics = self.admin().run("get --raw /metrics").result().ok()?;
+            metrics.lines().find(|line| line.starts_with("process_start_time_seconds")).map(String::from)
+        };
+        let (before, supervisor) =
+            (started().unwrap(), std::fs::read_to_string(self.dir.join("sandbox.lock")).unwrap());
+        kill_process(Pid::from_raw(supervisor.parse().unwrap()).unwrap(), Signal::USR1).unwrap();
+        super::eventually(|| started().filter(|now| *now != before).ok_or("no new API server"));
+        super::eventually(|| self.admin().run("get --raw /readyz").result());
     }
 
     /// Installs the outside CRDs whose file names start with `prefix`.

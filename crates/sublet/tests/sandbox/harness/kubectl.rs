@@ -9,7 +9,7 @@ static KUBECTL: LazyLock<PathBuf> = LazyLock::new(|| sublet_sandbox::programs::p
 /// kubectl, as one user and in one namespace.
 #[derive(Clone)]
 pub struct Kubectl {
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     flags: String,
 }
 

@@ -3,8 +3,11 @@ mod command;
 mod https;
 mod kubectl;
 mod objects;
+mod relay;
 mod serve;
 mod team;
+mod witness;
+mod yard;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -15,9 +18,12 @@ pub use command::{Outcome, run, sublet, sublet_command};
 pub use https::{Https, Message};
 pub use kubectl::Kubectl;
 pub use objects::*;
+pub use relay::Relay;
 pub use serde_json::{Value, json};
 pub use serve::*;
 pub use team::Team;
+pub use witness::Witness;
+pub use yard::*;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);

@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::path::PathBuf;
-use std::process::Child;
+use std::path::{Path, PathBuf};
+use std::process::{Child, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -26,9 +26,17 @@ impl Serve {
     }
 
     pub fn start(cluster: &Cluster, port: u16) -> Self {
+        Self::start_through(cluster, port, &cluster.kubeconfig())
+    }
+
+    pub fn start_through(cluster: &Cluster, port: u16, kubeconfig: &Path) -> Self {
         let (file, log) =
             tempfile::NamedTempFile::with_prefix_in("serve-", cluster.dir.join("logs")).unwrap().keep().unwrap();
-        let child = cluster.sublet_command(&format!("serve --listen 127.0.0.1:{port}")).stderr::<File>(file).spawn();
+        let child = cluster
+            .sublet_command(&format!("serve --listen 127.0.0.1:{port}"))
+            .env("KUBECONFIG", kubeconfig)
+            .stderr::<File>(file)
+            .spawn();
         let serve = Self { port, child: child.unwrap(), log };
         serve.sees_logged("serving");
         serve
@@ -63,13 +71,29 @@ impl Serve {
     }
 
     pub fn exit_status(mut self) -> Option<i32> {
-        eventually(|| self.child.try_wait().unwrap().ok_or("serve is running")).code()
+        eventually(|| self.exited().ok_or("serve is running")).code()
+    }
+
+    pub fn exited(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    pub fn pause(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::STOP).unwrap();
+    }
+
+    pub fn resume(&self) {
+        kill_process(Pid::from_child(&self.child), Signal::CONT).unwrap();
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().and_then(|()| self.child.wait()).unwrap();
     }
 }
 
 impl Drop for Serve {
     fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).unwrap();
+        self.kill();
     }
 }
 

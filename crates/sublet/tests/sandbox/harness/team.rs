@@ -1,4 +1,4 @@
-use super::{Cluster, Kubectl, Value, eventually, json, tenant};
+use super::{Cluster, Edit, Kubectl, Outcome, Value, eventually, json, read_objects, run, sublet_command, tenant};
 
 /// A ready tenant. Unless its spec lists members, the user `NAME-editor` is its one member.
 pub struct Team {
@@ -41,6 +41,47 @@ impl Team {
 
     pub fn user(&self, name: &str) -> Kubectl {
         self.admin.with(&format!("--as {name}"))
+    }
+
+    /// A command of ours, with the editor's rights and in the first namespace.
+    pub fn sublet(&self, arguments: &str) -> Outcome {
+        let config = read_objects(self.admin.dir.join("kubeconfig")).remove(0);
+        let config = config.set("/users/0/user/as", format!("{}-editor", self.name));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config.set("/contexts/0/context/namespace", self.namespace.as_str()).to_string())
+            .unwrap();
+        run(sublet_command(arguments).env("KUBECONFIG", file.path()), "")
+    }
+
+    pub fn running(&self) -> Vec<String> {
+        self.pods(|pod| pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null())
+    }
+
+    pub fn gated(&self) -> Vec<String> {
+        self.pods(|pod| pod["spec"]["schedulingGates"].is_array())
+    }
+
+    fn pods(&self, keep: impl FnMut(&Value) -> bool) -> Vec<String> {
+        self.admin
+            .list("pods")
+            .into_iter()
+            .filter(keep)
+            .map(|pod| pod["metadata"]["name"].as_str().unwrap().into())
+            .collect()
+    }
+
+    /// The messages of the Events about an object.
+    pub fn events(&self, name: &str, reason: &str) -> Vec<String> {
+        let events = self.editor.list(&format!("events --field-selector involvedObject.name={name},reason={reason}"));
+        events.iter().map(|event| event["message"].as_str().unwrap().into()).collect()
+    }
+
+    /// Deletes its work, and waits until that has gone.
+    #[track_caller]
+    pub fn clear(&self) {
+        self.admin.run("delete jobs --all").ok();
+        self.admin.run(&format!("delete --raw /api/v1/namespaces/{}/pods", self.namespace)).ok();
+        self.admin.sees("pods", "/items/0", Value::Null);
     }
 
     #[track_caller]
