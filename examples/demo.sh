@@ -59,9 +59,9 @@ step 0 'Running.*h100' "$bo" get pods -o wide
 
 tell "A Job for 8 more is accepted, and waits."
 step 0 created "$bo" apply -f examples/training-job.yaml
-await 'train.* waits' sublet status
-step 0 'train.*SchedulingGated' "$bo" get pods
-step 0 'over its limit of 8 GPUs' sublet status
+await Queued "$bo" get pods
+step 0 'train.*Queued' "$bo" get pods
+step 1 'over its limit of 8 GPUs' sublet why train -n tenant-beta
 
 tell "Bo cannot lift the gate, nor look into another team."
 pod=$(kubectl -n tenant-beta get pods -l job-name=train -o name)
@@ -72,6 +72,20 @@ tell "As soon as the notebook ends, the Job runs."
 step 0 deleted "$bo" delete pod notebook
 step 0 'condition met' "$bo" wait --for=condition=Complete job/train --timeout=60s
 step 0 'Completed.*h100' "$bo" get pods -o wide
+
+gina='kubectl --as gina -n tenant-alpha'
+tell "All is idle now, so Gina, of team alpha, can borrow the other teams' GPUs."
+step 0 created kubectl apply -f examples/short-loans.yaml
+step 0 created "$gina" apply -f examples/borrowing-job.yaml
+await 'alpha +yes +16 +none +32 +16' sublet status
+step 0 'alpha +yes +16 +none +32 +16' sublet status
+
+tell "Bo comes back, and so do beta's GPUs. Gina's Job waits in line again, and has lost no retry."
+step 0 created "$bo" apply -f examples/notebook.yaml
+step 0 'condition met' "$bo" wait --for=condition=Ready pod/notebook --timeout=60s
+step 0 'Reclaimed' "$gina" events --for job/pretrain --types Warning
+await 'like 3 more.*NoRoom' sublet why pretrain -n tenant-alpha
+step 1 'NoRoom' sublet why pretrain -n tenant-alpha
 
 tell "The cluster is still up."
 printf 'Use it:\n  export KUBECONFIG=%q\n' "$KUBECONFIG"
