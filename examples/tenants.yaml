@@ -12,6 +12,7 @@ metadata: {name: beta}
 spec:
   members: [{group: beta-team}]
   gpus: {guaranteed: 8, limit: 8}
+  protectInteractive: true  # its training waits for its notebooks, and does not evict them
 ---
 apiVersion: sublet.dev/v1alpha1
 kind: Tenant

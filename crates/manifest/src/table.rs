@@ -16,6 +16,8 @@ const MOST_TITLE_ROWS: usize = 20;
 
 pub struct Table {
     file: String,
+    /// Where commas mark decimals, spreadsheets use semicolons, and `1.500` may mean 1500.
+    has_semicolons: bool,
     header: Vec<String>,
     /// Each with its line.
     records: Vec<(u64, StringRecord)>,
@@ -47,7 +49,7 @@ impl Table {
                         records.filter(|record| !record.as_ref().is_ok_and(|cells| cells.iter().all(str::is_empty)));
                     let records = records.map(|record| record.map(|record| (line_of(&record, &text), record)));
                     let records = records.collect::<Result<_, _>>().map_err(|error| Error::in_file(&file, error))?;
-                    return Self { file, header, records }.checked();
+                    return Self { file, has_semicolons: delimiter == b';', header, records }.checked();
                 }
                 if absent.len() < missing.len() || row == 0 && absent.len() == missing.len() {
                     missing = absent;
@@ -131,7 +133,9 @@ impl<'a> Row<'a> {
         let (text, (least, most)) = (self.text(column)?, range.into_inner());
         let number =
             text.parse().ok().filter(|number| (least as f64..=most as f64).contains(number) && is_fit(*number));
-        number.ok_or_else(|| {
+        let is_ambiguous = self.table.has_semicolons
+            && matches!(text.split_once('.'), Some((whole, rest)) if whole.len() < 4 && rest.len() == 3);
+        number.filter(|_| !is_ambiguous).ok_or_else(|| {
             let (name, text) = (self.name(column), text.chars().take(40).collect::<String>());
             self.error(format!(
                 "{name} is {text:?}; write a plain {kind} from {least} to {most}, with no unit or separator"
@@ -168,6 +172,7 @@ mod tests {
         for (text, error) in [
             ("vc,gpus\r\na,1\r\nb,1.5\r\n", "t.csv:3: gpus is \"1.5\"; write a plain whole number from 1 to 8"),
             ("vc,gpus\n\n\nb,NaN\n", "t.csv:4: gpus is \"NaN\""),
+            ("vc;gpus\na;1.000\n", "t.csv:2: gpus is \"1.000\""),
             ("vc,gpus\n,1\n", "t.csv:2: vc is empty; fill it in"),
             ("vc,gpus\na,1,000\n", "t.csv:2: this row has more cells than the header"),
             ("vc,cards\na,1\n", "t.csv: its header lacks the column gpus;"),

@@ -120,7 +120,7 @@ impl Pass<'_> {
                 false => (
                     Cause::Reclaimed,
                     format!(
-                        "Tenant {tenant} reclaimed GPUs that it is guaranteed in pool {pool}, and this pod was borrowing."
+                        "Tenant {tenant} reclaimed GPUs that it is guaranteed in pool {pool}, and this work was borrowing."
                     ),
                 ),
             };

@@ -21,7 +21,7 @@ fn the_cheapest_set_goes_and_its_room_is_held_for_the_owner() {
     assert_eq!(world.step(), json!({"own": "Reclaiming", "four": RECLAIMED}));
     assert_eq!(
         world.messages,
-        ["Tenant a reclaimed GPUs that it is guaranteed in pool default, and this pod was borrowing."]
+        ["Tenant a reclaimed GPUs that it is guaranteed in pool default, and this work was borrowing."]
     );
     assert_eq!(world.step(), json!({"own": "Reclaiming"}), "nothing more goes while the victim stops");
 

@@ -13,6 +13,7 @@ mod class_sharing;
 mod container_bounds;
 mod device_mount;
 mod env_from;
+mod failure_policy;
 mod gang_size;
 mod gpu_count;
 mod gpu_memory_required;
@@ -59,6 +60,7 @@ pub(crate) const CHECKS: &[Check] = &[
     pod_size::CHECK,
     gang_size::CHECK,
     rollout::CHECK,
+    failure_policy::CHECK,
     backlog::CHECK,
     container_bounds::CHECK,
     resize::CHECK,

@@ -52,7 +52,7 @@ fn no_kind_of_job_counts_a_reclaim() {
         gang_job("indexed", 1, &pod).set("/spec/completionMode", "Indexed").set("/spec/backoffLimitPerIndex", 0),
         gang_job("patient", 1, &pod).set("/spec/podReplacementPolicy", "Failed"),
         gang_job("strict", 1, &pod)
-            .set("/spec/podFailurePolicy/rules", json!([{"action": "Count", "onExitCodes": fatal}])),
+            .set("/spec/podFailurePolicy/rules", json!([{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}, {"action": "FailJob", "onExitCodes": fatal}])),
     ];
     guest.editor.apply(&list(jobs)).ok();
     eventually_eq(|| guest.running().len(), 4);

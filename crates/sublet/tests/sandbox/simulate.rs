@@ -27,6 +27,7 @@ fn a_bad_trace_is_refused_with_its_line() {
     for (flags, rows, reason) in [
         ("", "a,0,1h,1", "<stdin>:2: duration_s is \"1h\"; write a plain number"),
         ("", "a,0,1,1\na,0,1,0", "<stdin>:3: gpus is \"0\""),
+        ("", "a,0,1,1\nTotal,0,1,1", "<stdin>:3: this row is a total"),
         ("", "a,0,1,1,urgent", "<stdin>:2: class has to be"),
         ("--tenants examples/tenants.yaml", "delta,0,1,1", "<stdin>:2: --tenants holds no Tenant \"delta\""),
         ("--nodes 0", "a,0,1,1", "give --nodes a number from 1"),

@@ -31,6 +31,10 @@ const MOST_UNITS: u64 = 1 << 40;
 pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     let trace = Table::read(&flags.trace, &[TENANT, SUBMITTED, DURATION, GPUS])?;
     let jobs = trace.rows().map(|row| job(&row)).collect::<Result<Vec<_>>>()?;
+    let is_total = |job: &Job| job.tenant.eq_ignore_ascii_case("total");
+    if let Some(last) = trace.rows().last().filter(|_| jobs.iter().position(is_total) == Some(jobs.len() - 1)) {
+        return Err(last.error("this row is a total, and no job; remove it").into());
+    }
     let mut scenario = Scenario { lost_seconds: flags.lost_seconds, ..Scenario::default() };
     if !flags.tenants.is_empty() {
         let (tree, cluster) = config::resolve(&config::read(&flags.tenants, false)?)?;
