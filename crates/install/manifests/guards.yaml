@@ -68,14 +68,17 @@ items:
         || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key])
         || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
     - reason: Forbidden
-      message: the queue reads a pod's class and its sublet.dev/ keys, so only sublet.dev/priority can be changed
+      message: >-
+        the queue reads a pod's class and its sublet.dev/ keys,
+        so only sublet.dev/priority can be changed, and only while it waits
       expression: >-
         oldObject == null || !oldObject.spec.?priorityClassName.orValue('').startsWith('sublet-')
         && !('sublet.dev/member-of' in variables.oldAnnotations) && !('sublet.dev/member-of' in variables.annotations)
         || [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels],
         [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]]
         .all(pair, pair[0].all(key, !(key.startsWith('sublet.dev/') || key == 'workload-class')
-        || key == 'sublet.dev/priority' || key in pair[1] && pair[0][key] == pair[1][key]))
+        || key == 'sublet.dev/priority' && has(oldObject.spec.schedulingGates)
+        || key in pair[1] && pair[0][key] == pair[1][key]))
         || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
     - reason: Forbidden
       message: "[bandwidth] a pod's bandwidth is set when it is made. Fix: create a new pod."

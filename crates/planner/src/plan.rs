@@ -35,6 +35,8 @@ pub enum Order<'a> {
         /// Disruption budgets no longer count: time is up, or a part of the gang has gone.
         force: bool,
     },
+    /// Delete it again with this grace period in seconds, since it was deleted with more than its tenant may have.
+    Hurry { pod: &'a Pod, grace: u32 },
     /// Write `mark` on the pod, so that no late write of a decision that was given up can land.
     Abandon { pod: &'a Pod, mark: Time },
 }
@@ -43,7 +45,7 @@ impl<'a> Order<'a> {
     /// Those that it writes to.
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> {
         let (one, several) = match self {
-            Self::Release { pod, .. } | Self::Abandon { pod, .. } => (Some(*pod), &[][..]),
+            Self::Release { pod, .. } | Self::Hurry { pod, .. } | Self::Abandon { pod, .. } => (Some(*pod), &[][..]),
             Self::Evict { pods, .. } => (None, pods.as_slice()),
         };
         one.into_iter().chain(several.iter().map(|(pod, _)| *pod))

@@ -8,7 +8,7 @@ use kube::runtime::watcher::Config;
 use kube::{Client, Resource};
 use serde_json::Value;
 use sublet_api::names::{self, annotation};
-use sublet_api::{GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage};
+use sublet_api::{GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Walls};
 use sublet_planner::{
     Claim, DisruptionBudget, Job, Ledger, Node, Plan, Pod, PodReader, Snapshot, Surroundings, Time, Volume,
 };
@@ -63,7 +63,7 @@ impl SeenTenant {
         let mut spec = status.in_force?;
         if is_bypassed {
             // Its pods are still counted, and no longer evicted.
-            spec.rules.mode = Some(Mode::Audit);
+            (spec.rules.mode, spec.rules.walls) = (Some(Mode::Audit), Walls::default());
         }
         Some(Self { spec: Arc::new(spec), usage: status.usage })
     }

@@ -58,14 +58,16 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Outcome {
     };
     let mut arrivals: Vec<_> = scenario.jobs.iter().zip(0..).map(|(job, index)| (Time(job.submitted), index)).collect();
     arrivals.sort();
-    let (mut arrivals, mut wake) = (arrivals.into_iter().peekable(), None);
+    let (mut arrivals, mut wake, capacity) = (arrivals.into_iter().peekable(), None, scenario.gpus());
     while let Some(next) = [arrivals.peek().map(|(at, _)| *at), replay.next_end(), wake].into_iter().flatten().min() {
         replay.now = next;
         replay.meter.advance(next);
         replay.end_tries();
         while let Some((_, job)) = arrivals.next_if(|(at, _)| *at == next) {
             replay.meter.arrives(job);
-            replay.submit(job, scenario.jobs[job].duration);
+            if u64::from(scenario.jobs[job].gpus) <= capacity {
+                replay.submit(job, scenario.jobs[job].duration);
+            }
         }
         wake = replay.plan();
     }
@@ -145,7 +147,9 @@ impl Replay<'_> {
                 Order::Release { pin: Some(Pin::Hostname(node)), .. } => {
                     steps.push(Step::Start { job, member, node: node.clone() })
                 }
-                Order::Release { .. } => unreachable!("each node has a hostname of its own, and each pod a GPU"),
+                Order::Release { .. } | Order::Hurry { .. } => {
+                    unreachable!("each pod is pinned by hostname, and only evictions delete one")
+                }
                 Order::Evict { pods, cause, .. } => {
                     steps.push(Step::Evict { job, grace: pods[0].1, is_requeued: !cause.costs_a_retry() });
                 }
@@ -180,7 +184,7 @@ impl Replay<'_> {
                 let kept = (ran - i64::from(self.scenario.lost_seconds) * 1000).max(0);
                 (attempt.work_left, attempt.ends, attempt.is_requeued) =
                     (attempt.work_left - kept, Some(now.after(grace)), is_requeued);
-                attempt.pods.iter_mut().for_each(|pod| pod.ends = attempt.ends);
+                attempt.pods.iter_mut().for_each(|pod| (pod.ends, pod.grace_seconds) = (attempt.ends, grace));
                 self.meter.is_evicted(job, ran - kept + i64::from(grace) * 1000);
             }
         }

@@ -12,13 +12,14 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{Stream, StreamExt, TryStreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use harness::*;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{ListParams, Patch, PatchParams, PostParams, WatchEvent, WatchParams};
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::PartialObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -124,11 +125,15 @@ async fn create(client: &Client, index: usize) {
     api.create(&PostParams::default(), &serde_json::from_value(pod).unwrap()).await.unwrap();
 }
 
-/// Each pod, as it comes to match these fields. It ends after a few minutes.
+/// Each pod, once, as it comes to match these fields.
 async fn pods_added(client: &Client, fields: &str) -> impl Stream<Item = PartialObjectMeta<Pod>> + use<> {
-    let api = Api::<Pod>::all(client.clone());
-    let events = api.watch_metadata(&WatchParams::default().fields(fields), "0").await.unwrap();
-    events.filter_map(async |event| if let WatchEvent::Added(pod) = event.unwrap() { Some(pod) } else { None })
+    let mut events =
+        watcher(Api::<PartialObjectMeta<Pod>>::all(client.clone()), watcher::Config::default().fields(fields)).boxed();
+    while !matches!(events.next().await, Some(Ok(watcher::Event::InitDone))) {}
+    let mut seen = BTreeSet::new();
+    events
+        .applied_objects()
+        .filter_map(move |pod| std::future::ready(pod.ok().filter(|pod| seen.insert(pod.name_any()))))
 }
 
 async fn release_at_once(client: Client) {

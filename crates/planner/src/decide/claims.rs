@@ -135,10 +135,14 @@ impl Pass<'_> {
         self.works[work].stop(Wait::Reclaiming);
     }
 
-    pub(super) fn doom(&mut self, run: usize, due: Time, cause: Cause, message: String, claimant: Option<String>) {
+    pub(super) fn doom(&mut self, run: usize, mut due: Time, cause: Cause, message: String, claimant: Option<String>) {
         let pods: Vec<_> = self.runs[run].pods_to_go().filter(|pod| !self.open.doomed.contains_key(pod)).collect();
         if pods.is_empty() {
             return;
+        }
+        // The time is also the mark by which this eviction would be given up, so it must not be on a pod already.
+        while pods.iter().any(|&pod| self.cluster.pods[pod].abandoned == Some(due)) {
+            due.0 += 1;
         }
         let pods = pods.into_iter().map(|pod| self.open.name(pod)).collect();
         let eviction = self.open.add_eviction(Eviction { due, pods, cause, message, claimant, abandoned: false });

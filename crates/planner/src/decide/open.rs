@@ -51,8 +51,14 @@ impl<'a> Open<'a> {
             open.ledger.releases.push(release.clone());
         }
         for eviction in &stored.evictions {
-            if !open.living(eviction).is_empty() {
-                open.add_eviction(eviction.clone());
+            // It was given up before the watch showed that it had begun.
+            let went_unmarked = |uid: &String| {
+                open.pod(uid).is_none_or(|pod| pods[pod].ends.is_some() && pods[pod].abandoned != Some(eviction.due))
+            };
+            let has_begun = eviction.due <= now && eviction.pods.iter().any(went_unmarked);
+            let eviction = Eviction { abandoned: eviction.abandoned && !has_begun, ..eviction.clone() };
+            if !open.living(&eviction).is_empty() {
+                open.add_eviction(eviction);
             }
         }
         open.ledger.history = stored.history.clone();

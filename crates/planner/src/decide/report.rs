@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use sublet_api::Rules;
 use sublet_gpu::Gpus;
 
 use super::Pass;
 use super::reclaim::MOST_NAMED_PODS;
-use super::units::Progress;
+use super::units::{Fate, Progress};
 use crate::ledger::Release;
 use crate::state::{Accounts, Standing};
-use crate::{Order, Plan, Pod, Snapshot, Time, Usage, Wait};
+use crate::{Order, Plan, Snapshot, Time, Usage, Wait};
 
 impl Pass<'_> {
     pub(super) fn report<'a>(mut self, snapshot: &Snapshot<'a>) -> Plan<'a> {
@@ -124,11 +125,8 @@ impl Pass<'_> {
                     .extend(pods.into_iter().map(|pod| Order::Abandon { pod: snapshot.pods[pod], mark: eviction.due }));
             } else if self.is_due(eviction.due) && !pods.iter().any(|&pod| snapshot.pods[pod].waits()) {
                 let is_late = self.is_due(eviction.due.after(settings.disruption_budget_wait()));
-                let with_grace = |index: usize| -> (&'a Pod, u32) {
-                    let spec = self.cluster.leaves[index].and_then(|leaf| self.cluster.accounts.specs(leaf).next());
-                    let pod = snapshot.pods[index];
-                    (pod, pod.grace_seconds.min(spec.map_or(u32::MAX, |(_, spec)| spec.rules.grace_period_cap())))
-                };
+                let with_grace =
+                    |pod: usize| (snapshot.pods[pod], snapshot.pods[pod].grace_seconds.min(self.grace_period_cap(pod)));
                 orders.push(Order::Evict {
                     pods: pods.into_iter().map(with_grace).collect(),
                     cause: eviction.cause,
@@ -137,7 +135,19 @@ impl Pass<'_> {
                 });
             }
         }
+        let lingering =
+            self.runs.iter().filter(|run| run.fate == Fate::Frozen && run.since.is_some() && !settings.pause_evictions);
+        for (pod, grace) in lingering.map(|run| (snapshot.pods[run.pods[0]], self.grace_period_cap(run.pods[0]))) {
+            orders.extend(
+                (pod.ends.is_some() && pod.grace_seconds > grace.max(1)).then_some(Order::Hurry { pod, grace }),
+            );
+        }
         orders
+    }
+
+    pub(super) fn grace_period_cap(&self, pod: usize) -> u32 {
+        let spec = self.cluster.leaves[pod].and_then(|leaf| self.cluster.accounts.specs(leaf).next());
+        spec.map_or_else(|| Rules::default().grace_period_cap(), |(_, spec)| spec.rules.grace_period_cap())
     }
 
     /// What borrowers hold beyond the GPUs that nobody is guaranteed is put down to the lenders, in

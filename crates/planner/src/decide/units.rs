@@ -123,7 +123,9 @@ impl<'a> Pass<'a> {
             match (&self.cluster.seats[index], self.open.doomed.get(&index)) {
                 (Some(seat), _) if pod.ends.is_some() && seat.gpus == Gpus::ZERO && seat.room.is_none() => {}
                 (Some(_), _) if let Some(end) = pod.ends => {
-                    let fate = if self.is_due(end.after(STUCK_SECONDS)) { Fate::Frozen } else { Fate::Leaving };
+                    let lingers = pod.grace_seconds > self.grace_period_cap(index).max(1)
+                        || self.is_due(end.after(STUCK_SECONDS));
+                    let fate = if lingers { Fate::Frozen } else { Fate::Leaving };
                     self.add_run(vec![index], fate);
                 }
                 (_, Some(&eviction)) => doomed.entry(eviction).or_default().push(index),

@@ -29,6 +29,7 @@ pub struct Pod {
     pub released: Option<Time>,
     /// For a pod that is being deleted, when its grace period ends.
     pub ends: Option<Time>,
+    /// Once it is being deleted, that of the deletion.
     pub grace_seconds: u32,
     pub has_been_ready: bool,
     /// The scheduler has tried it, and found no node or could not bind it.
@@ -142,8 +143,8 @@ impl PodReader {
             demand: self.demand(&Demand::essence(pod, waits)),
             volume_claims: claims.filter(|_| waits).map(String::from).collect(),
             released: Time::read(annotated(annotation::RELEASED)).filter(|_| !waits),
-            grace_seconds: spec["terminationGracePeriodSeconds"]
-                .as_u64()
+            grace_seconds: (metadata["deletionGracePeriodSeconds"].as_u64())
+                .or(spec["terminationGracePeriodSeconds"].as_u64())
                 .map_or(30, |s| s.try_into().unwrap_or(u32::MAX)),
             // Only a gang's readiness matters, and so no other pod's start wakes the queue.
             has_been_ready: membership.is_some() && (condition("Ready")["status"] == "True" || was_ready),

@@ -223,3 +223,39 @@ fn a_victim_that_never_stops_is_not_waited_for() {
     world.pass(30 + 60);
     assert_eq!(world.step(), json!({"own": "Reclaiming", "other": RECLAIMED}));
 }
+
+#[test]
+fn a_borrower_cannot_stay_by_deleting_itself_slowly() {
+    let mut world = lending(8, &[8, 8]);
+    world.running("b", "other", "n0", 8);
+    let ends = world.now.after(9_999_999).to_string();
+    let slow = &mut world.running("b", "slow", "n1", 8)["metadata"];
+    (slow["deletionTimestamp"], slow["deletionGracePeriodSeconds"]) = (json!(ends), json!(9_999_999));
+    world.waiting("a", "own", 8);
+    assert_eq!(world.step(), json!({"own": "Reclaiming", "other": RECLAIMED, "slow": "hurried to 600 s"}));
+}
+
+#[test]
+fn an_eviction_that_is_given_up_too_late_is_finished() {
+    let mut world = lending(8, &[8]);
+    ["g0", "g1"].into_iter().for_each(|name| _ = world.running("b", name, "n0", 4).member("g", 2));
+    world.waiting("a", "own", 8);
+    world.step_where(|_| false);
+    world.remove("own");
+    assert_eq!(world.step_where(|pod| pod == "g1"), json!({"g0": "abandoned", "g1": "abandoned"}));
+    world.pod("g0")["metadata"]["deletionTimestamp"] = json!(world.now.after(30).to_string());
+    assert_eq!(world.step(), json!({"g1": "forced: Reclaimed"}));
+}
+
+#[test]
+fn the_mark_of_one_eviction_does_not_count_for_the_next() {
+    let mut world = lending(8, &[8]);
+    world.waiting("b", "young", 8);
+    world.step();
+    for _ in 0..2 {
+        world.waiting("a", "own", 8);
+        assert_eq!(world.step(), json!({"own": "Reclaiming"}));
+        world.remove("own");
+        assert_eq!(world.step(), json!({"young": "abandoned"}));
+    }
+}

@@ -187,11 +187,13 @@ impl World {
                         outcome[&pod.name] =
                             json!(format!("{}: {}", if *force { "forced" } else { "evicted" }, cause.code()));
                         if lands(&pod.name) {
+                            self.pod(&pod.name)["metadata"]["deletionGracePeriodSeconds"] = json!(grace);
                             self.pod(&pod.name)["metadata"]["deletionTimestamp"] =
                                 json!(self.now.after(*grace).to_string());
                         }
                     }
                 }
+                Order::Hurry { pod, grace } => outcome[&pod.name] = json!(format!("hurried to {grace} s")),
                 Order::Abandon { pod, mark } => {
                     outcome[&pod.name] = json!("abandoned");
                     if lands(&pod.name) {

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Api;
-use kube::api::{DeleteParams, EvictParams, ObjectMeta, PostParams};
+use kube::api::{EvictParams, ObjectMeta, PostParams};
 use serde_json::json;
 use sublet_planner::{Cause, Owner};
 use sublet_runtime::{explain, refusal_code};
 
-use super::target::Target;
+use super::target::{Target, is_for_size};
 use crate::in_time;
 
 const AT_ONCE: usize = 16;
@@ -39,7 +39,7 @@ impl Eviction {
             return Err(refusal);
         }
         if !cause.costs_a_retry() {
-            all(victims.iter_mut().map(|(victim, _)| victim.untrack()).collect()).await?;
+            all(victims.iter_mut().map(|(victim, _)| unless_too_large(victim.untrack())).collect()).await?;
         }
         // Before the pods go, since afterwards nothing would remind a new leader of it.
         if let Err(error) = announce(&victims, cause, &message).await {
@@ -64,14 +64,9 @@ async fn all(writes: Vec<impl Future<Output = kube::Result<()>>>) -> kube::Resul
     stream::iter(writes).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
 }
 
-fn deletion(victim: &Target, grace: u32) -> DeleteParams {
-    // With 0 the pod would vanish at once, and its GPUs would look free while its processes still held them.
-    DeleteParams::default().grace_period(grace.max(1)).preconditions(victim.preconditions())
-}
-
 async fn evict(victim: &Target, grace: u32, dry_run: bool) -> kube::Result<()> {
     let params = EvictParams {
-        delete_options: Some(deletion(victim, grace)),
+        delete_options: Some(victim.deletion(grace)),
         post_options: PostParams { dry_run, field_manager: None },
     };
     in_time(victim.api.evict(&victim.pod().name, &params)).await.map(drop)
@@ -86,8 +81,13 @@ async fn delete(victim: &mut Target, grace: u32, message: &str) -> kube::Result<
         "message": message,
         "lastTransitionTime": Time(Timestamp::now()),
     });
-    victim.patch_status(json!({"conditions": [condition]})).await?;
-    in_time(victim.api.delete(&victim.pod().name, &deletion(victim, grace))).await.map(drop)
+    unless_too_large(victim.patch_status(json!({"conditions": [condition]}))).await?;
+    victim.delete(grace).await
+}
+
+/// A pod with no room for a courtesy goes without it.
+async fn unless_too_large(write: impl Future<Output = kube::Result<()>>) -> kube::Result<()> {
+    write.await.or_else(|error| if is_for_size(&error) { Ok(()) } else { Err(error) })
 }
 
 /// One Event for each pod, and one for each owner, where people look once the pods have gone.

@@ -30,6 +30,8 @@ const PATIENCE: Duration = Duration::from_millis(200);
 const AFTER_SUCCESS: Duration = Duration::from_secs(2);
 const AFTER_CONFLICT: Duration = Duration::from_millis(10);
 const AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// After this many failures, a write that must not be dodged no longer asks for the version that was seen.
+const MOST_FAILURES: u32 = 8;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Task {
@@ -40,7 +42,10 @@ pub(crate) struct Task {
 enum Write {
     Release(Target, Value),
     Evict(Eviction),
+    Hurry(Target, u32),
     Abandon(Target, Time),
+    /// For a pod whose eviction was lost with the ledger.
+    Track(Target),
 }
 
 #[derive(Default)]
@@ -75,28 +80,41 @@ impl Orders {
 
     /// The orders that are neither under way nor pausing.
     pub(crate) fn due(&mut self, orders: &[Order], seen: &Seen) -> Vec<Task> {
-        let ordered: HashSet<&str> = orders.iter().flat_map(Order::pods).map(|pod| pod.uid.as_str()).collect();
+        let mut ordered: HashSet<&str> = orders.iter().flat_map(Order::pods).map(|pod| pod.uid.as_str()).collect();
+        let untracked = seen.pods.iter().filter(|seen| seen.tracking == Tracking::Untracked && seen.pod.ends.is_none());
+        let forgotten: Vec<_> = untracked.map(|seen| &seen.pod).filter(|pod| ordered.insert(&pod.uid)).collect();
         self.attempts.retain(|uid, attempts| attempts.next.is_none() || ordered.contains(uid.as_str()));
         self.looked = Instant::now();
         let is_free =
             |pod: &Pod| self.attempts.get(&pod.uid).is_none_or(|tries| tries.next.is_some_and(|at| at <= self.looked));
-        let target = |pod: &Pod| Some(Target::new(&self.client, seen.find(pod)?));
+        let target = |pod: &Pod, may_insist: bool| {
+            let insists =
+                may_insist && self.attempts.get(&pod.uid).is_some_and(|tries| tries.failures >= MOST_FAILURES);
+            Some(Target::new(&self.client, seen.find(pod)?, insists))
+        };
         let task = |order: &Order| {
             let write = match order {
-                Order::Release { pod, pin, at, replacement } => {
-                    Write::Release(target(pod)?, release_patch(pod, pin.as_ref(), *at, *replacement, &seen.pools))
-                }
+                Order::Release { pod, pin, at, replacement } => Write::Release(
+                    target(pod, false)?,
+                    release_patch(pod, pin.as_ref(), *at, *replacement, &seen.pools),
+                ),
                 Order::Evict { pods, cause, message, force } => Write::Evict(Eviction {
-                    victims: pods.iter().map(|(pod, grace)| Some((target(pod)?, *grace))).collect::<Option<_>>()?,
+                    victims: pods
+                        .iter()
+                        .map(|(pod, grace)| Some((target(pod, *force)?, *grace)))
+                        .collect::<Option<_>>()?,
                     cause: *cause,
                     message: message.clone(),
                     force: *force,
                 }),
-                Order::Abandon { pod, mark } => Write::Abandon(target(pod)?, *mark),
+                Order::Hurry { pod, grace } => Write::Hurry(target(pod, true)?, *grace),
+                Order::Abandon { pod, mark } => Write::Abandon(target(pod, true)?, *mark),
             };
             Some(Task { uids: order.pods().map(|pod| pod.uid.clone()).collect(), write })
         };
-        orders.iter().filter(|order| order.pods().all(is_free)).filter_map(task).collect()
+        let track = |pod: &Pod| Some(Task { uids: vec![pod.uid.clone()], write: Write::Track(target(pod, false)?) });
+        let repairs = forgotten.into_iter().filter(|pod| is_free(pod)).filter_map(track);
+        orders.iter().filter(|order| order.pods().all(is_free)).filter_map(task).chain(repairs).collect()
     }
 
     /// What takes longer than `PATIENCE` goes on in the background.
@@ -150,6 +168,8 @@ impl Write {
         let (verb, pod, sent) = match self {
             Self::Release(mut target, patch) => ("release", target.to_string(), target.patch(patch).await),
             Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
+            Self::Hurry(target, grace) => ("hurry", target.to_string(), target.delete(grace).await),
+            Self::Track(mut target) => ("track", target.to_string(), target.track_again().await),
             Self::Abandon(mut target, mark) => ("abandon", target.to_string(), target.abandon(mark).await),
         };
         match &sent {

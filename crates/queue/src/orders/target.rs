@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use sublet_api::names::annotation;
@@ -28,34 +28,41 @@ pub(crate) enum Tracking {
 pub(super) struct Target {
     pub(super) api: Api<core::Pod>,
     seen: Arc<SeenPod>,
-    version: String,
+    /// `None` for a pod that is changed faster than we can follow. Then only its UID has to match.
+    version: Option<String>,
 }
 
 impl Target {
-    pub(super) fn new(client: &Client, seen: &Arc<SeenPod>) -> Self {
+    pub(super) fn new(client: &Client, seen: &Arc<SeenPod>, at_any_version: bool) -> Self {
         let api = Api::namespaced(client.clone(), &seen.pod.namespace);
-        Self { api, seen: seen.clone(), version: seen.version.clone() }
+        Self { api, seen: seen.clone(), version: (!at_any_version).then(|| seen.version.clone()) }
     }
 
     pub(super) fn pod(&self) -> &Pod {
         &self.seen.pod
     }
 
-    pub(super) fn preconditions(&self) -> Preconditions {
-        Preconditions { uid: Some(self.pod().uid.clone()), resource_version: Some(self.version.clone()) }
+    pub(super) fn deletion(&self, grace: u32) -> DeleteParams {
+        let preconditions = Preconditions { uid: Some(self.pod().uid.clone()), resource_version: self.version.clone() };
+        // With 0 the pod would vanish at once, and its GPUs would look free while its processes still held them.
+        DeleteParams::default().grace_period(grace.max(1)).preconditions(preconditions)
+    }
+
+    pub(super) async fn delete(&self, grace: u32) -> kube::Result<()> {
+        in_time(self.api.delete(&self.pod().name, &self.deletion(grace))).await.map(drop)
     }
 
     pub(super) async fn patch(&mut self, patch: Value) -> kube::Result<()> {
         let (params, patch) = (PatchParams::default(), self.guarded(patch));
         let patched = in_time(self.api.patch_metadata(&self.pod().name, &params, &patch)).await?;
-        self.version = patched.metadata.resource_version.unwrap_or_default();
+        self.version = self.version.take().and(patched.metadata.resource_version);
         Ok(())
     }
 
     pub(super) async fn patch_status(&mut self, status: Value) -> kube::Result<()> {
         let (params, patch) = (PatchParams::default(), self.guarded(json!({"status": status})));
         let patched = in_time(self.api.patch_status(&self.pod().name, &params, &patch)).await?;
-        self.version = patched.metadata.resource_version.unwrap_or_default();
+        self.version = self.version.take().and(patched.metadata.resource_version);
         Ok(())
     }
 
@@ -79,7 +86,14 @@ impl Target {
     pub(super) async fn abandon(&mut self, mark: Time) -> kube::Result<()> {
         let mut patch = self.tracked();
         patch["metadata"]["annotations"][annotation::ABANDONED] = json!(mark.to_string());
-        self.patch(patch).await
+        match self.patch(patch).await {
+            // Nothing else would stop a late write to it, and until then it holds its room against everyone.
+            Err(error) if is_for_size(&error) => {
+                tracing::warn!(pod = %self, "deleting a pod that is too large to be written to");
+                self.delete(self.pod().grace_seconds).await
+            }
+            patched => patched,
+        }
     }
 
     fn tracked(&self) -> Value {
@@ -92,9 +106,20 @@ impl Target {
     }
 
     fn guarded(&self, mut patch: Value) -> Patch<Value> {
-        patch["metadata"]["resourceVersion"] = json!(self.version);
+        match &self.version {
+            Some(version) => patch["metadata"]["resourceVersion"] = json!(version),
+            None => patch["metadata"]["uid"] = json!(self.pod().uid),
+        }
         Patch::Strategic(patch)
     }
+}
+
+/// A pod's annotations, and the pod as a whole, have a limit that its owner can fill.
+pub(super) fn is_for_size(error: &kube::Error) -> bool {
+    let is_in = |message: &str| {
+        ["metadata.annotations: Too long", "too large", "larger than max"].iter().any(|words| message.contains(words))
+    };
+    matches!(error, kube::Error::Api(status) if status.code == 413 || is_in(&status.message))
 }
 
 impl fmt::Display for Target {

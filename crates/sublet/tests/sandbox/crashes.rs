@@ -196,6 +196,14 @@ fn lost_watches_a_lost_ledger_and_a_restart_of_the_api_server_break_no_limit() {
     rig.sees_running_only("y");
     rig.guest.clear();
 
+    // A pod whose eviction was lost with the ledger gets its finalizer back.
+    rig.lend();
+    let (victim, untracked) = (format!("pod {}", rig.guest.running()[0]), json!({"sublet.dev/untracked": "true"}));
+    rig.guest.admin.patch(&victim, json!({"metadata": {"annotations": untracked, "finalizers": null}})).ok();
+    rig.guest.change(json!({"gpus": {"limit": 6}}));
+    rig.guest.admin.sees(&victim, "/metadata/finalizers/0", "batch.kubernetes.io/job-tracking");
+    rig.guest.clear();
+
     // One member has been released when the API server dies, and the answers for the others never come.
     rig.stop_at(3, || rig.submit_gangs(), || false);
     rig.prefer_y();

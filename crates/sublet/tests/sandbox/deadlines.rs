@@ -93,3 +93,46 @@ fn work_that_cannot_bind_never_becomes_ready_or_runs_too_long_gives_its_gpus_bac
     team.editor.apply(&work("next", 2)).ok();
     team.sees_running("next");
 }
+
+#[test]
+fn a_member_cannot_keep_lent_gpus_by_what_it_does_to_its_pods() {
+    let cluster = cluster("dodge", &[3]);
+    queue(&cluster, json!({"disruptionBudgetSeconds": 1, "bindTimeoutSeconds": 1}));
+    let owner = Team::on(&cluster, "owner", json!({"gpus": {"guaranteed": 3}}));
+    let guest = Team::on(&cluster, "guest", json!({"maxGracePeriodSeconds": 2}));
+    let fill = |name: &str| {
+        let annotations = guest.editor.get(&format!("pod {name}"))["metadata"]["annotations"].take();
+        let used: usize =
+            annotations.as_object().unwrap().iter().map(|(key, value)| key.len() + value.as_str().unwrap().len()).sum();
+        let patch = json!({"metadata": {"annotations": {"x": "x".repeat((256 << 10) - used - 1)}}});
+        guest.editor.with_input(&format!("patch pod {name} --patch-file /dev/stdin"), &patch.to_string()).ok();
+    };
+    let slow = work("slow", 1).annotate("sandbox.sublet.dev/stop-in", "1h");
+    guest.editor.create(&list([slow, work("busy", 1), job("full", &work("", 1)), work("waits", 3)])).ok();
+    eventually_eq(|| guest.running().len(), 3);
+    guest.editor.run("annotate pod busy sublet.dev/priority=9").forbidden("only while it waits");
+    fill(&guest.editor.names("pods -l job-name=full")[0]);
+    fill("waits");
+    guest.editor.run("delete pod slow --grace-period=9999999 --wait=false").ok();
+    guest.editor.sees_gone("pod slow");
+
+    // With this name many times over, one kubectl changes the pod as fast as it can.
+    let change = |round| {
+        list((0..200).map(|i| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "busy", "labels": {"n": format!("{round}-{i}")}}})))
+    };
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (0..100).all(|round| {
+                guest.editor.with_input("apply --server-side --validate=false -f -", &change(round).to_string()).code
+                    == Some(0)
+            })
+        });
+        owner.editor.create(&work("own", 3)).ok();
+        owner.sees_running("own");
+    });
+
+    // It cannot be released, and does not hold the room for that.
+    guest.editor.run("delete job full").ok();
+    owner.clear();
+    guest.editor.sees_gone("pod waits");
+}

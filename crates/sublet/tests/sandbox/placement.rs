@@ -177,3 +177,32 @@ fn an_autoscaler_sees_only_what_is_within_budget_even_at_zero_nodes() {
     team.sees_running("within");
     team.sees_waiting("beyond", "PoolLimit");
 }
+
+#[test]
+#[ignore = "needs SUBLET_CORPUS"]
+fn the_cases_that_stall_a_cluster_set_up_by_hand_run() {
+    let yard = Yard::new("stall", &[8; 4]);
+    let team = yard.owner(24);
+    let submit = |case: &str| {
+        for object in read_objects(corpus(&format!("../cases/{case}.yaml"))) {
+            let mut object = object.class("training").set("/metadata/namespace", team.namespace.as_str());
+            let pod = if object["kind"] == "Pod" { &mut object } else { &mut object["spec"]["template"] };
+            *pod = pod.take().on_nodes("stall");
+            team.editor.apply(&object).ok();
+        }
+    };
+    for (cases, running) in [
+        (&["over-quota-while-idle"][..], 4),
+        (&["quota-retry-a-blocker", "quota-retry-b-waiters"], 2),
+        (&["fragmentation-a-eight-small", "fragmentation-b-one-big"], 9),
+    ] {
+        cases.iter().copied().for_each(submit);
+        eventually_eq(|| team.running().len(), running);
+        team.editor.run("delete deployments --all").ok();
+        team.clear();
+    }
+    team.admin.run("cordon stall-0").ok();
+    submit("gang-deadlock");
+    eventually_eq(|| (team.running().len(), team.gated().len()), (2, 2));
+    assert_eq!(team.running()[0][..6], team.running()[1][..6]);
+}

@@ -15,7 +15,8 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
     eventually(|| other.apply(&urgent).result());
     eventually_eq(|| team.editor.run("get pods").ok().matches(" Queued ").count(), 2);
 
-    let (why, first) = (team.sublet("why train"), team.gated().remove(0));
+    let why = team.sublet("why train");
+    let first = team.gated().into_iter().find(|pod| why.stdout.contains(pod)).unwrap();
     let expected = format!(
         "Pod {first}, like 1 more: it would take tenant why-guest over its limit of 2 GPUs [GpuLimit].\n  \
          Place in its tenant's line: 2 of 3.\n  \
