@@ -49,7 +49,7 @@ impl Table {
                         records.filter(|record| !record.as_ref().is_ok_and(|cells| cells.iter().all(str::is_empty)));
                     let records = records.map(|record| record.map(|record| (line_of(&record, &text), record)));
                     let records = records.collect::<Result<_, _>>().map_err(|error| Error::in_file(&file, error))?;
-                    return Self { file, has_semicolons: delimiter == b';', header, records }.checked();
+                    return Self { file, has_semicolons: delimiter == b';', header, records }.checked(&text);
                 }
                 if absent.len() < missing.len() || row == 0 && absent.len() == missing.len() {
                     missing = absent;
@@ -63,9 +63,17 @@ impl Table {
         ))
     }
 
-    fn checked(self) -> Result<Self, Error> {
+    fn checked(self, text: &str) -> Result<Self, Error> {
         if self.records.is_empty() {
             return Err(Error::in_file(&self.file, "it has no row below its header"));
+        }
+        // The CSV crate lets an open quote run to the end of the file.
+        let swallows = |row: &Row| {
+            let rest = &text.as_bytes()[row.record.position().map_or(0, |at| at.byte() as usize)..];
+            row.record.as_slice().contains('\n') && rest.iter().filter(|byte| **byte == b'"').count() % 2 == 1
+        };
+        if let Some(row) = self.rows().last().filter(swallows) {
+            return Err(row.error("a quote in this row is never closed; close it"));
         }
         let is_too_long = |row: &Row| row.record.iter().skip(self.header.len()).any(|cell| !cell.is_empty());
         let error = self
@@ -173,6 +181,7 @@ mod tests {
             ("vc,gpus\r\na,1\r\nb,1.5\r\n", "t.csv:3: gpus is \"1.5\"; write a plain whole number from 1 to 8"),
             ("vc,gpus\n\n\nb,NaN\n", "t.csv:4: gpus is \"NaN\""),
             ("vc;gpus\na;1.000\n", "t.csv:2: gpus is \"1.000\""),
+            ("vc,gpus,note\na,1,\"big\nb,2,\n", "t.csv:2: a quote in this row is never closed"),
             ("vc,gpus\n,1\n", "t.csv:2: vc is empty; fill it in"),
             ("vc,gpus\na,1,000\n", "t.csv:2: this row has more cells than the header"),
             ("vc,cards\na,1\n", "t.csv: its header lacks the column gpus;"),

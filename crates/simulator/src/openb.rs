@@ -99,6 +99,12 @@ impl Room<'_> {
     }
 }
 
+/// About how many pods would arrive, which is what a run's time and memory depend on.
+pub fn expected_arrivals(nodes: &[Node], pods: &[Pod]) -> f64 {
+    let target = nodes.iter().map(|node| node.gpus * WHOLE).sum::<u64>() * ARRIVED_PERCENT / 100;
+    pods.len() as f64 * target as f64 / pods.iter().map(Pod::gpus).sum::<u64>() as f64
+}
+
 /// Only a pod of one card may ask for less than a whole one, and none for more. At least one pod asks for a GPU.
 pub fn allocate(nodes: &[Node], pods: &[Pod], seed: u64, score: Score) -> Allocation {
     let capacity: u64 = nodes.iter().map(|node| node.gpus * WHOLE).sum();

@@ -70,6 +70,8 @@ impl Policy {
         }
         for (name, spec) in &mut scenario.tenants {
             spec.namespaces = Some(vec![name.clone()]);
+            // A budget is often tried while its tenant is still in audit.
+            (spec.rules.mode, spec.rules.walls) = Default::default();
         }
         scenario
     }

@@ -80,3 +80,10 @@ fn without_a_budget_the_trace_suggests_one() {
     assert_eq!(nodes_for(&contest().jobs, 8), 4);
     assert_eq!(guarantees_by_use(&contest().jobs, 34), [("a".into(), 32), ("<b>".into(), 2)].into());
 }
+
+#[test]
+fn a_tenant_in_audit_is_replayed_as_it_would_be_enforced() {
+    let mut audited = contest();
+    audited.tenants.values_mut().for_each(|spec| spec.rules.mode = Some(sublet_api::Mode::Audit));
+    assert_eq!(replay(&audited, Policy::Sublet), replay(&contest(), Policy::Sublet));
+}

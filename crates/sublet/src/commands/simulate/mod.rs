@@ -91,6 +91,11 @@ impl Simulate {
         let nodes =
             input::openb_nodes(self.nodes.as_deref().context("--format openb needs --nodes, its list of nodes")?)?;
         let pods = input::openb_pods(&self.trace)?;
+        ensure!(
+            openb::expected_arrivals(&nodes, &pods) < 1e6,
+            "{}: it would take over a million of these pods to fill the nodes; use fewer nodes",
+            self.trace.display()
+        );
         let whole: Vec<_> = pods.iter().map(openb::Pod::with_whole_cards).collect();
         let runs = [(&pods, Score::Sublet), (&pods, Score::BestFit), (&whole, Score::Sublet), (&whole, Score::BestFit)];
         let found = at_once(runs, |(pods, score)| openb::allocate(&nodes, pods, self.seed, score));

@@ -60,7 +60,7 @@ pub(super) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
     }
 }
 
-pub(super) fn explain_empty_job(job: &Value, refusal: Option<String>) -> Finding {
+pub(super) fn explain_idle_job(job: &Value, refusal: Option<String>) -> Finding {
     let ended = items(&job["status"]["conditions"])
         .iter()
         .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"));
@@ -72,7 +72,7 @@ pub(super) fn explain_empty_job(job: &Value, refusal: Option<String>) -> Finding
         (_, Some(refusal)) => {
             (true, "FailedCreate", format!("its pods are refused: {}", refusal.trim_end_matches('.')), None)
         }
-        _ => (true, "NoPods", "its controller has made no pod yet".into(), None),
+        _ => (true, "NoPods", "its controller has yet to make its next pod".into(), None),
     };
     Finding { pods: Vec::new(), waits, reason: reason.into(), message, help: help.map(String::from), place: None }
 }

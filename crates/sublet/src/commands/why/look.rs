@@ -90,7 +90,16 @@ impl Line {
             let unbound = list_pods(client, &namespace, "spec.nodeName=", |_| true).await?;
             pods.extend(unbound.iter().filter_map(|pod| reader.read(pod)).filter(sublet_planner::Pod::waits));
         }
-        pods.sort_by(|a, b| a.turn().cmp(&b.turn()));
+        // The queue's own head of the line, if it is up to date, also knows who replaces a member of a running gang.
+        let usage = tenant.iter().filter_map(|tenant| Some(&tenant.status.as_ref()?.usage));
+        let head: Vec<_> =
+            usage.filter(|usage| usage.waiting_pods as usize == pods.len()).flat_map(|usage| &usage.next).collect();
+        let place = |pod: &sublet_planner::Pod| {
+            head.iter()
+                .position(|next| (&next.namespace, &next.name) == (&pod.namespace, &pod.name))
+                .unwrap_or(usize::MAX)
+        };
+        pods.sort_by(|a, b| (place(a), a.turn()).cmp(&(place(b), b.turn())));
         Ok(Self { tenant, uids: pods.into_iter().map(|pod| pod.uid).collect() })
     }
 }

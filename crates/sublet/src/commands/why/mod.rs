@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use sublet_runtime::{Target, explain};
 
-use self::finding::{explain_empty_job, explain_pod, group};
+use self::finding::{explain_idle_job, explain_pod, group};
 use self::look::{Line, find, last_refusal};
 use crate::Answer;
 use crate::output::{self, Format};
@@ -42,8 +42,12 @@ impl Why {
         let line = Line::of(&client, namespace).await.map_err(refused)?;
         let mut findings = group(pods.iter().map(|pod| explain_pod(pod, &line.uids)));
         match job {
-            Some(job) if pods.is_empty() => {
-                findings.push(explain_empty_job(&job, last_refusal(&client, namespace, &job).await))
+            Some(job)
+                if pods
+                    .iter()
+                    .all(|pod| pod["status"]["phase"] == "Succeeded" || pod["status"]["phase"] == "Failed") =>
+            {
+                findings.push(explain_idle_job(&job, last_refusal(&client, namespace, &job).await))
             }
             None if pods.is_empty() => {
                 bail!("found no pod of {} in the namespace {namespace}; check the name and -n", self.name)
