@@ -20,7 +20,7 @@ pub struct TenantStatus {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]
     pub in_force: Option<TenantSpec>,
-    /// What the tenant holds and waits for, about a second late.
+    /// What the tenant holds and waits for, a few seconds late at most.
     #[serde(default)]
     pub usage: Usage,
     /// The requests that walls in `audit` would have refused.

@@ -12,23 +12,25 @@ items:
         matchExpressions: [{key: sublet.dev/tenant, operator: Exists}]
       resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE, UPDATE]}
-    variables:
-    - name: gated
-      expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+    # The API server converts the pod three more times for a policy whose conditions match, so these rule
+    # out what happens all the time.
+    matchConditions:
+    - name: has-no-gate
+      expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')"
+    - name: new-or-lifted-by-another
+      expression: >-
+        oldObject == null || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+        && !authorizer.group('sublet.dev').resource('queue').check('release').allowed()
     validations:
     - reason: Forbidden
       message: >-
         only Sublet's queue may lift the scheduling gate sublet.dev/queue; the pod starts when its
         tenant's limits allow and a node has room
-      expression: >-
-        oldObject == null || variables.gated
-        || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
-        || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
+      expression: oldObject == null
     - reason: Forbidden
       message: a pod in a sublet-* priority class must pass the queue
       expression: >-
-        oldObject != null || variables.gated
-        || 'sublet.dev/bypass' in namespaceObject.metadata.labels
+        oldObject != null || 'sublet.dev/bypass' in namespaceObject.metadata.labels
         || namespaceObject.metadata.labels[?'sublet.dev/mode'].orValue('') != 'enforce'
         || !(object.spec.?priorityClassName.orValue('') in
         ['sublet-real-time', 'sublet-training', 'sublet-batch-inference', 'sublet-interactive'])
@@ -44,8 +46,13 @@ items:
     matchConditions:
     - name: metadata-changes
       expression: >-
-        oldObject == null || object.metadata.?labels != oldObject.metadata.?labels
+        oldObject == null ? object.metadata.?annotations.orValue({}).exists(key, key.matches('cdi|[dD]evices'))
+        : object.metadata.?labels != oldObject.metadata.?labels
         || object.metadata.?annotations != oldObject.metadata.?annotations
+    - name: not-a-release
+      expression: >-
+        oldObject == null || !has(oldObject.spec.schedulingGates) || has(object.spec.schedulingGates)
+        || !authorizer.group('sublet.dev').resource('queue').check('release').allowed()
     variables:
     - &walls
       name: walls

@@ -16,7 +16,10 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::in_time;
 use crate::view::SeenTenant;
 
-const PAUSE: Duration = Duration::from_secs(1);
+/// A Tenant's status is dear to write and has many watchers, so the more have changed, the longer the pause.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(200);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const NEXT_PODS: usize = 5;
 
 type Report = BTreeMap<String, Usage>;
@@ -73,7 +76,7 @@ async fn write(api: Api<Tenant>, tenants: Arc<Mirror<SeenTenant>>, mut reports: 
             }
         }
         if !stale.is_empty() {
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(PAUSE_FOR_EACH.mul_f64(stale.len() as f64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
     }
 }

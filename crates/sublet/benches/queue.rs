@@ -31,7 +31,7 @@ const TENANTS: usize = 20;
 const PODS: usize = 1500;
 const CONNECTIONS: usize = 16;
 const LONE_PODS: usize = 31;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Side {
