@@ -11,6 +11,11 @@ export SUBLET_CORPUS
 TEST_FLAGS := --include-ignored
 endif
 
+# So are those that run real containers, unless this is root.
+ifeq ($(shell id -u),0)
+ROOT_FLAGS := --include-ignored
+endif
+
 ## Start a sandbox, play a short story in it, and leave it running.
 demo: programs
 	@bash examples/demo.sh "$(SUBLET)"
@@ -18,7 +23,8 @@ demo: programs
 ## Run every test. `make test ONLY=storage` runs those whose names match.
 test: programs
 	@rm -rf "$(TARGET)"/tmp/sandbox-*
-	$(CARGO) test --locked --workspace --no-fail-fast -- $(TEST_FLAGS) $(ONLY)
+	$(CARGO) test --locked --workspace --no-fail-fast -- $(TEST_FLAGS) --skip real_node:: $(ONLY)
+	$(if $(filter-out real_node,$(ONLY)),,$(CARGO) test --locked --workspace --test sandbox -- $(ROOT_FLAGS) real_node::)
 
 lint:
 	$(CARGO) fmt --all --check

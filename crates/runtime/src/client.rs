@@ -32,6 +32,13 @@ impl Target {
         Self::connect_with(config).await
     }
 
+    /// With the rights of another user, whom the kubeconfig's own has to be allowed to impersonate.
+    pub async fn connect_as(&self, user: &str) -> Result<Client> {
+        let mut config = self.config().await?;
+        (config.auth_info.impersonate, config.auth_info.impersonate_groups) = (Some(user.into()), None);
+        Self::connect_with(config).await
+    }
+
     async fn connect_with(mut config: Config) -> Result<Client> {
         config.connect_timeout = Some(PATIENCE);
         // As for kubectl, a proxy from the environment is not meant for loopback.

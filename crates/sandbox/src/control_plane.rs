@@ -3,6 +3,8 @@
 use std::io;
 use std::net::TcpListener;
 
+use crate::real_node::network::ADDRESS;
+
 pub(crate) struct Ports {
     pub(crate) etcd: u16,
     etcd_peer: u16,
@@ -12,6 +14,11 @@ pub(crate) struct Ports {
 }
 
 impl Ports {
+    /// For a network of the sandbox's own. The others are below the range that `api` was picked from.
+    pub(crate) fn around(api: u16) -> Self {
+        Self { etcd: 2379, etcd_peer: 2380, api, scheduler: 10259, webhook: 8443 }
+    }
+
     /// Free just now. Someone else may still take one first, and then the start is tried again.
     pub(crate) fn pick() -> io::Result<Self> {
         let listeners = [(); 5].map(|()| TcpListener::bind("127.0.0.1:0"));
@@ -39,14 +46,21 @@ pub(crate) fn etcd(ports: &Ports) -> String {
 
 /// A loopback address cannot be an endpoint, so no reconciler publishes one. Aggregator routing keeps
 /// the API server from dialling Service addresses, which here would belong to the host's network.
-pub(crate) fn api_server(ports: &Ports) -> String {
+/// With a real node the network is the sandbox's own, and pods reach the API server as in any cluster.
+pub(crate) fn api_server(ports: &Ports, has_real_node: bool) -> String {
+    let network = match has_real_node {
+        true => format!(
+            "--bind-address=0.0.0.0 --advertise-address={ADDRESS} --authorization-mode=Node,RBAC
+             --kubelet-client-certificate=admin.crt --kubelet-client-key=admin.key --kubelet-preferred-address-types=InternalIP"
+        ),
+        false => "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --authorization-mode=RBAC".into(),
+    };
     let (etcd, port) = (ports.etcd, ports.api);
     format!(
         "--etcd-servers=https://127.0.0.1:{etcd} --etcd-cafile=ca.crt --etcd-certfile=server.crt --etcd-keyfile=server.key
-         --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
-         --endpoint-reconciler-type=none --enable-aggregator-routing --service-cluster-ip-range=10.96.0.0/16
+         {network} --secure-port={port} --enable-aggregator-routing --service-cluster-ip-range=10.96.0.0/16
          --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=ca.crt
-         --authorization-mode=RBAC --allow-privileged --service-account-issuer=https://kubernetes.default.svc
+         --allow-privileged --service-account-issuer=https://kubernetes.default.svc
          --service-account-key-file=tokens.pub --service-account-signing-key-file=tokens.key"
     )
 }

@@ -6,15 +6,25 @@ use k8s_openapi::ByteString;
 use serde_json::json;
 use sublet_runtime::certs::{Identity, signing_key};
 
-use crate::Folder;
+use crate::real_node::network::{ADDRESS, API_SERVICE};
+use crate::{Folder, real_node};
 
 const NAME: &str = "sublet-sandbox";
 
-/// Writes `ca.crt`, `server.crt`, `server.key`, `tokens.key`, `tokens.pub` and the kubeconfigs.
+/// Writes `ca.crt`, `server.crt`, `server.key`, `tokens.key`, `tokens.pub` and each client's certificate, key
+/// and kubeconfig.
 pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
     let valid = &(Timestamp::now()..Timestamp::now() + SignedDuration::from_hours(24 * 3650));
     let authority = Identity::authority(NAME, valid)?;
-    let server = authority.issue("server", None, vec!["127.0.0.1".into(), "localhost".into()], valid)?;
+    let hosts = [
+        "127.0.0.1",
+        "localhost",
+        ADDRESS,
+        API_SERVICE,
+        "kubernetes.default.svc",
+        "kubernetes.default.svc.cluster.local",
+    ];
+    let server = authority.issue("server", None, hosts.map(String::from).into(), valid)?;
     let (private, public) = signing_key()?;
     for (file, text) in [
         ("ca.crt", &authority.certificate),
@@ -29,9 +39,12 @@ pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
         ("admin", "admin", Some("system:masters")),
         ("sublet", "sublet", Some("system:masters")),
         ("kube-controller-manager", "system:kube-controller-manager", None),
+        ("kubelet", &format!("system:node:{}", real_node::NAME), Some("system:nodes")),
         ("kube-scheduler", "system:kube-scheduler", None),
     ] {
         let client = authority.issue(user, group, Vec::new(), valid)?;
+        folder.write_secret(&format!("{file}.crt"), &client.certificate)?;
+        folder.write_secret(&format!("{file}.key"), &client.key)?;
         let data = |pem: &str| ByteString(pem.into());
         let kubeconfig = json!({
             "apiVersion": "v1",

@@ -1,5 +1,5 @@
 //! A private Kubernetes cluster on loopback: upstream's etcd, API server, controller manager and
-//! scheduler, with simulated GPU nodes and Sublet. Needs no Docker and no root, and never reads or
+//! scheduler, with simulated GPU nodes and Sublet. Needs no Docker, and root only for a real node. It never reads or
 //! changes the user's own kubeconfig.
 //!
 //! `up` starts a supervisor that outlives it. The supervisor owns every other process and plays the
@@ -13,6 +13,7 @@ mod lifecycle;
 mod nodes;
 mod process;
 pub mod programs;
+mod real_node;
 mod supervisor;
 
 pub use folder::Folder;

@@ -2,15 +2,18 @@
 
 use std::env;
 use std::fs::File;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Signal, kill_process, kill_process_group};
+use rustix::process::{Signal, geteuid, kill_process, kill_process_group};
 use sublet_runtime::{Leadership, Target, eventually, termination};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+use crate::programs::NodePrograms;
 use crate::supervisor::{FAILED, READY};
 use crate::{Folder, Options, programs};
 
@@ -21,16 +24,21 @@ pub async fn up(folder: &Folder, options: Options) -> Result<()> {
             format!("the sandbox there is not usable; run sublet sandbox down --dir {}", folder.path().display())
         });
     }
+    ensure!(
+        !options.real_node || geteuid().is_root(),
+        "--real-node needs root, to run containers; use sudo, or leave it out"
+    );
     folder.claim()?;
     programs::locate()?;
 
     let interrupted = termination()?;
-    let mut command = Command::new(env::current_exe()?);
+    let mut command = supervisor_command(options)?;
     command.args(["sandbox", "supervise", "--dir"]).arg(folder.path());
     command.args(options.without_sublet.then_some("--without-sublet"));
+    command.args(options.real_node.then_some("--real-node"));
     command.args(options.owner.map(|pid| format!("--owner={pid}")));
     // A group of its own keeps the terminal's Ctrl-C and hang-up away from the cluster.
-    command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(folder.log("sandbox"))?);
+    command.process_group(0).stdout(Stdio::piped()).stderr(File::create(folder.log("sandbox"))?);
     let mut supervisor = command.spawn()?;
 
     let started = tokio::select! {
@@ -44,6 +52,17 @@ pub async fn up(folder: &Folder, options: Options) -> Result<()> {
         supervisor.wait().await?;
     }
     started.context("the sandbox did not start")
+}
+
+fn supervisor_command(options: Options) -> Result<Command> {
+    let mut command = Command::new(if options.real_node { "unshare".into() } else { env::current_exe()? });
+    if options.real_node {
+        NodePrograms::locate()?;
+        command.arg("--net").arg(env::current_exe()?).stdin(OwnedFd::from(TcpListener::bind("127.0.0.1:0")?));
+    } else {
+        command.stdin(Stdio::null());
+    }
+    Ok(command)
 }
 
 async fn follow(supervisor: &mut Child, folder: &Folder) -> Result<()> {
@@ -61,6 +80,7 @@ async fn follow(supervisor: &mut Child, folder: &Folder) -> Result<()> {
 async fn check_running(folder: &Folder, options: Options) -> Result<()> {
     let client = Target { kubeconfig: Some(folder.kubeconfig()), context: None }.connect().await?;
     ensure!(options.without_sublet || Leadership::is_held(&client).await?, "Sublet does not run in it");
+    ensure!(!options.real_node || folder.state("node.sh").exists(), "it has no real node");
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! The supervisor's children. None of them outlives it.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{ExitStatus, Stdio};
@@ -21,12 +22,22 @@ impl Processes {
     }
 
     pub(crate) fn start(&mut self, name: &'static str, program: &Path, arguments: &str) -> Result<()> {
+        self.start_with(name, program, arguments, [])
+    }
+
+    pub(crate) fn start_with(
+        &mut self,
+        name: &'static str,
+        program: &Path,
+        arguments: &str,
+        variables: impl IntoIterator<Item = (&'static str, OsString)>,
+    ) -> Result<()> {
         let log = File::create(self.folder.log(name))?;
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).current_dir(self.folder.state(""));
         // The user's variables could point these programs at another cluster, or through a proxy.
         command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "RUST_LOG"));
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
+        command.envs(variables).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
         die_with_parent(&mut command);
         let child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
         self.children.push((name, child, command));

@@ -1,6 +1,7 @@
 //! The one place that knows which outside programs we use, and where they come from.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -13,6 +14,10 @@ pub const NAMES: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const OPA: &str = "1.17.0";
+const COREDNS: &str = "1.8.4";
+/// What a real node needs and conda-forge lacks. The versions are those of the machine's Debian or Ubuntu.
+const DEBIAN: [&str; 6] =
+    ["containerd", "runc", "containernetworking-plugins", "busybox-static", "nftables", "iproute2"];
 const RATTLER: &str = "py-rattler==0.30.0";
 
 /// Each program's path: from `PATH`, or else from the user's cache, which is filled if need be.
@@ -32,45 +37,112 @@ pub fn opa() -> Result<PathBuf> {
     Ok(cached(&format!("opa-{OPA}"), &[("opa", OPA)], &["opa"])?.join("opa"))
 }
 
+/// The programs of a real node.
+pub struct NodePrograms {
+    from_conda: [PathBuf; 2],
+    /// Debian's packages, unpacked and not installed.
+    root: PathBuf,
+}
+
+impl NodePrograms {
+    /// Fetches them the first time.
+    pub fn locate() -> Result<Self> {
+        let from_conda = [pinned()?, cached(&format!("coredns-{COREDNS}"), &[("coredns", COREDNS)], &["coredns"])?];
+        let root = filled("node-programs-1", "Debian's packages", &["usr/bin/containerd".into()], unpack);
+        Ok(Self { from_conda, root: root.with_context(|| format!("cannot fetch {} with apt-get", DEBIAN.join(", ")))? })
+    }
+
+    pub(crate) fn cni(&self) -> PathBuf {
+        self.root.join("usr/lib/cni")
+    }
+
+    /// `PATH` and `LD_LIBRARY_PATH` for running them.
+    pub fn environment(&self) -> [(&'static str, OsString); 2] {
+        let own = ["usr/sbin", "usr/bin", "sbin", "bin"].map(|folder| self.root.join(folder));
+        let system = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
+        let libraries =
+            ["usr/lib", "lib"].map(|folder| self.root.join(folder).join(format!("{}-linux-gnu", env::consts::ARCH)));
+        let join = |folders: Vec<&PathBuf>| env::join_paths(folders).unwrap_or_default();
+        [
+            ("PATH", join(self.from_conda.iter().chain(&own).chain(&system).collect())),
+            ("LD_LIBRARY_PATH", join(libraries.iter().collect())),
+        ]
+    }
+}
+
 fn cached(folder: &str, packages: &[(&str, &str)], programs: &[&str]) -> Result<PathBuf> {
+    let files: Vec<_> = programs.iter().map(|name| Path::new("bin").join(name)).collect();
+    let prefix = filled(folder, "conda-forge", &files, |scratch, fresh| fetch(scratch, fresh, packages));
+    let advice = || format!("cannot fetch the programs; check the network, or put {} on PATH", programs.join(", "));
+    Ok(prefix.with_context(advice)?.join("bin"))
+}
+
+/// A folder of the cache that has these files. `fill` gets a scratch folder and one to fill, which is
+/// then renamed, so an interrupted fetch leaves nothing that looks whole.
+fn filled(
+    folder: &str,
+    source: &str,
+    files: &[PathBuf],
+    fill: impl FnOnce(&Path, &Path) -> Result<()>,
+) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
     let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
     let cache = cache.context("there is no home folder to cache programs in; set XDG_CACHE_HOME")?.join("sublet");
     let prefix = cache.join(folder);
-    let is_complete = || programs.iter().all(|name| prefix.join("bin").join(name).is_file());
+    let is_complete = || files.iter().all(|file| prefix.join(file).is_file());
     if !is_complete() {
         let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join("lock")));
         let lock = lock.with_context(|| format!("cannot write to the cache {}", cache.display()))?;
         lock.lock()?;
         if !is_complete() {
-            eprintln!("Fetching {folder} from conda-forge into {}", cache.display());
-            fetch(&cache, &prefix, packages).with_context(|| {
-                format!("cannot fetch the programs; check the network, or put {} on PATH", programs.join(", "))
-            })?;
+            eprintln!("Fetching {folder} from {source} into {}", cache.display());
+            let scratch = tempfile::tempdir_in(&cache)?;
+            let fresh = scratch.path().join("prefix");
+            fill(scratch.path(), &fresh)?;
+            if prefix.exists() {
+                fs::remove_dir_all(&prefix)?;
+            }
+            fs::rename(fresh, &prefix)?;
         }
     }
-    Ok(prefix.join("bin"))
+    Ok(prefix)
 }
 
-/// Installs beside `prefix` and then renames, so an interrupted fetch leaves nothing that looks whole.
-fn fetch(cache: &Path, prefix: &Path, packages: &[(&str, &str)]) -> Result<()> {
+/// With the libraries that the machine lacks. To install them would start a containerd of the machine's own.
+fn unpack(scratch: &Path, root: &Path) -> Result<()> {
+    let apt = |arguments: &[&str]| {
+        let mut command = Command::new("apt-get");
+        for (option, folder) in
+            [("Dir::State::Lists", "lists"), ("Dir::Cache", "cache"), ("Dir::Cache::Archives", "archives")]
+        {
+            fs::create_dir_all(scratch.join(folder).join("partial"))?;
+            command.arg(format!("-o{option}={}", scratch.join(folder).display()));
+        }
+        run(command.args(["-qq", "-oDebug::NoLocking=true", "-oAPT::Sandbox::User=root"]).args(arguments))
+    };
+    apt(&["update"])?;
+    apt(&[&["install", "--download-only", "--reinstall", "--no-install-recommends"], &DEBIAN[..]].concat())?;
+    for package in fs::read_dir(scratch.join("archives"))?.flatten().map(|entry| entry.path()) {
+        if package.extension().is_some_and(|ending| ending == "deb") {
+            run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(root))?;
+        }
+    }
+    Ok(())
+}
+
+fn fetch(scratch: &Path, fresh: &Path, packages: &[(&str, &str)]) -> Result<()> {
     let specs: Vec<_> = packages.iter().map(|(name, version)| format!("{name}=={version}")).collect();
-    let scratch = tempfile::tempdir_in(cache)?;
-    let fresh = scratch.path().join("prefix");
     if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(|name| which::which(name).ok()) {
         let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-        run(Command::new(conda).args(create).arg(&fresh).args(&specs))?;
+        run(Command::new(conda).args(create).arg(fresh).args(&specs))?;
     } else {
-        let library = scratch.path().join("python");
+        let library = scratch.join("python");
         let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", RATTLER, "--target"];
         run(Command::new("python3").args(install).arg(&library).env("PIP_ROOT_USER_ACTION", "ignore"))?;
         let script = include_str!("fetch.py");
-        run(Command::new("python3").args(["-c", script]).arg(&fresh).args(&specs).env("PYTHONPATH", library))?;
+        run(Command::new("python3").args(["-c", script]).arg(fresh).args(&specs).env("PYTHONPATH", library))?;
     }
-    if prefix.exists() {
-        fs::remove_dir_all(prefix)?;
-    }
-    Ok(fs::rename(fresh, prefix)?)
+    Ok(())
 }
 
 fn run(command: &mut Command) -> Result<()> {

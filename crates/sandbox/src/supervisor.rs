@@ -15,9 +15,12 @@ use sublet_runtime::{Leadership, eventually, termination};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::control_plane::{self, Ports};
 use crate::process::Processes;
+use crate::programs::NodePrograms;
+use crate::real_node::{self, DevicePlugin, network};
 use crate::{Folder, credentials, kubelet, nodes, programs};
 
 pub(crate) const READY: &str = "ready";
@@ -29,6 +32,8 @@ const TRIES: usize = 3;
 pub struct Options {
     /// Leaves a stock cluster with the simulated nodes.
     pub without_sublet: bool,
+    /// Adds a node that runs containers. Needs root.
+    pub real_node: bool,
     /// The sandbox ends when this process does.
     pub owner: Option<i32>,
 }
@@ -39,7 +44,13 @@ pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
     let (_lock, stop) = (folder.lock().inspect_err(report_failure)?, termination()?);
     let mut processes = Processes::new(folder);
     let run = async {
-        let client = start_with_retries(folder, options, &mut processes).await?;
+        let (client, _real_node) = match options.real_node {
+            true => start_with_real_node(folder, options, &mut processes)
+                .await
+                .map(|(client, node)| (client, Some(node)))?,
+            false => (start_with_retries(folder, options, &mut processes).await?, None),
+        };
+        fs::copy(folder.state("admin.kubeconfig"), folder.kubeconfig())?;
         let mut restarts = signal(SignalKind::user_defined1())?;
         say(READY)?;
         let restart_on_demand = async {
@@ -59,22 +70,45 @@ pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
         () = owner_ends(options.owner.and_then(Pid::from_raw)) => Ok(()),
     };
     processes.stop().await;
+    if options.real_node {
+        eventually(Duration::from_secs(10), async || real_node::remove_cgroups()).await.ok();
+    }
     folder.clear()?;
     outcome.inspect_err(report_failure)
 }
 
 async fn start_with_retries(folder: &Folder, options: Options, processes: &mut Processes) -> Result<Client> {
     for _ in 1..TRIES {
-        match start(folder, options, processes).await {
+        match start(folder, options, Ports::pick()?, processes).await {
             Err(error) if error.to_string().contains("in use") => processes.stop().await,
             started => return started,
         }
     }
-    start(folder, options, processes).await
+    start(folder, options, Ports::pick()?, processes).await
 }
 
-async fn start(folder: &Folder, options: Options, processes: &mut Processes) -> Result<Client> {
-    let (programs, ports) = (programs::locate()?, Ports::pick()?);
+/// Nobody else can take a port in this network, so it needs no second try.
+async fn start_with_real_node(
+    folder: &Folder,
+    options: Options,
+    processes: &mut Processes,
+) -> Result<(Client, impl Sized + use<>)> {
+    let (programs, listener) = (NodePrograms::locate()?, network::hosts_listener()?);
+    network::prepare(&programs).await?;
+    let api = listener.local_addr()?.port();
+    let relay = AbortOnDropHandle::new(tokio::spawn(network::relay(listener)));
+    let client = start(folder, options, Ports::around(api), processes).await?;
+
+    say("Starting the real node")?;
+    real_node::publish_dns(&client).await?;
+    real_node::start(folder, &programs, processes)?;
+    let plugin = until(processes, "kubelet", async || DevicePlugin::register(folder).await).await?;
+    until(processes, "the real node", async || real_node::open(&client).await).await?;
+    Ok((client, (relay, plugin)))
+}
+
+async fn start(folder: &Folder, options: Options, ports: Ports, processes: &mut Processes) -> Result<Client> {
+    let programs = programs::locate()?;
     let start = |processes: &mut Processes, name, arguments: String| processes.start(name, &programs[name], &arguments);
     folder.clear()?;
     credentials::write(folder, ports.api)?;
@@ -83,7 +117,7 @@ async fn start(folder: &Folder, options: Options, processes: &mut Processes) -> 
     say("Starting etcd and the API server")?;
     start(processes, "etcd", control_plane::etcd(&ports))?;
     until(processes, "etcd", async || Ok(TcpStream::connect(("127.0.0.1", ports.etcd)).await.map(drop)?)).await?;
-    start(processes, "kube-apiserver", control_plane::api_server(&ports))?;
+    start(processes, "kube-apiserver", control_plane::api_server(&ports, options.real_node))?;
     until(processes, "kube-apiserver", async || is_ready(&client).await).await?;
 
     say("Starting the controller manager, the scheduler and the simulated nodes")?;
@@ -100,8 +134,6 @@ async fn start(folder: &Folder, options: Options, processes: &mut Processes) -> 
     until(processes, "kube-scheduler", async || is_ready(&scheduler).await).await?;
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
     until(processes, "kube-controller-manager", async || Ok(accounts.get("default").await.map(drop)?)).await?;
-
-    fs::copy(folder.state("admin.kubeconfig"), folder.kubeconfig())?;
     Ok(client)
 }
 
@@ -124,7 +156,7 @@ async fn sublet_is_ready(client: &Client) -> Result<()> {
     Ok(())
 }
 
-async fn until(processes: &mut Processes, name: &str, check: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+async fn until<T>(processes: &mut Processes, name: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let wait = async { eventually(PATIENCE, check).await.with_context(|| format!("{name} did not become ready")) };
     processes.meanwhile(wait).await
 }

@@ -1,6 +1,7 @@
 mod advise;
 mod bypass;
 mod check;
+mod doctor;
 mod install;
 mod plan;
 mod render;
@@ -9,6 +10,7 @@ mod serve;
 mod simulate;
 mod status;
 mod uninstall;
+mod verify;
 mod why;
 
 use anyhow::Result;
@@ -24,6 +26,8 @@ pub(crate) enum Command {
     Uninstall(uninstall::Uninstall),
     Bypass(bypass::Bypass),
     Status(status::Status),
+    Doctor(doctor::Doctor),
+    Verify(verify::Verify),
     Why(why::Why),
     Render(render::Render),
     Plan(plan::Plan),
@@ -41,6 +45,8 @@ impl Command {
             Self::Serve(command) => command.run(target).await,
             Self::Uninstall(command) => command.run(target).await,
             Self::Status(command) => command.run(target).await,
+            Self::Doctor(command) => command.run(target).await,
+            Self::Verify(command) => command.run(target).await,
             Self::Why(command) => command.run(target).await,
             Self::Simulate(command) => command.run(),
             Self::Bypass(command) => command.run(target).await,

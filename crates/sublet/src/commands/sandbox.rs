@@ -33,6 +33,9 @@ pub(crate) struct Up {
     /// Start only Kubernetes and the nodes, to try `install` and `serve` yourself
     #[arg(long)]
     without_sublet: bool,
+    /// Add a node with a real kubelet and containerd, in private namespaces; needs root
+    #[arg(long)]
+    real_node: bool,
     /// End the sandbox when this process ends, as a test run wants
     #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
     owner: Option<i32>,
@@ -40,7 +43,10 @@ pub(crate) struct Up {
 
 impl Up {
     fn parts(&self) -> Result<(Folder, Options)> {
-        Ok((Folder::new(&self.place.dir)?, Options { without_sublet: self.without_sublet, owner: self.owner }))
+        Ok((
+            Folder::new(&self.place.dir)?,
+            Options { without_sublet: self.without_sublet, real_node: self.real_node, owner: self.owner },
+        ))
     }
 }
 

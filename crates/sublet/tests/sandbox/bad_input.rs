@@ -2,7 +2,8 @@
 
 use crate::harness::*;
 
-const COMMANDS: [&str; 4] = ["install", "serve --listen 127.0.0.1:0", "uninstall", "status"];
+const COMMANDS: [&str; 7] =
+    ["verify", "doctor", "why pod", "install", "serve --listen 127.0.0.1:0", "uninstall", "status"];
 
 fn with_kubeconfig(command: &str, text: &str) -> Outcome {
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -25,6 +25,10 @@ impl Cluster {
         Self::start(name, "--without-sublet")
     }
 
+    pub fn with_real_node(name: &str) -> Self {
+        Self::start(name, "--real-node")
+    }
+
     /// Its logs stay in this folder after the test.
     pub fn folder(name: &str) -> PathBuf {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("sandbox-{}-{name}", std::process::id()))

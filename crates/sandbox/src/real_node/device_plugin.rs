@@ -1,0 +1,158 @@
+//! Offers stand-in cards on the kubelet's device plugin API. Like NVIDIA's plugin, it gives a container
+//! `/dev/nvidiaN` and `NVIDIA_VISIBLE_DEVICES` for the cards that the kubelet chose.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use axum::Router;
+use axum::extract::Request;
+use axum::routing::post;
+use futures::{StreamExt, stream};
+use prost::Message;
+use sublet_gpu::resource::GPU;
+use tokio::net::UnixListener;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::Endpoint;
+use tonic::{Response, Status, client, server};
+use tonic_prost::ProstCodec;
+use tower::service_fn;
+
+use super::CARDS;
+use crate::Folder;
+
+const SOCKET: &str = "stand-in.sock";
+const ID_PREFIX: &str = "GPU-stand-in-";
+
+// The fields that are used here, by their numbers in the API's version v1beta1.
+
+#[derive(Message)]
+struct Registration {
+    #[prost(string, tag = 1)]
+    version: String,
+    #[prost(string, tag = 2)]
+    endpoint: String,
+    #[prost(string, tag = 3)]
+    resource_name: String,
+}
+
+#[derive(Message)]
+struct Cards {
+    #[prost(message, repeated, tag = 1)]
+    all: Vec<Card>,
+}
+
+#[derive(Message)]
+struct Card {
+    #[prost(string, tag = 1)]
+    id: String,
+    #[prost(string, tag = 2)]
+    health: String,
+}
+
+#[derive(Message)]
+struct Wishes {
+    #[prost(message, repeated, tag = 1)]
+    by_container: Vec<Wish>,
+}
+
+#[derive(Message)]
+struct Wish {
+    #[prost(string, repeated, tag = 1)]
+    ids: Vec<String>,
+}
+
+#[derive(Message)]
+struct Grants {
+    #[prost(message, repeated, tag = 1)]
+    by_container: Vec<Grant>,
+}
+
+#[derive(Message)]
+struct Grant {
+    #[prost(map = "string, string", tag = 1)]
+    environment: HashMap<String, String>,
+    #[prost(message, repeated, tag = 3)]
+    devices: Vec<DeviceFile>,
+}
+
+#[derive(Message)]
+struct DeviceFile {
+    #[prost(string, tag = 1)]
+    container_path: String,
+    #[prost(string, tag = 2)]
+    host_path: String,
+    #[prost(string, tag = 3)]
+    permissions: String,
+}
+
+/// Serves until it is dropped.
+pub(crate) struct DevicePlugin {
+    _server: AbortOnDropHandle<std::io::Result<()>>,
+}
+
+impl DevicePlugin {
+    /// Fails until the kubelet listens.
+    pub(crate) async fn register(folder: &Folder) -> Result<Self> {
+        // A socket's path may have only 107 bytes, and the sandbox's folder can be anywhere.
+        let sockets = File::open(folder.state("device-plugins"))?;
+        let path = |name: &str| format!("/proc/self/fd/{}/{name}", sockets.as_raw_fd());
+        let mut kubelet =
+            client::Grpc::new(Endpoint::from_shared(format!("unix://{}", path("kubelet.sock")))?.connect().await?);
+
+        fs::remove_file(path(SOCKET)).ok();
+        let server = tokio::spawn(
+            axum::serve(UnixListener::bind(path(SOCKET))?, routes(folder.state("device-plugins/leak"))).into_future(),
+        );
+        let plugin = Self { _server: AbortOnDropHandle::new(server) };
+        let registration =
+            Registration { version: "v1beta1".into(), endpoint: SOCKET.into(), resource_name: GPU.into() };
+        kubelet.ready().await?;
+        let (method, codec) = ("/v1beta1.Registration/Register".try_into()?, ProstCodec::<_, ()>::default());
+        kubelet.unary(tonic::Request::new(registration), method, codec).await?;
+        Ok(plugin)
+    }
+}
+
+/// While the file `leak` exists, a container gets every card, as from a runtime that is set up wrongly.
+fn routes(leak: PathBuf) -> Router {
+    let options = async |request: Request| {
+        let none = service_fn(async |_: tonic::Request<()>| Ok::<_, Status>(Response::new(())));
+        server::Grpc::new(ProstCodec::default()).unary(none, request).await
+    };
+    let watch = async |request: Request| {
+        let card = |index| Card { id: format!("{ID_PREFIX}{index}"), health: "Healthy".into() };
+        let cards = move || {
+            stream::iter([Ok::<_, Status>(Cards { all: (0..CARDS).map(card).collect() })]).chain(stream::pending())
+        };
+        let list = service_fn(move |_: tonic::Request<()>| async move { Ok(Response::new(cards())) });
+        server::Grpc::new(ProstCodec::default()).server_streaming(list, request).await
+    };
+    let allocate = move |request: Request| async move {
+        let all = leak.exists().then(|| Wish { ids: (0..CARDS).map(|index| format!("{ID_PREFIX}{index}")).collect() });
+        let grants = service_fn(move |wishes: tonic::Request<Wishes>| {
+            let by_container =
+                wishes.get_ref().by_container.iter().map(|wish| grant(all.as_ref().unwrap_or(wish))).collect();
+            std::future::ready(Ok::<_, Status>(Response::new(Grants { by_container })))
+        });
+        server::Grpc::new(ProstCodec::default()).unary(grants, request).await
+    };
+    Router::new()
+        .route("/v1beta1.DevicePlugin/GetDevicePluginOptions", post(options))
+        .route("/v1beta1.DevicePlugin/ListAndWatch", post(watch))
+        .route("/v1beta1.DevicePlugin/Allocate", post(allocate))
+}
+
+fn grant(wish: &Wish) -> Grant {
+    let file = |id: &String| DeviceFile {
+        container_path: id.replace(ID_PREFIX, "/dev/nvidia"),
+        host_path: "/dev/null".into(),
+        permissions: "rw".into(),
+    };
+    Grant {
+        environment: [("NVIDIA_VISIBLE_DEVICES".into(), wish.ids.join(","))].into(),
+        devices: wish.ids.iter().map(file).collect(),
+    }
+}

@@ -1,0 +1,99 @@
+//! One node with a real kubelet and containerd, and stand-in cards. The whole sandbox is then in a
+//! network namespace of its own, and the node in PID and mount namespaces inside that.
+
+mod config;
+mod device_plugin;
+pub(crate) mod network;
+
+use std::path::PathBuf;
+use std::{fs, io};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Node, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, Client};
+use serde_json::{from_value, json};
+use sublet_gpu::resource::GPU;
+use walkdir::WalkDir;
+
+pub(crate) use self::device_plugin::DevicePlugin;
+use crate::Folder;
+use crate::kubelet::register;
+use crate::process::Processes;
+use crate::programs::NodePrograms;
+
+pub(crate) const NAME: &str = "real-1";
+/// The node can pull nothing, so it is given this, which is the default of `verify`.
+const IMAGE: &str = "docker.io/library/busybox:1.36";
+const CARDS: usize = 2;
+
+pub(crate) fn start(folder: &Folder, programs: &NodePrograms, processes: &mut Processes) -> Result<()> {
+    fs::create_dir_all(folder.state("device-plugins"))?;
+    fs::create_dir_all(folder.state("cni"))?;
+    cgroups()?.iter().try_for_each(fs::create_dir_all).context("cannot make a control group for the node")?;
+    for (file, text) in config::files(folder, programs) {
+        folder.write_secret(file, &text)?;
+    }
+    folder.write_secret("node.sh", include_str!("node.sh"))?;
+    let arguments = format!("--pid --fork --kill-child --mount-proc bash node.sh {NAME} {} {IMAGE}", network::ADDRESS);
+    processes.start_with("node", &which::which("unshare")?, &arguments, programs.environment())
+}
+
+/// CoreDNS runs on the node itself, under the Service that clusters have for it.
+pub(crate) async fn publish_dns(client: &Client) -> Result<()> {
+    let ports =
+        json!([{"name": "dns", "protocol": "UDP", "port": 53}, {"name": "dns-tcp", "protocol": "TCP", "port": 53}]);
+    let service = json!({"metadata": {"name": "kube-dns"}, "spec": {"clusterIP": network::DNS, "ports": ports}});
+    let slice = json!({
+        "metadata": {"name": "kube-dns", "labels": {"kubernetes.io/service-name": "kube-dns"}},
+        "addressType": "IPv4",
+        "endpoints": [{"addresses": [network::ADDRESS]}],
+        "ports": ports,
+    });
+    let params = PostParams::default();
+    Api::<Service>::namespaced(client.clone(), "kube-system").create(&params, &from_value(service)?).await?;
+    Api::<EndpointSlice>::namespaced(client.clone(), "kube-system").create(&params, &from_value(slice)?).await?;
+    Ok(())
+}
+
+/// Does what feature discovery and the node lifecycle controller would, once the kubelet is up.
+pub(crate) async fn open(client: &Client) -> Result<()> {
+    let api = Api::<Node>::all(client.clone());
+    let status = api.get(NAME).await?.status.unwrap_or_default();
+    ensure!(status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"), "it is not ready");
+    let cards = status.allocatable.unwrap_or_default().remove(GPU).unwrap_or_default();
+    ensure!(cards.0 == CARDS.to_string(), "it does not offer its cards");
+    let labels = json!({
+        "nvidia.com/gpu.present": "true",
+        "nvidia.com/gpu.product": "Stand-In",
+        "nvidia.com/gpu.count": CARDS.to_string(),
+        "nvidia.com/gpu.memory": "16384",
+        "nvidia.com/gpu.replicas": "1",
+        "nvidia.com/gpu.sharing-strategy": "none",
+    });
+    let node = api.patch(NAME, &PatchParams::default(), &Patch::Merge(json!({"metadata": {"labels": labels}}))).await?;
+    Ok(register(&api, node).await?)
+}
+
+/// Control groups are the one thing of the node's that no namespace holds.
+fn cgroup() -> String {
+    format!("sublet-sandbox-{}", std::process::id())
+}
+
+/// With version 1, each controller has a tree of its own.
+fn cgroups() -> io::Result<Vec<PathBuf>> {
+    let (root, is_tree) = (PathBuf::from("/sys/fs/cgroup"), |path: &PathBuf| path.join("cgroup.procs").exists());
+    let trees =
+        if is_tree(&root) { vec![root] } else { fs::read_dir(root)?.flatten().map(|entry| entry.path()).collect() };
+    Ok(trees.into_iter().filter(is_tree).map(|tree| tree.join(cgroup())).collect())
+}
+
+/// Fails while a container is still being killed.
+pub(crate) fn remove_cgroups() -> Result<()> {
+    for top in cgroups()? {
+        let groups = WalkDir::new(top).contents_first(true).into_iter().flatten();
+        groups.filter(|entry| entry.file_type().is_dir()).try_for_each(|group| fs::remove_dir(group.path()))?;
+    }
+    Ok(())
+}

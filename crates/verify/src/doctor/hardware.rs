@@ -1,0 +1,123 @@
+//! The GPU nodes, their pools, and what is promised of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use sublet_gpu::{GpuNode, Gpus};
+use sublet_workload::{items, text};
+
+use super::survey::Part;
+use super::{Survey, Verdict, error, or_well, some_of, warning};
+
+const PRODUCT: &str = "nvidia.com/gpu.product";
+
+/// The nodes that have GPUs or say so, each as it is read and as it is stored.
+fn gpu_nodes(survey: &Survey) -> Part<Vec<(GpuNode, &Value)>> {
+    let nodes = survey.nodes.as_ref()?.iter().map(|node| (GpuNode::from_object(node, &survey.catalogue), node));
+    let says_so = |node: &GpuNode| {
+        node.labels.contains_key(PRODUCT) || node.labels.get("nvidia.com/gpu.present").is_some_and(|is| is == "true")
+    };
+    Ok(nodes.filter(|(node, _)| !node.inventory.is_empty() || says_so(node)).collect())
+}
+
+fn by_pool(survey: &Survey) -> Part<BTreeMap<&str, Vec<(GpuNode, &Value)>>> {
+    let (pools, mut nodes) = (survey.pools.as_ref()?, BTreeMap::<_, Vec<_>>::new());
+    gpu_nodes(survey)?
+        .into_iter()
+        .for_each(|found| nodes.entry(pools.of_node(&found.0.labels)).or_default().push(found));
+    Ok(nodes)
+}
+
+pub(super) fn labels(survey: &Survey) -> Verdict {
+    let nodes = gpu_nodes(survey)?;
+    if nodes.is_empty() {
+        return Ok(vec![warning(
+            "no node has GPUs",
+            "install NVIDIA's GPU Operator, or its device plugin and feature discovery",
+        )]);
+    }
+    let mut faults: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (node, _) in &nodes {
+        let (product, mut devices) =
+            (node.labels.get(PRODUCT), node.inventory.devices().filter(|(name, _)| name.starts_with("nvidia.com/")));
+        let offers =
+            node.inventory.devices().any(|(name, _)| node.allocatable.get(name).is_some_and(|count| !count.is_zero()));
+        let fault = match product {
+            Some(product) if product.ends_with("-MIG-INVALID") => {
+                ("the MIG layout is invalid", "give all cards of a node one profile, or use the MIG strategy mixed")
+            }
+            _ if !offers => {
+                ("no GPU is offered", "see why the device plugin does not run there, or finds the cards unhealthy")
+            }
+            _ if devices.any(|(_, device)| product.is_none() || device.memory.is_none()) => (
+                "the cards' model or memory is not labelled, so a slice may count as a card",
+                "run NVIDIA's GPU feature discovery there",
+            ),
+            _ => continue,
+        };
+        faults.entry(fault).or_default().push(&node.name);
+    }
+    let problems =
+        faults.into_iter().map(|((fault, fix), names)| warning(format!("on {}, {fault}", some_of(&names)), fix));
+    or_well(problems, format!("all {} GPU nodes are labelled and offer their cards", nodes.len()))
+}
+
+pub(super) fn guarantees(survey: &Survey) -> Verdict {
+    let (nodes, pools, mut promised) = (by_pool(survey)?, survey.pools.as_ref()?, BTreeMap::<&str, Gpus>::new());
+    // A child's guarantee is a part of its parent's.
+    let roots =
+        survey.tenants.as_ref()?.iter().filter_map(|tenant| tenant.in_force()).filter(|spec| spec.parent.is_none());
+    for (pool, gpus) in roots.flat_map(|spec| spec.gpus.guarantees()) {
+        *promised.entry(pool).or_default() += Gpus::cards(gpus);
+    }
+    let problem = |(pool, promised): (&str, Gpus)| {
+        let capacity =
+            match pools.spec(pool).and_then(|spec| spec.elastic.as_ref().zip(spec.elastic_node(&survey.catalogue))) {
+                Some((elastic, node)) => node.inventory.total().times(elastic.max_nodes?.into()),
+                None => nodes.get(pool).into_iter().flatten().map(|(node, _)| node.inventory.total()).sum(),
+            };
+        let detail = format!("pool {pool} has {capacity} GPUs, and tenants are guaranteed {promised} of them");
+        (promised > capacity).then(|| error(detail, "lower the guarantees, or add nodes"))
+    };
+    or_well(promised.into_iter().filter_map(problem), "each pool has the GPUs that are guaranteed in it")
+}
+
+pub(super) fn mixed_pools(survey: &Survey) -> Verdict {
+    let problem = |(pool, nodes): (&str, Vec<(GpuNode, &Value)>)| {
+        let devices = nodes
+            .iter()
+            .flat_map(|(node, _)| node.inventory.devices())
+            .filter(|(_, device)| !device.card.product.is_empty());
+        let models = Vec::from_iter(devices.map(|(_, device)| device.card.product.as_str()).collect::<BTreeSet<_>>());
+        let detail = format!("pool {pool} mixes {}, so a guarantee of one can be met with another", some_of(&models));
+        (models.len() > 1).then(|| warning(detail, format!("make a GpuPool for each model, selecting by {PRODUCT}")))
+    };
+    or_well(by_pool(survey)?.into_iter().filter_map(problem), "each pool has one model of card")
+}
+
+pub(super) fn autoscaling(survey: &Survey) -> Verdict {
+    const FIX: &str = "put them in a GpuPool with elastic, which declares the node that is added";
+    let pools = survey.pools.as_ref()?;
+    let is_autoscaled = |(node, object): &&(GpuNode, &Value)| {
+        let is_marked =
+            items(&object["spec"]["taints"]).iter().any(|taint| text(&taint["key"]).ends_with("ClusterAutoscaler"));
+        is_marked || node.labels.contains_key("karpenter.sh/nodepool")
+    };
+    let problem = |(pool, nodes): (&str, Vec<(GpuNode, &Value)>)| {
+        let names: Vec<_> = nodes.iter().filter(is_autoscaled).map(|(node, _)| &node.name).collect();
+        let detail = format!(
+            "an autoscaler manages {} in pool {pool}, but never sees the work that waits there",
+            some_of(&names)
+        );
+        (!names.is_empty() && pools.spec(pool).is_none_or(|spec| spec.elastic.is_none())).then(|| warning(detail, FIX))
+    };
+    let mut problems: Vec<_> = by_pool(survey)?.into_iter().filter_map(problem).collect();
+    // It marks a node only when it is about to remove it.
+    if problems.is_empty() && survey.has_cluster_autoscaler && pools.specs().all(|(_, spec)| spec.elastic.is_none()) {
+        problems.push(warning(
+            "Cluster Autoscaler runs, and no pool is elastic",
+            format!("if it should add GPU nodes, {FIX}"),
+        ));
+    }
+    or_well(problems, "found no autoscaled GPU node outside an elastic pool")
+}
