@@ -3,6 +3,7 @@
 CARGO ?= cargo
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 SUBLET := $(TARGET)/debug/sublet
+SANDBOX_TESTS := $(CARGO) test --locked --workspace --test sandbox --
 
 # Tests that need outside data are reported as ignored unless SUBLET_CORPUS says where it is.
 ifdef SUBLET_CORPUS
@@ -24,7 +25,7 @@ demo: programs
 test: programs
 	@rm -rf "$(TARGET)"/tmp/sandbox-*
 	$(CARGO) test --locked --workspace --no-fail-fast -- $(TEST_FLAGS) --skip real_node:: $(ONLY)
-	$(if $(filter-out real_node,$(ONLY)),,$(CARGO) test --locked --workspace --test sandbox -- $(ROOT_FLAGS) real_node::)
+	$(SANDBOX_TESTS) $(ROOT_FLAGS) --exact none $$($(SANDBOX_TESTS) --list $(ONLY) 2> /dev/null | sed -n 's/^\(real_node::.*\): test/\1/p')
 
 lint:
 	$(CARGO) fmt --all --check

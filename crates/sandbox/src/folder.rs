@@ -75,6 +75,12 @@ impl Folder {
         }
     }
 
+    /// The one that last ran here, if it had a real node and did not clear up.
+    pub(crate) fn killed_with_real_node(&self) -> Option<Pid> {
+        let pid = fs::read_to_string(self.lock_file()).ok().filter(|_| self.state("node.sh").exists())?;
+        Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?)
+    }
+
     /// Removes the cluster and keeps its logs.
     pub(crate) fn clear(&self) -> io::Result<()> {
         if !self.lock_file().exists() {

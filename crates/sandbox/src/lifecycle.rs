@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 
 use crate::programs::NodePrograms;
 use crate::supervisor::{FAILED, READY};
-use crate::{Folder, Options, programs};
+use crate::{Folder, Options, programs, real_node};
 
 /// Returns when the cluster is usable. A sandbox that already runs there is left as it is.
 pub async fn up(folder: &Folder, options: Options) -> Result<()> {
@@ -94,6 +94,9 @@ pub async fn down(folder: &Folder) -> Result<bool> {
             kill_process_group(pid, Signal::KILL)?;
             eventually(Duration::from_secs(10), ended).await?;
         }
+    }
+    if let Some(killed) = folder.killed_with_real_node() {
+        real_node::remove_cgroups(killed).await?;
     }
     folder.clear()?;
     Ok(supervisor.is_some())

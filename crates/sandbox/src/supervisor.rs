@@ -70,9 +70,7 @@ pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
         () = owner_ends(options.owner.and_then(Pid::from_raw)) => Ok(()),
     };
     processes.stop().await;
-    if options.real_node {
-        eventually(Duration::from_secs(10), async || real_node::remove_cgroups()).await.ok();
-    }
+    real_node::remove_cgroups(rustix::process::getpid()).await?;
     folder.clear()?;
     outcome.inspect_err(report_failure)
 }

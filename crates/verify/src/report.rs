@@ -36,6 +36,8 @@ pub struct Report {
     pub cluster: String,
     pub kubernetes: String,
     pub image: String,
+    /// What could not be removed afterwards, in words.
+    pub left_behind: Option<String>,
     pub outcomes: Vec<Outcome>,
 }
 
@@ -112,6 +114,7 @@ mod tests {
             cluster: "c".into(),
             kubernetes: "k".into(),
             image: "i".into(),
+            left_behind: None,
             outcomes,
         };
         let text = "&#60;b&#62;&#34;a&#124;b&#34; &#91;x](y)";

@@ -6,6 +6,7 @@ mod device_plugin;
 pub(crate) mod network;
 
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
@@ -13,8 +14,10 @@ use k8s_openapi::api::core::v1::{Node, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
+use rustix::process::{Pid, getpid};
 use serde_json::{from_value, json};
 use sublet_gpu::resource::GPU;
+use sublet_runtime::eventually;
 use walkdir::WalkDir;
 
 pub(crate) use self::device_plugin::DevicePlugin;
@@ -31,7 +34,7 @@ const CARDS: usize = 2;
 pub(crate) fn start(folder: &Folder, programs: &NodePrograms, processes: &mut Processes) -> Result<()> {
     fs::create_dir_all(folder.state("device-plugins"))?;
     fs::create_dir_all(folder.state("cni"))?;
-    cgroups()?.iter().try_for_each(fs::create_dir_all).context("cannot make a control group for the node")?;
+    cgroups(getpid())?.iter().try_for_each(fs::create_dir_all).context("cannot make a control group for the node")?;
     for (file, text) in config::files(folder, programs) {
         folder.write_secret(file, &text)?;
     }
@@ -77,23 +80,26 @@ pub(crate) async fn open(client: &Client) -> Result<()> {
 }
 
 /// Control groups are the one thing of the node's that no namespace holds.
-fn cgroup() -> String {
-    format!("sublet-sandbox-{}", std::process::id())
+fn cgroup(supervisor: Pid) -> String {
+    format!("sublet-sandbox-{}", supervisor.as_raw_nonzero())
 }
 
 /// With version 1, each controller has a tree of its own.
-fn cgroups() -> io::Result<Vec<PathBuf>> {
+fn cgroups(supervisor: Pid) -> io::Result<Vec<PathBuf>> {
     let (root, is_tree) = (PathBuf::from("/sys/fs/cgroup"), |path: &PathBuf| path.join("cgroup.procs").exists());
     let trees =
         if is_tree(&root) { vec![root] } else { fs::read_dir(root)?.flatten().map(|entry| entry.path()).collect() };
-    Ok(trees.into_iter().filter(is_tree).map(|tree| tree.join(cgroup())).collect())
+    Ok(trees.into_iter().filter(is_tree).map(|tree| tree.join(cgroup(supervisor))).collect())
 }
 
-/// Fails while a container is still being killed.
-pub(crate) fn remove_cgroups() -> Result<()> {
-    for top in cgroups()? {
-        let groups = WalkDir::new(top).contents_first(true).into_iter().flatten();
-        groups.filter(|entry| entry.file_type().is_dir()).try_for_each(|group| fs::remove_dir(group.path()))?;
-    }
-    Ok(())
+/// Waits for the containers that are still being killed. A sandbox that had no real node has none.
+pub(crate) async fn remove_cgroups(supervisor: Pid) -> Result<()> {
+    let remove = async || {
+        for top in cgroups(supervisor).unwrap_or_default() {
+            let groups = WalkDir::new(top).contents_first(true).into_iter().flatten();
+            groups.filter(|entry| entry.file_type().is_dir()).try_for_each(|group| fs::remove_dir(group.path()))?;
+        }
+        Ok(())
+    };
+    eventually(Duration::from_secs(10), remove).await.context("cannot remove the real node's control groups")
 }

@@ -5,6 +5,7 @@ use clap::{Args, ValueEnum};
 use serde_json::json;
 use sublet_runtime::{Target, termination};
 use sublet_verify::{DEFAULT_IMAGE, Status, verify};
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Answer;
 use crate::output::{self, Format};
@@ -36,7 +37,15 @@ enum Form {
 
 impl Verify {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
-        let report = verify(target, &self.image, termination()?).await?;
+        let (terminated, mut hang_up) = (termination()?, signal(SignalKind::hangup())?);
+        let stop = async {
+            tokio::select! {
+                () = terminated => {}
+                _ = hang_up.recv() => {}
+            }
+        };
+        let report = verify(target, &self.image, stop).await?;
+        report.left_behind.iter().for_each(|left| eprintln!("warning: {left}"));
         match self.output {
             Some(Form::Json) => output::value(&json!(report.outcomes), Format::Json)?,
             Some(Form::Yaml) => output::value(&json!(report.outcomes), Format::Yaml)?,

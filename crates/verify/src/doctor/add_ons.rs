@@ -44,7 +44,7 @@ pub(super) fn cni(survey: &Survey) -> Verdict {
         ENFORCING.iter().any(|known| name(set).strip_prefix("rke2-").unwrap_or(name(set)) == *known)
             || containers(set).iter().any(is_switched_on)
     };
-    if let Some(set) = sets.iter().find(enforces) {
+    if let Some(set) = sets.iter().filter(|set| set["status"]["numberReady"].as_u64() > Some(0)).find(enforces) {
         return or_well(None, format!("{} can enforce network policies", name(set)));
     }
     if survey.kubernetes.as_ref().is_ok_and(|version| version.contains("+k3s")) {
@@ -84,17 +84,19 @@ pub(super) fn device_plugin(survey: &Survey) -> Verdict {
     if plugins.is_empty() {
         return Err("found no DaemonSet of NVIDIA's device plugin".into());
     }
-    let toolkit_trusts = all().any(|(_, container)| {
-        container["name"] == "nvidia-container-toolkit-ctr" && variable(container, TRUST) != Some("false")
-    });
+    let toolkit = all().find(|(_, container)| container["name"] == "nvidia-container-toolkit-ctr");
+    let toolkit_trusts = toolkit.map(|(_, container)| variable(container, TRUST) != Some("false"));
     let problem = |(set, plugin): &(&Value, &Value)| {
         let (name, strategies) = (name(set), variable(plugin, "DEVICE_LIST_STRATEGY").unwrap_or("envvar"));
         let detail = match strategies.split(',').map(str::trim).collect::<Vec<_>>() {
             chosen if chosen.contains(&"envvar") => {
                 format!("{name} hands out cards by an environment variable, unless its config file says otherwise")
             }
-            chosen if chosen.contains(&"volume-mounts") && toolkit_trusts => {
-                format!("{name} hands out cards by mounts, but the toolkit still trusts the variable")
+            _ if toolkit_trusts == Some(true) => {
+                format!("{name} does not need the variable, but the toolkit still trusts it")
+            }
+            _ if toolkit_trusts.is_none() => {
+                format!("{name} does not need the variable, but a toolkit on the host trusts it by default")
             }
             _ => return None,
         };
@@ -103,7 +105,10 @@ pub(super) fn device_plugin(survey: &Survey) -> Verdict {
             format!("set DEVICE_LIST_STRATEGY to cdi-cri or volume-mounts, and the toolkit's {TRUST} to false"),
         ))
     };
-    or_well(plugins.iter().filter_map(problem), "it does not hand out cards by an environment variable")
+    or_well(
+        plugins.iter().filter_map(problem),
+        "it does not hand out cards by an environment variable, and the toolkit trusts none",
+    )
 }
 
 pub(super) fn rival_queues(survey: &Survey) -> Verdict {
@@ -128,7 +133,7 @@ mod tests {
     use crate::doctor::Status;
 
     fn with(sets: &[(&str, Value)]) -> Survey {
-        let set = |(name, container): &(&str, Value)| json!({"metadata": {"name": name}, "spec": {"template": {"spec": {"containers": [container]}}}});
+        let set = |(name, container): &(&str, Value)| json!({"metadata": {"name": name}, "status": {"numberReady": 1}, "spec": {"template": {"spec": {"containers": [container]}}}});
         Survey { daemon_sets: Ok(sets.iter().map(set).collect()), ..Survey::empty() }
     }
 
@@ -169,7 +174,7 @@ mod tests {
             (vec![plugin("cdi-cri, envvar")], "plugin hands out cards by an environment variable"),
             (vec![plugin("volume-mounts"), toolkit("true")], "the toolkit still trusts"),
             (vec![plugin("volume-mounts"), toolkit("false")], "it does not"),
-            (vec![plugin("cdi-cri")], "it does not"),
+            (vec![plugin("cdi-cri")], "trusts it by default"),
         ] {
             let found = device_plugin(&with(&sets)).unwrap();
             assert!(found[0].detail.contains(words), "{found:?}");

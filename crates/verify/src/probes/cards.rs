@@ -44,7 +44,7 @@ pub(super) async fn all(stage: &Stage) -> [(&'static str, Verdict); 3] {
     let [hidden, only_own, exclusive] = match first {
         Ok((pod, words)) => {
             let (node, sight) = (text(&pod["spec"]["nodeName"]), Sight::of(words));
-            [hidden(own, node).await, only_own(node, &sight), exclusive(stage, node, &sight).await]
+            [hidden(own, node, &sight).await, only_own(node, &sight), exclusive(stage, node, &sight).await]
         }
         Err(reason) => [(); 3].map(|()| Err(reason.clone())),
     };
@@ -59,11 +59,13 @@ fn on_node(mut pod: Value, node: &str) -> Value {
     pod
 }
 
-async fn hidden(own: &Member, node: &str) -> Verdict {
+async fn hidden(own: &Member, node: &str, control: &Sight) -> Verdict {
+    only_own(node, control)?;
     let Sight { variable, files } = Sight::of(own.run(on_node(own.pod("no-card", &Sight::script()), node)).await?.1);
     match variable.as_str() {
         _ if !files.is_empty() => fail(format!("on {node}, a pod that asks for no GPU sees {}", files.join(", "))),
-        "" | "void" | "none" => pass(format!("on {node}, a pod that asks for no GPU sees none")),
+        "" => Err("the probe saw no card, but nothing would override an image that asks for all".into()),
+        "void" | "none" => pass(format!("on {node}, a pod that asks for no GPU sees none")),
         _ => fail(format!("on {node}, a pod that asks for no GPU has NVIDIA_VISIBLE_DEVICES={variable}")),
     }
 }

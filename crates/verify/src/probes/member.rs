@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, DynamicObject, LogParams, PostParams};
 use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use sublet_api::Notice;
-use sublet_api::names::label;
+use sublet_api::names::{NO_PREEMPTION, label};
 use sublet_gpu::resource::GPU;
 use sublet_runtime::{Raw, Target, dynamic_api, explain};
 use sublet_workload::{items, text};
@@ -38,7 +38,8 @@ pub(super) enum Progress {
 
 impl Member {
     pub(super) async fn connect(target: &Target, name: String, image: &str) -> Result<Self> {
-        Ok(Self { client: target.connect_as(&name).await?, name, image: image.into() })
+        let client = target.connect_as(&name).await.context("verify needs an admin's rights, to act as a member")?;
+        Ok(Self { client, name, image: image.into() })
     }
 
     pub(super) fn api<K: Resource<DynamicType = ()>>(&self, namespace: &str) -> Api<DynamicObject> {
@@ -52,6 +53,7 @@ impl Member {
             "metadata": {"name": name, "labels": {"app": name}},
             "spec": {
                 "restartPolicy": "Never",
+                "priorityClassName": NO_PREEMPTION,
                 "activeDeadlineSeconds": 900,
                 "terminationGracePeriodSeconds": 1,
                 "nodeSelector": {"kubernetes.io/os": "linux"},

@@ -10,13 +10,13 @@ mod queue;
 mod refusals;
 mod stage;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
 use sublet_runtime::{Target, explain};
 
-use self::stage::Stage;
+use self::stage::{MARK, Stage};
 use crate::{Outcome, Report, Status};
 
 /// Any image with busybox's `sh`, `httpd`, `wget` and `nslookup` will do.
@@ -32,17 +32,25 @@ pub async fn verify(target: &Target, image: &str, stop: impl Future<Output = ()>
     let cluster = Api::<Namespace>::all(admin.clone()).get("kube-system").await.map_err(unreadable)?.metadata.uid;
     let kubernetes = admin.apiserver_version().await.map_err(unreadable)?.git_version;
     let stage = Stage::name(target, admin, image).await?;
-    let outcomes = tokio::select! {
-        outcomes = probe(&stage) => outcomes,
-        () = stop => Err(anyhow!("interrupted")),
+    let outcomes = async {
+        // Not to be cut short, or a tenant could appear after it has been looked for.
+        stage.create().await?;
+        tokio::select! {
+            outcomes = probe(&stage) => outcomes,
+            () = stop => Err(anyhow!("interrupted")),
+        }
     };
-    let cleared = stage.clear().await.context("cannot remove the throwaway tenants; the next run will");
-    let outcomes = outcomes.and_then(|outcomes| cleared.map(|()| outcomes))?;
-    Ok(Report { at, cluster: cluster.unwrap_or_default(), kubernetes, image: image.into(), outcomes })
+    let outcomes = outcomes.await;
+    let left_behind = stage.clear().await.err().map(|error| format!("{error:#}; delete what has the label {MARK}"));
+    let outcomes = outcomes.map_err(|error| match &left_behind {
+        Some(left) => anyhow!("{error:#}, and {left}"),
+        None => error,
+    })?;
+    Ok(Report { at, cluster: cluster.unwrap_or_default(), kubernetes, image: image.into(), left_behind, outcomes })
 }
 
 async fn probe(stage: &Stage) -> Result<Vec<Outcome>> {
-    stage.build().await?;
+    stage.ready().await?;
     let (refusals, queue, cards, packets) =
         tokio::join!(refusals::all(stage), queue::all(stage), cards::all(stage), packets::all(stage));
     let outcome = |(check, verdict): (&'static str, Verdict)| {

@@ -46,23 +46,24 @@ fn judge(found: &[Vec<String>; 2]) -> [Verdict; 3] {
     ]
 }
 
-/// Returns the server's address, as a URL has it.
+/// Returns the addresses of the pod and of its Service, as URLs have them. A mesh lets only the second through.
 async fn serve(member: &Member) -> Result<String, String> {
     let service =
         json!({"metadata": {"name": "server"}, "spec": {"selector": {"app": "server"}, "ports": [{"port": PORT}]}});
-    member
+    let service = member
         .submit::<Service>(service, false)
         .await
         .map_err(|error| format!("a Service was refused: {}", explain(&error)))?;
     let (pod, _) = member.run(member.pod("server", &format!("httpd -p {PORT} -h /etc || exit\necho {SAYS}"))).await?;
-    let address = text(&pod["status"]["podIP"]);
-    Ok(if address.contains(':') { format!("[{address}]") } else { address.into() })
+    let in_url =
+        |address| if text(address).contains(':') { format!("[{}]", text(address)) } else { text(address).into() };
+    Ok([&pod["status"]["podIP"], &service["spec"]["clusterIP"]].map(in_url).join(" "))
 }
 
 /// A network plugin needs a moment for a new pod, so the controls are tried for a while, and first.
 async fn call(member: &Member, own: &str, other: &str) -> Result<Vec<String>, String> {
     let script = format!(
-        r#"get() {{ timeout 2 wget -Y off -qO /dev/null "http://$1:{PORT}/hosts"; }}
+        r#"set -f; get() {{ for host in $1; do timeout 2 wget -Y off -qO /dev/null "http://$host:{PORT}/hosts" && return; done; }}
         within() {{ end=$(($(date +%s) + $1)); shift; until "$@" > /dev/null; do [ $(date +%s) -lt $end ] || return; sleep 0.5; done; }}
         domain=$(awk '/^search/ {{print $2}}' /etc/resolv.conf)
         within 10 timeout 2 nslookup "server.$domain" && found=dns

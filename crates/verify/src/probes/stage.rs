@@ -17,7 +17,7 @@ use super::member::Member;
 
 const PREFIX: &str = "sublet-verify-";
 /// On the Tenants and their namespaces.
-const MARK: &str = "sublet.dev/verify";
+pub(super) const MARK: &str = "sublet.dev/verify";
 /// No run takes this long, so what is older was left by one that was killed.
 const STALE: SignedDuration = SignedDuration::from_hours(1);
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -49,9 +49,10 @@ impl Stage {
         Ok(Self { free: member("a").await?, limited: member("b").await?, admin, has_real_node })
     }
 
-    pub(super) async fn build(&self) -> Result<()> {
+    pub(super) async fn create(&self) -> Result<()> {
         let limits = json!({"gpus": {"limit": 0}, "quota": {"cpu": 1}, "storage": {"classes": {"sublet-verify": {}}}});
-        tokio::try_join!(self.add(&self.free.name, json!({})), self.add(&self.limited.name, limits)).map(drop)
+        self.add(&self.free.name, json!({})).await?;
+        self.add(&self.limited.name, limits).await
     }
 
     async fn add(&self, name: &str, mut spec: Value) -> Result<()> {
@@ -69,16 +70,23 @@ impl Stage {
         let (tenants, tenant) =
             (Api::all(self.admin.clone()), Tenant { metadata, spec: serde_json::from_value(spec)?, status: None });
         tenants.create(&PostParams::default(), &tenant).await.map_err(refused)?;
-        let is_ready = async || {
-            let status = tenants.get(name).await?.status.unwrap_or_default();
-            let ready = status.condition(TenantStatus::READY).context("the operator has not acted on it")?;
-            ensure!(ready.status == "True", "{}", ready.message);
-            Api::<ServiceAccount>::namespaced(self.admin.clone(), name).get("default").await?;
-            Ok(())
-        };
-        eventually(PATIENCE, is_ready)
-            .await
-            .with_context(|| format!("the throwaway tenant {name} did not become ready"))
+        Ok(())
+    }
+
+    pub(super) async fn ready(&self) -> Result<()> {
+        for name in [&self.free.name, &self.limited.name] {
+            let is_ready = async || {
+                let status = Api::<Tenant>::all(self.admin.clone()).get(name).await?.status.unwrap_or_default();
+                let ready = status.condition(TenantStatus::READY).context("the operator has not acted on it")?;
+                ensure!(ready.status == "True", "{}", ready.message);
+                Api::<ServiceAccount>::namespaced(self.admin.clone(), name).get("default").await?;
+                Ok(())
+            };
+            eventually(PATIENCE, is_ready)
+                .await
+                .with_context(|| format!("the throwaway tenant {name} did not become ready"))?;
+        }
+        Ok(())
     }
 
     /// Returns when they have gone, with all that ran in them.
@@ -109,6 +117,8 @@ impl Stage {
         for object in left.iter().filter(|object| object.metadata.deletion_timestamp.is_none()) {
             api.delete_opt(&object.name_any(), &DeleteParams::default()).await?;
         }
+        // An earlier run's may be stuck, and is not waited for.
+        left.retain(|object| [&self.free.name, &self.limited.name].contains(&&object.name_any()));
         left.first().map_or(Ok(()), |object| Err(anyhow!("{} {} is still there", K::kind(&()), object.name_any())))
     }
 }
