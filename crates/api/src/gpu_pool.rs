@@ -6,10 +6,11 @@ use kube::core::{Selector, SelectorExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use sublet_gpu::{Catalogue, GpuNode, Inventory, Resources};
+use sublet_gpu::mig::{Layout, Partitioning};
+use sublet_gpu::{Catalogue, Inventory, NodeHardware, Resources};
 
 use crate::crd::DNS_LABEL;
-use crate::{PoolPolicy, WorkloadClass, is_default, names};
+use crate::{MigOnDemand, PoolPolicy, WorkloadClass, is_default, names};
 
 /// A set of GPU nodes, and who may use them.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +47,9 @@ pub struct GpuPoolSpec {
     /// The node that an autoscaler adds to it. Work that fits one is released to the pool, even at zero nodes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub elastic: Option<Elastic>,
+    /// Lets waiting work have idle nodes cut into MIG slices, through NVIDIA's mig-manager. `{}` turns it on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mig_on_demand: Option<MigOnDemand>,
     #[serde(flatten)]
     pub policy: PoolPolicy,
 }
@@ -73,11 +77,11 @@ pub struct Elastic {
 
 impl GpuPoolSpec {
     /// The node that an autoscaler would add, if the pool is elastic.
-    pub fn elastic_node(&self, catalogue: &Catalogue) -> Option<GpuNode> {
+    pub fn elastic_node(&self, catalogue: &Catalogue) -> Option<NodeHardware> {
         let Elastic { mut labels, allocatable, .. } = self.elastic.clone()?;
         labels.extend(self.node_selector.match_labels.clone().unwrap_or_default());
         let inventory = Inventory::new(&labels, &allocatable, catalogue);
-        Some(GpuNode { name: String::new(), labels, allocatable, inventory })
+        Some(NodeHardware { name: String::new(), labels, allocatable, inventory, mig: None })
     }
 }
 
@@ -85,11 +89,16 @@ impl GpuPoolSpec {
 #[serde(default)]
 pub struct GpuPoolStatus {
     /// `Ready` is false while the pool is invalid, or selects a node that another pool holds.
+    /// `MigOnDemand` says which nodes are cut, and is false after a change has failed.
     pub conditions: Vec<Condition>,
     /// The GPU nodes in it.
     pub nodes: u32,
     /// The cards on them.
     pub gpus: f64,
+}
+
+impl GpuPoolStatus {
+    pub const MIG_ON_DEMAND: &str = "MigOnDemand";
 }
 
 /// A selector that could not be read would leave the pool's nodes open to everyone.
@@ -157,6 +166,28 @@ impl Pools {
     pub fn runs(&self, pool: &str, class: WorkloadClass) -> bool {
         let classes = self.spec(pool).and_then(|spec| spec.classes.as_ref());
         classes.is_none_or(|classes| classes.contains(&class))
+    }
+
+    pub fn mig_on_demand(&self, pool: &str) -> Option<&MigOnDemand> {
+        self.spec(pool).filter(|spec| spec.elastic.is_none())?.mig_on_demand.as_ref()
+    }
+
+    /// Each layout that a node's pool lets it have, with what it would be then. One that would take it
+    /// out of the pool, by changing a label that the pool selects by, is left out.
+    pub fn layouts(
+        &self,
+        mig: &Partitioning,
+        labels: &BTreeMap<String, String>,
+        allocatable: &Resources,
+        catalogue: &Catalogue,
+    ) -> Vec<(Layout, NodeHardware)> {
+        let pool = self.of_node(labels);
+        let layouts = self.mig_on_demand(pool).map(|policy| mig.layouts(policy.layouts.as_ref())).unwrap_or_default();
+        let predicted = layouts.into_iter().map(|layout| {
+            let node = mig.predict(&layout, labels, allocatable, catalogue);
+            (layout, node)
+        });
+        predicted.filter(|(_, node)| self.of_node(&node.labels) == pool).collect()
     }
 
     pub fn specs(&self) -> impl Iterator<Item = (&str, &GpuPoolSpec)> {

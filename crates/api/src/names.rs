@@ -10,7 +10,11 @@ pub const INSTALLATION: &str = "installation";
 /// The name of both webhook configurations.
 pub const WEBHOOK_CONFIGURATION: &str = "sublet";
 pub const CA_SECRET: &str = "webhook-ca";
-pub const LEASE: &str = "leader";
+/// The Leases of the two roles that write.
+pub const OPERATOR_LEASE: &str = "operator";
+pub const QUEUE_LEASE: &str = "queue";
+/// With a node's name after it, the Lease that the agent there renews while its report is current.
+pub const AGENT_LEASE_PREFIX: &str = "agent-";
 /// The ConfigMap in which the leader records its decisions before it acts on them.
 pub const LEDGER: &str = "ledger";
 /// What `kubectl get pods` shows for a pod that waits.

@@ -32,6 +32,9 @@ pub struct QueueSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub replacement_seconds: Option<u32>,
+    /// How long a pod may stay above its `gpu-memory` on a shared card before it is evicted. Default: 60.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpu_memory_grace_seconds: Option<u32>,
 }
 
 impl QueueSettings {
@@ -57,6 +60,10 @@ impl QueueSettings {
 
     pub fn replacement_time(&self) -> u32 {
         self.replacement_seconds.unwrap_or(900)
+    }
+
+    pub fn gpu_memory_grace(&self) -> u32 {
+        self.gpu_memory_grace_seconds.unwrap_or(60)
     }
 }
 

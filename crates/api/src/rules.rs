@@ -34,6 +34,9 @@ pub struct Rules {
     /// The longest that a GPU pod of each class may run, from its release. Default: no end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_run_seconds: SecondsByClass,
+    /// How long a GPU pod of each class may leave its GPUs idle, as the agent measures it. Default: no end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_idle_seconds: SecondsByClass,
     /// Keeps its interactive work from being evicted for its own higher classes. Default: false.
     #[serde(default, skip_serializing_if = "is_default")]
     pub protect_interactive: Option<bool>,

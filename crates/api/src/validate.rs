@@ -3,6 +3,7 @@
 
 use ipnet::IpNet;
 use kube::core::Selector;
+use sublet_gpu::mig::{Geometry, Layout};
 
 use crate::names::{self, label};
 use crate::{GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant, is_under};
@@ -169,6 +170,16 @@ impl Validate for GpuPool {
             "spec.nodeSelector.matchExpressions",
             BAD_EXPRESSION,
         );
+        let Some(mig) = &self.spec.mig_on_demand else { return found.0 };
+        let message = "the nodes of an elastic pool are the autoscaler's; remove this or elastic";
+        found.check(self.spec.elastic.is_none(), "spec.migOnDemand", message);
+        for (name, slices) in mig.layouts.iter().flatten() {
+            let field = format!("spec.migOnDemand.layouts.{name}");
+            let is_a_name = !name.is_empty() && is_label_value(name) && *name != Layout::whole().name;
+            found.check(is_a_name, &field, "name an entry of mig-manager's configuration that has slices");
+            let message = "no known card can be cut so; list one card's slices, such as {4g.40gb: 1, 3g.40gb: 1}";
+            found.check(Geometry::any_allows(slices), field, message);
+        }
         found.0
     }
 }

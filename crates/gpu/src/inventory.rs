@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::resource::{self, GPU, MIG_PREFIX, SHARED_GPU, SHARED_SUFFIX};
-use crate::{Card, Catalogue, Gpus, Quantity, Resources, card};
+use crate::{Card, Catalogue, Gpus, Nvlink, Quantity, Resources, card, mig};
 
 type Labels = BTreeMap<String, String>;
 
@@ -101,6 +101,15 @@ impl Inventory {
         self.0.values().map(|device| device.value.times(device.count)).sum()
     }
 
+    /// With the links that were found on the node in place of the catalogue's. `None` if those are the same.
+    pub fn with_links(&self, links: Nvlink) -> Option<Self> {
+        self.0.values().any(|device| device.card.facts.nvlink != Some(links)).then(|| {
+            let mut linked = self.clone();
+            linked.0.values_mut().for_each(|device| device.card.facts.nvlink = Some(links));
+            linked
+        })
+    }
+
     /// What a request counts here. A name that the node lacks is valued by the name alone.
     pub fn value_of(&self, request: &Resources, catalogue: &Catalogue) -> Gpus {
         let unit = |name: &str| match self.0.get(name) {
@@ -120,7 +129,8 @@ fn label<'a>(labels: &'a Labels, resource: &str, key: &str) -> &'a str {
 fn lingers(name: &str, labels: &Labels) -> bool {
     name.starts_with(MIG_PREFIX)
         && !label(labels, GPU, "product").is_empty()
-        && labels.keys().any(|key| key.starts_with(MIG_PREFIX))
+        && (labels.keys().any(|key| key.starts_with(MIG_PREFIX))
+            || labels.get(mig::CONFIG).is_some_and(|config| *config == mig::Layout::whole().name))
         && label(labels, name.trim_end_matches(SHARED_SUFFIX), "count").is_empty()
 }
 
@@ -230,6 +240,8 @@ mod tests {
         assert_eq!(renamed, ["gpu.shared 8 time-sliced 0.25 3.6Gi"]);
         let mixed = "gpu.product=NVIDIA-A30 mig-1g.6gb.count=4 mig-1g.6gb.memory=5952";
         assert_eq!(devices(mixed, "mig-1g.6gb=4 mig-4g.24gb=1"), ["mig-1g.6gb 4 mig 0.25 5.8Gi"]);
+        let whole_again = "gpu.product=NVIDIA-A30 mig.config=all-disabled";
+        assert_eq!(devices(whole_again, "gpu=1 mig-1g.6gb=4"), ["gpu 1 whole 1 24Gi"]);
         let both = devices("mig-1g.5gb.replicas=2", "mig-1g.5gb.shared=14");
         assert_eq!(both, ["mig-1g.5gb.shared 14 time-sliced 0.07 ?"]);
     }

@@ -3,18 +3,21 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::mig::{self, Partitioning};
 use crate::{Catalogue, Inventory, Resources, quantities};
 
 /// What a node is, whether or not it is up. Its inventory is empty if it has no GPUs.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct GpuNode {
+pub struct NodeHardware {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub allocatable: Resources,
     pub inventory: Inventory,
+    pub mig: Option<Partitioning>,
 }
 
-impl GpuNode {
+impl NodeHardware {
+    /// A node whose layout Sublet is changing reads as it will be.
     pub fn from_object(node: &Value, catalogue: &Catalogue) -> Self {
         let mut labels: BTreeMap<String, String> =
             BTreeMap::deserialize(&node["metadata"]["labels"]).unwrap_or_default();
@@ -23,11 +26,20 @@ impl GpuNode {
         let allocatable = quantities(&node["status"]["allocatable"]);
         let mut capacity = allocatable.clone();
         capacity.extend(quantities(&node["status"]["capacity"]));
-        Self {
+        let mut this = Self {
             name: node["metadata"]["name"].as_str().unwrap_or_default().into(),
             inventory: Inventory::new(&labels, &capacity, catalogue),
             labels,
             allocatable,
-        }
+            mig: None,
+        };
+        this.mig = Partitioning::of(&this, node["metadata"]["annotations"][mig::RECORD].as_str(), catalogue);
+        let coming = this.mig.as_ref().and_then(Partitioning::changing_to);
+        coming.and_then(|layout| this.with_layout(layout, catalogue)).unwrap_or(this)
+    }
+
+    pub fn with_layout(&self, layout: &mig::Layout, catalogue: &Catalogue) -> Option<Self> {
+        let predicted = self.mig.as_ref()?.predict(layout, &self.labels, &self.allocatable, catalogue);
+        Some(Self { name: self.name.clone(), ..predicted })
     }
 }

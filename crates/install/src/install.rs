@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher;
 use kube::{Api, Client};
+use serde_json::Value;
 use sublet_api::names;
 use sublet_runtime::{Watches, eventually, explain};
 
@@ -12,13 +13,25 @@ use crate::{Endpoint, objects, webhooks};
 /// Returns when Tenants can be applied. Running it again changes only what differs.
 pub async fn install(client: &Client, endpoint: &Endpoint) -> Result<()> {
     objects::apply(client, [objects::namespace()]).await?;
-    objects::apply(client, objects::crds()).await?;
-    objects::apply(client, objects::access()?).await?;
-    objects::apply(client, objects::priority_classes()).await?;
-    objects::apply(client, objects::guards()?).await?;
-    objects::apply(client, webhooks::configurations(endpoint)).await?;
+    objects::apply(client, [lasting()?, passing(endpoint)?].concat()).await?;
     eventually(Duration::from_secs(60), async || crds_are_served(client).await).await?;
     objects::apply(client, [objects::installation()]).await
+}
+
+/// What `install` applies but the namespace, for the chart and for kustomize.
+pub fn manifests() -> Result<Vec<Value>> {
+    let mut kept = lasting()?;
+    kept.iter_mut().for_each(|object| object["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into());
+    Ok([kept, passing(&Endpoint::InCluster)?, vec![objects::installation()]].concat())
+}
+
+/// What tenants go on needing without Sublet.
+fn lasting() -> Result<Vec<Value>> {
+    Ok([objects::crds(), objects::access()?, objects::priority_classes()].concat())
+}
+
+fn passing(endpoint: &Endpoint) -> Result<Vec<Value>> {
+    Ok([objects::rights()?, objects::guards()?, webhooks::configurations(endpoint).into()].concat())
 }
 
 /// Asks discovery, as kubectl will.

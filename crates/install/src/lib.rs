@@ -9,6 +9,6 @@ mod uninstall;
 mod webhooks;
 
 pub use bypass::{bypass, set_bypass};
-pub use install::{install, installed_version, uninstalled};
+pub use install::{install, installed_version, manifests, uninstalled};
 pub use uninstall::uninstall;
 pub use webhooks::Endpoint;

@@ -6,6 +6,9 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::{WorkloadClass, names};
 use sublet_runtime::{dynamic_api, explain};
+use sublet_tenancy::Kind;
+
+use crate::webhooks::WORKLOADS;
 
 const FIELD_MANAGER: &str = "sublet-install";
 
@@ -32,6 +35,25 @@ pub(crate) fn access() -> Result<Vec<Value>> {
         }},
     }));
     Ok(objects)
+}
+
+/// The roles of Sublet's own processes, bound to nobody.
+pub(crate) fn rights() -> Result<Vec<Value>> {
+    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+    let of_walls = |kind: &Kind| {
+        let verbs = ["create", "get", "list", "patch", "update", "watch", "delete"];
+        rule(kind.group, &[kind.plural], &verbs[..verbs.len() - usize::from(*kind == Kind::NAMESPACE)])
+    };
+    let mut roles = embedded("rights.yaml", include_str!("../manifests/rights.yaml"))?;
+    for role in roles.iter_mut().filter(|role| role["kind"] == "ClusterRole") {
+        let more: Vec<_> = match role["metadata"]["name"].as_str() {
+            Some("sublet:webhook") => WORKLOADS.map(|(group, resources)| rule(group, resources, &["get"])).into(),
+            Some("sublet:operator") => Kind::ALL.iter().map(of_walls).collect(),
+            _ => continue,
+        };
+        role["rules"].as_array_mut().context("an embedded role has no rules")?.extend(more);
+    }
+    Ok(roles)
 }
 
 pub(crate) fn priority_classes() -> Vec<Value> {
@@ -81,7 +103,8 @@ pub(crate) fn state() -> Vec<Value> {
         own("v1", "ConfigMap", names::BYPASS),
         own("v1", "ConfigMap", names::LEDGER),
         own("v1", "Secret", names::CA_SECRET),
-        own("coordination.k8s.io/v1", "Lease", names::LEASE),
+        own("coordination.k8s.io/v1", "Lease", names::OPERATOR_LEASE),
+        own("coordination.k8s.io/v1", "Lease", names::QUEUE_LEASE),
     ]
 }
 

@@ -9,7 +9,7 @@ use sublet_api::names::{self, GATE, label};
 use sublet_gpu::Need;
 
 /// The kinds whose templates are judged when they are submitted, by API group.
-const WORKLOADS: [(&str, &[&str]); 10] = [
+pub(crate) const WORKLOADS: [(&str, &[&str]); 10] = [
     ("", &["replicationcontrollers"]),
     ("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
     ("batch", &["cronjobs", "jobs"]),

@@ -13,7 +13,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::names::{self, label};
 use sublet_api::{Audit, Bypass, GpuPool, Settings, Tenant, TenantStatus, Usage};
-use sublet_gpu::GpuNode;
+use sublet_gpu::NodeHardware;
 use sublet_runtime::{Mirror, Nodes, Watches, dynamic_api};
 use sublet_tenancy::{Environment, Id, Kind, Source};
 
@@ -28,7 +28,7 @@ pub(crate) struct Observer {
     tenants: Mirror<Arc<Tenant>>,
     pools: Mirror<GpuPool>,
     settings: Mirror<Settings>,
-    nodes: Nodes<Arc<GpuNode>>,
+    nodes: Nodes<Arc<NodeHardware>>,
     bypass: Mirror<Bypass>,
     crds: Mirror<()>,
     api_server: [Mirror<Vec<SocketAddr>>; 2],

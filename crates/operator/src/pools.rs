@@ -1,8 +1,11 @@
 //! Each GpuPool's status.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use sublet_api::{GpuPool, GpuPoolStatus, TenantStatus, Validate};
-use sublet_gpu::Gpus;
+use sublet_gpu::mig::Partitioning;
+use sublet_gpu::{Catalogue, Gpus, NodeHardware};
 
 use crate::status::condition;
 use crate::world::World;
@@ -30,9 +33,49 @@ fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {
         _ => (true, "InForce", "it holds every GPU node that it selects".into()),
     };
     let before = pool.status.as_ref().map_or(&[][..], |status| &status.conditions);
+    let generation = pool.metadata.generation;
+    let mig = pools.mig_on_demand(name).map(|_| {
+        let (is_well, reason, message) = mig_on_demand(&held, world);
+        condition(before, generation, (GpuPoolStatus::MIG_ON_DEMAND, is_well), reason, message)
+    });
+    let ready = condition(before, generation, (TenantStatus::READY, ready), reason, message);
     GpuPoolStatus {
-        conditions: vec![condition(before, pool.metadata.generation, (TenantStatus::READY, ready), reason, message)],
+        conditions: [ready].into_iter().chain(mig).collect(),
         nodes: held.len().try_into().unwrap_or(u32::MAX),
         gpus: held.iter().map(|node| node.inventory.total()).sum::<Gpus>().rounded(),
+    }
+}
+
+fn mig_on_demand(nodes: &[&Arc<NodeHardware>], world: &World) -> (bool, &'static str, String) {
+    const MOST_NAMED: usize = 8;
+    let managed = || nodes.iter().filter_map(|node| Some((node, node.mig.as_ref()?)));
+    let list = |describe: fn(&Partitioning) -> Option<String>| {
+        let each = managed().filter_map(|(node, mig)| Some(format!("{}: {}", node.name, describe(mig)?)));
+        each.take(MOST_NAMED).collect::<Vec<_>>().join("; ")
+    };
+    let failures = list(|mig| {
+        let failure = mig.failure()?;
+        let (layout, reason, retry) = (&failure.layout, &failure.reason, failure.retry_after);
+        Some(format!("the change to {layout} failed ({reason}), and none is tried before {retry:.0}"))
+    });
+    let can_be_cut = |(node, mig): (&&Arc<NodeHardware>, &Partitioning)| {
+        let layouts =
+            world.cluster.environment.pools.layouts(mig, &node.labels, &node.allocatable, &Catalogue::default());
+        layouts.iter().any(|(layout, _)| !layout.is_whole())
+    };
+    let changed = list(|mig| match mig.changing_to() {
+        Some(layout) => Some(format!("changing to {}", layout.name)),
+        None => mig.is_cut().then(|| mig.layout().name),
+    });
+    if !failures.is_empty() {
+        (false, "ChangeFailed", failures)
+    } else if !managed().any(can_be_cut) {
+        let message = "none of its nodes can be cut; one needs whole MIG cards, mig-manager at all-disabled, a \
+                       legal layout, and with the single strategy a pool that does not select by gpu.product";
+        (false, "NoNode", message.into())
+    } else if changed.is_empty() {
+        (true, "Whole", "every card is whole".into())
+    } else {
+        (true, "Cut", changed)
     }
 }

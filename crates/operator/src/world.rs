@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sublet_api::{GpuPool, Pools, Settings, Tenant, Validate};
-use sublet_gpu::GpuNode;
+use sublet_gpu::NodeHardware;
 use sublet_tenancy::{Cluster, Id};
 
 use crate::live::Live;
@@ -14,7 +14,7 @@ pub(crate) struct World {
     pub(crate) tenants: BTreeMap<String, Arc<Tenant>>,
     pub(crate) pools: BTreeMap<String, GpuPool>,
     pub(crate) settings: Option<Settings>,
-    pub(crate) nodes: Vec<Arc<GpuNode>>,
+    pub(crate) nodes: Vec<Arc<NodeHardware>>,
     /// Every namespace, and the objects that carry our label.
     pub(crate) objects: BTreeMap<Id, Live>,
     /// Complete only after `derive_cluster`.

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use sublet_gpu::mig::Record;
 
 use crate::history::History;
 use crate::{Pin, Time};
@@ -18,6 +19,10 @@ pub struct Ledger {
     /// By the namespace, and the gang or the owner.
     pub(crate) setbacks: BTreeMap<String, Setback>,
     pub(crate) history: History,
+    /// Each stays until its node shows it.
+    pub(crate) relabels: Vec<Relabel>,
+    /// Since when each node that we have cut into slices has had no work.
+    pub(crate) idle_since: BTreeMap<String, Time>,
 }
 
 impl Ledger {
@@ -28,13 +33,14 @@ impl Ledger {
 
     /// Whether it holds nothing that is still to be carried out.
     pub fn is_settled(&self) -> bool {
-        self.releases.is_empty() && self.evictions.is_empty() && self.held_room.is_empty()
+        self.releases.is_empty() && self.evictions.is_empty() && self.held_room.is_empty() && self.relabels.is_empty()
     }
 
     /// Whether it only leaves out releases that `stored` has. A leader that finds those again does no harm.
     pub fn only_tidies(&self, stored: &Self) -> bool {
         (&self.evictions, &self.held_room, &self.setbacks, &self.history)
             == (&stored.evictions, &stored.held_room, &stored.setbacks, &stored.history)
+            && (&self.relabels, &self.idle_since) == (&stored.relabels, &stored.idle_since)
             && self.releases.iter().all(|release| stored.releases.contains(release))
     }
 }
@@ -65,6 +71,14 @@ pub(crate) struct Eviction {
     pub(crate) abandoned: bool,
 }
 
+/// A step in the change of a node's MIG layout. It may be written only while the node's record is still `from`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relabel {
+    pub node: String,
+    pub from: Option<Record>,
+    pub to: Record,
+}
+
 /// Why pods are evicted. Each name is the reason of their Events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cause {
@@ -76,6 +90,8 @@ pub enum Cause {
     MaxRunTime,
     ReplacementOverdue,
     OverLimit,
+    OverGpuMemory,
+    Idle,
 }
 
 impl Cause {
@@ -83,9 +99,9 @@ impl Cause {
         format!("{self:?}")
     }
 
-    /// A Job that always runs out of time would otherwise start again for ever.
+    /// A Job that always runs out of time or memory, or idles, would otherwise start again for ever.
     pub fn costs_a_retry(self) -> bool {
-        self == Self::MaxRunTime
+        matches!(self, Self::MaxRunTime | Self::OverGpuMemory | Self::Idle)
     }
 }
 

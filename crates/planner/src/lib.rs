@@ -20,10 +20,10 @@ mod wait;
 
 pub use decide::plan;
 pub use input::{
-    Claim, Demand, DisruptionBudget, Job, Node, Owner, Pod, PodReader, Snapshot, State, Surroundings, Volume,
+    Claim, Demand, DisruptionBudget, Job, Node, Owner, Pod, PodReader, Report, Snapshot, State, Surroundings, Volume,
 };
-pub use ledger::{Cause, Ledger};
+pub use ledger::{Cause, Ledger, Relabel};
 pub use pin::Pin;
-pub use plan::{Order, Plan, Usage};
+pub use plan::{Concern, Order, Plan, Usage, Warning};
 pub use time::Time;
 pub use wait::Wait;

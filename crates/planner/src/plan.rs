@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use sublet_gpu::Gpus;
 
-use crate::{Cause, Ledger, Pin, Pod, Time, Wait};
+use crate::{Cause, Ledger, Pin, Pod, Relabel, Time, Wait};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan<'a> {
@@ -10,6 +10,10 @@ pub struct Plan<'a> {
     pub ledger: Ledger,
     /// All that the ledger still calls for. An order comes again until the pods show it done.
     pub orders: Vec<Order<'a>>,
+    /// The same for nodes.
+    pub relabels: Vec<Relabel>,
+    /// What the agents have found about pods. Each comes again for as long as it holds.
+    pub warnings: Vec<(&'a Pod, &'a Warning)>,
     /// Each tenant's pods that go on waiting, in the order of their turn.
     pub waiting: BTreeMap<&'a str, Vec<(&'a Pod, Wait)>>,
     pub usage: BTreeMap<&'a str, Usage>,
@@ -49,6 +53,27 @@ impl<'a> Order<'a> {
             Self::Evict { pods, .. } => (None, pods.as_slice()),
         };
         one.into_iter().chain(several.iter().map(|(pod, _)| *pod))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    pub concern: Concern,
+    pub since: Time,
+    pub message: String,
+}
+
+/// Each name is the reason of an Event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concern {
+    GpuMemoryExceeded,
+    GpuIdle,
+    GpuNotGiven,
+}
+
+impl Concern {
+    pub fn code(self) -> String {
+        format!("{self:?}")
     }
 }
 

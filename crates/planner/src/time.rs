@@ -11,7 +11,7 @@ pub struct Time(pub i64);
 impl Time {
     /// From text in RFC 3339.
     pub(crate) fn read(value: &Value) -> Option<Self> {
-        Some(Self(value.as_str()?.parse::<Timestamp>().ok()?.as_millisecond()))
+        Some(value.as_str()?.parse::<Timestamp>().ok()?.into())
     }
 
     pub fn after(self, seconds: u32) -> Self {
@@ -24,8 +24,20 @@ impl Time {
     }
 }
 
+impl From<Timestamp> for Time {
+    fn from(time: Timestamp) -> Self {
+        Self(time.as_millisecond())
+    }
+}
+
+impl From<Time> for Timestamp {
+    fn from(time: Time) -> Self {
+        Self::from_millisecond(time.0).unwrap_or_default()
+    }
+}
+
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Timestamp::from_millisecond(self.0).unwrap_or_default().fmt(f)
+        Timestamp::from(*self).fmt(f)
     }
 }

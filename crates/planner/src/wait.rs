@@ -24,6 +24,14 @@ pub enum Wait {
     Placement,
     #[error("no group of nodes with one value of the label {0} has room for all of it")]
     Topology(String),
+    #[error("on the nodes with room, such as {node}, a GPU that it could be given has less than {} free", .wanted.rounded())]
+    GpuMemory { node: String, wanted: Quantity },
+    #[error("on the nodes with room, such as {0}, a GPU that it could be given is unhealthy")]
+    UnhealthyGpu(String),
+    #[error("no node has the MIG layout that it needs, and none can be changed now")]
+    Layout,
+    #[error("it is next, and starts when a node has changed its MIG layout")]
+    Repartitioning,
     #[error("no node that it may use has room for it now")]
     NoRoom,
     #[error("the free room is held for work that is ahead of it")]
@@ -89,6 +97,14 @@ impl Wait {
             Self::NoRoom => {
                 ("NoRoom", "ask for less, raise its sublet.dev/priority, or free some of the tenant's guarantee")
             }
+            Self::GpuMemory { .. } => {
+                ("GpuMemory", "ask for less gpu-memory, or ask an admin what uses that memory; sublet doctor says")
+            }
+            Self::UnhealthyGpu(_) => ("UnhealthyGpu", "ask an admin about that GPU; sublet doctor names its fault"),
+            Self::Layout => {
+                ("Layout", "wait for a node to empty, or ask an admin about the GpuPool's MigOnDemand condition")
+            }
+            Self::Repartitioning => ("Repartitioning", NOTHING),
             Self::RoomHeld => ("RoomHeld", "wait for that work to start"),
             Self::Behind(_) => ("Behind", "give it a higher sublet.dev/priority than that work"),
             Self::Draining => ("Draining", NOTHING),
@@ -110,18 +126,27 @@ impl Wait {
     pub(crate) fn or_closer(self, other: Self) -> Self {
         let closeness = |wait: &Self| match wait {
             Self::NoNode => 0,
-            Self::Guarantee { .. } => 1,
-            Self::PoolLimit { .. } | Self::Behind(_) => 2,
-            Self::NoRoom => 3,
+            Self::Layout => 1,
+            Self::Guarantee { .. } => 2,
+            Self::PoolLimit { .. } | Self::Behind(_) => 3,
+            Self::NoRoom => 4,
             // These hold in every pool.
-            Self::GpuLimit { .. } | Self::Quota { .. } => 5,
-            _ => 4,
+            Self::GpuLimit { .. } | Self::Quota { .. } => 6,
+            _ => 5,
         };
         if closeness(&other) > closeness(&self) { other } else { self }
     }
 
     /// Whether other work's end on the right nodes is what it needs.
     pub(crate) fn is_for_room(&self) -> bool {
-        matches!(self, Self::NoRoom | Self::Topology(_) | Self::Separation(_) | Self::Placement | Self::NodeCap { .. })
+        matches!(
+            self,
+            Self::NoRoom
+                | Self::Topology(_)
+                | Self::Separation(_)
+                | Self::Placement
+                | Self::NodeCap { .. }
+                | Self::GpuMemory { .. }
+        )
     }
 }

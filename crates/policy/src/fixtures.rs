@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use sublet_api::{GpuPool, Pools, TenantSpec};
-use sublet_gpu::GpuNode;
+use sublet_gpu::NodeHardware;
 use sublet_workload::ClaimedDevices;
 
 use crate::{Context, Hardware, Lookups, Site, Verdict, judge, mutate};
@@ -62,7 +62,7 @@ impl Case {
 
     fn in_context<T>(&self, act: impl FnOnce(&Context) -> T) -> T {
         let catalogue = &self.site.settings.catalogue;
-        let nodes: Vec<_> = self.nodes.iter().map(|node| GpuNode::from_object(node, catalogue)).collect();
+        let nodes: Vec<_> = self.nodes.iter().map(|node| NodeHardware::from_object(node, catalogue)).collect();
         let site = &Site { hardware: Hardware::new(&nodes, &self.site.pools, catalogue), ..self.site.clone() };
         let (tenant, spec, lookups) = ("alpha", &self.spec, &self.lookups);
         act(&Context { site, tenant, spec, lineage: &[tenant], orphaned: false, namespace: tenant, user: "", lookups })

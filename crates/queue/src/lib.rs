@@ -5,8 +5,11 @@
 //! version in that snapshot. So a leader that has been replaced either fails at the ledger, or writes
 //! what its successor already counts on, or meets a pod that its successor has changed since.
 
+mod events;
 mod notices;
 mod orders;
+mod relabels;
+mod staleness;
 mod store;
 mod usage;
 mod view;
@@ -20,8 +23,10 @@ use sublet_runtime::{Pulse, Watches, explain};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::events::Warnings;
 use crate::notices::Notices;
 use crate::orders::Orders;
+use crate::relabels::Relabels;
 use crate::store::{Failure, Store};
 use crate::usage::Reporter;
 use crate::view::View;
@@ -37,10 +42,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 pub async fn run(client: Client, pulse: Pulse) {
     // Before the pods are listed, so that the list is newer than all that the last leader knew.
     let mut store = Store::take_over(&client, &pulse).await;
-    let watches = Watches::default();
+    let (_staleness, watches) = (staleness::watch(&client).await, Watches::default());
     let mut view = View::open(&client, &watches).await;
     store.resume(now());
-    let mut orders = Orders::new(&client);
+    let (mut orders, mut relabels, warnings) = (Orders::new(&client), Relabels::default(), Warnings::start(&client));
     let (reporter, notices) = (Reporter::start(&client, &view.tenants), Notices::start(&client, &view.pods));
     let mut next_report = Instant::now();
     loop {
@@ -53,8 +58,13 @@ pub async fn run(client: Client, pulse: Pulse) {
         let rested = started + started.elapsed() * 3;
 
         let (due, reports) = (orders.due(&plan.orders, &seen), started >= next_report);
-        match store.commit(std::mem::take(&mut plan.ledger), !due.is_empty(), reports).await {
-            Ok(()) => orders.carry_out(due).await,
+        let due_on_nodes = relabels.due(&plan.relabels);
+        let will_act = !due.is_empty() || !due_on_nodes.is_empty();
+        match store.commit(std::mem::take(&mut plan.ledger), will_act, reports).await {
+            Ok(()) => {
+                relabels.carry_out(&client, due_on_nodes, &seen.settings.catalogue);
+                orders.carry_out(due).await;
+            }
             Err(Failure::Deposed) => return tracing::error!("another leader has taken the ledger"),
             Err(Failure::Api(error)) => {
                 tracing::warn!(error = explain(&error), "cannot store the ledger");
@@ -62,10 +72,11 @@ pub async fn run(client: Client, pulse: Pulse) {
                 continue;
             }
         }
-        let mut wake = started + Pulse::INTERVAL;
+        let mut wake = started + if plan.relabels.is_empty() { Pulse::INTERVAL } else { relabels::PAUSE };
         if reports {
             reporter.report(&plan);
             notices.post(&plan, &seen);
+            warnings.post(&plan, &seen);
             next_report = Instant::now() + REPORT_PAUSE;
         } else {
             wake = next_report;

@@ -8,9 +8,11 @@ use kube::runtime::watcher::Config;
 use kube::{Client, Resource};
 use serde_json::Value;
 use sublet_api::names::{self, annotation};
-use sublet_api::{GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Walls};
+use sublet_api::{
+    GpuNode, GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Walls,
+};
 use sublet_planner::{
-    Claim, DisruptionBudget, Job, Ledger, Node, Plan, Pod, PodReader, Snapshot, Surroundings, Time, Volume,
+    Claim, DisruptionBudget, Job, Ledger, Node, Plan, Pod, PodReader, Report, Snapshot, Surroundings, Time, Volume,
 };
 use sublet_runtime::{Key, Mirror, Nodes, Raw, Watches};
 use sublet_workload::{items, text};
@@ -80,6 +82,7 @@ pub(crate) struct View {
     claims: Mirror<Claim>,
     volumes: Mirror<Volume>,
     late_classes: Mirror<()>,
+    reports: Mirror<Arc<Report>>,
 }
 
 impl View {
@@ -105,8 +108,15 @@ impl View {
             claims: all::<core::PersistentVolumeClaim, _>(client, watches, Claim::from_object),
             volumes: all::<core::PersistentVolume, _>(client, watches, |volume| Some(Volume::from_object(volume))),
             late_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
+            reports: watches.custom(client, |node: GpuNode| Some(Arc::new(Report::new(&node)))),
         };
-        tokio::join!(view.pods.synced(), view.tenants.synced(), view.pools.synced(), view.jobs.synced());
+        tokio::join!(
+            view.pods.synced(),
+            view.tenants.synced(),
+            view.pools.synced(),
+            view.jobs.synced(),
+            view.reports.synced()
+        );
         tokio::join!(
             view.disruption_budgets.synced(),
             view.claims.synced(),
@@ -138,6 +148,7 @@ impl View {
             claims: self.claims.read().clone(),
             volumes: self.volumes.read().clone(),
             late_classes: self.late_classes.read().clone(),
+            reports: self.reports.read().clone(),
         }
     }
 }
@@ -156,17 +167,18 @@ pub(crate) struct Seen {
     pub(crate) pools: Pools,
     tenants: Vec<(String, Arc<TenantSpec>)>,
     nodes: Vec<Arc<Node>>,
-    settings: SettingsSpec,
+    pub(crate) settings: SettingsSpec,
     jobs: BTreeMap<Key, Job>,
     disruption_budgets: BTreeMap<Key, DisruptionBudget>,
     claims: BTreeMap<Key, Claim>,
     volumes: BTreeMap<Key, Volume>,
     late_classes: BTreeMap<Key, ()>,
+    reports: BTreeMap<Key, Arc<Report>>,
 }
 
 impl Seen {
     pub(crate) fn plan(&self, now: Time, ledger: Ledger, batch: usize) -> Plan<'_> {
-        let Self { jobs, disruption_budgets, claims, volumes, late_classes, .. } = self;
+        let Self { jobs, disruption_budgets, claims, volumes, late_classes, reports, .. } = self;
         sublet_planner::plan(&Snapshot {
             now,
             settings: &self.settings,
@@ -174,7 +186,7 @@ impl Seen {
             pools: &self.pools,
             nodes: self.nodes.iter().map(Arc::as_ref).collect(),
             pods: self.pods.iter().map(|seen| &seen.pod).collect(),
-            surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes },
+            surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes, reports },
             ledger,
             batch,
         })

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
 use tokio::time::Instant;
 
 const STALL: Duration = Duration::from_secs(120);
@@ -22,11 +25,25 @@ impl Health {
         Pulse { health: self.clone(), role }
     }
 
-    pub fn starting(&self) -> Vec<&'static str> {
+    /// `/healthz` and `/readyz`.
+    pub fn routes(&self) -> Router {
+        let probe = |state: &'static str, roles: fn(&Self) -> Vec<&'static str>| {
+            let health = self.clone();
+            get(async move || match roles(&health).as_slice() {
+                [] => (StatusCode::OK, "ok\n".to_owned()),
+                roles => (StatusCode::SERVICE_UNAVAILABLE, format!("{state}: {}\n", roles.join(", "))),
+            })
+        };
+        Router::new()
+            .route("/healthz", probe("stalled", Self::stalled))
+            .route("/readyz", probe("starting", Self::starting))
+    }
+
+    fn starting(&self) -> Vec<&'static str> {
         self.roles(|beat| beat.is_none())
     }
 
-    pub fn stalled(&self) -> Vec<&'static str> {
+    fn stalled(&self) -> Vec<&'static str> {
         self.roles(|beat| beat.is_some_and(|beat| beat.elapsed() > STALL))
     }
 
@@ -50,6 +67,11 @@ impl Pulse {
 
     pub fn beat(&self) {
         self.health.beats().insert(self.role, Some(Instant::now()));
+    }
+
+    /// For work that is done, and will not beat again.
+    pub fn end(self) {
+        self.health.beats().remove(self.role);
     }
 }
 

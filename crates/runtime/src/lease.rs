@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ObjectMeta;
@@ -21,15 +21,16 @@ const PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Leadership {
     api: Api<Lease>,
+    name: &'static str,
     identity: String,
     renewed: Instant,
 }
 
 impl Leadership {
     /// Waits until this process leads.
-    pub async fn acquire(client: &Client) -> Self {
+    pub async fn acquire(client: &Client, name: &'static str) -> Self {
         let identity = format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond());
-        let mut this = Self { api: Self::api(client), identity, renewed: Instant::now() };
+        let mut this = Self { api: own_leases(client), name, identity, renewed: Instant::now() };
         let mut seen: Option<(Option<String>, Instant)> = None;
         loop {
             this.renewed = Instant::now();
@@ -70,21 +71,21 @@ impl Leadership {
         timeout(PERIOD, self.write(None, |lease| holder(lease) == Some(&self.identity))).await.ok();
     }
 
-    /// Whether some process leads. It compares two clocks, so it is only fit to be shown.
+    /// Whether each role that writes has a leader. It compares two clocks, so it is only fit to be shown.
     pub async fn is_held(client: &Client) -> kube::Result<bool> {
-        let lease = Self::api(client).get_opt(names::LEASE).await?.filter(|lease| holder(lease).is_some());
-        let renewed = lease.and_then(|lease| lease.spec?.renew_time);
-        Ok(renewed.is_some_and(|at| Timestamp::now().duration_since(at.0).unsigned_abs() < DURATION))
-    }
-
-    fn api(client: &Client) -> Api<Lease> {
-        Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE)
+        for name in [names::OPERATOR_LEASE, names::QUEUE_LEASE] {
+            let lease = own_leases(client).get_opt(name).await?.filter(|lease| holder(lease).is_some());
+            if lease.as_ref().and_then(expiry) < Some(Timestamp::now()) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Sets the holder if `may` agrees with the Lease as it is. A missing one is shown as empty.
     async fn write(&self, holder: Option<&String>, may: impl FnOnce(&Lease) -> bool) -> kube::Result<bool> {
-        let metadata = ObjectMeta { name: Some(names::LEASE.into()), ..Default::default() };
-        let mut lease = self.api.get_opt(names::LEASE).await?.unwrap_or(Lease { metadata, spec: None });
+        let metadata = ObjectMeta { name: Some(self.name.into()), ..Default::default() };
+        let mut lease = self.api.get_opt(self.name).await?.unwrap_or(Lease { metadata, spec: None });
         if !may(&lease) {
             return Ok(false);
         }
@@ -99,6 +100,17 @@ impl Leadership {
             written => written.map(|_| true),
         }
     }
+}
+
+/// Those in Sublet's namespace.
+pub fn own_leases(client: &Client) -> Api<Lease> {
+    Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE)
+}
+
+/// By the clock of whoever renewed it.
+pub fn expiry(lease: &Lease) -> Option<Timestamp> {
+    let spec = lease.spec.as_ref()?;
+    spec.renew_time.as_ref()?.0.checked_add(SignedDuration::from_secs(spec.lease_duration_seconds?.into())).ok()
 }
 
 fn holder(lease: &Lease) -> Option<&str> {

@@ -16,7 +16,7 @@ mod wait;
 pub use client::{Target, dynamic_api, explain, refusal_code, store};
 pub use gates::{clear_notice, lift_gates};
 pub use health::{Health, Pulse};
-pub use lease::Leadership;
+pub use lease::{Leadership, expiry, own_leases};
 pub use lookups::Lookup;
 pub use mirror::{Key, Mirror, Raw, Watches};
 pub use nodes::Nodes;

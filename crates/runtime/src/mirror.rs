@@ -13,7 +13,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sublet_api::GpuPool;
+use sublet_api::{GpuNode, GpuPool};
+use sublet_gpu::Nvlink;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -83,6 +84,11 @@ impl Watches {
     /// Only each pool's name and spec, so that a change in its status wakes nobody.
     pub fn pools(&self, client: &Client) -> Mirror<GpuPool> {
         self.custom(client, |pool: GpuPool| Some(GpuPool::new(&pool.metadata.name?, pool.spec)))
+    }
+
+    /// Of each node whose agent has said so, how its cards are linked.
+    pub fn links(&self, client: &Client) -> Mirror<Nvlink> {
+        self.custom(client, |report: GpuNode| report.spec.nvlink())
     }
 
     /// Returns at once if something has changed since the last call.

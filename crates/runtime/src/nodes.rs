@@ -6,7 +6,7 @@ use kube::Client;
 use kube::runtime::watcher::Config;
 use serde_json::Value;
 use sublet_api::{Settings, names};
-use sublet_gpu::{Catalogue, GpuNode};
+use sublet_gpu::{Catalogue, NodeHardware};
 
 use crate::{Mirror, Raw, Watches};
 
@@ -20,10 +20,10 @@ pub struct Nodes<T> {
     mirror: Mirror<T>,
 }
 
-impl Nodes<Arc<GpuNode>> {
+impl Nodes<Arc<NodeHardware>> {
     pub fn with_gpus(client: &Client, watches: &Watches) -> Self {
         Self::new(client, watches, |node, catalogue| {
-            Some(GpuNode::from_object(node, catalogue)).filter(|node| !node.inventory.is_empty()).map(Arc::new)
+            Some(NodeHardware::from_object(node, catalogue)).filter(|node| !node.inventory.is_empty()).map(Arc::new)
         })
     }
 }

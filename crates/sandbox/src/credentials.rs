@@ -1,10 +1,18 @@
 //! The sandbox's own authority, and a certificate for each of its parts.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
-use serde_json::json;
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, RoleBinding};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use serde_json::{from_value, json};
+use sublet_api::names;
 use sublet_runtime::certs::{Identity, signing_key};
+use sublet_runtime::eventually;
 
 use crate::real_node::network::{ADDRESS, API_SERVICE};
 use crate::{Folder, real_node};
@@ -37,7 +45,7 @@ pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
     }
     for (file, user, group) in [
         ("admin", "admin", Some("system:masters")),
-        ("sublet", "sublet", Some("system:masters")),
+        ("sublet", "sublet", None),
         ("kube-controller-manager", "system:kube-controller-manager", None),
         ("kubelet", &format!("system:node:{}", real_node::NAME), Some("system:nodes")),
         ("kube-scheduler", "system:kube-scheduler", None),
@@ -63,4 +71,32 @@ pub(crate) fn write(folder: &Folder, api_port: u16) -> Result<()> {
         folder.write_secret(&format!("{file}.kubeconfig"), &sublet_manifest::to_yaml(&kubeconfig)?)?;
     }
     Ok(())
+}
+
+/// Gives the user `sublet` the rights of the three roles that `serve` plays.
+pub(crate) async fn grant_roles(client: &Client) -> Result<()> {
+    let (everywhere, params) = (Api::<ClusterRoleBinding>::all(client.clone()), PostParams::default());
+    let at_home = Api::<RoleBinding>::namespaced(client.clone(), names::SYSTEM_NAMESPACE);
+    for role in ["webhook", "operator", "queue"] {
+        let binding = |kind: &str| {
+            json!({
+                "metadata": {"name": format!("sandbox:{role}")},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": format!("sublet:{role}")},
+                "subjects": [{"kind": "User", "name": "sublet"}],
+            })
+        };
+        at_home.create(&params, &from_value(binding("Role"))?).await?;
+        everywhere.create(&params, &from_value(binding("ClusterRole"))?).await?;
+    }
+    // The authorizer learns of them a moment later.
+    let last = json!({"spec": {"user": "sublet", "resourceAttributes": {"verb": "release", "group": names::GROUP, "resource": "queue"}}});
+    let (reviews, review) = (Api::<SubjectAccessReview>::all(client.clone()), from_value(last)?);
+    eventually(Duration::from_secs(30), async || {
+        ensure!(
+            reviews.create(&params, &review).await?.status.is_some_and(|status| status.allowed),
+            "Sublet has no rights"
+        );
+        Ok(())
+    })
+    .await
 }

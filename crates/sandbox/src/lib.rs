@@ -10,6 +10,7 @@ mod credentials;
 mod folder;
 mod kubelet;
 mod lifecycle;
+mod mig_manager;
 mod nodes;
 mod process;
 pub mod programs;
@@ -18,4 +19,5 @@ mod supervisor;
 
 pub use folder::Folder;
 pub use lifecycle::{down, up};
+pub use real_node::load;
 pub use supervisor::{Options, supervise};

@@ -107,7 +107,7 @@ fn node(name: &str, cpus: u32, memory: &str) -> Value {
     })
 }
 
-fn devices(node: &mut Value, resource: &str, product: &str, mebibytes: u32, count: u32, replicas: u32) {
+pub(crate) fn devices(node: &mut Value, resource: &str, product: &str, mebibytes: u32, count: u32, replicas: u32) {
     for (key, value) in [
         ("product", product),
         ("memory", &mebibytes.to_string()),
@@ -120,7 +120,7 @@ fn devices(node: &mut Value, resource: &str, product: &str, mebibytes: u32, coun
     offer(node, resource, count * replicas);
 }
 
-fn offer(node: &mut Value, resource: &str, count: u32) {
+pub(crate) fn offer(node: &mut Value, resource: &str, count: u32) {
     for list in ["capacity", "allocatable"] {
         node["status"][list][resource] = json!(count.to_string());
     }

@@ -14,6 +14,7 @@ pub const NAMES: [&str; 5] = ["etcd", "kube-apiserver", "kube-controller-manager
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const OPA: &str = "1.17.0";
+const HELM: &str = "4.2.0";
 const COREDNS: &str = "1.8.4";
 /// What a real node needs and conda-forge lacks. The versions are those of the machine's Debian or Ubuntu.
 const DEBIAN: [&str; 6] =
@@ -35,6 +36,11 @@ pub fn pinned() -> Result<PathBuf> {
 /// Open Policy Agent, which the admission benchmark compares with.
 pub fn opa() -> Result<PathBuf> {
     Ok(cached(&format!("opa-{OPA}"), &[("opa", OPA)], &["opa"])?.join("opa"))
+}
+
+/// For the tests of the chart.
+pub fn helm() -> Result<PathBuf> {
+    Ok(cached(&format!("helm-{HELM}"), &[("kubernetes-helm", HELM)], &["helm"])?.join("helm"))
 }
 
 /// The programs of a real node.

@@ -21,7 +21,7 @@ use crate::control_plane::{self, Ports};
 use crate::process::Processes;
 use crate::programs::NodePrograms;
 use crate::real_node::{self, DevicePlugin, network};
-use crate::{Folder, credentials, kubelet, nodes, programs};
+use crate::{Folder, credentials, kubelet, mig_manager, nodes, programs};
 
 pub(crate) const READY: &str = "ready";
 pub(crate) const FAILED: &str = "failed: ";
@@ -60,6 +60,7 @@ pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
             Ok(())
         };
         tokio::select! {
+            () = mig_manager::run(client.clone()) => Ok(()),
             () = kubelet::run(client) => Ok(()),
             failed = restart_on_demand => failed,
         }
@@ -125,7 +126,7 @@ async fn start(folder: &Folder, options: Options, ports: Ports, processes: &mut 
 
     if !options.without_sublet {
         say("Installing and starting Sublet")?;
-        start_sublet(folder, ports.webhook, processes).await?;
+        start_sublet(&client, folder, ports.webhook, processes).await?;
         until(processes, "sublet", async || sublet_is_ready(&client).await).await?;
     }
     let scheduler = admin(folder, ports.scheduler).await?;
@@ -135,15 +136,16 @@ async fn start(folder: &Folder, options: Options, ports: Ports, processes: &mut 
     Ok(client)
 }
 
-/// By the same two commands that a user would run.
-async fn start_sublet(folder: &Folder, port: u16, processes: &mut Processes) -> Result<()> {
+/// By the same two commands that a user would run, and `serve` with no more rights than the chart gives it.
+async fn start_sublet(client: &Client, folder: &Folder, port: u16, processes: &mut Processes) -> Result<()> {
     let (sublet, url) = (env::current_exe()?, format!("--url=https://127.0.0.1:{port}"));
     let mut install = Command::new(&sublet);
-    install.args(["install", &url, "--kubeconfig"]).arg(folder.state("sublet.kubeconfig")).kill_on_drop(true);
+    install.args(["install", &url, "--kubeconfig"]).arg(folder.state("admin.kubeconfig")).kill_on_drop(true);
     let output = processes.meanwhile(async { Ok(install.output().await?) }).await?;
     if !output.status.success() {
         bail!("{}", String::from_utf8_lossy(&output.stderr).trim());
     }
+    processes.meanwhile(credentials::grant_roles(client)).await?;
     processes.start("sublet", &sublet, &format!("serve --kubeconfig=sublet.kubeconfig --listen=127.0.0.1:{port}"))
 }
 

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod config;
+mod listen;
 mod output;
 
 use std::io;

@@ -4,7 +4,7 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
+use axum::routing::post;
 use axum::{Json, Router};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -39,18 +39,10 @@ pub(crate) fn routes(reviewer: Arc<Reviewer>, health: Health) -> Router {
             Ok::<_, (StatusCode, String)>(Json(answer.to(&request)))
         })
     };
-    let probe = |state: &'static str, roles: fn(&Health) -> Vec<&'static str>| {
-        let health = health.clone();
-        get(async move || match roles(&health).as_slice() {
-            [] => (StatusCode::OK, "ok\n".to_owned()),
-            roles => (StatusCode::SERVICE_UNAVAILABLE, format!("{state}: {}\n", roles.join(", "))),
-        })
-    };
     Router::new()
         .route("/mutate", admission(Step::Mutate))
         .route("/validate", admission(Step::Validate))
-        .route("/healthz", probe("stalled", Health::stalled))
-        .route("/readyz", probe("starting", Health::starting))
+        .merge(health.routes())
         .layer(DefaultBodyLimit::max(MAX_BODY))
 }
 

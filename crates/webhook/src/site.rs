@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kube::Client;
 use sublet_api::{GpuPool, Pools, Settings, names};
-use sublet_gpu::GpuNode;
+use sublet_gpu::{NodeHardware, Nvlink};
 use sublet_policy::{Hardware, Site};
 use sublet_runtime::{Mirror, Nodes, Watches};
 use tokio::sync::watch;
@@ -23,16 +23,16 @@ impl Sites {
     pub(crate) async fn start(client: &Client) -> Self {
         let watches = Watches::default();
         let settings = watches.custom(client, Some);
-        let pools = watches.pools(client);
+        let (pools, links) = (watches.pools(client), watches.links(client));
         let mut nodes = Nodes::with_gpus(client, &watches);
-        tokio::join!(pools.synced(), nodes.follow(&settings));
-        let (sender, latest) = watch::channel(summarise(&settings, &pools, &nodes));
+        tokio::join!(pools.synced(), links.synced(), nodes.follow(&settings));
+        let (sender, latest) = watch::channel(summarise(&settings, &pools, &nodes, &links));
         let task = tokio::spawn(async move {
             loop {
                 watches.changed().await;
                 nodes.follow(&settings).await;
                 let start = Instant::now();
-                sender.send_replace(summarise(&settings, &pools, &nodes));
+                sender.send_replace(summarise(&settings, &pools, &nodes, &links));
                 tokio::time::sleep(start.elapsed() * REST).await;
             }
         });
@@ -44,9 +44,19 @@ impl Sites {
     }
 }
 
-fn summarise(settings: &Mirror<Settings>, pools: &Mirror<GpuPool>, nodes: &Nodes<Arc<GpuNode>>) -> Arc<Site> {
+fn summarise(
+    settings: &Mirror<Settings>,
+    pools: &Mirror<GpuPool>,
+    nodes: &Nodes<Arc<NodeHardware>>,
+    links: &Mirror<Nvlink>,
+) -> Arc<Site> {
     let settings = settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default();
     let pools = Pools::new(pools.read().values());
-    let hardware = Hardware::new(nodes.read().values().map(AsRef::as_ref), &pools, nodes.catalogue());
+    let as_found = |node: &Arc<NodeHardware>| {
+        let inventory = links.get(&node.name).and_then(|links| node.inventory.with_links(links));
+        inventory.map_or_else(|| node.clone(), |inventory| Arc::new(NodeHardware { inventory, ..(**node).clone() }))
+    };
+    let found: Vec<_> = nodes.read().values().map(as_found).collect();
+    let hardware = Hardware::new(found.iter().map(AsRef::as_ref), &pools, nodes.catalogue());
     Arc::new(Site { settings, pools, hardware })
 }

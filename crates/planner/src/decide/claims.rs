@@ -101,13 +101,13 @@ impl Pass<'_> {
         self.works[work].pods.iter().map(|&pod| &self.cluster.pods[pod].uid).min().cloned().unwrap_or_default()
     }
 
-    /// Holds the seats, and dooms the victims. They all go at once, when the last has had its minimum run time.
-    pub(super) fn claim(&mut self, work: usize, Found { seats, mut victims, .. }: Found) {
+    /// They all go at once, when the last has had its minimum run time.
+    pub(super) fn doom_for(&mut self, work: usize, pool: usize, mut victims: Vec<usize>, claimant: Option<String>) {
         victims.retain(|&run| self.runs[run].fate == Fate::Running);
         let due = victims.iter().map(|&run| self.ripe(&self.runs[run])).fold(self.now, Time::max);
         let (leaf, class) = (self.works[work].leaf, self.works[work].class.map_or("", WorkloadClass::name));
-        let (tenant, pool) = (self.cluster.accounts.all[leaf].tenant, self.cluster.rooms.pools[seats[0].1.pool].name);
-        let first = self.cluster.pods[seats[0].0];
+        let (tenant, pool) = (self.cluster.accounts.all[leaf].tenant, self.cluster.rooms.pools[pool].name);
+        let first = self.cluster.pods[self.works[work].pods[0]];
         for run in victims {
             let (cause, message) = match self.runs[run].leaf == Some(leaf) {
                 true => (
@@ -124,8 +124,13 @@ impl Pass<'_> {
                     ),
                 ),
             };
-            self.doom(run, due, cause, message, Some(self.claimant(work)));
+            self.doom(run, due, cause, message, claimant.clone());
         }
+    }
+
+    /// Holds the seats, and dooms the victims.
+    pub(super) fn claim(&mut self, work: usize, Found { seats, victims, .. }: Found) {
+        self.doom_for(work, seats[0].1.pool, victims, Some(self.claimant(work)));
         let node =
             |room: Option<usize>| room.map(|room| self.cluster.rooms.all[room].node.name.clone()).unwrap_or_default();
         let nodes = seats.iter().map(|(pod, seat)| (self.cluster.pods[*pod].uid.clone(), node(seat.room))).collect();

@@ -26,18 +26,21 @@ impl Pass<'_> {
         self.give_up_releases(is_paused);
         if !is_paused {
             for run in 0..self.runs.len() {
-                let is_untouched = self.runs[run]
-                    .pods
-                    .iter()
-                    .all(|pod| !self.open.doomed.contains_key(pod) && !self.open.frozen.contains(pod));
-                if self.runs[run].fate == Fate::Running && self.runs[run].since.is_some() && is_untouched {
+                if self.may_be_evicted(run) {
                     self.check_run(run);
                 }
             }
+            self.police();
             self.check_half_gangs();
             self.check_limits();
         }
         before != (self.open.doomed.len(), self.open.frozen.len())
+    }
+
+    pub(super) fn may_be_evicted(&self, run: usize) -> bool {
+        let run = &self.runs[run];
+        let is_untouched = |pod| !self.open.doomed.contains_key(pod) && !self.open.frozen.contains(pod);
+        run.fate == Fate::Running && run.since.is_some() && run.pods.iter().all(is_untouched)
     }
 
     /// Something refuses the patch. The members that did start cannot stay without the others.
@@ -189,7 +192,7 @@ impl Pass<'_> {
     }
 
     /// `setback` is the first pause in seconds, and the nodes that the next try should avoid.
-    fn evict(&mut self, run: usize, cause: Cause, message: String, setback: Option<(u32, Vec<String>)>) {
+    pub(super) fn evict(&mut self, run: usize, cause: Cause, message: String, setback: Option<(u32, Vec<String>)>) {
         if self.open.size() > MOST_NAMED_PODS {
             return;
         }

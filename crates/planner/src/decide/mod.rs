@@ -1,16 +1,21 @@
 //! One pass over a snapshot, in this order:
 //!
 //! 1. `open` takes over what the ledger has decided, and `units` groups the pods.
-//! 2. `deadlines` evicts what has run out of time.
+//! 2. `layouts` follows the nodes whose MIG layout is changing. `deadlines` evicts what has run out of
+//!    time, and `police` what the agents have found at fault.
 //! 3. `claims` serves the work that room is being freed for.
-//! 4. `turns` serves the guarantees, and then lends what is left.
+//! 4. `turns` serves the guarantees, and then lends what is left. After each of the two, `partition`
+//!    finds layouts for the work that still waits.
 //! 5. `report` writes the next ledger and its orders.
 
 mod claims;
 mod deadlines;
 mod holds;
+mod layouts;
 mod open;
+mod partition;
 mod place;
+mod police;
 mod reclaim;
 mod report;
 mod shelter;
@@ -20,6 +25,7 @@ mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use self::layouts::Layouts;
 use self::open::Open;
 use self::units::{Line, Run, Work};
 use crate::state::Cluster;
@@ -28,6 +34,7 @@ use crate::{Plan, Snapshot, Time};
 pub fn plan<'a>(snapshot: &Snapshot<'a>) -> Plan<'a> {
     let mut cluster = Cluster::new(snapshot);
     let open = Open::take_over(&mut cluster);
+    let warnings = police::warnings(snapshot);
     let mut pass = Pass {
         cluster,
         open,
@@ -39,8 +46,11 @@ pub fn plan<'a>(snapshot: &Snapshot<'a>) -> Plan<'a> {
         started: Vec::new(),
         holding: Vec::new(),
         memo: Memo::default(),
+        layouts: Layouts::default(),
+        warnings: &warnings,
         wake: None,
     };
+    pass.follow_layouts();
     pass.group();
     if pass.enforce_deadlines() {
         pass.group();
@@ -51,8 +61,12 @@ pub fn plan<'a>(snapshot: &Snapshot<'a>) -> Plan<'a> {
     }
     pass.renew_claims();
     pass.serve_guarantees();
+    pass.partition(false);
     pass.lend();
-    pass.report(snapshot)
+    pass.partition(true);
+    pass.turn_back_idle_nodes();
+    let warnings = warnings.iter().flat_map(|(&pod, all)| all.iter().map(move |&one| (snapshot.pods[pod], one)));
+    Plan { warnings: warnings.collect(), ..pass.report(snapshot) }
 }
 
 struct Pass<'a> {
@@ -70,6 +84,8 @@ struct Pass<'a> {
     /// The work that is seated only to hold room.
     holding: Vec<usize>,
     memo: Memo,
+    layouts: Layouts,
+    warnings: &'a police::Warnings<'a>,
     wake: Option<Time>,
 }
 

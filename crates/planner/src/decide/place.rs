@@ -57,7 +57,7 @@ impl Pass<'_> {
         could
     }
 
-    fn seat_work(&mut self, index: usize, pools: &[usize], standing: Standing) -> Result<(), Wait> {
+    pub(super) fn seat_work(&mut self, index: usize, pools: &[usize], standing: Standing) -> Result<(), Wait> {
         let whole = Scope { pools: pools.to_vec(), rooms: None };
         let Some((label, is_required)) = self.topology(index).map(|(label, required)| (label.to_owned(), required))
         else {
@@ -218,7 +218,9 @@ pub(super) fn find_seat(
             Some(Ok(())) if is_full(pool) => {}
             Some(Ok(())) => {
                 let is_second_best = |room: usize| {
-                    avoided.contains(&cluster.rooms.all[room].node.name) || cluster.takes_headroom(wish.pod, room)
+                    avoided.contains(&cluster.rooms.all[room].node.name)
+                        || cluster.takes_headroom(wish.pod, room)
+                        || cluster.risks_a_used_card(wish.pod, room)
                 };
                 let mut has_second_best = false;
                 for is_picky in [true, false] {

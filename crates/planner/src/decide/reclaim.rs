@@ -169,7 +169,7 @@ impl Pass<'_> {
     }
 
     /// What it costs to evict a run for a work, if that is allowed.
-    fn price(&self, run: &Run, work: usize, standing: Standing, claimant: Option<&String>) -> Option<Cost> {
+    pub(super) fn price(&self, run: &Run, work: usize, standing: Standing, claimant: Option<&String>) -> Option<Cost> {
         match run.fate {
             Fate::Leaving => return Some(Cost::default()),
             Fate::Doomed(eviction) => {

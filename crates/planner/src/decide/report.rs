@@ -37,7 +37,7 @@ impl Pass<'_> {
         }
         plan.usage =
             snapshot.tenants.keys().map(|&tenant| (tenant, usages.remove(tenant).unwrap_or_default())).collect();
-        Plan { ledger: self.open.ledger, wake: self.wake, ..plan }
+        Plan { ledger: self.open.ledger, relabels: self.layouts.due, wake: self.wake, ..plan }
     }
 
     /// Work that would have fitted but for them is told so, since the GPUs look idle.

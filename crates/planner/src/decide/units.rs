@@ -12,7 +12,7 @@ use super::holds::Barrier;
 use crate::{Cause, State, Time, Wait};
 
 /// A pod that is still there this long after its grace period is not counted on to leave.
-const STUCK_SECONDS: u32 = 60;
+pub(super) const STUCK_SECONDS: u32 = 60;
 
 /// One waiting pod, or the waiting part of a gang's minimum.
 pub(super) struct Work {

@@ -5,6 +5,7 @@ mod demand;
 mod neighbours;
 mod node;
 mod pod;
+mod report;
 mod surroundings;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ pub use demand::Demand;
 pub(crate) use neighbours::{Neighbours, Relation, Rule};
 pub use node::Node;
 pub use pod::{Owner, Pod, PodReader, State};
+pub use report::Report;
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 pub(crate) use surroundings::Storage;
 pub use surroundings::{Claim, DisruptionBudget, Job, Surroundings, Volume};

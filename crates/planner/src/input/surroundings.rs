@@ -1,6 +1,7 @@
 //! The other objects that bear on a pod's start or its eviction.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
 use kube::core::{Selector, SelectorExt};
@@ -9,7 +10,7 @@ use serde_json::Value;
 use sublet_workload::text;
 
 use super::neighbours::selector;
-use crate::{Pod, Wait};
+use crate::{Pod, Report, Wait};
 
 /// By namespace, which is empty for a kind without one, and name.
 type All<T> = BTreeMap<(String, String), T>;
@@ -22,6 +23,8 @@ pub struct Surroundings<'a> {
     pub volumes: &'a All<Volume>,
     /// The storage classes that make a volume only once its pod has a node.
     pub late_classes: &'a All<()>,
+    /// What the agent on each node says.
+    pub reports: &'a All<Arc<Report>>,
 }
 
 impl Surroundings<'static> {
@@ -31,6 +34,7 @@ impl Surroundings<'static> {
         claims: &All::new(),
         volumes: &All::new(),
         late_classes: &All::new(),
+        reports: &All::new(),
     };
 }
 

@@ -2,6 +2,7 @@
 //! decision can be tried out. Pods, rooms, pools and accounts are known by their indexes.
 
 mod accounts;
+mod cards;
 mod company;
 mod rooms;
 mod seats;

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use sublet_api::{PoolPolicy, WorkloadClass, names};
-use sublet_gpu::{GpuNode, Gpus, Inventory, Quantity, Sharing, resource};
+use sublet_gpu::mig::Layout;
+use sublet_gpu::{Gpus, Inventory, Quantity};
 
 use super::Shape;
 use crate::packing::{Free, Mix};
 use crate::pin::HOSTNAME;
-use crate::{Node, Pin, Snapshot};
+use crate::{Node, Pin, Report, Snapshot};
 
 /// The first resource stands for all that no node has.
 const FIXED_RESOURCES: [&str; 3] = ["", "cpu", "memory"];
@@ -24,6 +25,9 @@ pub(crate) struct Room<'a> {
     pub(crate) node: Cow<'a, Node>,
     pub(crate) pool: usize,
     pub(crate) kind: usize,
+    /// It takes pods now.
+    pub(crate) is_open: bool,
+    pub(crate) report: Option<&'a Report>,
     /// In thousandths, by resource. Below 0 where room is held that is not free yet.
     free: Vec<i128>,
     pub(crate) idle: Gpus,
@@ -49,10 +53,13 @@ impl Room<'_> {
 type Bucket = (Gpus, usize, [bool; 2], Vec<i128>);
 
 /// The nodes of one pool that have the same devices.
-struct Kind {
+pub(crate) struct Kind {
+    inventory: Inventory,
     /// What one of each device counts, by resource.
     values: Vec<(usize, Gpus)>,
-    rooms: Vec<usize>,
+    pub(crate) rooms: Vec<usize>,
+    /// The other MIG layouts that they may be given, with the devices of each.
+    pub(crate) layouts: Vec<(Layout, Inventory)>,
 }
 
 #[derive(Default)]
@@ -105,23 +112,14 @@ impl<'a> Rooms<'a> {
         };
         let pools: BTreeMap<&str, usize> = snapshot.pools.names().zip(0..).collect();
         for (name, spec) in snapshot.pools.specs() {
-            let Some(GpuNode { labels, allocatable, inventory, .. }) = spec.elastic_node(&snapshot.settings.catalogue)
-            else {
-                continue;
-            };
+            let Some(hardware) = spec.elastic_node(&snapshot.settings.catalogue) else { continue };
             // No node's name has a slash.
-            let node = Node {
-                name: format!("pool/{name}"),
-                labels,
-                allocatable,
-                inventory,
-                schedulable: true,
-                taints: Vec::new(),
-            };
+            let node = Node { name: format!("pool/{name}"), ..Node::new(hardware, Vec::new(), true) };
             let nodes = spec.elastic.as_ref().and_then(|elastic| elastic.max_nodes).unwrap_or(ENDLESS);
             rooms.add(Cow::Owned(node), pools[name], None, nodes);
         }
-        let mut kinds: BTreeMap<(usize, &Inventory), usize> = BTreeMap::new();
+        let reports = snapshot.surroundings.reports.iter().map(|((_, name), report)| (name.as_str(), report.as_ref()));
+        let reports: HashMap<_, _> = reports.collect();
         for &node in &snapshot.nodes {
             if let Some(hostname) = node.labels.get(HOSTNAME) {
                 rooms.by_hostname.entry(hostname).and_modify(|(_, alone)| *alone = false).or_insert((&node.name, true));
@@ -131,9 +129,11 @@ impl<'a> Rooms<'a> {
                 _ if node.inventory.is_empty() => None,
                 Pool { is_elastic: true, rooms, .. } => rooms.first().copied(),
                 _ => {
-                    let room = rooms.add(Cow::Borrowed(node), pool, kinds.get(&(pool, &node.inventory)).copied(), 1);
-                    kinds.entry((pool, &node.inventory)).or_insert(rooms.all[room].kind);
-                    Some(room)
+                    let report = reports.get(node.name.as_str()).copied();
+                    let linked = report.and_then(|report| node.inventory.with_links(report.links?));
+                    let node =
+                        linked.map_or(Cow::Borrowed(node), |inventory| Cow::Owned(Node { inventory, ..node.clone() }));
+                    Some(rooms.add(node, pool, report, 1))
                 }
             };
             rooms.by_name.insert(&node.name, (node, room));
@@ -146,38 +146,80 @@ impl<'a> Rooms<'a> {
         rooms
     }
 
-    fn add(&mut self, node: Cow<'a, Node>, pool: usize, kind: Option<usize>, times: u32) -> usize {
-        let mut free = vec![0; self.resources.len()];
+    fn add(&mut self, node: Cow<'a, Node>, pool: usize, report: Option<&'a Report>, times: u32) -> usize {
+        let mut free = Vec::new();
         for (name, amount) in node.allocatable.iter().filter(|(_, amount)| !amount.is_zero()) {
-            if !self.resources.contains_key(name) {
-                self.resources.insert(name.clone(), free.len());
-                free.push(0);
-            }
-            free[self.resources[name]] = amount.times(times.into()).millis() as i128;
+            let resource = self.learn_resource(name);
+            free.resize(self.resources.len(), 0);
+            free[resource] = amount.times(times.into()).millis() as i128;
         }
-        let kind = kind.unwrap_or_else(|| {
-            let values = node.inventory.devices().map(|(name, device)| (self.resource(name), device.value)).collect();
-            self.kinds.push(Kind { values, rooms: Vec::new() });
-            self.pools[pool].kinds.push(self.kinds.len() - 1);
-            self.kinds.len() - 1
-        });
-        let index = self.all.len();
+        let (index, kind, Snapshot { pools, settings, .. }) =
+            (self.all.len(), self.kind_of(&node, pool), self.snapshot);
+        if let Some(mig) = node.mig.as_ref().filter(|_| self.kinds[kind].layouts.is_empty()) {
+            for (layout, hardware) in pools.layouts(mig, &node.labels, &node.allocatable, &settings.catalogue) {
+                hardware.inventory.devices().for_each(|(name, _)| _ = self.learn_resource(name));
+                self.kinds[kind].layouts.extend((layout != mig.layout()).then_some((layout, hardware.inventory)));
+            }
+        }
         self.kinds[kind].rooms.push(index);
         self.pools[pool].rooms.push(index);
-        let (pods, idle) = (Vec::new(), Gpus::ZERO);
         self.all.push(Room {
+            is_open: node.schedulable && node.mig.as_ref().is_none_or(|mig| mig.changing_to().is_none()),
             node,
             pool,
             kind,
+            report,
             free,
-            idle,
-            pods,
+            idle: Gpus::ZERO,
+            pods: Vec::new(),
             real_time: 0,
             training: 0,
             bucket: None,
             is_stale: false,
         });
         index
+    }
+
+    fn learn_resource(&mut self, name: &str) -> usize {
+        let next = self.resources.len();
+        self.resources.get(name).copied().unwrap_or_else(|| *self.resources.entry(name.into()).or_insert(next))
+    }
+
+    fn kind_of(&mut self, node: &Node, pool: usize) -> usize {
+        let known = self.pools[pool].kinds.iter().copied().find(|&kind| self.kinds[kind].inventory == node.inventory);
+        known.unwrap_or_else(|| {
+            let values = node.inventory.devices().map(|(name, device)| (self.resource(name), device.value)).collect();
+            self.kinds.push(Kind { inventory: node.inventory.clone(), values, rooms: Vec::new(), layouts: Vec::new() });
+            *self.pools[pool].kinds.push_mut(self.kinds.len() - 1)
+        })
+    }
+
+    pub(crate) fn kinds_in(&self, pool: usize) -> impl Iterator<Item = &Kind> {
+        self.pools[pool].kinds.iter().map(|&kind| &self.kinds[kind])
+    }
+
+    pub(crate) fn set_open(&mut self, room: usize, is_open: bool) {
+        self.change(room, |room| room.is_open = is_open && room.node.schedulable);
+    }
+
+    /// Puts another node in the place of a room's, and returns that. No pod with GPUs may be in it.
+    /// Afterwards a shape has to forget on which kinds it can run.
+    pub(crate) fn refit(&mut self, index: usize, node: Cow<'a, Node>) -> Cow<'a, Node> {
+        let (old_kind, kind) = (self.all[index].kind, self.kind_of(&node, self.all[index].pool));
+        self.kinds[old_kind].rooms.retain(|room| *room != index);
+        self.kinds[kind].rooms.push(index);
+        let amounts = |node: &Node, sign: i128| {
+            let known =
+                node.allocatable.iter().map(|(name, amount)| (self.resource(name), sign * amount.millis() as i128));
+            known.filter(|(resource, _)| *resource > 0).collect::<Vec<_>>()
+        };
+        let changes = [amounts(&self.all[index].node, -1), amounts(&node, 1)].concat();
+        let old = std::mem::replace(&mut self.all[index].node, node);
+        self.change(index, |room| {
+            room.kind = kind;
+            changes.into_iter().for_each(|(resource, amount)| room.free[resource] += amount);
+        });
+        old
     }
 
     pub(crate) fn learn_mix(&mut self, shapes: &[Shape]) {
@@ -246,7 +288,7 @@ impl<'a> Rooms<'a> {
         pool.idle_for_real_time -= for_real_time(room);
         change(room);
         let idle = |&(resource, value): &(usize, Gpus)| value.times(at_least_zero(room.free[resource]) / 1000);
-        room.idle = self.kinds[room.kind].values.iter().filter(|_| room.node.schedulable).map(idle).sum();
+        room.idle = self.kinds[room.kind].values.iter().filter(|_| room.is_open).map(idle).sum();
         pool.idle += room.idle;
         pool.idle_for_real_time += for_real_time(room);
         if !std::mem::replace(&mut room.is_stale, true) {
@@ -288,8 +330,8 @@ impl<'a> Rooms<'a> {
 
     /// Whether it could run there if the node were empty.
     pub(crate) fn suits(&self, shape: &Shape, room: usize) -> bool {
-        let Room { node, pool, kind, .. } = &self.all[room];
-        self.kinds_for(shape, *pool).contains(kind) && node.schedulable && shape.demand.constraints.allow(node)
+        let Room { node, pool, kind, is_open, .. } = &self.all[room];
+        self.kinds_for(shape, *pool).contains(kind) && *is_open && shape.demand.constraints.allow(node)
     }
 
     fn kinds_for<'s>(&self, shape: &'s Shape, pool: usize) -> &'s [usize] {
@@ -305,8 +347,8 @@ impl<'a> Rooms<'a> {
                     && shape.demand.constraints.allow(node)
             };
             let suits = |kind: &usize| {
-                let mut nodes = self.kinds[*kind].rooms.iter().map(|room| self.all[*room].node.as_ref()).peekable();
-                nodes.peek().is_some_and(|node| offers_what_is_meant(&node.inventory, shape)) && nodes.any(takes)
+                let Kind { inventory, rooms, .. } = &self.kinds[*kind];
+                shape.is_offered_by(inventory) && rooms.iter().any(|room| takes(&self.all[*room].node))
             };
             let runs = shape.demand.class.is_some_and(|class| self.snapshot.pools.runs(name, class));
             kinds.iter().copied().filter(|kind| runs && suits(kind)).collect()
@@ -318,7 +360,7 @@ impl<'a> Rooms<'a> {
         let mut order: Vec<_> = (0..self.pools.len()).collect();
         order.sort_by_cached_key(|&index| {
             let pool = &self.pools[index];
-            let inventories = pool.kinds.iter().map(|&kind| &self.all[self.kinds[kind].rooms[0]].node.inventory);
+            let inventories = self.kinds_in(index).filter(|kind| !kind.rooms.is_empty()).map(|kind| &kind.inventory);
             let memory = inventories.flat_map(Inventory::devices).filter_map(|(_, device)| device.memory).min();
             let is_shared = self.snapshot.pools.spec(pool.name).is_none_or(|spec| spec.tenants.is_none());
             (pool.is_elastic, is_shared, memory.unwrap_or(Quantity::MAX), pool.name != names::DEFAULT_POOL)
@@ -357,7 +399,7 @@ impl<'a> Rooms<'a> {
             true => {
                 shape.devices.iter().all(|&(_, resource, count, _)| room.free[resource] >= i128::from(count) * 1000)
             }
-            false => shape.amounts.iter().all(|&(resource, amount)| amount <= room.free[resource]),
+            false => room.is_open && shape.amounts.iter().all(|&(resource, amount)| amount <= room.free[resource]),
         }
     }
 
@@ -378,18 +420,4 @@ impl<'a> Rooms<'a> {
 
 fn at_least_zero(amount: i128) -> u64 {
     amount.clamp(0, u64::MAX.into()) as u64
-}
-
-/// One resource name stands for different devices on different nodes.
-fn offers_what_is_meant(inventory: &Inventory, shape: &Shape) -> bool {
-    let constraints = &shape.demand.constraints;
-    shape.devices.iter().all(|&(name, _, count, _)| {
-        let chosen = constraints.sharing.filter(|_| shape.devices.len() == 1);
-        let meant = chosen.or((name == resource::GPU).then_some(Sharing::Whole));
-        inventory.get(name).is_some_and(|device| {
-            meant.is_none_or(|meant| device.sharing == meant)
-                && shape.demand.class.is_some_and(|class| class.may_use(device.sharing))
-                && constraints.needs.are_met_by(device, count)
-        })
-    })
 }

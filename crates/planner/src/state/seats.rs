@@ -99,6 +99,16 @@ impl<'a> Cluster<'a> {
         &self.shapes[self.shape_ids[pod]]
     }
 
+    /// For after a room has been refitted.
+    pub(crate) fn forget_kinds(&mut self, pod: usize) {
+        self.shapes[self.shape_ids[pod]].kinds.iter_mut().for_each(|kinds| _ = kinds.take());
+    }
+
+    /// The pods in a room that hold or await its GPUs.
+    pub(crate) fn gpu_pods(&self, room: usize) -> impl Iterator<Item = usize> {
+        self.rooms.all[room].pods.iter().copied().filter(|&pod| self.shape(pod).uses_gpus())
+    }
+
     /// The seat that a pod would have in a room, or in none.
     pub(crate) fn seat_in(&self, pod: usize, room: Option<usize>) -> Seat {
         let (shape, room_itself) = (self.shape(pod), room.map(|room| &self.rooms.all[room]));
@@ -205,7 +215,7 @@ impl<'a> Cluster<'a> {
         let suits = !shape.demand.host_ports.iter().any(|port| taken_ports().any(|taken| port.clashes_with(taken)))
             && wish.storage.terms.iter().all(|terms| any_matches(terms, &room.node))
             && wish.company.allows(&room.node);
-        suits.then_some(()).ok_or(Wait::Placement)
+        if suits { self.check_cards(wish.pod, index) } else { Err(Wait::Placement) }
     }
 
     /// Whether it would leave real-time work fewer idle GPUs than the pool keeps for that.

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use sublet_api::{Compute, WorkloadClass};
-use sublet_gpu::{Catalogue, Gpus, Inventory, Quantity};
+use sublet_gpu::{Catalogue, Gpus, Inventory, Quantity, Sharing, resource};
 
 use super::Rooms;
 use crate::Demand;
@@ -16,7 +16,7 @@ pub(crate) struct Shape<'a> {
     /// In thousandths, by the index of the resource.
     pub(super) amounts: Vec<(usize, i128)>,
     /// The devices among those: the name, the index, the number, and what one counts by its name alone.
-    pub(super) devices: Vec<(&'a str, usize, u64, Gpus)>,
+    pub(crate) devices: Vec<(&'a str, usize, u64, Gpus)>,
     /// As `Compute::RESOURCES`.
     pub(crate) compute: [Quantity; 2],
     /// By pool: the kinds of node on which it could ever run.
@@ -47,6 +47,20 @@ impl<'a> Shape<'a> {
 
     pub(crate) fn uses_gpus(&self) -> bool {
         self.is_placed() || !self.demand.claims.is_empty()
+    }
+
+    /// One resource name stands for different devices on different nodes.
+    pub(crate) fn is_offered_by(&self, inventory: &Inventory) -> bool {
+        let constraints = &self.demand.constraints;
+        self.devices.iter().all(|&(name, _, count, _)| {
+            let chosen = constraints.sharing.filter(|_| self.devices.len() == 1);
+            let meant = chosen.or((name == resource::GPU).then_some(Sharing::Whole));
+            inventory.get(name).is_some_and(|device| {
+                meant.is_none_or(|meant| device.sharing == meant)
+                    && self.demand.class.is_some_and(|class| class.may_use(device.sharing))
+                    && constraints.needs.are_met_by(device, count)
+            })
+        })
     }
 
     /// Its class, as far as that decides whom it shares a node with.

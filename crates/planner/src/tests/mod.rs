@@ -1,9 +1,11 @@
 //! Scenarios on raw objects, as the API server would send them, and seeded property tests.
 
+mod cards;
 mod deadlines;
 mod fairness;
 mod gangs;
 mod limits;
+mod mig;
 mod placement;
 mod properties;
 mod reclaim;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT};
 use sublet_api::{GpuPool, Pools, SettingsSpec, TenantSpec};
+use sublet_gpu::mig::{self, Phase};
 use sublet_workload::text;
 
 use crate::*;
@@ -18,7 +19,7 @@ pub(super) struct World {
     pub(super) pools: Vec<GpuPool>,
     pub(super) nodes: Vec<Value>,
     pub(super) pods: Vec<Value>,
-    /// Jobs, disruption budgets, claims, volumes and storage classes.
+    /// Jobs, disruption budgets, claims, volumes, storage classes and GpuNodes.
     pub(super) others: Vec<Value>,
     pub(super) ledger: Ledger,
     pub(super) batch: Option<usize>,
@@ -26,6 +27,8 @@ pub(super) struct World {
     pub(super) usage: BTreeMap<String, Usage>,
     pub(super) wake: Option<Time>,
     pub(super) messages: Vec<String>,
+    /// Each as `POD: REASON`.
+    pub(super) warnings: Vec<String>,
     made: u32,
 }
 
@@ -90,6 +93,10 @@ impl World {
         self.pods.iter_mut().find(|pod| pod["metadata"]["name"] == name).unwrap()
     }
 
+    pub(super) fn node_named(&mut self, name: &str) -> &mut Value {
+        self.nodes.iter_mut().find(|node| node["metadata"]["name"] == name).unwrap()
+    }
+
     pub(super) fn remove(&mut self, name: &str) {
         self.pods.retain(|pod| pod["metadata"]["name"] != name);
     }
@@ -116,7 +123,8 @@ impl World {
         }
     }
 
-    /// Plans and carries out. Says for each pod its node, `anywhere`, why it waits, or `evicted: CAUSE`.
+    /// Plans and carries out. Says for each pod its node, `anywhere`, why it waits, or `evicted: CAUSE`,
+    /// and for each node that is written to, its layout.
     pub(super) fn step(&mut self) -> Value {
         self.step_where(|_| true)
     }
@@ -139,6 +147,8 @@ impl World {
             claims: &self.all("PersistentVolumeClaim", Claim::from_object),
             volumes: &self.all("PersistentVolume", |volume| Some(Volume::from_object(volume))),
             late_classes: &self.all("StorageClass", |_| Some(())),
+            reports: &self
+                .all("GpuNode", |node| Some(Report::new(&serde_json::from_value(node.clone()).unwrap()).into())),
         };
         let plan = plan(&Snapshot {
             now: self.now,
@@ -202,6 +212,17 @@ impl World {
                 }
             }
         }
+        for Relabel { node, to, .. } in &plan.relabels {
+            let phase = if to.phase == Phase::Settled { "settled in" } else { "to" };
+            outcome[node] = json!(format!("{phase} {}", to.layout.name));
+            if lands(node) {
+                let node = self.node_named(node).annotate(mig::RECORD, &json!(to).to_string());
+                if to.phase != Phase::Settled {
+                    node.label(mig::CONFIG, &to.layout.name).label(mig::STATE, "");
+                }
+            }
+        }
+        self.warnings = plan.warnings.iter().map(|(pod, w)| format!("{}: {}", pod.name, w.concern.code())).collect();
         self.usage = plan.usage.iter().map(|(name, usage)| (name.to_string(), *usage)).collect();
         (self.ledger, self.wake) = (plan.ledger, plan.wake);
         outcome

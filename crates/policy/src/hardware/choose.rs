@@ -78,7 +78,9 @@ fn offers_of<'a>(shape: &'a Shape, pod: &Pod) -> Vec<Offer<'a>> {
     let devices = || shape.inventory.devices();
     if let Some(count) = pod.gpus.get(resource::GPU).filter(|_| pod.may_get_a_slice()) {
         let offer = |(name, device)| Offer { shape, devices: vec![(name, device, count.units())] };
-        return devices().filter(|(name, _)| resource::is_gpu(name)).map(offer).collect();
+        // No card is worth cutting for a slice that is all of it.
+        let is_worth_it = |device: &Device| !shape.is_on_demand || device.value < Gpus::cards(1);
+        return devices().filter(|(name, device)| resource::is_gpu(name) && is_worth_it(device)).map(offer).collect();
     }
     let as_asked = devices().filter_map(|(name, device)| Some((name, device, pod.gpus.get(name)?.units())));
     let offer = Offer { shape, devices: as_asked.collect() };
@@ -160,6 +162,11 @@ impl<'a> Choice<'a> {
             let on_a_node = by_devices.chain(cap.map(|cap| cap.holds(offer.value()))).min();
             on_a_node.unwrap_or(0).saturating_mul(offer.shape.nodes)
         };
-        self.offers.iter().map(places).fold(0, u64::saturating_add)
+        let mut by_origin = BTreeMap::<usize, u64>::new();
+        for offer in &self.offers {
+            let most = by_origin.entry(offer.shape.origin).or_default();
+            *most = places(offer).max(*most);
+        }
+        by_origin.into_values().fold(0, u64::saturating_add)
     }
 }

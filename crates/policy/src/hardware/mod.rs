@@ -4,13 +4,15 @@
 mod choose;
 mod misfit;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use choose::Choice;
 pub(crate) use misfit::Misfit;
 use serde_json::Value;
 use sublet_api::{Compute, Pools};
-use sublet_gpu::{Catalogue, GpuNode, Inventory, Quantity};
+use sublet_gpu::mig::{self, Layout};
+use sublet_gpu::{Catalogue, Inventory, NodeHardware, Quantity};
 use sublet_workload::{items, text};
 
 /// Empty where nothing is known, and then no pod is refused for its hardware.
@@ -28,19 +30,34 @@ pub(crate) struct Shape {
     compute: BTreeMap<&'static str, (Quantity, Quantity)>,
     /// Each value that a label has on one of them. `None` for nodes that do not exist yet.
     labels: Option<BTreeMap<String, BTreeSet<String>>>,
+    /// Shapes with the same number are the same nodes, each in another MIG layout.
+    origin: usize,
+    /// Its nodes have these devices only once work asks for them.
+    is_on_demand: bool,
 }
 
 impl Hardware {
-    pub fn new<'a>(nodes: impl IntoIterator<Item = &'a GpuNode>, pools: &Pools, catalogue: &Catalogue) -> Self {
-        let mut shapes = BTreeMap::new();
+    pub fn new<'a>(nodes: impl IntoIterator<Item = &'a NodeHardware>, pools: &Pools, catalogue: &Catalogue) -> Self {
+        let mut alike = BTreeMap::new();
         for node in nodes.into_iter().filter(|node| !node.inventory.is_empty()) {
             let pool = pools.of_node(&node.labels);
-            shapes.entry((pool, &node.inventory)).or_insert_with(|| Shape::empty(pool, node)).add(node);
+            // Whichever layout such a node has now, it can have each of the others.
+            let mig = node.mig.as_ref().filter(|_| pools.mig_on_demand(pool).is_some());
+            let whole = mig.filter(|mig| mig.is_cut()).and_then(|_| node.with_layout(&Layout::whole(), catalogue));
+            let inventory = whole.map_or(Cow::Borrowed(&node.inventory), |whole| Cow::Owned(whole.inventory));
+            let (key, origin) = ((pool, inventory, mig.map(|_| node.labels.get(mig::STRATEGY))), alike.len());
+            alike.entry(key).or_insert_with(|| (Shape::empty(pool, node, origin), node)).0.add(node);
         }
-        let mut shapes: Vec<_> = shapes.into_values().collect();
+        let mut shapes = Vec::new();
+        for (shape, node) in alike.into_values() {
+            let layouts =
+                node.mig.iter().flat_map(|mig| pools.layouts(mig, &node.labels, &node.allocatable, catalogue));
+            let on_demand: Vec<_> = layouts.map(|(layout, node)| shape.in_layout(&layout, node, pools)).collect();
+            shapes.extend(if on_demand.is_empty() { vec![shape] } else { on_demand });
+        }
         for (pool, spec) in pools.specs() {
             let Some(node) = spec.elastic_node(catalogue) else { continue };
-            let mut shape = Shape::empty(pool, &node);
+            let mut shape = Shape::empty(pool, &node, shapes.len());
             shape.add(&node);
             let nodes = spec.elastic.as_ref().and_then(|elastic| elastic.max_nodes).map_or(u64::MAX, u64::from);
             shapes.push(Shape { nodes, labels: None, ..shape });
@@ -50,12 +67,20 @@ impl Hardware {
 }
 
 impl Shape {
-    fn empty(pool: &str, like: &GpuNode) -> Self {
-        let inventory = like.inventory.clone();
-        Self { pool: pool.into(), inventory, nodes: 0, compute: BTreeMap::new(), labels: Some(BTreeMap::new()) }
+    fn empty(pool: &str, like: &NodeHardware, origin: usize) -> Self {
+        let (inventory, compute, labels) = (like.inventory.clone(), BTreeMap::new(), Some(BTreeMap::new()));
+        Self { pool: pool.into(), inventory, nodes: 0, compute, labels, origin, is_on_demand: false }
     }
 
-    fn add(&mut self, node: &GpuNode) {
+    fn in_layout(&self, layout: &Layout, like: NodeHardware, pools: &Pools) -> Self {
+        let most = pools.mig_on_demand(&self.pool).and_then(|policy| policy.max_nodes).filter(|_| !layout.is_whole());
+        let mut shape = self.clone();
+        shape.add(&like);
+        let nodes = most.map_or(self.nodes, |most| self.nodes.min(most.into()));
+        Self { inventory: like.inventory, nodes, is_on_demand: !layout.is_whole(), ..shape }
+    }
+
+    fn add(&mut self, node: &NodeHardware) {
         self.nodes += 1;
         for resource in Compute::RESOURCES {
             let Some(&amount) = node.allocatable.get(resource).filter(|amount| !amount.is_zero()) else { continue };

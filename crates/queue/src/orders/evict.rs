@@ -6,15 +6,14 @@ use std::fmt;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::Api;
-use kube::api::{EvictParams, ObjectMeta, PostParams};
+use kube::api::{EvictParams, PostParams};
 use serde_json::json;
 use sublet_planner::{Cause, Owner};
 use sublet_runtime::{explain, refusal_code};
 
 use super::target::{Target, is_for_size};
+use crate::events::{Announcement, itself};
 use crate::in_time;
 
 const AT_ONCE: usize = 16;
@@ -95,9 +94,7 @@ async fn announce(victims: &[(Target, u32)], cause: Cause, message: &str) -> kub
     let mut subjects = BTreeMap::new();
     for (victim, _) in victims {
         let pod = victim.pod();
-        let itself =
-            Owner { api_version: "v1".into(), kind: "Pod".into(), name: pod.name.clone(), uid: pod.uid.clone() };
-        for subject in [itself].into_iter().chain(pod.owner.clone()) {
+        for subject in [itself(pod)].into_iter().chain(pod.owner.clone()) {
             subjects.entry(subject.uid.clone()).or_insert((victim, subject));
         }
     }
@@ -105,31 +102,9 @@ async fn announce(victims: &[(Target, u32)], cause: Cause, message: &str) -> kub
 }
 
 async fn record(victim: &Target, subject: Owner, cause: Cause, message: &str) -> kube::Result<()> {
-    let (pod, now) = (victim.pod(), Some(Time(Timestamp::now())));
-    // The same name on each try, so that a repeated eviction is told only once.
-    let name = format!("{}.{}.{}", pod.uid, cause.code(), if subject.uid == pod.uid { "pod" } else { "owner" });
-    let event = Event {
-        metadata: ObjectMeta { name: Some(name.to_lowercase()), ..Default::default() },
-        involved_object: ObjectReference {
-            api_version: Some(subject.api_version),
-            kind: Some(subject.kind),
-            namespace: Some(pod.namespace.clone()),
-            name: Some(subject.name),
-            uid: Some(subject.uid),
-            ..Default::default()
-        },
-        type_: Some("Warning".into()),
-        reason: Some(cause.code()),
-        message: Some(message.into()),
-        source: Some(EventSource { component: Some("sublet".into()), host: None }),
-        first_timestamp: now.clone(),
-        last_timestamp: now,
-        count: Some(1),
-        ..Default::default()
-    };
-    let events = Api::<Event>::namespaced(victim.api.clone().into_client(), &pod.namespace);
-    match in_time(events.create(&PostParams::default(), &event)).await {
-        Err(error) if refusal_code(&error) != Some(409) => Err(error),
-        _ => Ok(()),
-    }
+    let (pod, reason) = (victim.pod(), cause.code());
+    let name = format!("{}.{reason}.{}", pod.uid, if subject.uid == pod.uid { "pod" } else { "owner" });
+    let announcement =
+        Announcement { name, namespace: pod.namespace.clone(), subject, reason, message: message.into() };
+    announcement.make(victim.api.clone().into_client()).await
 }

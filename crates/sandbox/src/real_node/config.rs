@@ -14,6 +14,7 @@ pub(super) fn files(folder: &Folder, programs: &NodePrograms) -> [(&'static str,
     let (plugins, networks) = (json!(programs.cni().to_string_lossy()), path("cni"));
     let containerd = format!(
         r#"version = 2
+        grpc = {{address = "/run/runtime/containerd.sock"}}
         [plugins."io.containerd.internal.v1.opt"]
         path = "/run/opt"
         [plugins."io.containerd.grpc.v1.cri"]
@@ -32,6 +33,7 @@ pub(super) fn files(folder: &Folder, programs: &NodePrograms) -> [(&'static str,
         "authentication": {"x509": {"clientCAFile": path("ca.crt")}},
         "tlsCertFile": path("server.crt"),
         "tlsPrivateKeyFile": path("server.key"),
+        "containerRuntimeEndpoint": "unix:///run/runtime/containerd.sock",
         "clusterDNS": [DNS],
         "clusterDomain": "cluster.local",
         "resolvConf": "",

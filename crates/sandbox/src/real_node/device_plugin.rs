@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use axum::Router;
@@ -104,7 +105,7 @@ impl DevicePlugin {
 
         fs::remove_file(path(SOCKET)).ok();
         let server = tokio::spawn(
-            axum::serve(UnixListener::bind(path(SOCKET))?, routes(folder.state("device-plugins/leak"))).into_future(),
+            axum::serve(UnixListener::bind(path(SOCKET))?, routes(folder.state("device-plugins"))).into_future(),
         );
         let plugin = Self { _server: AbortOnDropHandle::new(server) };
         let registration =
@@ -116,18 +117,27 @@ impl DevicePlugin {
     }
 }
 
-/// While the file `leak` exists, a container gets every card, as from a runtime that is set up wrongly.
-fn routes(leak: PathBuf) -> Router {
+/// While the file `leak` exists in the folder, a container gets every card, as from a runtime that is set
+/// up wrongly. While `replicas` does, each card is offered as many times as it says, as with time-slicing.
+fn routes(folder: PathBuf) -> Router {
+    let (leak, replicas) = (folder.join("leak"), folder.join("replicas"));
     let options = async |request: Request| {
         let none = service_fn(async |_: tonic::Request<()>| Ok::<_, Status>(Response::new(())));
         server::Grpc::new(ProstCodec::default()).unary(none, request).await
     };
-    let watch = async |request: Request| {
-        let card = |index| Card { id: format!("{ID_PREFIX}{index}"), health: "Healthy".into() };
-        let cards = move || {
-            stream::iter([Ok::<_, Status>(Cards { all: (0..CARDS).map(card).collect() })]).chain(stream::pending())
-        };
-        let list = service_fn(move |_: tonic::Request<()>| async move { Ok(Response::new(cards())) });
+    let watch = move |request: Request| async move {
+        let list = service_fn(move |_: tonic::Request<()>| {
+            let changes = stream::unfold((replicas.clone(), None), async |(file, last)| {
+                loop {
+                    let now = fs::read_to_string(&file).ok().and_then(|text| text.trim().parse::<u8>().ok());
+                    if last != Some(now) {
+                        return Some((Ok::<_, Status>(cards(now)), (file, Some(now))));
+                    }
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
+            });
+            std::future::ready(Ok(Response::new(changes.boxed())))
+        });
         server::Grpc::new(ProstCodec::default()).server_streaming(list, request).await
     };
     let allocate = move |request: Request| async move {
@@ -145,14 +155,24 @@ fn routes(leak: PathBuf) -> Router {
         .route("/v1beta1.DevicePlugin/Allocate", post(allocate))
 }
 
+fn cards(replicas: Option<u8>) -> Cards {
+    let slots =
+        |id: String| replicas.map_or(vec![id.clone()], |n| (0..n).map(|slot| format!("{id}::{slot}")).collect());
+    let ids = (0..CARDS).flat_map(|index| slots(format!("{ID_PREFIX}{index}")));
+    Cards { all: ids.map(|id| Card { id, health: "Healthy".into() }).collect() }
+}
+
 fn grant(wish: &Wish) -> Grant {
-    let file = |id: &String| DeviceFile {
+    let mut ids: Vec<_> = wish.ids.iter().filter_map(|id| id.split("::").next()).collect();
+    ids.sort();
+    ids.dedup();
+    let file = |id: &&str| DeviceFile {
         container_path: id.replace(ID_PREFIX, "/dev/nvidia"),
         host_path: "/dev/null".into(),
         permissions: "rw".into(),
     };
     Grant {
-        environment: [("NVIDIA_VISIBLE_DEVICES".into(), wish.ids.join(","))].into(),
-        devices: wish.ids.iter().map(file).collect(),
+        environment: [("NVIDIA_VISIBLE_DEVICES".into(), ids.join(","))].into(),
+        devices: ids.iter().map(file).collect(),
     }
 }

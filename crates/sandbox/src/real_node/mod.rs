@@ -5,7 +5,8 @@ mod config;
 mod device_plugin;
 pub(crate) mod network;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -41,6 +42,21 @@ pub(crate) fn start(folder: &Folder, programs: &NodePrograms, processes: &mut Pr
     folder.write_secret("node.sh", include_str!("node.sh"))?;
     let arguments = format!("--pid --fork --kill-child --mount-proc bash node.sh {NAME} {} {IMAGE}", network::ADDRESS);
     processes.start_with("node", &which::which("unshare")?, &arguments, programs.environment())
+}
+
+/// Gives the real node the images in an archive, as `docker save` writes one.
+pub fn load(folder: &Folder, archive: &Path) -> Result<()> {
+    let has_node = folder.supervisor()?.is_some() && folder.state("runtime").exists();
+    ensure!(has_node, "no sandbox with a real node runs in {}; start one with --real-node", folder.path().display());
+    let input = fs::File::open(archive).with_context(|| format!("cannot read {}", archive.display()))?;
+    let mut ctr = Command::new("ctr");
+    // A socket's path may have only 107 bytes.
+    ctr.args(["--address", "/proc/self/cwd/containerd.sock", "--namespace", "k8s.io", "images", "import", "-"]);
+    let output =
+        ctr.current_dir(folder.state("runtime")).envs(NodePrograms::locate()?.environment()).stdin(input).output()?;
+    let reason = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "cannot load {} ({}); make it with docker save", archive.display(), reason.trim());
+    Ok(())
 }
 
 /// CoreDNS runs on the node itself, under the Service that clusters have for it.

@@ -7,8 +7,11 @@ name=$1 address=$2 image=$3
 for folder in /run /var/lib /var/log; do mount -t tmpfs tmpfs "$folder"; done
 # Otherwise the kubelet mounts its folder over itself to share it, and hides what is mounted in there.
 mount --make-shared /var/lib
-mkdir -p /var/lib/kubelet/device-plugins
-mount --bind device-plugins /var/lib/kubelet/device-plugins
+# The sockets that are used from outside.
+for folder in /var/lib/kubelet/{device-plugins,pod-resources} /run/runtime; do
+  mkdir -p "$folder" "${folder##*/}"
+  mount --bind "${folder##*/}" "$folder"
+done
 # The kubelet and kube-proxy would tune the host's kernel. The network's settings are our own.
 mount --bind /proc/sys/net /proc/sys/net
 mount --rbind /proc/sys /proc/sys
@@ -41,8 +44,8 @@ for program in $(busybox --list); do [[ -e $root/bin/$program ]] || ln -s busybo
 )
 
 containerd --config containerd.toml 2> ../logs/containerd.log &
-until [[ -S /run/containerd/containerd.sock ]]; do kill -0 $! && sleep 0.05; done
-ctr --namespace k8s.io images import /run/image/image.tar
+until [[ -S /run/runtime/containerd.sock ]]; do kill -0 $! && sleep 0.05; done
+ctr --address /run/runtime/containerd.sock --namespace k8s.io images import /run/image/image.tar
 
 kubelet --config kubelet.json --kubeconfig kubelet.kubeconfig --hostname-override "$name" --node-ip "$address" \
   2> ../logs/kubelet.log &

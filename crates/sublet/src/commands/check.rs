@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
-use sublet_gpu::{Catalogue, GpuNode, Quantity};
+use sublet_gpu::{Catalogue, NodeHardware, Quantity};
 use sublet_manifest::Document;
 use sublet_policy::{Context, Hardware, Judgement, Lookups, Site, Violation};
 use sublet_workload::{ClaimRef, ClaimedDevices, text};
@@ -82,7 +82,7 @@ impl Check {
         Ok(entries.iter().all(|entry| entry.allowed() != Some(false)).into())
     }
 
-    fn nodes(&self, catalogue: &Catalogue) -> Result<Option<Vec<GpuNode>>> {
+    fn nodes(&self, catalogue: &Catalogue) -> Result<Option<Vec<NodeHardware>>> {
         if self.nodes.is_empty() {
             return Ok(None);
         }
@@ -90,7 +90,7 @@ impl Check {
         // The API server's own NodeList leaves the kind out of its items.
         let nodes =
             documents.iter().filter(|d| d.object["kind"] == "Node" || d.object["status"]["allocatable"].is_object());
-        let nodes: Vec<_> = nodes.map(|document| GpuNode::from_object(&document.object, catalogue)).collect();
+        let nodes: Vec<_> = nodes.map(|document| NodeHardware::from_object(&document.object, catalogue)).collect();
         ensure!(
             !nodes.is_empty(),
             "{}: found no Node; save the output of kubectl get nodes -o yaml",

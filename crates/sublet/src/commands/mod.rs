@@ -1,4 +1,5 @@
 mod advise;
+mod agent;
 mod bypass;
 mod check;
 mod doctor;
@@ -23,6 +24,7 @@ use crate::Answer;
 pub(crate) enum Command {
     Install(install::Install),
     Serve(serve::Serve),
+    Agent(agent::Agent),
     Uninstall(uninstall::Uninstall),
     Bypass(bypass::Bypass),
     Status(status::Status),
@@ -43,6 +45,7 @@ impl Command {
         match self {
             Self::Install(command) => command.run(target).await,
             Self::Serve(command) => command.run(target).await,
+            Self::Agent(command) => command.run(target).await,
             Self::Uninstall(command) => command.run(target).await,
             Self::Status(command) => command.run(target).await,
             Self::Doctor(command) => command.run(target).await,

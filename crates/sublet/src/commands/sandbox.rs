@@ -13,6 +13,13 @@ pub(crate) enum Sandbox {
     Up(Up),
     /// End one and discard its data; the logs stay
     Down(Dir),
+    /// Give the real node the images in an archive, since it can pull none
+    Load {
+        /// As `docker save` writes one
+        archive: PathBuf,
+        #[command(flatten)]
+        place: Dir,
+    },
     /// Fetch the pinned Kubernetes programs, kubectl included, and print their folder
     Programs,
     #[command(hide = true)]
@@ -66,6 +73,10 @@ impl Sandbox {
                 true => output::line("The sandbox is down.")?,
                 false => output::line(format!("No sandbox runs in {}.", dir.display()))?,
             },
+            Self::Load { archive, place } => {
+                sublet_sandbox::load(&Folder::new(&place.dir)?, &archive)?;
+                output::line("The real node has its images.")?;
+            }
             Self::Programs => output::line(programs::pinned()?.to_string_lossy())?,
             Self::Supervise(up) => {
                 let (folder, options) = up.parts()?;

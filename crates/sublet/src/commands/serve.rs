@@ -1,87 +1,120 @@
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 
 use anyhow::{Result, anyhow, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use kube::Client;
-use sublet_runtime::{Health, Leadership, Target, termination};
+use sublet_api::names;
+use sublet_runtime::{Health, Leadership, Pulse, Target, termination};
 use sublet_webhook::Webhook;
-use tokio::net::TcpListener;
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 
+use crate::listen::{Monitoring, bind};
 use crate::{Answer, output};
 
 /// Run the webhook, the operator and the queue
 #[derive(Args)]
 pub(crate) struct Serve {
-    /// The address for admission, /healthz and /readyz, all over TLS
+    /// The roles that this process plays
+    #[arg(long, value_delimiter = ',', default_value = "webhook,operator,queue")]
+    role: Vec<Role>,
+    /// The webhook's address for admission, /healthz and /readyz, all over TLS
     #[arg(long, default_value = "0.0.0.0:8443", value_name = "IP:PORT")]
     listen: SocketAddr,
+    #[command(flatten)]
+    monitoring: Monitoring,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Role {
+    Webhook,
+    Operator,
+    Queue,
 }
 
 impl Serve {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let (terminated, health) = (termination()?, Health::default());
         tokio::pin!(terminated);
+        let plays = |role| self.role.contains(&role);
         let start = async {
-            let listener = listen(self.listen).await?;
+            let starting = health.register("serve");
+            self.monitoring.start(&health).await?;
+            let listener = if plays(Role::Webhook) { Some(bind(self.listen, "--listen").await?) } else { None };
             let client = target.connect().await?;
             let installed = sublet_install::installed_version(&client).await?.is_some();
             ensure!(installed, "Sublet is not installed in this cluster; run sublet install first");
             let for_queue = target.connect_without_retries().await?;
             output::start_log();
-            Ok((Webhook::start(&client, &health).await?, listener, client, for_queue))
+            let webhook = match listener {
+                Some(listener) => Some((Webhook::start(&client, &health).await?, listener)),
+                None => None,
+            };
+            starting.end();
+            Ok((webhook, client, for_queue))
         };
-        let (webhook, listener, client, for_queue) = tokio::select! {
+        let (webhook, client, for_queue) = tokio::select! {
             started = start => started?,
             () = &mut terminated => return Ok(Answer::Yes),
         };
-        tracing::info!(address = %self.listen, "serving");
+        tracing::info!(address = webhook.as_ref().map(|_| self.listen.to_string()), "serving");
 
+        // Whether all went well. Whatever sets it first stops every role.
         let stopped = SetOnce::new();
-        let lead = async {
-            let stop = async {
-                tokio::select! {
-                    () = terminated => tracing::info!("stopping on a signal"),
-                    () = sublet_install::uninstalled(&client) => tracing::info!("stopping, since Sublet is uninstalled"),
-                }
-            };
-            let led = lead(&client, for_queue, &health, stop).await;
-            stopped.set(()).ok();
-            Ok(led)
+        let ends = async {
+            tokio::select! {
+                () = terminated => tracing::info!("stopping on a signal"),
+                () = sublet_install::uninstalled(&client) => tracing::info!("stopping, since Sublet is uninstalled"),
+                _ = stopped.wait() => {}
+            }
+            stopped.set(true).ok();
         };
-        let (led, ()) = tokio::try_join!(lead, webhook.serve(listener, async { *stopped.wait().await }))?;
-        Ok(led.inspect_err(|error| tracing::error!("stopping: {error:#}")).is_ok().into())
+        let leader = Leader { client: &client, health: &health, stopped: &stopped };
+        let operator = plays(Role::Operator).then_some(|pulse| sublet_operator::run(client.clone(), pulse));
+        let queue = plays(Role::Queue).then_some(|pulse| sublet_queue::run(for_queue, pulse));
+        let writers = async {
+            tokio::join!(ends, leader.play(names::OPERATOR_LEASE, operator), leader.play(names::QUEUE_LEASE, queue));
+            Ok(())
+        };
+        let admission = async {
+            let Some((webhook, listener)) = webhook else { return Ok(()) };
+            webhook.serve(listener, async { _ = stopped.wait().await }).await
+        };
+        tokio::try_join!(writers, admission)?;
+        Ok((stopped.get() == Some(&true)).into())
     }
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.map_err(|error| match error.kind() {
-        ErrorKind::AddrInUse => {
-            anyhow!("{address} is already in use; stop what listens there or choose another --listen")
-        }
-        _ => anyhow!("cannot listen on {address} ({error}); choose another --listen"),
-    })
+/// Every replica serves admission, and one at a time plays each role that writes.
+struct Leader<'a> {
+    client: &'a Client,
+    health: &'a Health,
+    stopped: &'a SetOnce<bool>,
 }
 
-/// Every replica serves admission, and one at a time runs the roles that write.
-async fn lead(client: &Client, for_queue: Client, health: &Health, stop: impl Future<Output = ()>) -> Result<()> {
-    tokio::pin!(stop);
-    let mut leadership = tokio::select! {
-        leadership = Leadership::acquire(client) => leadership,
-        () = &mut stop => return Ok(()),
-    };
-    tracing::info!("leading");
-    let mut roles = JoinSet::new();
-    roles.spawn(sublet_operator::run(client.clone(), health.register("operator")));
-    roles.spawn(sublet_queue::run(for_queue, health.register("queue")));
-    let outcome = tokio::select! {
-        () = stop => Ok(()),
-        lost = leadership.hold() => Err(lost),
-        ended = roles.join_next() => Err(anyhow!("a role has ended: {ended:?}")),
-    };
-    roles.shutdown().await;
-    leadership.resign().await;
-    outcome
+impl Leader<'_> {
+    async fn play<F>(&self, name: &'static str, role: Option<impl FnOnce(Pulse) -> F>)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let Some(role) = role else { return };
+        let mut leadership = tokio::select! {
+            leadership = Leadership::acquire(self.client, name) => leadership,
+            _ = self.stopped.wait() => return,
+        };
+        tracing::info!(role = name, "leading");
+        let mut running = JoinSet::new();
+        running.spawn(role(self.health.register(name)));
+        let failure = tokio::select! {
+            _ = self.stopped.wait() => None,
+            lost = leadership.hold() => Some(lost),
+            ended = running.join_next() => Some(anyhow!("the role has ended: {ended:?}")),
+        };
+        running.shutdown().await;
+        if let Some(failure) = failure {
+            tracing::error!(role = name, "stopping: {failure:#}");
+            self.stopped.set(false).ok();
+        }
+        leadership.resign().await;
+    }
 }

@@ -1,10 +1,12 @@
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow};
 use clap::Args;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use sublet_api::{Audit, Tenant, TenantStatus, Usage};
+use sublet_api::{Audit, GpuNode, Tenant, TenantStatus, Usage};
 use sublet_runtime::{Leadership, Target, explain, refusal_code};
 
 use crate::Answer;
@@ -48,11 +50,15 @@ impl Status {
         // A member may read neither of these, and then they are unknown.
         let installed = sublet_install::installed_version(&client).await.ok().map(|version| version.is_some());
         let running = Leadership::is_held(&client).await.ok();
+        let reports = Api::<GpuNode>::all(client.clone()).list(&ListParams::default()).await.ok();
+        let doubts: Option<BTreeMap<_, _>> = reports
+            .as_ref()
+            .map(|reports| reports.iter().filter_map(|one| Some((one.name_any(), one.doubt()?))).collect());
         let healthy = installed != Some(false) && running != Some(false) && tenants.iter().all(|row| row.ready);
 
         if let Some(format) = self.output {
             output::value(
-                &json!({"installed": installed, "running": running, "bypass": all_bypassed, "tenants": tenants}),
+                &json!({"installed": installed, "running": running, "bypass": all_bypassed, "doubtfulReports": doubts, "tenants": tenants}),
                 format,
             )?;
             return Ok(healthy.into());
@@ -68,6 +74,11 @@ impl Status {
         if all_bypassed == Some(true) || !bypassed.is_empty() {
             let whom = if all_bypassed == Some(true) { "all tenants".into() } else { bypassed.join(", ") };
             output::line(format!("The bypass is on for {whom}: their pods skip admission and the queue."))?;
+        }
+        if let Some(((node, doubt), count)) = doubts.iter().find_map(|all| Some((all.first_key_value()?, all.len()))) {
+            let others =
+                if count > 1 { format!(", and on {} more; see sublet doctor", count - 1) } else { String::new() };
+            output::line(format!("The queue goes by labels alone on {node} ({doubt}){others}."))?;
         }
         if !tenants.is_empty() {
             print(&tenants)?;

@@ -30,11 +30,11 @@ impl Rig {
         Self { witness: Witness::start(&cluster), guest, owner, serve, relay, cluster }
     }
 
-    /// SIGKILL. Removing the Lease only spares the test the wait for it.
+    /// SIGKILL. Removing the Leases only spares the test the wait for them.
     fn replace_leader(&mut self) {
         self.serve.kill();
         self.relay.open();
-        self.cluster.admin().run("delete lease leader -n sublet-system --ignore-not-found").ok();
+        self.cluster.admin().run("delete leases operator queue -n sublet-system --ignore-not-found").ok();
         self.serve = Serve::start_through(&self.cluster, self.serve.port, &self.relay.kubeconfig);
         self.serve.sees_logged("took over the ledger");
     }
@@ -225,7 +225,7 @@ fn a_ledger_of_a_later_version_stops_the_queue_and_is_kept() {
     rig.serve.kill();
     let (system, later) = (rig.cluster.admin().with("-n sublet-system"), json!({"format": 2}).to_string());
     system.patch("configmap ledger", json!({"data": {"ledger.json": later}})).ok();
-    system.run("delete lease leader").ok();
+    system.run("delete leases operator queue").ok();
     rig.serve = Serve::start(&rig.cluster, rig.serve.port);
     rig.serve.sees_logged("or delete that to start afresh: its format is 2, and this version reads 1");
     rig.claim();

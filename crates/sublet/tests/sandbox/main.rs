@@ -9,6 +9,7 @@ mod harness;
 
 mod access;
 mod adoption;
+mod agent;
 mod bad_input;
 mod bypass;
 mod check;
@@ -26,6 +27,7 @@ mod hardware;
 mod hierarchy;
 mod installation;
 mod main_job;
+mod mig;
 mod mutation;
 mod neighbours;
 mod network;

@@ -26,6 +26,7 @@ fn rules(own: &mut Rules, base: &Rules) {
     or(&mut own.max_grace_period_seconds, &base.max_grace_period_seconds);
     for class in WorkloadClass::ALL {
         or(own.max_run_seconds.slot(class), &base.max_run_seconds.get(class));
+        or(own.max_idle_seconds.slot(class), &base.max_idle_seconds.get(class));
     }
     or(&mut own.protect_interactive, &base.protect_interactive);
     or(&mut own.registries, &base.registries);

@@ -71,6 +71,8 @@ impl Cuts {
         for class in WorkloadClass::ALL {
             let field = format!("maxRunSeconds.{class}");
             self.at_most(&field, own.max_run_seconds.slot(class), above.max_run_seconds.get(class));
+            let field = format!("maxIdleSeconds.{class}");
+            self.at_most(&field, own.max_idle_seconds.slot(class), above.max_idle_seconds.get(class));
         }
         let level = above.pod_security.unwrap_or_default();
         if own.pod_security.unwrap_or_default() < level {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use sublet_gpu::{GpuNode, Gpus};
+use sublet_gpu::{Gpus, NodeHardware};
 use sublet_workload::{items, text};
 
 use super::survey::Part;
@@ -12,15 +12,15 @@ use super::{Survey, Verdict, error, or_well, some_of, warning};
 const PRODUCT: &str = "nvidia.com/gpu.product";
 
 /// The nodes that have GPUs or say so, each as it is read and as it is stored.
-fn gpu_nodes(survey: &Survey) -> Part<Vec<(GpuNode, &Value)>> {
-    let nodes = survey.nodes.as_ref()?.iter().map(|node| (GpuNode::from_object(node, &survey.catalogue), node));
-    let says_so = |node: &GpuNode| {
+pub(super) fn gpu_nodes(survey: &Survey) -> Part<Vec<(NodeHardware, &Value)>> {
+    let nodes = survey.nodes.as_ref()?.iter().map(|node| (NodeHardware::from_object(node, &survey.catalogue), node));
+    let says_so = |node: &NodeHardware| {
         node.labels.contains_key(PRODUCT) || node.labels.get("nvidia.com/gpu.present").is_some_and(|is| is == "true")
     };
     Ok(nodes.filter(|(node, _)| !node.inventory.is_empty() || says_so(node)).collect())
 }
 
-fn by_pool(survey: &Survey) -> Part<BTreeMap<&str, Vec<(GpuNode, &Value)>>> {
+fn by_pool(survey: &Survey) -> Part<BTreeMap<&str, Vec<(NodeHardware, &Value)>>> {
     let (pools, mut nodes) = (survey.pools.as_ref()?, BTreeMap::<_, Vec<_>>::new());
     gpu_nodes(survey)?
         .into_iter()
@@ -83,7 +83,7 @@ pub(super) fn guarantees(survey: &Survey) -> Verdict {
 }
 
 pub(super) fn mixed_pools(survey: &Survey) -> Verdict {
-    let problem = |(pool, nodes): (&str, Vec<(GpuNode, &Value)>)| {
+    let problem = |(pool, nodes): (&str, Vec<(NodeHardware, &Value)>)| {
         let devices = nodes
             .iter()
             .flat_map(|(node, _)| node.inventory.devices())
@@ -98,12 +98,12 @@ pub(super) fn mixed_pools(survey: &Survey) -> Verdict {
 pub(super) fn autoscaling(survey: &Survey) -> Verdict {
     const FIX: &str = "put them in a GpuPool with elastic, which declares the node that is added";
     let pools = survey.pools.as_ref()?;
-    let is_autoscaled = |(node, object): &&(GpuNode, &Value)| {
+    let is_autoscaled = |(node, object): &&(NodeHardware, &Value)| {
         let is_marked =
             items(&object["spec"]["taints"]).iter().any(|taint| text(&taint["key"]).ends_with("ClusterAutoscaler"));
         is_marked || node.labels.contains_key("karpenter.sh/nodepool")
     };
-    let problem = |(pool, nodes): (&str, Vec<(GpuNode, &Value)>)| {
+    let problem = |(pool, nodes): (&str, Vec<(NodeHardware, &Value)>)| {
         let names: Vec<_> = nodes.iter().filter(is_autoscaled).map(|(node, _)| &node.name).collect();
         let detail = format!(
             "an autoscaler manages {} in pool {pool}, but never sees the work that waits there",
@@ -120,4 +120,17 @@ pub(super) fn autoscaling(survey: &Survey) -> Verdict {
         ));
     }
     or_well(problems, "found no autoscaled GPU node outside an elastic pool")
+}
+
+pub(super) fn mig_on_demand(survey: &Survey) -> Verdict {
+    const FIX: &str = "see that mig-manager runs on its nodes and has the layouts that migOnDemand lists";
+    let pools = survey.mig_on_demand.as_ref()?;
+    if pools.is_empty() {
+        return Err("no pool opts in".into());
+    }
+    let failing = pools.iter().filter(|(_, condition)| condition.status != "True");
+    or_well(
+        failing.map(|(pool, condition)| warning(format!("in pool {pool}, {}", condition.message), FIX)),
+        "no change has failed",
+    )
 }

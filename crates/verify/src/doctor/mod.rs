@@ -1,6 +1,7 @@
 //! The quick look, which changes nothing. `survey` reads the cluster, and the checks judge what it found.
 
 mod add_ons;
+mod agents;
 mod hardware;
 mod installation;
 mod survey;
@@ -34,7 +35,7 @@ pub struct Finding {
 type Verdict = Result<Vec<Finding>, String>;
 type Check = fn(&Survey) -> Verdict;
 
-const CHECKS: [(&str, Check); 11] = [
+const CHECKS: [(&str, Check); 14] = [
     ("versions", installation::versions),
     ("leader", installation::leader),
     ("webhook", installation::webhook),
@@ -42,6 +43,9 @@ const CHECKS: [(&str, Check); 11] = [
     ("cni", add_ons::cni),
     ("gpu-labels", hardware::labels),
     ("device-plugin", add_ons::device_plugin),
+    ("agents", agents::reports),
+    ("cards", agents::cards),
+    ("mig-on-demand", hardware::mig_on_demand),
     ("guarantees", hardware::guarantees),
     ("mixed-pools", hardware::mixed_pools),
     ("autoscaling", hardware::autoscaling),

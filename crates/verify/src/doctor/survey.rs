@@ -6,12 +6,13 @@ use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sublet_api::names::{self, label};
-use sublet_api::{GpuPool, Pools, Settings, Tenant};
+use sublet_api::{GpuNode, GpuPool, GpuPoolStatus, Pools, Settings, Tenant};
 use sublet_gpu::Catalogue;
 use sublet_runtime::{Leadership, Raw, dynamic_api, explain, refusal_code};
 use sublet_workload::text;
@@ -38,6 +39,9 @@ pub(super) struct Survey {
     pub(super) has_cluster_autoscaler: bool,
     pub(super) tenants: Part<Vec<Tenant>>,
     pub(super) pools: Part<Pools>,
+    /// Of each pool that opts in, its name and its condition.
+    pub(super) mig_on_demand: Part<Vec<(String, Condition)>>,
+    pub(super) reports: Part<Vec<GpuNode>>,
     pub(super) catalogue: Catalogue,
 }
 
@@ -52,6 +56,11 @@ impl Survey {
         );
         let marker = read(config_map(names::SYSTEM_NAMESPACE, names::INSTALLATION)).await;
         let settings = typed::<Settings>(client).await.ok().and_then(|mut settings| settings.pop());
+        let pools = typed::<GpuPool>(client).await;
+        let mig_condition = |pool: &GpuPool| {
+            let found = pool.status.as_ref()?.conditions.iter().find(|c| c.type_ == GpuPoolStatus::MIG_ON_DEMAND)?;
+            Some((pool.metadata.name.clone()?, found.clone()))
+        };
         Self {
             now: Timestamp::now(),
             kubernetes: read(client.apiserver_version()).await.map(|version| version.git_version),
@@ -70,7 +79,9 @@ impl Survey {
                 .await
                 .is_ok_and(|map| map.is_some()),
             tenants: typed(client).await,
-            pools: typed::<GpuPool>(client).await.map(|pools| Pools::new(&pools)),
+            pools: pools.clone().map(|pools| Pools::new(&pools)),
+            mig_on_demand: pools.map(|pools| pools.iter().filter_map(mig_condition).collect()),
+            reports: typed(client).await,
             catalogue: settings.map(|settings| settings.spec.catalogue).unwrap_or_default(),
         }
     }
@@ -144,6 +155,8 @@ impl Survey {
             has_cluster_autoscaler: false,
             tenants: Ok(Vec::new()),
             pools: Ok(Pools::default()),
+            mig_on_demand: Ok(Vec::new()),
+            reports: Ok(Vec::new()),
             catalogue: Catalogue::default(),
         }
     }

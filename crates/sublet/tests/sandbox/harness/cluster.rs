@@ -40,7 +40,7 @@ impl Cluster {
         command
     }
 
-    fn start(name: &str, flags: &str) -> Self {
+    pub fn start(name: &str, flags: &str) -> Self {
         let dir = Self::folder(name);
         run(&mut Self::up_command(&dir, flags), "").ok();
         Self { dir }

@@ -22,6 +22,14 @@ impl Kubectl {
         Self { dir: self.dir.clone(), flags: format!("{} {flags}", self.flags) }
     }
 
+    /// With no other credential.
+    pub fn with_token(&self, token: &str) -> Self {
+        let (config, file) =
+            (super::read_objects(self.dir.join("kubeconfig")).remove(0), self.dir.join("state/token.kubeconfig"));
+        std::fs::write(&file, super::Edit::set(config, "/users/0/user", json!({"token": token})).to_string()).unwrap();
+        self.with(&format!("--kubeconfig '{}'", file.display()))
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&*KUBECTL);
         command.env("KUBECONFIG", self.dir.join("kubeconfig")).env("KUBECACHEDIR", self.dir.join("state/kubectl"));

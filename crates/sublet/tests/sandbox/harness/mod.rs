@@ -1,3 +1,4 @@
+mod agent;
 mod cluster;
 mod command;
 mod https;
@@ -13,6 +14,7 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+pub use agent::*;
 pub use cluster::Cluster;
 pub use command::{Outcome, run, sublet, sublet_command};
 pub use https::{Https, Message};

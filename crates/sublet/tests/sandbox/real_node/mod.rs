@@ -1,5 +1,7 @@
 //! Real containers. `make test` runs these only as root.
 
+mod agent;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,0 +1,88 @@
+//! Measures one node's GPUs, finds out which pods hold and use them, and publishes that as the node's
+//! `GpuNode`. It only reports: the queue warns and evicts, so a node holds no right over any pod.
+//!
+//! ```text
+//! driver (NVML) --.
+//! kubelet --------+--> report --> publish
+//! pods -----------'
+//! ```
+
+mod driver;
+mod kubelet;
+mod links;
+mod pods;
+mod publish;
+mod report;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::PartialObjectMeta;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use sublet_api::GpuNodeSpec;
+use sublet_gpu::mig;
+use sublet_runtime::{Pulse, Raw, Watches, explain};
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use crate::driver::Driver;
+use crate::pods::LocalPod;
+use crate::publish::Publisher;
+use crate::report::Reporter;
+
+/// For each of the driver, the kubelet and the API server.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub node: String,
+    pub interval: Duration,
+    /// A pod is reported as idle once it has been so this long.
+    pub idle_after: Duration,
+    /// The kubelet's socket.
+    pub pod_resources: PathBuf,
+}
+
+/// Returns only if there is no such node to begin with.
+pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
+    let (watches, name) = (Watches::default(), &options.node);
+    let (api, by_name) = (Api::<PartialObjectMeta<Node>>::all(client.clone()), format!("metadata.name={name}"));
+    let node = watches
+        .mirror(api, Config::default().fields(&by_name), |node| Some((node.uid()?, mig::is_at_work(node.labels()))));
+    let here = Config::default().fields(&format!("spec.nodeName={name}"));
+    let pods = watches.mirror(Raw::api::<Pod>(&client), here, |pod| Some(LocalPod::new(&Raw::json(pod))));
+    let (mut publisher, (), ()) =
+        tokio::join!(Publisher::open(&client, &watches, &options), node.synced(), pods.synced());
+    ensure!(node.get(name).is_some(), "there is no node {name}; pass this machine's name as --node");
+
+    let (mut driver, mut reporter) = (Driver::default(), Reporter::new(options.idle_after, publisher.recent().await));
+    let (mut ticks, mut last_problem) = (interval(options.interval), None);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        pulse.beat();
+        let Some((uid, is_changing)) = node.get(name) else { continue };
+        // An open handle would keep mig-manager from resetting the cards.
+        let reading = if is_changing { Err("mig-manager is changing its layout".into()) } else { driver.read().await };
+        // After the driver, so that whoever has a process there is already known to hold the card.
+        let grants = timeout(PATIENCE, kubelet::grants(&options.pod_resources)).await.context("no answer").flatten();
+        let grants = grants.map_err(|error| {
+            format!("cannot ask the kubelet at {} ({})", options.pod_resources.display(), error.root_cause())
+        });
+        let report: GpuNodeSpec = reporter.report(reading, grants, &pods.read(), Timestamp::now());
+        if last_problem.as_ref() != Some(&report.problem) {
+            match last_problem.insert(report.problem.clone()) {
+                Some(problem) => tracing::warn!(problem, "no full report; the queue goes by the node's labels"),
+                None => tracing::info!(cards = report.cards, driver = report.driver, "reporting"),
+            }
+        }
+        match timeout(PATIENCE, publisher.publish(report, &uid)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::warn!(error = explain(&error), "cannot publish the report"),
+            Err(_) => tracing::warn!("cannot publish the report: the API server does not answer"),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Nodes that NVIDIA's mig-manager can cut into slices, and what they would offer then.
+
+mod geometry;
+mod record;
+
+use std::collections::BTreeMap;
+
+pub use geometry::Geometry;
+pub use record::{Cards, Failure, Layout, Phase, Record, Slices};
+
+use crate::resource::{self, GPU, MIG_PREFIX};
+use crate::{Card, Catalogue, Inventory, NodeHardware, Quantity, Resources, Sharing};
+
+/// The label by which mig-manager is asked for a layout.
+pub const CONFIG: &str = "nvidia.com/mig.config";
+/// The label in which it answers.
+pub const STATE: &str = "nvidia.com/mig.config.state";
+/// The annotation that holds our `Record`, as JSON.
+pub const RECORD: &str = "sublet.dev/mig";
+/// The label that says whether slices are offered under one resource name, `single`, or by profile, `mixed`.
+pub const STRATEGY: &str = "nvidia.com/mig.strategy";
+
+type Labels = BTreeMap<String, String>;
+
+/// Whether mig-manager is changing a node, whoever asked it to.
+pub fn is_at_work(labels: &Labels) -> bool {
+    labels.get(STATE).is_some_and(|state| state == "pending" || state == "rebooting")
+}
+
+/// A node with whole cards that could be cut, or one that Sublet has cut. A layout that an admin has set stays.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Partitioning {
+    pub cards: Cards,
+    pub record: Option<Record>,
+    /// How the change in the record stands.
+    pub outcome: Outcome,
+    geometry: &'static Geometry,
+    is_mixed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Open,
+    Arrived,
+    Failed,
+}
+
+impl Partitioning {
+    pub(crate) fn of(node: &NodeHardware, record: Option<&str>, catalogue: &Catalogue) -> Option<Self> {
+        let label = |key| node.labels.get(key).map_or("", String::as_str);
+        let is_mixed = match label(STRATEGY) {
+            "mixed" => true,
+            "single" => false,
+            _ => return None,
+        };
+        let record = record.and_then(|text| serde_json::from_str::<Record>(text).ok());
+        let record = record.filter(|record| record.layout.name == label(CONFIG));
+        let cards = match &record {
+            Some(record) if record.phase != Phase::Settled || !record.layout.is_whole() => record.cards.clone(),
+            _ if label(CONFIG) == Layout::WHOLE && (label(STATE) == "success" || record.is_some()) => {
+                whole_cards(node)?
+            }
+            _ => return None,
+        };
+        let geometry = Geometry::of(&Card { product: cards.product.clone(), ..Card::default() })?;
+        let mut this = Self { cards, record, outcome: Outcome::Open, geometry, is_mixed };
+        // The patch that asks for a layout also removes the state, so no earlier answer is taken for this one's.
+        this.outcome = match (label(STATE), this.changing_to()) {
+            ("failed", Some(_)) => Outcome::Failed,
+            ("success", Some(layout))
+                if offers(node, &this.predict(layout, &node.labels, &node.allocatable, catalogue)) =>
+            {
+                Outcome::Arrived
+            }
+            _ => Outcome::Open,
+        };
+        Some(this)
+    }
+
+    /// The one that it has, or is getting.
+    pub fn layout(&self) -> Layout {
+        self.record.as_ref().map_or_else(Layout::whole, |record| record.layout.clone())
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| !record.layout.is_whole())
+    }
+
+    pub fn changing_to(&self) -> Option<&Layout> {
+        self.record.as_ref().filter(|record| record.phase != Phase::Settled).map(|record| &record.layout)
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.record.as_ref()?.failure.as_ref()
+    }
+
+    /// Whole cards, and those of `listed`, or else of NVIDIA's stock layouts, that are legal on it.
+    pub fn layouts(&self, listed: Option<&BTreeMap<String, Slices>>) -> Vec<Layout> {
+        let mut layouts = match listed {
+            Some(listed) => listed.clone().into_iter().map(|(name, slices)| Layout { name, slices }).collect(),
+            None => self.geometry.stock_layouts(),
+        };
+        // With the `single` strategy, a node of several profiles offers nothing at all.
+        layouts.retain(|layout| self.geometry.allows(&layout.slices) && (self.is_mixed || layout.slices.len() == 1));
+        layouts.push(Layout::whole());
+        layouts
+    }
+
+    /// A node with these labels and this allocatable, as feature discovery and the device plugin will
+    /// describe it in a layout. It has no name.
+    pub fn predict(
+        &self,
+        layout: &Layout,
+        labels: &Labels,
+        allocatable: &Resources,
+        catalogue: &Catalogue,
+    ) -> NodeHardware {
+        let (mut labels, mut allocatable, cards) = (labels.clone(), allocatable.clone(), &self.cards);
+        labels.retain(|key, _| !key.starts_with(MIG_PREFIX));
+        labels.insert(CONFIG.into(), layout.name.clone());
+        allocatable.retain(|name, _| !resource::is_gpu(name));
+        let mut describe = |name: &str, product: &str, mebibytes: u64, count: u64, replicas: u64| {
+            let numbers = [("memory", mebibytes), ("count", count), ("replicas", replicas)];
+            labels.extend(numbers.map(|(key, number)| (format!("{name}.{key}"), number.to_string())));
+            labels.insert(format!("{name}.product"), product.into());
+            allocatable.insert(name.into(), Quantity::from_units(count.saturating_mul(replicas)));
+        };
+        describe(GPU, &cards.product, cards.mebibytes, cards.count, layout.is_whole().into());
+        for (profile, &count) in &layout.slices {
+            let name = if self.is_mixed { format!("{MIG_PREFIX}{profile}") } else { GPU.into() };
+            let mebibytes = self.geometry.memory(profile).map_or(0, Quantity::mebibytes);
+            let count = cards.count.saturating_mul(count.into());
+            describe(&name, &format!("{}-MIG-{profile}", cards.product), mebibytes, count, 1);
+        }
+        let inventory = Inventory::new(&labels, &allocatable, catalogue);
+        NodeHardware { name: String::new(), labels, allocatable, inventory, mig: Some(self.clone()) }
+    }
+}
+
+fn whole_cards(node: &NodeHardware) -> Option<Cards> {
+    let is_plain = node.inventory.devices().count() == 1;
+    let device = node.inventory.get(GPU).filter(|device| is_plain && device.sharing == Sharing::Whole)?;
+    Some(Cards { count: device.count, product: device.card.product.clone(), mebibytes: device.memory?.mebibytes() })
+}
+
+/// Labels and allocatable come from two programs, each some time after mig-manager's answer.
+fn offers(node: &NodeHardware, predicted: &NodeHardware) -> bool {
+    predicted.inventory.devices().all(|(name, expected)| {
+        let is_as_expected = node.inventory.get(name).is_some_and(|device| {
+            (device.sharing, device.value, device.count) == (expected.sharing, expected.value, expected.count)
+                && device.memory.is_some()
+        });
+        is_as_expected && node.allocatable.get(name).is_some_and(|count| !count.is_zero())
+    })
+}

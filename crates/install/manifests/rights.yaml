@@ -1,0 +1,91 @@
+# What each of Sublet's own roles may do. The chart binds each to a service account of its own.
+apiVersion: v1
+kind: List
+items:
+- apiVersion: &rbac rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata: {name: "sublet:webhook"}
+  # `install` adds the right to get each kind of workload, as the owner of a pod.
+  rules:
+  - {verbs: &read [get, list, watch], apiGroups: [sublet.dev], resources: [gpunodes, gpupools, settings, tenants]}
+  - {verbs: [get, patch], apiGroups: [sublet.dev], resources: [tenants/status]}
+  - {verbs: *read, apiGroups: [""], resources: [namespaces, nodes]}
+  - {verbs: [get], apiGroups: [""], resources: [persistentvolumes, pods]}
+  - {verbs: [get], apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates]}
+  - {verbs: [get], apiGroups: [argoproj.io], resources: [cronworkflows, workflows]}
+  - {verbs: [get], apiGroups: [kubeflow.org], resources: [experiments, trials]}
+  - {verbs: [get], apiGroups: [serving.knative.dev], resources: [configurations, revisions, services]}
+  - verbs: [get, list, patch, watch]
+    apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sublet]
+- apiVersion: *rbac
+  kind: Role
+  metadata: {namespace: sublet-system, name: "sublet:webhook"}
+  rules:
+  - &installation {verbs: *read, apiGroups: [""], resources: [configmaps], resourceNames: [installation]}
+  # RBAC cannot limit a create to a name.
+  - {verbs: [create], apiGroups: [""], resources: [secrets]}
+  - {verbs: [get, list, update, watch], apiGroups: [""], resources: [secrets], resourceNames: [webhook-ca]}
+
+- apiVersion: *rbac
+  kind: ClusterRole
+  metadata: {name: "sublet:operator"}
+  # `install` adds each kind that a tenant's walls are made of.
+  rules:
+  - {verbs: *read, apiGroups: [sublet.dev], resources: [gpupools, settings, tenants]}
+  - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpupools/status, tenants/status]}
+  - {verbs: [manage], apiGroups: [sublet.dev], resources: [tenants]}
+  - {verbs: *read, apiGroups: [""], resources: [nodes, services]}
+  - {verbs: [list, patch, watch], apiGroups: [""], resources: [persistentvolumes]}
+  - {verbs: &follow [list, watch], apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions]}
+  - {verbs: *follow, apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes]}
+  - verbs: [bind]
+    apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [sublet-viewer, sublet-editor, sublet-owner, "system:openshift:scc:anyuid",
+      "system:openshift:scc:nonroot-v2"]
+- apiVersion: *rbac
+  kind: Role
+  metadata: {namespace: sublet-system, name: "sublet:operator"}
+  rules:
+  - {verbs: [create], apiGroups: &coordination [coordination.k8s.io], resources: [leases]}
+  - {verbs: [get, update], apiGroups: *coordination, resources: [leases], resourceNames: [operator]}
+
+- apiVersion: *rbac
+  kind: ClusterRole
+  metadata: {name: "sublet:queue"}
+  rules:
+  - {verbs: *follow, apiGroups: [sublet.dev], resources: [gpunodes, gpupools, settings, tenants]}
+  - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpunodes/status, tenants/status]}
+  - {verbs: [release], apiGroups: [sublet.dev], resources: [queue]}
+  - {verbs: [delete, list, patch, watch], apiGroups: [""], resources: [pods]}
+  - {verbs: [patch], apiGroups: [""], resources: [pods/status]}
+  - {verbs: [create], apiGroups: [""], resources: [events, pods/eviction]}
+  - {verbs: [get, list, patch, watch], apiGroups: [""], resources: [nodes]}
+  - {verbs: *follow, apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes]}
+  - {verbs: *follow, apiGroups: [batch], resources: [jobs]}
+  - {verbs: *follow, apiGroups: [policy], resources: [poddisruptionbudgets]}
+  - {verbs: *follow, apiGroups: [storage.k8s.io], resources: [storageclasses]}
+- apiVersion: *rbac
+  kind: Role
+  metadata: {namespace: sublet-system, name: "sublet:queue"}
+  rules:
+  - *installation
+  - {verbs: [create], apiGroups: [""], resources: [configmaps]}
+  - {verbs: [get, update], apiGroups: [""], resources: [configmaps], resourceNames: [ledger]}
+  - {verbs: [create, list, watch], apiGroups: *coordination, resources: [leases]}
+  - {verbs: [get, update], apiGroups: *coordination, resources: [leases], resourceNames: [queue]}
+
+# The chart's admission policy keeps each agent's writes to its own node's objects.
+- apiVersion: *rbac
+  kind: ClusterRole
+  metadata: {name: "sublet:agent"}
+  rules:
+  - {verbs: [create, list, patch, watch], apiGroups: [sublet.dev], resources: [gpunodes]}
+  - {verbs: *follow, apiGroups: [""], resources: [nodes, pods]}
+- apiVersion: *rbac
+  kind: Role
+  metadata: {namespace: sublet-system, name: "sublet:agent"}
+  rules:
+  - {verbs: [create, get, patch], apiGroups: *coordination, resources: [leases]}
