@@ -12,6 +12,7 @@ mod adoption;
 mod agent;
 mod bad_input;
 mod bypass;
+mod chart;
 mod check;
 mod compute;
 mod corpus;

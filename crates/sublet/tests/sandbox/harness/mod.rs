@@ -1,6 +1,7 @@
 mod agent;
 mod cluster;
 mod command;
+mod helm;
 mod https;
 mod kubectl;
 mod objects;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 pub use agent::*;
 pub use cluster::Cluster;
 pub use command::{Outcome, run, sublet, sublet_command};
+pub use helm::*;
 pub use https::{Https, Message};
 pub use kubectl::Kubectl;
 pub use objects::*;

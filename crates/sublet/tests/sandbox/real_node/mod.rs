@@ -1,6 +1,7 @@
 //! Real containers. `make test` runs these only as root.
 
 mod agent;
+mod chart;
 
 use std::fs;
 use std::path::{Path, PathBuf};

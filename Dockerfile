@@ -1,0 +1,10 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked --package sublet
+
+# With glibc, since the agent loads NVIDIA's library at run time.
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /source/target/release/sublet /usr/local/bin/sublet
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/sublet"]

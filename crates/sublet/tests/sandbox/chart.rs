@@ -1,0 +1,80 @@
+//! The chart and the kustomization, as far as they can be tried without running a container.
+
+use std::fs;
+
+use crate::harness::*;
+
+const TEMPLATE: &str = "template sublet deploy/helm/sublet --namespace sublet-system";
+
+fn offline(arguments: &str) -> Outcome {
+    helm("/nonexistent/kubeconfig".as_ref(), arguments)
+}
+
+fn is_current(path: &str, source: &str, yaml: &str) {
+    let expected = format!("# Made from {source} by `UPDATE_DOCS=1 make test ONLY=chart::`.\n{}\n", yaml.trim());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(repository(path), &expected).unwrap();
+    }
+    assert!(fs::read_to_string(repository(path)).unwrap() == expected, "{path} is out of date; see its first line");
+}
+
+fn parse(yaml: &str) -> Vec<Value> {
+    let mut objects: Vec<_> = sublet_manifest::parse("", yaml).unwrap().into_iter().map(|found| found.object).collect();
+    objects.sort_by_key(|object| format!("{} {}", object["kind"], object["metadata"]["name"]));
+    objects
+}
+
+#[test]
+fn the_chart_and_the_kustomization_come_from_one_source_and_apply() {
+    let objects: Vec<_> =
+        sublet_install::manifests().unwrap().iter().map(|one| sublet_manifest::to_yaml(one).unwrap()).collect();
+    is_current("deploy/helm/sublet/objects.yaml", "crates/install", &objects.join("---\n"));
+    let workloads = offline(&format!("{TEMPLATE} -s templates/roles.yaml -s templates/agent.yaml")).ok();
+    is_current("deploy/kustomize/workloads.yaml", "the chart", &workloads);
+
+    offline("lint deploy/helm/sublet --strict --namespace sublet-system").ok();
+    let chart = &read_objects(repository("deploy/helm/sublet/Chart.yaml"))[0];
+    assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
+    let (cluster, deploy) = (Cluster::without_sublet("kustomize"), repository("deploy").display().to_string());
+    let mut kustomized = parse(&cluster.admin().run(&format!("kustomize '{deploy}'")).ok());
+    kustomized.retain(|object| object["kind"] != "Namespace");
+    assert!(kustomized == parse(&offline(&format!("{TEMPLATE} --no-hooks")).ok()), "the two differ");
+
+    let applied = cluster.admin().run(&format!("apply --server-side -k '{deploy}'"));
+    assert_eq!((applied.code, applied.stderr.as_str()), (Some(0), ""));
+    let system = cluster.admin().with("-n sublet-system");
+    // Only the agent needs more than this.
+    let restricted = system.run(
+        "label --dry-run=server --overwrite namespace sublet-system pod-security.kubernetes.io/enforce=restricted",
+    );
+    assert!(["webhook", "operator", "queue"].iter().all(|role| !restricted.stderr.contains(role)), "{restricted:?}");
+
+    let may = |role: &str, what: &str| {
+        system.with(&format!("--as system:serviceaccount:sublet-system:sublet-{role}")).can(what)
+    };
+    for (what, who) in [
+        ("get secrets/webhook-ca", "webhook operator"),
+        ("get secrets -n default", "operator"),
+        ("patch validatingwebhookconfigurations/sublet", "webhook"),
+        ("create rolebindings -n default", "operator"),
+        ("create pods --subresource eviction -n default", "queue"),
+        ("patch nodes", "queue"),
+        ("patch gpunodes", "agent"),
+        ("patch tenants", ""),
+        ("delete namespaces", ""),
+        ("create pods -n default", ""),
+        ("bind clusterroles/cluster-admin", ""),
+    ] {
+        let allowed: Vec<_> =
+            ["webhook", "operator", "queue", "agent"].into_iter().filter(|role| may(role, what)).collect();
+        assert_eq!(allowed.join(" "), who, "{what}");
+    }
+}
+
+#[test]
+fn a_slip_in_the_values_or_the_namespace_is_refused() {
+    offline("template sublet deploy/helm/sublet").fails("add --namespace sublet-system");
+    offline(&format!("{TEMPLATE} --set queue.replica=3")).fails("replica");
+    offline(&format!("{TEMPLATE} --set agent.intervalSeconds=0")).fails("intervalSeconds");
+    assert!(!offline(&format!("{TEMPLATE} --set agent.enabled=false")).ok().contains("kind: DaemonSet"));
+}

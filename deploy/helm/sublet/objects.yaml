@@ -1,0 +1,4019 @@
+# Made from crates/install by `UPDATE_DOCS=1 make test ONLY=chart::`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: tenants.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    categories:
+    - sublet
+    kind: Tenant
+    plural: tenants
+    singular: tenant
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.gpus.guaranteed
+      name: Guaranteed
+      type: integer
+    - jsonPath: .status.inForce.gpus.limit
+      name: Limit
+      type: integer
+    - jsonPath: .status.usage.gpus
+      name: Used
+      type: number
+    - jsonPath: .status.usage.waitingPods
+      name: Waiting
+      type: integer
+    - jsonPath: .status.usage.borrowed
+      name: Borrowed
+      type: number
+    - jsonPath: .status.usage.lent
+      name: Lent
+      type: number
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: "A team: its members, its namespaces, its GPU budget and the walls around it."
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 56
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+            type: object
+          spec:
+            description: "A team: its members, its namespaces, its GPU budget and the walls around it."
+            properties:
+              allow:
+                description: What it is granted beyond the defaults.
+                properties:
+                  externalIPs:
+                    description: Services with external IPs, which can intercept other tenants' traffic to those addresses.
+                    nullable: true
+                    type: boolean
+                  hostNetwork:
+                    description: The host's network and ports. Such pods are outside the network wall.
+                    nullable: true
+                    type: boolean
+                  hostPaths:
+                    description: Host paths, and those below them. Whatever is there is shared with the node and its other pods.
+                    items:
+                      type: string
+                    maxItems: 100
+                    nullable: true
+                    type: array
+                  ipcLock:
+                    description: The capability IPC_LOCK, for RDMA. Pods can then pin memory, up to their limit.
+                    nullable: true
+                    type: boolean
+                  loadBalancers:
+                    description: Services of type LoadBalancer, which may cost money and face the internet.
+                    nullable: true
+                    type: boolean
+                  meshOptOut:
+                    description: Pods that leave the tenant's mesh, and with it mutual TLS.
+                    nullable: true
+                    type: boolean
+                  nodePorts:
+                    description: Services of type NodePort, which take a port on every node.
+                    nullable: true
+                    type: boolean
+                  schedulers:
+                    description: Other schedulers, by name. The queue still gates and pins their GPU pods.
+                    items:
+                      type: string
+                    maxItems: 100
+                    nullable: true
+                    type: array
+                type: object
+              classes:
+                description: "The workload classes allowed. Default: all but `real-time`."
+                items:
+                  description: What a GPU pod is for. It decides the pod's priority.
+                  enum:
+                  - real-time
+                  - training
+                  - batch-inference
+                  - interactive
+                  type: string
+                maxItems: 4
+                nullable: true
+                type: array
+              containers:
+                description: Bounds and defaults for one container.
+                properties:
+                  defaultRequest:
+                    description: The request of a container that states none. Under a quota, the default is 100m and 128Mi.
+                    properties:
+                      cpu:
+                        description: CPUs, such as `8` or `500m`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory, such as `64Gi`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  max:
+                    description: The most that a container may request or use. It is the limit of one that states none.
+                    properties:
+                      cpu:
+                        description: CPUs, such as `8` or `500m`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory, such as `64Gi`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  min:
+                    description: The least that a container may request.
+                    properties:
+                      cpu:
+                        description: CPUs, such as `8` or `500m`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory, such as `64Gi`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              defaultClass:
+                description: The class of a GPU pod that names none. Without it, such a pod is refused.
+                enum:
+                - real-time
+                - training
+                - batch-inference
+                - interactive
+                - null
+                nullable: true
+                type: string
+              gpus:
+                description: Its GPU budget. A card counts 1, and a slice its fraction of the card.
+                properties:
+                  evictOverLimit:
+                    description: "Evicts running work that is above a lowered `limit`. Default: false, and it runs to its end."
+                    type: boolean
+                  guaranteed:
+                    description: "GPUs guaranteed in the default pool: the GPU nodes that no GpuPool selects. Default: 0."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                  lendingLimit:
+                    description: "The most of `guaranteed` that others may borrow. The rest stays idle for it. Default: all."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  limit:
+                    description: "A hard cap over all pools, sub-tenants included. Default: none."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxPerNode:
+                    description: "The most GPUs that it may hold on one node. Default: no cap."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  pools:
+                    additionalProperties:
+                      properties:
+                        guaranteed:
+                          description: "GPUs guaranteed in this pool. Default: 0."
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          type: integer
+                        lending_limit:
+                          description: "The most of this guarantee that others may borrow. Default: all."
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        limit:
+                          description: "A hard cap in this pool. Default: none."
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: guaranteed is above limit; lower it or raise limit
+                        rule: "!has(self.guaranteed) || !has(self.limit) || self.guaranteed <= self.limit"
+                    description: Its budget in each named GpuPool.
+                    maxProperties: 100
+                    type: object
+                  weight:
+                    description: "Its share of idle GPUs, against its siblings' weights. With 0 it gets only what nobody else wants. Default: 1."
+                    format: uint32
+                    maximum: 100000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  whenFull:
+                    description: "What happens to a pod over `limit`: `queue` (the default) lets it wait, `refuse` answers 403."
+                    enum:
+                    - queue
+                    - refuse
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: guaranteed is above limit; lower it or raise limit
+                  rule: "!has(self.guaranteed) || !has(self.limit) || self.guaranteed <= self.limit"
+              hold:
+                description: "Keeps all its waiting work waiting, and that of its sub-tenants. What runs goes on. Default: false."
+                type: boolean
+              isolation:
+                description: "How it is kept apart. Default: `namespace`, the only level that is built so far."
+                enum:
+                - namespace
+                - virtualCluster
+                - cluster
+                - null
+                nullable: true
+                type: string
+              maxGracePeriodSeconds:
+                description: "Longer grace periods are cut to this. Default: 600."
+                format: uint32
+                maximum: 604800.0
+                minimum: 0.0
+                nullable: true
+                type: integer
+              maxIdleSeconds:
+                description: "How long a GPU pod of each class may leave its GPUs idle, as the agent measures it. Default: no end."
+                properties:
+                  batch-inference:
+                    description: For batch inference.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  interactive:
+                    description: For interactive work.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  real-time:
+                    description: For real-time work.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  training:
+                    description: For training.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              maxRunSeconds:
+                description: "The longest that a GPU pod of each class may run, from its release. Default: no end."
+                properties:
+                  batch-inference:
+                    description: For batch inference.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  interactive:
+                    description: For interactive work.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  real-time:
+                    description: For real-time work.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  training:
+                    description: For training.
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              members:
+                description: Who may use the tenant.
+                items:
+                  description: One user, group or service account.
+                  properties:
+                    group:
+                      description: A group name, as the API server sees it.
+                      maxLength: 512
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    role:
+                      description: "Default: `editor`."
+                      enum:
+                      - owner
+                      - editor
+                      - viewer
+                      - null
+                      nullable: true
+                      type: string
+                    serviceAccount:
+                      description: A service account, as `NAMESPACE/NAME`.
+                      maxLength: 317
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                    user:
+                      description: A user name, as the API server sees it.
+                      maxLength: 512
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: name exactly one of user, group and serviceAccount
+                    rule: "[has(self.user), has(self.group), has(self.serviceAccount)].exists_one(x, x)"
+                maxItems: 1000
+                type: array
+              mesh:
+                description: The service mesh whose mutual TLS and authorization are added to the network wall.
+                enum:
+                - istio
+                - linkerd
+                - null
+                nullable: true
+                type: string
+              mode:
+                description: "`audit` reports what it would do, and refuses, changes and gates nothing. Default: `enforce`."
+                enum:
+                - enforce
+                - audit
+                - null
+                nullable: true
+                type: string
+              namespaceMetadata:
+                description: Labels and annotations for its namespaces.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: "Labels, such as `environment: production`."
+                    type: object
+                type: object
+              namespaces:
+                description: "The namespaces that it owns, new or existing. Default: `tenant-NAME`."
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 250
+                nullable: true
+                type: array
+              network:
+                description: Traffic allowed besides its own, DNS, the API server and the platform's.
+                properties:
+                  bandwidth:
+                    description: Caps each pod's traffic, where the CNI has a bandwidth plugin.
+                    properties:
+                      egress:
+                        description: Bits a second, such as `10G`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      ingress:
+                        description: Bits a second, such as `10G`.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  egress:
+                    description: Where the tenant's pods may connect to.
+                    items:
+                      description: One namespace, tenant or address range.
+                      properties:
+                        cidr:
+                          description: An address range, such as `10.20.0.0/16`.
+                          maxLength: 49
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: All pods of this namespace.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        ports:
+                          description: "Only these ports, over TCP and UDP. Default: all."
+                          items:
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 100
+                          type: array
+                        tenant:
+                          description: All pods of this tenant, which has to allow the other end.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: name exactly one of namespace, tenant and cidr
+                        rule: "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)"
+                      - message: write an address range such as 10.20.0.0/16
+                        rule: "!has(self.cidr) || isCIDR(self.cidr)"
+                    maxItems: 200
+                    nullable: true
+                    type: array
+                  ingress:
+                    description: Who may connect to the tenant's pods.
+                    items:
+                      description: One namespace, tenant or address range.
+                      properties:
+                        cidr:
+                          description: An address range, such as `10.20.0.0/16`.
+                          maxLength: 49
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: All pods of this namespace.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        ports:
+                          description: "Only these ports, over TCP and UDP. Default: all."
+                          items:
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 100
+                          type: array
+                        tenant:
+                          description: All pods of this tenant, which has to allow the other end.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: name exactly one of namespace, tenant and cidr
+                        rule: "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)"
+                      - message: write an address range such as 10.20.0.0/16
+                        rule: "!has(self.cidr) || isCIDR(self.cidr)"
+                    maxItems: 200
+                    nullable: true
+                    type: array
+                  internet:
+                    description: "Lets its pods connect to public addresses: never to private or link-local ones. Default: false."
+                    nullable: true
+                    type: boolean
+                type: object
+              parent:
+                description: A tenant whose members this one adds to, and whose budget and rules it can only narrow.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              podSecurity:
+                description: "The Pod Security level that is enforced. Default: `baseline`."
+                enum:
+                - baseline
+                - restricted
+                - null
+                nullable: true
+                type: string
+              protectInteractive:
+                description: "Keeps its interactive work from being evicted for its own higher classes. Default: false."
+                nullable: true
+                type: boolean
+              quota:
+                description: Limits on everything but GPUs and volumes. Unset ones are unlimited.
+                properties:
+                  cpu:
+                    description: CPU that its pods may request, over all its namespaces and sub-tenants.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                  ephemeralStorage:
+                    description: Ephemeral storage that its pods may request, in each namespace.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                  memory:
+                    description: Memory that its pods may request, over all its namespaces and sub-tenants.
+                    minimum: 0.0
+                    nullable: true
+                    pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                    x-kubernetes-int-or-string: true
+                  objects:
+                    additionalProperties:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    description: "The most objects of a resource in each namespace, such as `services: 20` or `jobs.batch: 500`."
+                    type: object
+                  waitingPods:
+                    description: "While this many of its pods wait in the queue, new work is refused. Default: 10000."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              registries:
+                description: "Where images may come from, such as `nvcr.io` or `ghcr.io/acme`. Default: anywhere."
+                items:
+                  minLength: 1
+                  type: string
+                maxItems: 100
+                nullable: true
+                type: array
+              requireGpuMemory:
+                description: "Refuses a GPU pod without the annotation `sublet.dev/gpu-memory`. Default: false."
+                nullable: true
+                type: boolean
+              runtimeClasses:
+                description: "The runtime classes that pods may name. Default: any."
+                items:
+                  type: string
+                maxItems: 100
+                nullable: true
+                type: array
+              storage:
+                description: The volumes that it may claim.
+                properties:
+                  classes:
+                    additionalProperties:
+                      properties:
+                        limit:
+                          description: "The most that each namespace may claim of this class. Default: no limit."
+                          minimum: 0.0
+                          nullable: true
+                          pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    description: "The storage classes allowed, by name. Default: all, without a limit."
+                    nullable: true
+                    type: object
+                type: object
+              walls:
+                description: Overrides `mode` for single walls. `external` leaves a wall to another tool.
+                properties:
+                  access:
+                    description: Members' roles, and the tenant's share of the API server.
+                    enum:
+                    - external
+                    - audit
+                    - enforce
+                    - null
+                    nullable: true
+                    type: string
+                  compute:
+                    description: "`quota`, `containers`, and the rules that keep pods from harming their neighbours."
+                    enum:
+                    - external
+                    - audit
+                    - enforce
+                    - null
+                    nullable: true
+                    type: string
+                  gpus:
+                    description: Workload classes, hardware, the queue, and the ways to a GPU that was not asked for.
+                    enum:
+                    - external
+                    - audit
+                    - enforce
+                    - null
+                    nullable: true
+                    type: string
+                  network:
+                    description: Network and mesh policies, Service types and bandwidth.
+                    enum:
+                    - external
+                    - audit
+                    - enforce
+                    - null
+                    nullable: true
+                    type: string
+                  podSecurity:
+                    description: Pod Security, registries and runtime classes.
+                    enum:
+                    - external
+                    - audit
+                    - enforce
+                    - null
+                    nullable: true
+                    type: string
+                  storage:
+                    description: Storage classes, their budgets, and volumes that other tenants have used.
+                    enum:
+                    - external
+                    - audit
+                    - enforce
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              audit:
+                description: The requests that walls in `audit` would have refused.
+                properties:
+                  byCode:
+                    additionalProperties:
+                      format: uint64
+                      minimum: 0.0
+                      type: integer
+                    default: {}
+                    description: How many of them broke each rule.
+                    type: object
+                  warnings:
+                    default: 0
+                    description: How many there have been, dry runs aside.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              conditions:
+                description: "`Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,\n`Propagated` is false where a copy from the parent is blocked, and `Bypassed` shows the switch."
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              inForce:
+                description: The last good spec, with inherited rules filled in. Admission and the queue follow this.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              observedGeneration:
+                description: The generation that the conditions speak of.
+                format: int64
+                nullable: true
+                type: integer
+              usage:
+                default:
+                  borrowed: 0.0
+                  gpus: 0.0
+                  guaranteed: 0
+                  lent: 0.0
+                  next: []
+                  overLimit: 0.0
+                  waitingGpus: 0.0
+                  waitingPods: 0
+                description: What the tenant holds and waits for, a few seconds late at most.
+                properties:
+                  borrowed:
+                    default: 0.0
+                    description: The part of those that is beyond its guarantee in their pool.
+                    format: double
+                    type: number
+                  gpus:
+                    default: 0.0
+                    description: GPUs held by its pods and its sub-tenants' pods, from their release until they end.
+                    format: double
+                    type: number
+                  guaranteed:
+                    default: 0
+                    description: Its guarantees in all pools.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  lent:
+                    default: 0.0
+                    description: The part of its guarantee that others use.
+                    format: double
+                    type: number
+                  next:
+                    default: []
+                    description: The first few of those, with their reasons.
+                    items:
+                      properties:
+                        message:
+                          description: The same, as a sentence.
+                          type: string
+                        name:
+                          description: The pod's name.
+                          type: string
+                        namespace:
+                          description: The pod's namespace.
+                          type: string
+                        reason:
+                          description: A stable code for why it waits.
+                          type: string
+                      required:
+                      - message
+                      - name
+                      - namespace
+                      - reason
+                      type: object
+                    type: array
+                  overLimit:
+                    default: 0.0
+                    description: What it holds above a `limit` that was lowered.
+                    format: double
+                    type: number
+                  waitingGpus:
+                    default: 0.0
+                    description: The GPUs that its own waiting pods ask for.
+                    format: double
+                    type: number
+                  waitingPods:
+                    default: 0
+                    description: How many of its own pods wait in the queue.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                type: object
+            type: object
+        required:
+        - spec
+        title: Tenant
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: gpupools.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    categories:
+    - sublet
+    kind: GpuPool
+    plural: gpupools
+    singular: gpupool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.gpus
+      name: GPUs
+      type: number
+    - jsonPath: .spec.tenants
+      name: Tenants
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A set of GPU nodes, and who may use them.
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 56
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+            type: object
+          spec:
+            description: A set of GPU nodes, and who may use them.
+            properties:
+              classes:
+                description: "The workload classes that may run on it. Default: all."
+                items:
+                  description: What a GPU pod is for. It decides the pod's priority.
+                  enum:
+                  - real-time
+                  - training
+                  - batch-inference
+                  - interactive
+                  type: string
+                maxItems: 4
+                nullable: true
+                type: array
+              cpuPods:
+                description: Whether pods without GPUs `avoid` its nodes (the default) or are kept off them by `forbid`.
+                enum:
+                - avoid
+                - forbid
+                - null
+                nullable: true
+                type: string
+              elastic:
+                description: The node that an autoscaler adds to it. Work that fits one is released to the pool, even at zero nodes.
+                nullable: true
+                properties:
+                  allocatable:
+                    additionalProperties:
+                      minimum: 0.0
+                      pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    description: "What it offers, such as `{cpu: 96, memory: 1Ti, nvidia.com/gpu: 8}`."
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Its labels, such as `nvidia.com/gpu.product`, besides those in `nodeSelector.matchLabels`.
+                    type: object
+                  maxNodes:
+                    description: "The most nodes that the autoscaler will add. Default: no end."
+                    format: uint32
+                    maximum: 100000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                required:
+                - allocatable
+                type: object
+              migOnDemand:
+                description: Lets waiting work have idle nodes cut into MIG slices, through NVIDIA's mig-manager. `{}` turns it on.
+                nullable: true
+                properties:
+                  holdSeconds:
+                    description: "How long a node keeps a layout at least, and how long it stays idle before it is turned back. Default: 300."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  layouts:
+                    additionalProperties:
+                      additionalProperties:
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      type: object
+                    description: "The entries of mig-manager's configuration that may be used, each with the slices of one card,\nsuch as `all-balanced: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}`. Default: those that NVIDIA ships."
+                    nullable: true
+                    type: object
+                  maxNodes:
+                    description: "The most nodes that are cut at one time. Default: all."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  timeoutSeconds:
+                    description: "A change that takes longer has failed. Default: 900."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              minRunSeconds:
+                description: "No work is evicted to make room before it has run this long. Default: 60."
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              mixRealTimeAndTraining:
+                description: "Lets real-time and training pods share a node. Default: false."
+                type: boolean
+              nodeSelector:
+                description: Selects its nodes, by `matchLabels` and `matchExpressions`.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          minItems: 1
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: use In or NotIn with values, or Exists or DoesNotExist without
+                        rule: has(self.values) == (self.operator in ['In', 'NotIn'])
+                    maxItems: 100
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              realTimeHeadroom:
+                description: "Idle GPUs that are not lent, so that real-time work starts at once. Default: 0."
+                format: uint32
+                maximum: 1000000.0
+                minimum: 0.0
+                type: integer
+              tenants:
+                description: "Dedicates the pool to these tenants and their sub-tenants. Default: shared by all."
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 1000
+                nullable: true
+                type: array
+            required:
+            - nodeSelector
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready` is false while the pool is invalid, or selects a node that another pool holds.\n`MigOnDemand` says which nodes are cut, and is false after a change has failed."
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              gpus:
+                default: 0.0
+                description: The cards on them.
+                format: double
+                type: number
+              nodes:
+                default: 0
+                description: The GPU nodes in it.
+                format: uint32
+                minimum: 0.0
+                type: integer
+            type: object
+        required:
+        - spec
+        title: GpuPool
+        type: object
+        x-kubernetes-validations:
+        - message: the name default stands for the nodes that no pool selects; choose another
+          rule: self.metadata.name != 'default'
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: settings.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    categories:
+    - sublet
+    kind: Settings
+    plural: settings
+    singular: settings
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What holds for every tenant. Optional; there is at most one, named `default`.
+        properties:
+          metadata:
+            properties:
+              name:
+                enum:
+                - default
+                type: string
+            type: object
+          spec:
+            description: What holds for every tenant.
+            properties:
+              accelerators:
+                additionalProperties:
+                  properties:
+                    perCard:
+                      description: How many of it count as one GPU. 0 says that it is no accelerator, and is not counted.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - perCard
+                  type: object
+                description: "How to count other resources and DRA device classes, such as `amd.com/gpu: {perCard: 1}`."
+                type: object
+              cards:
+                additionalProperties:
+                  properties:
+                    bandwidth:
+                      description: Its memory bandwidth in GB/s.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    memory:
+                      description: Its memory, for nodes whose labels do not say.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    nvlink:
+                      description: "Which of a node's cards are joined by NVLink: `all`, `some` or `none`."
+                      enum:
+                      - none
+                      - some
+                      - all
+                      - null
+                      nullable: true
+                      type: string
+                  type: object
+                description: More cards, or corrections, by the product name in the node label `nvidia.com/gpu.product`.
+                type: object
+              defaultPool:
+                description: For the GPU nodes that no GpuPool selects.
+                properties:
+                  minRunSeconds:
+                    description: "No work is evicted to make room before it has run this long. Default: 60."
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  mixRealTimeAndTraining:
+                    description: "Lets real-time and training pods share a node. Default: false."
+                    type: boolean
+                  realTimeHeadroom:
+                    description: "Idle GPUs that are not lent, so that real-time work starts at once. Default: 0."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                type: object
+              exemptions:
+                description: Admission rules that are waived, each for some namespaces or service accounts.
+                items:
+                  properties:
+                    codes:
+                      description: The codes of the rules.
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 100
+                      minItems: 1
+                      type: array
+                    namespaces:
+                      description: Waives them for everything in these namespaces.
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 200
+                      type: array
+                    serviceAccounts:
+                      description: "Waives them for the pods that run as these, and for the other objects that these write in\ntheir own namespace. Each is `NAMESPACE/NAME`."
+                      items:
+                        maxLength: 317
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      maxItems: 200
+                      type: array
+                  required:
+                  - codes
+                  type: object
+                maxItems: 500
+                type: array
+              meshNamespace:
+                description: "The namespace of the service mesh's control plane. Default: `istio-system` or `linkerd`."
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              network:
+                description: More traffic that every tenant is allowed.
+                properties:
+                  egress:
+                    description: Where every tenant's pods may connect to, such as the cloud's identity endpoint.
+                    items:
+                      description: One namespace, tenant or address range.
+                      properties:
+                        cidr:
+                          description: An address range, such as `10.20.0.0/16`.
+                          maxLength: 49
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: All pods of this namespace.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        ports:
+                          description: "Only these ports, over TCP and UDP. Default: all."
+                          items:
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 100
+                          type: array
+                        tenant:
+                          description: All pods of this tenant, which has to allow the other end.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: name exactly one of namespace, tenant and cidr
+                        rule: "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)"
+                      - message: write an address range such as 10.20.0.0/16
+                        rule: "!has(self.cidr) || isCIDR(self.cidr)"
+                    maxItems: 200
+                    type: array
+                  ingress:
+                    description: Who may connect to every tenant's pods, such as a load balancer's range.
+                    items:
+                      description: One namespace, tenant or address range.
+                      properties:
+                        cidr:
+                          description: An address range, such as `10.20.0.0/16`.
+                          maxLength: 49
+                          nullable: true
+                          type: string
+                        namespace:
+                          description: All pods of this namespace.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        ports:
+                          description: "Only these ports, over TCP and UDP. Default: all."
+                          items:
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          maxItems: 100
+                          type: array
+                        tenant:
+                          description: All pods of this tenant, which has to allow the other end.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: name exactly one of namespace, tenant and cidr
+                        rule: "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)"
+                      - message: write an address range such as 10.20.0.0/16
+                        rule: "!has(self.cidr) || isCIDR(self.cidr)"
+                    maxItems: 200
+                    type: array
+                  privateCidrs:
+                    description: Public ranges that are yours, such as IPv6 pod networks. `internet` leaves them out too.
+                    items:
+                      maxLength: 49
+                      type: string
+                    maxItems: 200
+                    type: array
+                    x-kubernetes-validations:
+                    - message: write an address range such as 10.20.0.0/16
+                      rule: self.all(range, isCIDR(range))
+                type: object
+              platform:
+                description: "Default: `openshift` where its security context constraints exist, otherwise `kubernetes`."
+                enum:
+                - kubernetes
+                - openshift
+                - null
+                nullable: true
+                type: string
+              platformNamespaces:
+                description: "Namespaces of operators, ingress and monitoring. They may reach every tenant and be reached\nby it, and no tenant may own them."
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 200
+                type: array
+              queue:
+                description: The queue's times, and the switch that pauses evictions.
+                properties:
+                  bindTimeoutSeconds:
+                    description: "How long the scheduler may find no place for a pinned pod before it is evicted. Default: 60."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  disruptionBudgetSeconds:
+                    description: "How long a disruption budget may delay an eviction. Default: 300."
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  gpuMemoryGraceSeconds:
+                    description: "How long a pod may stay above its `gpu-memory` on a shared card before it is evicted. Default: 60."
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  halfLifeSeconds:
+                    description: "After this long, past borrowing counts half against a tenant's share. 0 forgets it. Default: 3600."
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  holdRoomAfterSeconds:
+                    description: "Once work has waited this long, room is held for it. Default: 600."
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  pauseEvictions:
+                    description: "Stops every eviction, for whatever reason. Default: false."
+                    type: boolean
+                  readyTimeoutSeconds:
+                    description: "How long a gang may take to become ready, and an elastic pool to bring a node. Default: 1800."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  replacementSeconds:
+                    description: "How long a service's replacement pod may keep its tenant above the guarantee. Default: 900."
+                    format: uint32
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              tenantDefaults:
+                description: Values for the fields that a tenant without a parent leaves unset.
+                properties:
+                  allow:
+                    description: What it is granted beyond the defaults.
+                    properties:
+                      externalIPs:
+                        description: Services with external IPs, which can intercept other tenants' traffic to those addresses.
+                        nullable: true
+                        type: boolean
+                      hostNetwork:
+                        description: The host's network and ports. Such pods are outside the network wall.
+                        nullable: true
+                        type: boolean
+                      hostPaths:
+                        description: Host paths, and those below them. Whatever is there is shared with the node and its other pods.
+                        items:
+                          type: string
+                        maxItems: 100
+                        nullable: true
+                        type: array
+                      ipcLock:
+                        description: The capability IPC_LOCK, for RDMA. Pods can then pin memory, up to their limit.
+                        nullable: true
+                        type: boolean
+                      loadBalancers:
+                        description: Services of type LoadBalancer, which may cost money and face the internet.
+                        nullable: true
+                        type: boolean
+                      meshOptOut:
+                        description: Pods that leave the tenant's mesh, and with it mutual TLS.
+                        nullable: true
+                        type: boolean
+                      nodePorts:
+                        description: Services of type NodePort, which take a port on every node.
+                        nullable: true
+                        type: boolean
+                      schedulers:
+                        description: Other schedulers, by name. The queue still gates and pins their GPU pods.
+                        items:
+                          type: string
+                        maxItems: 100
+                        nullable: true
+                        type: array
+                    type: object
+                  classes:
+                    description: "The workload classes allowed. Default: all but `real-time`."
+                    items:
+                      description: What a GPU pod is for. It decides the pod's priority.
+                      enum:
+                      - real-time
+                      - training
+                      - batch-inference
+                      - interactive
+                      type: string
+                    maxItems: 4
+                    nullable: true
+                    type: array
+                  containers:
+                    description: Bounds and defaults for one container.
+                    properties:
+                      defaultRequest:
+                        description: The request of a container that states none. Under a quota, the default is 100m and 128Mi.
+                        properties:
+                          cpu:
+                            description: CPUs, such as `8` or `500m`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            description: Memory, such as `64Gi`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      max:
+                        description: The most that a container may request or use. It is the limit of one that states none.
+                        properties:
+                          cpu:
+                            description: CPUs, such as `8` or `500m`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            description: Memory, such as `64Gi`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      min:
+                        description: The least that a container may request.
+                        properties:
+                          cpu:
+                            description: CPUs, such as `8` or `500m`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                          memory:
+                            description: Memory, such as `64Gi`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  defaultClass:
+                    description: The class of a GPU pod that names none. Without it, such a pod is refused.
+                    enum:
+                    - real-time
+                    - training
+                    - batch-inference
+                    - interactive
+                    - null
+                    nullable: true
+                    type: string
+                  maxGracePeriodSeconds:
+                    description: "Longer grace periods are cut to this. Default: 600."
+                    format: uint32
+                    maximum: 604800.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxIdleSeconds:
+                    description: "How long a GPU pod of each class may leave its GPUs idle, as the agent measures it. Default: no end."
+                    properties:
+                      batch-inference:
+                        description: For batch inference.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      interactive:
+                        description: For interactive work.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      real-time:
+                        description: For real-time work.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      training:
+                        description: For training.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  maxRunSeconds:
+                    description: "The longest that a GPU pod of each class may run, from its release. Default: no end."
+                    properties:
+                      batch-inference:
+                        description: For batch inference.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      interactive:
+                        description: For interactive work.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      real-time:
+                        description: For real-time work.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      training:
+                        description: For training.
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  mesh:
+                    description: The service mesh whose mutual TLS and authorization are added to the network wall.
+                    enum:
+                    - istio
+                    - linkerd
+                    - null
+                    nullable: true
+                    type: string
+                  mode:
+                    description: "`audit` reports what it would do, and refuses, changes and gates nothing. Default: `enforce`."
+                    enum:
+                    - enforce
+                    - audit
+                    - null
+                    nullable: true
+                    type: string
+                  namespaceMetadata:
+                    description: Labels and annotations for its namespaces.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: "Labels, such as `environment: production`."
+                        type: object
+                    type: object
+                  network:
+                    description: Traffic allowed besides its own, DNS, the API server and the platform's.
+                    properties:
+                      bandwidth:
+                        description: Caps each pod's traffic, where the CNI has a bandwidth plugin.
+                        properties:
+                          egress:
+                            description: Bits a second, such as `10G`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                          ingress:
+                            description: Bits a second, such as `10G`.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      egress:
+                        description: Where the tenant's pods may connect to.
+                        items:
+                          description: One namespace, tenant or address range.
+                          properties:
+                            cidr:
+                              description: An address range, such as `10.20.0.0/16`.
+                              maxLength: 49
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: All pods of this namespace.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            ports:
+                              description: "Only these ports, over TCP and UDP. Default: all."
+                              items:
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 1.0
+                                type: integer
+                              maxItems: 100
+                              type: array
+                            tenant:
+                              description: All pods of this tenant, which has to allow the other end.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: name exactly one of namespace, tenant and cidr
+                            rule: "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)"
+                          - message: write an address range such as 10.20.0.0/16
+                            rule: "!has(self.cidr) || isCIDR(self.cidr)"
+                        maxItems: 200
+                        nullable: true
+                        type: array
+                      ingress:
+                        description: Who may connect to the tenant's pods.
+                        items:
+                          description: One namespace, tenant or address range.
+                          properties:
+                            cidr:
+                              description: An address range, such as `10.20.0.0/16`.
+                              maxLength: 49
+                              nullable: true
+                              type: string
+                            namespace:
+                              description: All pods of this namespace.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            ports:
+                              description: "Only these ports, over TCP and UDP. Default: all."
+                              items:
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 1.0
+                                type: integer
+                              maxItems: 100
+                              type: array
+                            tenant:
+                              description: All pods of this tenant, which has to allow the other end.
+                              maxLength: 63
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: name exactly one of namespace, tenant and cidr
+                            rule: "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)"
+                          - message: write an address range such as 10.20.0.0/16
+                            rule: "!has(self.cidr) || isCIDR(self.cidr)"
+                        maxItems: 200
+                        nullable: true
+                        type: array
+                      internet:
+                        description: "Lets its pods connect to public addresses: never to private or link-local ones. Default: false."
+                        nullable: true
+                        type: boolean
+                    type: object
+                  podSecurity:
+                    description: "The Pod Security level that is enforced. Default: `baseline`."
+                    enum:
+                    - baseline
+                    - restricted
+                    - null
+                    nullable: true
+                    type: string
+                  protectInteractive:
+                    description: "Keeps its interactive work from being evicted for its own higher classes. Default: false."
+                    nullable: true
+                    type: boolean
+                  quota:
+                    description: Limits on everything but GPUs and volumes. Unset ones are unlimited.
+                    properties:
+                      cpu:
+                        description: CPU that its pods may request, over all its namespaces and sub-tenants.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      ephemeralStorage:
+                        description: Ephemeral storage that its pods may request, in each namespace.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory that its pods may request, over all its namespaces and sub-tenants.
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      objects:
+                        additionalProperties:
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        description: "The most objects of a resource in each namespace, such as `services: 20` or `jobs.batch: 500`."
+                        type: object
+                      waitingPods:
+                        description: "While this many of its pods wait in the queue, new work is refused. Default: 10000."
+                        format: uint32
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                    type: object
+                  registries:
+                    description: "Where images may come from, such as `nvcr.io` or `ghcr.io/acme`. Default: anywhere."
+                    items:
+                      minLength: 1
+                      type: string
+                    maxItems: 100
+                    nullable: true
+                    type: array
+                  requireGpuMemory:
+                    description: "Refuses a GPU pod without the annotation `sublet.dev/gpu-memory`. Default: false."
+                    nullable: true
+                    type: boolean
+                  runtimeClasses:
+                    description: "The runtime classes that pods may name. Default: any."
+                    items:
+                      type: string
+                    maxItems: 100
+                    nullable: true
+                    type: array
+                  storage:
+                    description: The volumes that it may claim.
+                    properties:
+                      classes:
+                        additionalProperties:
+                          properties:
+                            limit:
+                              description: "The most that each namespace may claim of this class. Default: no limit."
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                              x-kubernetes-int-or-string: true
+                          type: object
+                        description: "The storage classes allowed, by name. Default: all, without a limit."
+                        nullable: true
+                        type: object
+                    type: object
+                  walls:
+                    description: Overrides `mode` for single walls. `external` leaves a wall to another tool.
+                    properties:
+                      access:
+                        description: Members' roles, and the tenant's share of the API server.
+                        enum:
+                        - external
+                        - audit
+                        - enforce
+                        - null
+                        nullable: true
+                        type: string
+                      compute:
+                        description: "`quota`, `containers`, and the rules that keep pods from harming their neighbours."
+                        enum:
+                        - external
+                        - audit
+                        - enforce
+                        - null
+                        nullable: true
+                        type: string
+                      gpus:
+                        description: Workload classes, hardware, the queue, and the ways to a GPU that was not asked for.
+                        enum:
+                        - external
+                        - audit
+                        - enforce
+                        - null
+                        nullable: true
+                        type: string
+                      network:
+                        description: Network and mesh policies, Service types and bandwidth.
+                        enum:
+                        - external
+                        - audit
+                        - enforce
+                        - null
+                        nullable: true
+                        type: string
+                      podSecurity:
+                        description: Pod Security, registries and runtime classes.
+                        enum:
+                        - external
+                        - audit
+                        - enforce
+                        - null
+                        nullable: true
+                        type: string
+                      storage:
+                        description: Storage classes, their budgets, and volumes that other tenants have used.
+                        enum:
+                        - external
+                        - audit
+                        - enforce
+                        - null
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
+            type: object
+        required:
+        - spec
+        title: Settings
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: gpunodes.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    kind: GpuNode
+    plural: gpunodes
+    singular: gpunode
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cards
+      name: Cards
+      type: integer
+    - jsonPath: .spec.driver
+      name: Driver
+      type: string
+    - jsonPath: .status.stale
+      name: Stale
+      type: boolean
+    - jsonPath: .spec.problem
+      name: Problem
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: What Sublet's agent has measured on the node of this name.
+        properties:
+          spec:
+            description: What the agent on a node has measured. It has the node's name.
+            properties:
+              cards:
+                default: 0
+                description: How many physical cards there are.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              devices:
+                default: []
+                description: Each whole card and each MIG slice.
+                items:
+                  properties:
+                    card:
+                      default: 0
+                      description: The index of its card.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    fault:
+                      description: What is wrong with its card.
+                      nullable: true
+                      type: string
+                    freeMemory:
+                      default: "0"
+                      description: The part that can still be allocated.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    id:
+                      default: ""
+                      description: Its UUID.
+                      type: string
+                    memory:
+                      default: "0"
+                      description: All its memory.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    otherMemory:
+                      description: The memory of processes that are in no pod.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    pods:
+                      description: The pods that hold it or run on it.
+                      items:
+                        properties:
+                          allowedMemory:
+                            description: "On a shared device: its `gpu-memory` for each slot, or else its even share."
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                          idleSince:
+                            description: Since when it has done no work on any of its devices. Set only once that has lasted a while.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          name:
+                            default: ""
+                            description: The pod's name.
+                            type: string
+                          namespace:
+                            default: ""
+                            description: The pod's namespace.
+                            type: string
+                          overSince:
+                            description: Since when it has used more than that.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          slots:
+                            default: 0
+                            description: How many of the device's slots the kubelet gave it.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          straySince:
+                            description: Since when it has had a process here, although it was never given this device.
+                            format: date-time
+                            nullable: true
+                            type: string
+                          uid:
+                            default: ""
+                            description: The pod's UID.
+                            type: string
+                          usedMemory:
+                            default: "0"
+                            description: What its processes have allocated.
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      type: array
+                    product:
+                      default: ""
+                      description: Its name, as the driver has it.
+                      type: string
+                    resource:
+                      description: The name under which the kubelet offers it.
+                      nullable: true
+                      type: string
+                    slots:
+                      default: 0
+                      description: "How many times the kubelet can hand it out: above 1 if it is shared, and 0 if it is withheld."
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    usedMemory:
+                      default: "0"
+                      description: The part that is in use, without the driver's own.
+                      minimum: 0.0
+                      nullable: true
+                      pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
+                      x-kubernetes-int-or-string: true
+                    utilization:
+                      description: The percentage of recent time in which it worked. The driver does not say for a MIG slice.
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  type: object
+                type: array
+              driver:
+                description: The driver's version.
+                nullable: true
+                type: string
+              nvlinkGroups:
+                description: The largest sets of cards in which each has an NVLink to every other. Absent if that is unknown.
+                items:
+                  items:
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  type: array
+                nullable: true
+                type: array
+              problem:
+                description: What keeps the agent from a full report. The queue then goes by the node's labels.
+                nullable: true
+                type: string
+            type: object
+          status:
+            nullable: true
+            properties:
+              stale:
+                default: false
+                description: The agent has stopped renewing its Lease, so the report may be out of date.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: GpuNode
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      sublet.dev/aggregate-to-viewer: "true"
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-viewer
+---
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      sublet.dev/aggregate-to-viewer: "true"
+  - matchLabels:
+      sublet.dev/aggregate-to-editor: "true"
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-editor
+---
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      sublet.dev/aggregate-to-viewer: "true"
+  - matchLabels:
+      sublet.dev/aggregate-to-editor: "true"
+  - matchLabels:
+      sublet.dev/aggregate-to-owner: "true"
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-owner
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    sublet.dev/aggregate-to-viewer: "true"
+  name: sublet:aggregate-to-viewer
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - endpoints
+  - events
+  - limitranges
+  - persistentvolumeclaims
+  - pods
+  - pods/log
+  - podtemplates
+  - replicationcontrollers
+  - replicationcontrollers/scale
+  - resourcequotas
+  - serviceaccounts
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - controllerrevisions
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - discovery.k8s.io
+  resources:
+  - endpointslices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - ingresses
+  - networkpolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  - deployments
+  - deployments/scale
+  - replicasets
+  - replicasets/scale
+  - statefulsets
+  - statefulsets/scale
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - experiments
+  - jaxjobs
+  - mpijobs
+  - notebooks
+  - paddlejobs
+  - pytorchjobs
+  - suggestions
+  - tfjobs
+  - trials
+  - xgboostjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  - rayservices
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  - leaderworkersets/scale
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferencegraphs
+  - inferenceservices
+  - llminferenceservices
+  - servingruntimes
+  - trainedmodels
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - argoproj.io
+  resources:
+  - cronworkflows
+  - rollouts
+  - rollouts/scale
+  - workflows
+  - workflowtaskresults
+  - workflowtasksets
+  - workflowtemplates
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    sublet.dev/aggregate-to-editor: "true"
+  name: sublet:aggregate-to-editor
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  - persistentvolumeclaims
+  - pods
+  - podtemplates
+  - replicationcontrollers
+  - replicationcontrollers/scale
+  - secrets
+  - serviceaccounts
+  - services
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/attach
+  - pods/exec
+  - pods/portforward
+  verbs:
+  - create
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - pods/ephemeralcontainers
+  - pods/resize
+  verbs:
+  - get
+  - patch
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  - deployments
+  - deployments/scale
+  - replicasets
+  - replicasets/scale
+  - statefulsets
+  - statefulsets/scale
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  - jobs
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - experiments
+  - jaxjobs
+  - mpijobs
+  - notebooks
+  - paddlejobs
+  - pytorchjobs
+  - suggestions
+  - tfjobs
+  - trials
+  - xgboostjobs
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  - trainjobs
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  - rayservices
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  - leaderworkersets/scale
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferencegraphs
+  - inferenceservices
+  - llminferenceservices
+  - servingruntimes
+  - trainedmodels
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - argoproj.io
+  resources:
+  - cronworkflows
+  - rollouts
+  - rollouts/scale
+  - workflows
+  - workflowtaskresults
+  - workflowtasksets
+  - workflowtemplates
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  labels:
+    sublet.dev/aggregate-to-owner: "true"
+  name: sublet:aggregate-to-owner
+rules:
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  - roles
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  - roles
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts/token
+  verbs:
+  - create
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-tenants
+spec:
+  limited:
+    lendablePercent: 90
+    limitResponse:
+      queuing:
+        handSize: 6
+        queueLengthLimit: 50
+        queues: 128
+      type: Queue
+    nominalConcurrencyShares: 100
+  type: Limited
+---
+apiVersion: scheduling.k8s.io/v1
+description: Set by Sublet on real-time work.
+kind: PriorityClass
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-real-time
+preemptionPolicy: Never
+value: 100000
+---
+apiVersion: scheduling.k8s.io/v1
+description: Set by Sublet on training work.
+kind: PriorityClass
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-training
+preemptionPolicy: Never
+value: 50000
+---
+apiVersion: scheduling.k8s.io/v1
+description: Set by Sublet on batch-inference work.
+kind: PriorityClass
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-batch-inference
+preemptionPolicy: Never
+value: 30000
+---
+apiVersion: scheduling.k8s.io/v1
+description: Set by Sublet on interactive work.
+kind: PriorityClass
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-interactive
+preemptionPolicy: Never
+value: 10000
+---
+apiVersion: scheduling.k8s.io/v1
+description: Set by Sublet on pods without GPUs that name a higher class.
+kind: PriorityClass
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: no-preemption.sublet.dev
+preemptionPolicy: Never
+value: 0
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sublet:webhook
+rules:
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpunodes
+  - gpupools
+  - settings
+  - tenants
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - tenants/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  - nodes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  - pods
+  verbs:
+  - get
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaims
+  - resourceclaimtemplates
+  verbs:
+  - get
+- apiGroups:
+  - argoproj.io
+  resources:
+  - cronworkflows
+  - workflows
+  verbs:
+  - get
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - experiments
+  - trials
+  verbs:
+  - get
+- apiGroups:
+  - serving.knative.dev
+  resources:
+  - configurations
+  - revisions
+  - services
+  verbs:
+  - get
+- apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - sublet
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - replicationcontrollers
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  - deployments
+  - replicasets
+  - statefulsets
+  verbs:
+  - get
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  - jobs
+  verbs:
+  - get
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  - mpijobs
+  - notebooks
+  - paddlejobs
+  - pytorchjobs
+  - tfjobs
+  - xgboostjobs
+  verbs:
+  - get
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices
+  - llminferenceservices
+  verbs:
+  - get
+- apiGroups:
+  - argoproj.io
+  resources:
+  - rollouts
+  verbs:
+  - get
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - rayjobs
+  - rayservices
+  verbs:
+  - get
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sublet:webhook
+  namespace: sublet-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - installation
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - webhook-ca
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - update
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sublet:operator
+rules:
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpupools
+  - settings
+  - tenants
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpupools/status
+  - tenants/status
+  verbs:
+  - patch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - tenants
+  verbs:
+  - manage
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumes
+  verbs:
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - discovery.k8s.io
+  resourceNames:
+  - kubernetes
+  resources:
+  - endpointslices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resourceNames:
+  - sublet-viewer
+  - sublet-editor
+  - sublet-owner
+  - system:openshift:scc:anyuid
+  - system:openshift:scc:nonroot-v2
+  resources:
+  - clusterroles
+  verbs:
+  - bind
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - resourcequotas
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - networking.k8s.io
+  resources:
+  - networkpolicies
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterrolebindings
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - flowcontrol.apiserver.k8s.io
+  resources:
+  - flowschemas
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - cilium.io
+  resources:
+  - ciliumnetworkpolicies
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - security.istio.io
+  resources:
+  - peerauthentications
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - security.istio.io
+  resources:
+  - authorizationpolicies
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - policy.linkerd.io
+  resources:
+  - servers
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - policy.linkerd.io
+  resources:
+  - meshtlsauthentications
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - policy.linkerd.io
+  resources:
+  - networkauthentications
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+- apiGroups:
+  - policy.linkerd.io
+  resources:
+  - authorizationpolicies
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - update
+  - watch
+  - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sublet:operator
+  namespace: sublet-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - operator
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sublet:queue
+rules:
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpunodes
+  - gpupools
+  - settings
+  - tenants
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpunodes/status
+  - tenants/status
+  verbs:
+  - patch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - queue
+  verbs:
+  - release
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - delete
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  - pods/eviction
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  verbs:
+  - get
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - persistentvolumeclaims
+  - persistentvolumes
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - storage.k8s.io
+  resources:
+  - storageclasses
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sublet:queue
+  namespace: sublet-system
+rules:
+- apiGroups:
+  - ""
+  resourceNames:
+  - installation
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - configmaps
+  verbs:
+  - create
+- apiGroups:
+  - ""
+  resourceNames:
+  - ledger
+  resources:
+  - configmaps
+  verbs:
+  - get
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - list
+  - watch
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - queue
+  resources:
+  - leases
+  verbs:
+  - get
+  - update
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sublet:agent
+rules:
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpunodes
+  verbs:
+  - create
+  - list
+  - patch
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - nodes
+  - pods
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: sublet:agent
+  namespace: sublet-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+  - get
+  - patch
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-gate
+spec:
+  matchConditions:
+  - expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')"
+    name: has-no-gate
+  - expression: oldObject == null || oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue') && !authorizer.group('sublet.dev').resource('queue').check('release').allowed()
+    name: new-or-lifted-by-another
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+  validations:
+  - expression: oldObject == null
+    message: only Sublet's queue may lift the scheduling gate sublet.dev/queue; the pod starts when its tenant's limits allow and a node has room
+    reason: Forbidden
+  - expression: oldObject != null || 'sublet.dev/bypass' in namespaceObject.metadata.labels || namespaceObject.metadata.labels[?'sublet.dev/mode'].orValue('') != 'enforce' || !(object.spec.?priorityClassName.orValue('') in ['sublet-real-time', 'sublet-training', 'sublet-batch-inference', 'sublet-interactive'])
+    message: a pod in a sublet-* priority class must pass the queue
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-gate
+spec:
+  policyName: sublet-gate
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-pod-metadata
+spec:
+  matchConditions:
+  - expression: "oldObject == null ? object.metadata.?annotations.orValue({}).exists(key, key.matches('cdi|[dD]evices')) : object.metadata.?labels != oldObject.metadata.?labels || object.metadata.?annotations != oldObject.metadata.?annotations"
+    name: metadata-changes
+  - expression: oldObject == null || !has(oldObject.spec.schedulingGates) || has(object.spec.schedulingGates) || !authorizer.group('sublet.dev').resource('queue').check('release').allowed()
+    name: not-a-release
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - pods
+      - pods/status
+  validations:
+  - expression: variables.annotations.all(key, !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)') || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
+    message: "[cdi-annotation] this annotation injects devices that the pod was not given. Fix: remove it."
+    reason: Forbidden
+  - expression: oldObject == null || !oldObject.spec.?priorityClassName.orValue('').startsWith('sublet-') && !('sublet.dev/member-of' in variables.oldAnnotations) && !('sublet.dev/member-of' in variables.annotations) || [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels], [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]] .all(pair, pair[0].all(key, !(key.startsWith('sublet.dev/') || key == 'workload-class') || key == 'sublet.dev/priority' && has(oldObject.spec.schedulingGates) || key in pair[1] && pair[0][key] == pair[1][key])) || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
+    message: the queue reads a pod's class and its sublet.dev/ keys, so only sublet.dev/priority can be changed, and only while it waits
+    reason: Forbidden
+  - expression: "['kubernetes.io/ingress-bandwidth', 'kubernetes.io/egress-bandwidth'].all(key, !(key in variables.oldAnnotations) || key in variables.annotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('network' in variables.walls)"
+    message: "[bandwidth] a pod's bandwidth is set when it is made. Fix: create a new pod."
+    reason: Forbidden
+  variables:
+  - expression: namespaceObject.metadata.?annotations[?'sublet.dev/enforced-walls'].orValue('').split(',')
+    name: walls
+  - expression: namespaceObject.metadata.?annotations[?'sublet.dev/exempt-rules'].orValue('').split(',')
+    name: exempt
+  - expression: object.metadata.?labels.orValue({})
+    name: labels
+  - expression: object.metadata.?annotations.orValue({})
+    name: annotations
+  - expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
+    name: oldLabels
+  - expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    name: oldAnnotations
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-pod-metadata
+spec:
+  policyName: sublet-pod-metadata
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-worst-pods
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - pods
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - pods/ephemeralcontainers
+  validations:
+  - expression: variables.containers.all(c, c.?env.orValue([]).all(e, e.name != 'NVIDIA_VISIBLE_DEVICES' || !has(e.valueFrom) && e.?value.orValue('') in ['', 'void', 'none'])) || !('gpus' in variables.walls) || 'visible-devices' in variables.exempt
+    message: "[visible-devices] NVIDIA_VISIBLE_DEVICES reaches GPUs that the pod was not given. Fix: remove it, and request nvidia.com/gpu."
+    reason: Forbidden
+  - expression: "!('podSecurity' in variables.walls) || variables.exempt.exists(code, code.startsWith('pod-security')) || (oldObject != null || !object.spec.?hostPID.orValue(false)) && variables.containers.all(c, !c.?securityContext.?privileged.orValue(false) && !c.?securityContext.?capabilities.?add.orValue([]).exists(name, name in ['SYS_ADMIN', 'ALL']))"
+    message: "[pod-security-privileged] no grant covers privileged, SYS_ADMIN or hostPID. Fix: remove it."
+    reason: Forbidden
+  variables:
+  - expression: namespaceObject.metadata.?annotations[?'sublet.dev/enforced-walls'].orValue('').split(',')
+    name: walls
+  - expression: namespaceObject.metadata.?annotations[?'sublet.dev/exempt-rules'].orValue('').split(',')
+    name: exempt
+  - expression: "oldObject == null ? dyn(object.spec.containers + object.spec.?initContainers.orValue([])) : dyn(object.spec.?ephemeralContainers.orValue([]) .filter(c, !oldObject.spec.?ephemeralContainers.orValue([]).exists(old, old.name == c.name)))"
+    name: containers
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-worst-pods
+spec:
+  policyName: sublet-worst-pods
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-env-keys
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - configmaps
+      - secrets
+  validations:
+  - expression: size(variables.added) == 0 || !('gpus' in variables.walls) || 'env-key' in variables.exempt
+    messageExpression: "'[env-key] through envFrom, the key ' + variables.added[0] + ' would reach devices that a pod was not given. Fix: remove or rename the key.'"
+    reason: Forbidden
+  variables:
+  - expression: namespaceObject.metadata.?annotations[?'sublet.dev/enforced-walls'].orValue('').split(',')
+    name: walls
+  - expression: namespaceObject.metadata.?annotations[?'sublet.dev/exempt-rules'].orValue('').split(',')
+    name: exempt
+  - expression: "['NVIDIA_VISIBLE_DEVICES', 'NVIDIA_IMEX_CHANNELS', 'NVIDIA_MIG_CONFIG_DEVICES', 'NVIDIA_MIG_MONITOR_DEVICES', 'DOCKER_RESOURCE_GPU', 'NVIDIA_MOFED', 'NVIDIA_GDS', 'NVIDIA_GDRCOPY', 'NVIDIA_NVSWITCH'] .filter(key, has(object.data) && key in object.data && !(oldObject != null && has(oldObject.data) && key in oldObject.data && oldObject.data[key] == object.data[key]))"
+    name: added
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-env-keys
+spec:
+  policyName: sublet-env-keys
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-namespaces
+spec:
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - namespaces
+      - namespaces/finalize
+      - namespaces/status
+  validations:
+  - expression: variables.untouched || authorizer.group('sublet.dev').resource('tenants').check('manage').allowed()
+    message: a namespace's tenant and Pod Security level come from its Tenant; change that instead
+    reason: Forbidden
+  variables:
+  - expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
+    name: oldLabels
+  - expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    name: oldAnnotations
+  - expression: object.metadata.?labels.orValue({})
+    name: labels
+  - expression: object.metadata.?annotations.orValue({})
+    name: annotations
+  - expression: "'podSecurity' in variables.oldAnnotations[?'sublet.dev/enforced-walls'].orValue('').split(',') ? '^(sublet[.]dev|pod-security[.]kubernetes[.]io)/' : '^sublet[.]dev/'"
+    name: guarded
+  - expression: "[[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels], [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]] .all(pair, pair[0].all(key, !key.matches(variables.guarded) || key in pair[1] && pair[0][key] == pair[1][key]))"
+    name: untouched
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-namespaces
+spec:
+  policyName: sublet-namespaces
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-managed-objects
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    objectSelector:
+      matchExpressions:
+      - key: sublet.dev/managed
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - "*"
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      - DELETE
+      resources:
+      - "*"
+      scope: Namespaced
+  validations:
+  - expression: "authorizer.group(request.resource.group).resource(request.resource.resource) .check(request.operation == 'DELETE' ? 'delete' : 'patch').allowed()"
+    message: Sublet manages objects with the label sublet.dev/managed; change the Tenant or the source instead
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-managed-objects
+spec:
+  policyName: sublet-managed-objects
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-network-policies
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - networking.k8s.io
+      - cilium.io
+      - projectcalico.org
+      - crd.projectcalico.org
+      - security.istio.io
+      - policy.linkerd.io
+      apiVersions:
+      - "*"
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - networkpolicies
+      - ciliumnetworkpolicies
+      - authorizationpolicies
+      - peerauthentications
+      - servers
+      - serverauthorizations
+  validations:
+  - expression: "!('network' in namespaceObject.metadata.?annotations[?'sublet.dev/enforced-walls'].orValue('').split(',')) || authorizer.group(request.resource.group).resource(request.resource.resource).check('create').allowed()"
+    message: policies add up, so this one could widen the tenant's network wall; ask an admin to change the Tenant
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-network-policies
+spec:
+  policyName: sublet-network-policies
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-role-bindings
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - rbac.authorization.k8s.io
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      - UPDATE
+      resources:
+      - rolebindings
+  validations:
+  - expression: oldObject == null || !('sublet.dev/managed' in oldObject.metadata.?labels.orValue({})) || !object.metadata.name.startsWith('sublet-') || variables.exempt
+    message: Sublet manages objects with the label sublet.dev/managed; change the Tenant or the source instead
+    reason: Forbidden
+  - expression: object.?subjects.orValue([]).all(subject, subject.kind == 'ServiceAccount' && (!has(subject.namespace) || subject.namespace in variables.own)) || variables.exempt
+    message: roles can be given only to the tenant's own service accounts; an admin adds people to the Tenant
+    reason: Forbidden
+  - expression: "!object.metadata.name.startsWith('sublet-') || variables.exempt"
+    message: names that start with sublet- are kept for Sublet's own bindings; choose another
+    reason: Forbidden
+  variables:
+  - expression: namespaceObject.metadata.?annotations.orValue({})
+    name: annotations
+  - expression: variables.annotations[?'sublet.dev/namespaces'].orValue('').split(',') + ['']
+    name: own
+  - expression: "!('access' in variables.annotations[?'sublet.dev/enforced-walls'].orValue('').split(',')) || authorizer.group('rbac.authorization.k8s.io').resource('rolebindings').check('create').allowed()"
+    name: exempt
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-role-bindings
+spec:
+  policyName: sublet-role-bindings
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-volumes
+spec:
+  matchConstraints:
+    objectSelector:
+      matchExpressions:
+      - key: sublet.dev/tenant
+        operator: Exists
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - persistentvolumes
+  validations:
+  - expression: variables.claimant == '' || !('sublet.dev/tenant' in object.metadata.?labels.orValue({})) || variables.claimant in object.metadata.?annotations[?'sublet.dev/namespaces'].orValue(variables.claimant).split(',') || has(oldObject.spec.claimRef) && has(oldObject.spec.claimRef.namespace) && oldObject.spec.claimRef.namespace == variables.claimant
+    message: another tenant has used this volume; wipe it, then remove its label sublet.dev/tenant
+    reason: Forbidden
+  variables:
+  - expression: "has(object.spec.claimRef) && has(object.spec.claimRef.namespace) ? object.spec.claimRef.namespace : ''"
+    name: claimant
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-volumes
+spec:
+  policyName: sublet-volumes
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: sublet
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sublet-webhook
+      namespace: sublet-system
+      path: /mutate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec != oldObject.spec
+    name: spec-changes
+  - expression: oldObject == null || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue') || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+    name: not-a-release
+  name: enforce.mutate.sublet.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: sublet.dev/tenant
+      operator: Exists
+    - key: sublet.dev/bypass
+      operator: DoesNotExist
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - sublet-system
+    matchLabels:
+      sublet.dev/mode: enforce
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pods
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - UPDATE
+    resources:
+    - pods/ephemeralcontainers
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: sublet
+webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sublet-webhook
+      namespace: sublet-system
+      path: /validate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.spec.?parallelism.orValue(0) > oldObject.spec.?parallelism.orValue(0) || object.metadata.?labels[?'workload-class'].orValue('') != oldObject.metadata.?labels[?'workload-class'].orValue('') || object.metadata.?labels[?'sublet.dev/gang-size'].orValue('') != oldObject.metadata.?labels[?'sublet.dev/gang-size'].orValue('') || object.metadata.?labels[?'istio.io/dataplane-mode'].orValue('') != oldObject.metadata.?labels[?'istio.io/dataplane-mode'].orValue('') || object.metadata.?annotations[?'traffic.sidecar.istio.io/excludeInboundPorts'].orValue('') != oldObject.metadata.?annotations[?'traffic.sidecar.istio.io/excludeInboundPorts'].orValue('') || object.metadata.?annotations[?'traffic.sidecar.istio.io/includeInboundPorts'].orValue('') != oldObject.metadata.?annotations[?'traffic.sidecar.istio.io/includeInboundPorts'].orValue('') || object.metadata.?annotations[?'config.linkerd.io/skip-inbound-ports'].orValue('') != oldObject.metadata.?annotations[?'config.linkerd.io/skip-inbound-ports'].orValue('') || object.metadata.?annotations[?'sublet.dev/gpu-family'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/gpu-family'].orValue('') || object.metadata.?annotations[?'sublet.dev/gpu-model'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/gpu-model'].orValue('') || object.metadata.?annotations[?'sublet.dev/min-compute-capability'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/min-compute-capability'].orValue('') || object.metadata.?annotations[?'sublet.dev/min-cuda'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/min-cuda'].orValue('') || object.metadata.?annotations[?'sublet.dev/interconnect'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/interconnect'].orValue('') || object.metadata.?annotations[?'sublet.dev/min-bandwidth'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/min-bandwidth'].orValue('') || object.metadata.?annotations[?'sublet.dev/gpu-memory'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/gpu-memory'].orValue('') || object.spec.?template.or(object.spec.?jobTemplate).orValue(object.spec) != oldObject.spec.?template.or(oldObject.spec.?jobTemplate).orValue(oldObject.spec)
+    name: pods-change
+  - expression: oldObject == null || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue') || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+    name: not-a-release
+  - expression: request.resource.resource != 'services' || has(object.spec.externalIPs) || object.spec.?type.orValue('') in ['NodePort', 'LoadBalancer']
+    name: not-an-internal-service
+  - expression: oldObject == null || request.resource.resource != 'persistentvolumeclaims' || !authorizer.group('').resource('persistentvolumes').check('update').allowed()
+    name: not-the-volume-controller
+  name: enforce.validate.sublet.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: sublet.dev/tenant
+      operator: Exists
+    - key: sublet.dev/bypass
+      operator: DoesNotExist
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - sublet-system
+    matchLabels:
+      sublet.dev/mode: enforce
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pods
+    - persistentvolumeclaims
+    - services
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - UPDATE
+    resources:
+    - pods/ephemeralcontainers
+    - pods/resize
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - replicationcontrollers
+  - apiGroups:
+    - apps
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daemonsets
+    - deployments
+    - replicasets
+    - statefulsets
+  - apiGroups:
+    - batch
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - cronjobs
+    - jobs
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jaxjobs
+    - mpijobs
+    - notebooks
+    - paddlejobs
+    - pytorchjobs
+    - tfjobs
+    - xgboostjobs
+  - apiGroups:
+    - trainer.kubeflow.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - trainjobs
+  - apiGroups:
+    - serving.kserve.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - inferenceservices
+    - llminferenceservices
+  - apiGroups:
+    - argoproj.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rollouts
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+  - apiGroups:
+    - jobset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobsets
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - leaderworkersets
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sublet-webhook
+      namespace: sublet-system
+      path: /validate
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: oldObject == null || object.spec.?parallelism.orValue(0) > oldObject.spec.?parallelism.orValue(0) || object.metadata.?labels[?'workload-class'].orValue('') != oldObject.metadata.?labels[?'workload-class'].orValue('') || object.metadata.?labels[?'sublet.dev/gang-size'].orValue('') != oldObject.metadata.?labels[?'sublet.dev/gang-size'].orValue('') || object.metadata.?labels[?'istio.io/dataplane-mode'].orValue('') != oldObject.metadata.?labels[?'istio.io/dataplane-mode'].orValue('') || object.metadata.?annotations[?'traffic.sidecar.istio.io/excludeInboundPorts'].orValue('') != oldObject.metadata.?annotations[?'traffic.sidecar.istio.io/excludeInboundPorts'].orValue('') || object.metadata.?annotations[?'traffic.sidecar.istio.io/includeInboundPorts'].orValue('') != oldObject.metadata.?annotations[?'traffic.sidecar.istio.io/includeInboundPorts'].orValue('') || object.metadata.?annotations[?'config.linkerd.io/skip-inbound-ports'].orValue('') != oldObject.metadata.?annotations[?'config.linkerd.io/skip-inbound-ports'].orValue('') || object.metadata.?annotations[?'sublet.dev/gpu-family'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/gpu-family'].orValue('') || object.metadata.?annotations[?'sublet.dev/gpu-model'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/gpu-model'].orValue('') || object.metadata.?annotations[?'sublet.dev/min-compute-capability'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/min-compute-capability'].orValue('') || object.metadata.?annotations[?'sublet.dev/min-cuda'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/min-cuda'].orValue('') || object.metadata.?annotations[?'sublet.dev/interconnect'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/interconnect'].orValue('') || object.metadata.?annotations[?'sublet.dev/min-bandwidth'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/min-bandwidth'].orValue('') || object.metadata.?annotations[?'sublet.dev/gpu-memory'].orValue('') != oldObject.metadata.?annotations[?'sublet.dev/gpu-memory'].orValue('') || object.spec.?template.or(object.spec.?jobTemplate).orValue(object.spec) != oldObject.spec.?template.or(oldObject.spec.?jobTemplate).orValue(oldObject.spec)
+    name: pods-change
+  - expression: oldObject == null || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue') || object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+    name: not-a-release
+  - expression: request.resource.resource != 'services' || has(object.spec.externalIPs) || object.spec.?type.orValue('') in ['NodePort', 'LoadBalancer']
+    name: not-an-internal-service
+  - expression: oldObject == null || request.resource.resource != 'persistentvolumeclaims' || !authorizer.group('').resource('persistentvolumes').check('update').allowed()
+    name: not-the-volume-controller
+  name: audit.validate.sublet.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: sublet.dev/tenant
+      operator: Exists
+    - key: sublet.dev/bypass
+      operator: DoesNotExist
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - sublet-system
+    matchLabels:
+      sublet.dev/mode: audit
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - pods
+    - persistentvolumeclaims
+    - services
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - UPDATE
+    resources:
+    - pods/ephemeralcontainers
+    - pods/resize
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - replicationcontrollers
+  - apiGroups:
+    - apps
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daemonsets
+    - deployments
+    - replicasets
+    - statefulsets
+  - apiGroups:
+    - batch
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - cronjobs
+    - jobs
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jaxjobs
+    - mpijobs
+    - notebooks
+    - paddlejobs
+    - pytorchjobs
+    - tfjobs
+    - xgboostjobs
+  - apiGroups:
+    - trainer.kubeflow.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - trainjobs
+  - apiGroups:
+    - serving.kserve.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - inferenceservices
+    - llminferenceservices
+  - apiGroups:
+    - argoproj.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rollouts
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+  - apiGroups:
+    - jobset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobsets
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - leaderworkersets
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 2
+---
+apiVersion: v1
+data:
+  version: "0.1.0"
+kind: ConfigMap
+metadata:
+  name: installation
+  namespace: sublet-system

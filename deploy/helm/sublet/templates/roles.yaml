@@ -1,0 +1,82 @@
+{{- range $role := list "webhook" "operator" "queue" }}
+{{- $values := index $.Values $role }}
+---
+{{ include "sublet.account" $role }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "sublet.metadata" $role }}
+spec:
+  replicas: {{ $values.replicas }}
+  strategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  selector:
+    matchLabels: {{ include "sublet.labels" $role }}
+  template:
+    metadata:
+      labels: {{ include "sublet.labels" $role }}
+    spec:
+      serviceAccountName: sublet-{{ $role }}
+      priorityClassName: system-cluster-critical
+      {{- include "sublet.placement" $ | nindent 6 }}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {{ include "sublet.labels" $role }}
+      containers:
+      - name: {{ $role }}
+        {{- include "sublet.image" $ | nindent 8 }}
+        args: [serve, --role={{ $role }}, "--listen={{ $.Values.bindAddress }}:8443", "--monitoring-listen={{ $.Values.bindAddress }}:8080"]
+        env: [{name: RUST_LOG, value: {{ quote $.Values.logLevel }}}]
+        resources: {{ toJson $values.resources }}
+        {{- include "sublet.restricted" $ | nindent 8 }}
+        {{- include "sublet.probes" $ | nindent 8 }}
+        ports:
+        - {name: monitoring, containerPort: 8080}
+        {{- if eq $role "webhook" }}
+        - {name: admission, containerPort: 8443}
+        # The API server goes on calling for a moment after the pod has left its Service.
+        lifecycle: {preStop: {sleep: {seconds: 5}}}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "sublet.metadata" $role }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ include "sublet.labels" $role }}
+{{- end }}
+---
+apiVersion: v1
+kind: Service
+{{ include "sublet.metadata" "webhook" }}
+spec:
+  selector: {{ include "sublet.labels" "webhook" }}
+  ports: [{name: admission, port: 443, targetPort: admission}]
+---
+# Otherwise a tenant's controller could crowd out the renewal of a Lease.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata: {name: sublet-roles}
+spec:
+  matchingPrecedence: 1000
+  priorityLevelConfiguration: {name: workload-high}
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    {{- range list "webhook" "operator" "queue" }}
+    - {kind: ServiceAccount, serviceAccount: {namespace: sublet-system, name: sublet-{{ . }}}}
+    {{- end }}
+    resourceRules: [{verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}]
+---
+# Some clusters admit these priority classes only where a quota names them.
+apiVersion: v1
+kind: ResourceQuota
+{{ include "sublet.metadata" "critical-pods" }}
+spec:
+  hard: {pods: 100k}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-cluster-critical, system-node-critical]}]
