@@ -33,7 +33,7 @@ pub(crate) struct Process {
     /// As in `/proc/PID/cgroup`. Empty if it has just ended, or cannot be seen from here.
     pub(crate) cgroups: String,
     pub(crate) memory: Quantity,
-    /// The driver has seen it work since the last reading.
+    /// The driver has seen it work since the last reading, or cannot say.
     pub(crate) has_worked: bool,
 }
 
@@ -147,14 +147,17 @@ fn processes(device: &Device, since: Timestamp) -> Vec<Process> {
         let bytes = if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory { bytes } else { 0 };
         memory.entry(process.pid).and_modify(|most: &mut u64| *most = bytes.max(*most)).or_insert(bytes);
     }
-    let samples = device.process_utilization_stats(u64::try_from(since.as_microsecond()).ok()).unwrap_or_default();
+    let samples = device.process_utilization_stats(u64::try_from(since.as_microsecond()).ok());
+    // NVML answers that it has no samples with an error too.
+    let is_unknown = samples.as_ref().is_err_and(|error| !matches!(error, NvmlError::NotFound));
+    let samples = samples.unwrap_or_default();
     let worked =
         samples.iter().filter(|sample| sample.sm_util | sample.mem_util | sample.enc_util | sample.dec_util > 0);
     let worked: BTreeSet<_> = worked.map(|sample| sample.pid).collect();
     let process = |(pid, bytes): (u32, u64)| Process {
         cgroups: fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default(),
         memory: Quantity::from_mebibytes(bytes >> 20),
-        has_worked: worked.contains(&pid),
+        has_worked: is_unknown || worked.contains(&pid),
     };
     memory.into_iter().map(process).collect()
 }

@@ -98,7 +98,13 @@ fn differs(new: &GpuNodeSpec, old: &GpuNodeSpec) -> bool {
         snap(&mut new.used_memory, old.used_memory);
         snap(&mut new.free_memory, old.free_memory);
         snap(&mut new.other_memory, old.other_memory);
-        new.pods.iter_mut().zip(&old.pods).for_each(|(new, old)| snap(&mut new.used_memory, old.used_memory));
+        for (new, old) in new.pods.iter_mut().zip(&old.pods) {
+            snap(&mut new.used_memory, old.used_memory);
+            // A pod that the queue may not evict stays above for ever.
+            if new.over_seconds.abs_diff(old.over_seconds) <= old.over_seconds / 8 {
+                new.over_seconds = old.over_seconds;
+            }
+        }
         // A card that has come to rest reads 0, however slowly it got there.
         if new
             .utilization

@@ -113,6 +113,8 @@ impl Reporter {
                 let Some(pod) = pods.get(&(user.namespace.clone(), user.name.clone())) else { continue };
                 let is_over = user.allowed_memory.is_some_and(|allowed| user.used_memory > allowed + CONTEXT);
                 user.over_since = date(is_over, Finding::Over(pod.uid.clone(), id.clone()));
+                let lasted = user.over_since.as_ref().map_or(0, |since| now.duration_since(since.0).as_secs());
+                user.over_seconds = lasted.try_into().unwrap_or(0);
                 // Only at the second reading, since a pod may have ended between the driver's answer and the kubelet's.
                 let stray = Finding::Stray(pod.uid.clone(), id.clone());
                 let is_stray = user.slots == 0 && pod.is_running && !pod.needs_no_grant;
@@ -241,6 +243,7 @@ mod tests {
         node.read(Some(50), &over);
         let report = node.read(Some(50), &over);
         assert_eq!(findings(&report), ["a over 20", "b over 20"]);
+        assert_eq!(report.devices[0].pods[0].over_seconds, 10);
         assert_eq!(report.devices[0].other_memory.mebibytes(), 300);
 
         node.reporter = Reporter::new(Duration::from_secs(30), Some(report));

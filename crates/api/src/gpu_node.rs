@@ -93,6 +93,9 @@ pub struct GpuUser {
     /// Since when it has used more than that.
     #[serde(skip_serializing_if = "is_default")]
     pub over_since: Option<Time>,
+    /// For how long it has been seen to. The longer that is, the more rarely it is brought up to date.
+    #[serde(skip_serializing_if = "is_default")]
+    pub over_seconds: u32,
     /// Since when it has done no work on any of its devices. Set only once that has lasted a while.
     #[serde(skip_serializing_if = "is_default")]
     pub idle_since: Option<Time>,

@@ -97,6 +97,14 @@ impl Inventory {
         self.0.is_empty()
     }
 
+    /// Whether both offer the same numbers of the same parts of cards, whatever their memory.
+    pub fn is_cut_like(&self, other: &Self) -> bool {
+        fn cut<'a>((name, device): (&'a str, &Device)) -> (&'a str, Sharing, Gpus, u64) {
+            (name, device.sharing, device.value, device.count)
+        }
+        self.devices().map(cut).eq(other.devices().map(cut))
+    }
+
     pub fn total(&self) -> Gpus {
         self.0.values().map(|device| device.value.times(device.count)).sum()
     }

@@ -77,6 +77,9 @@ pub struct Relabel {
     pub node: String,
     pub from: Option<Record>,
     pub to: Record,
+    /// The first pod of the work for which the node is being emptied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) claimant: Option<String>,
 }
 
 /// Why pods are evicted. Each name is the reason of their Events.

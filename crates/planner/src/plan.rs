@@ -60,6 +60,8 @@ impl<'a> Order<'a> {
 pub struct Warning {
     pub concern: Concern,
     pub since: Time,
+    /// For how many seconds a pod has been seen above its share.
+    pub(crate) lasted: u32,
     pub message: String,
 }
 

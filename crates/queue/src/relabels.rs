@@ -48,7 +48,7 @@ impl Relabels {
 }
 
 /// A node's version changes with each heartbeat, so the swap is on its record, read just before.
-async fn write(client: &Client, Relabel { node, from, to }: &Relabel, catalogue: &Catalogue) -> kube::Result<()> {
+async fn write(client: &Client, Relabel { node, from, to, .. }: &Relabel, catalogue: &Catalogue) -> kube::Result<()> {
     let api = Raw::api::<Node>(client);
     let found = Raw::json(api.get(node).await?);
     if NodeHardware::from_object(&found, catalogue).mig.is_none_or(|mig| mig.record != *from) {

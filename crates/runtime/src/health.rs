@@ -79,14 +79,14 @@ impl Pulse {
 mod tests {
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn a_role_is_starting_then_healthy_then_stalled() {
+    #[test]
+    fn a_role_is_starting_then_healthy_then_stalled() {
         let health = Health::default();
         let pulse = health.register("queue");
         assert_eq!((health.starting(), health.stalled()), (vec!["queue"], vec![]));
         pulse.beat();
         assert_eq!((health.starting(), health.stalled()), (vec![], vec![]));
-        tokio::time::advance(STALL * 2).await;
+        health.beats().insert("queue", Some(Instant::now() - STALL * 2));
         assert_eq!(health.stalled(), ["queue"]);
     }
 }

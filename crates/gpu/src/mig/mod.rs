@@ -9,7 +9,7 @@ pub use geometry::Geometry;
 pub use record::{Cards, Failure, Layout, Phase, Record, Slices};
 
 use crate::resource::{self, GPU, MIG_PREFIX};
-use crate::{Card, Catalogue, Inventory, NodeHardware, Quantity, Resources, Sharing};
+use crate::{Card, Catalogue, Device, Inventory, NodeHardware, Quantity, Resources, Sharing};
 
 /// The label by which mig-manager is asked for a layout.
 pub const CONFIG: &str = "nvidia.com/mig.config";
@@ -56,7 +56,9 @@ impl Partitioning {
         let record = record.and_then(|text| serde_json::from_str::<Record>(text).ok());
         let record = record.filter(|record| record.layout.name == label(CONFIG));
         let cards = match &record {
-            Some(record) if record.phase != Phase::Settled || !record.layout.is_whole() => record.cards.clone(),
+            Some(record) if record.phase != Phase::Settled || !record.layout.is_whole() || record.failure.is_some() => {
+                record.cards.clone()
+            }
             _ if label(CONFIG) == Layout::WHOLE && (label(STATE) == "success" || record.is_some()) => {
                 whole_cards(node)?
             }
@@ -145,11 +147,8 @@ fn whole_cards(node: &NodeHardware) -> Option<Cards> {
 
 /// Labels and allocatable come from two programs, each some time after mig-manager's answer.
 fn offers(node: &NodeHardware, predicted: &NodeHardware) -> bool {
-    predicted.inventory.devices().all(|(name, expected)| {
-        let is_as_expected = node.inventory.get(name).is_some_and(|device| {
-            (device.sharing, device.value, device.count) == (expected.sharing, expected.value, expected.count)
-                && device.memory.is_some()
-        });
-        is_as_expected && node.allocatable.get(name).is_some_and(|count| !count.is_zero())
-    })
+    let is_offered = |(name, device): (&str, &Device)| {
+        device.memory.is_some() && node.allocatable.get(name).is_some_and(|count| !count.is_zero())
+    };
+    node.inventory.is_cut_like(&predicted.inventory) && node.inventory.devices().all(is_offered)
 }

@@ -10,10 +10,11 @@ use sublet_gpu::mig::{Failure, Layout, Outcome, Partitioning, Phase, Record};
 use super::Pass;
 use super::units::STUCK_SECONDS;
 use crate::state::Seat;
-use crate::{Node, Relabel, Time};
+use crate::{Cause, Node, Relabel, Time};
 
 /// A node that cannot be written to for this long takes pods again, and is left alone for a while.
 const WRITE_SECONDS: u32 = 60;
+const PAUSE_AFTER_VAIN_EVICTION: u32 = 3600;
 
 #[derive(Default)]
 pub(super) struct Layouts {
@@ -45,6 +46,10 @@ impl<'a> Pass<'a> {
     }
 
     fn resume_relabel(&mut self, room: usize, mut relabel: Relabel) {
+        let still_waits = |uid: &String| self.cluster.pods.iter().any(|pod| pod.uid == *uid && pod.waits());
+        if relabel.claimant.as_ref().is_some_and(|claimant| !still_waits(claimant)) && self.spare_victims(room) {
+            return;
+        }
         let leaves = |pod: usize| match self.cluster.pods[pod].ends {
             Some(end) => self.now < end.after(STUCK_SECONDS),
             None => self.open.doomed.contains_key(&pod),
@@ -55,7 +60,9 @@ impl<'a> Pass<'a> {
             relabel.to.since = self.now.into();
         }
         let given_up = Time::from(relabel.to.since).after(WRITE_SECONDS);
-        if self.is_due(given_up.after(self.policy(room).hold())) {
+        let pause =
+            self.policy(room).hold().max(if relabel.claimant.is_some() { PAUSE_AFTER_VAIN_EVICTION } else { 0 });
+        if self.is_due(given_up.after(pause)) {
             return;
         }
         if !self.is_due(given_up) {
@@ -69,13 +76,22 @@ impl<'a> Pass<'a> {
         self.open.ledger.relabels.push(relabel);
     }
 
+    /// Says whether any stays. The node has then never been empty, so no write to it can be on its way.
+    fn spare_victims(&mut self, room: usize) -> bool {
+        let mut evictions: BTreeSet<_> =
+            self.cluster.gpu_pods(room).filter_map(|pod| self.open.doomed.get(&pod)).copied().collect();
+        evictions
+            .retain(|&index| matches!(self.open.ledger.evictions[index].cause, Cause::Reclaimed | Cause::Preempted));
+        evictions.into_iter().filter(|&index| self.open.abandon_eviction(index, self.now)).count() > 0
+    }
+
     fn check_change(&mut self, room: usize) {
         let Some(Partitioning { record: Some(record), outcome, .. }) = self.mig(room).cloned() else { return };
         let (hold, timeout) = (self.policy(room).hold(), self.policy(room).timeout());
         let reason = match outcome {
             Outcome::Arrived => {
                 let failure = record.failure.filter(|_| record.phase == Phase::Undoing);
-                return self.relabel(room, record.layout, Phase::Settled, failure, true);
+                return self.relabel(room, record.layout, Phase::Settled, failure, None);
             }
             Outcome::Failed => "mig-manager says so; read its log".into(),
             Outcome::Open if self.is_due(Time::from(record.since).after(timeout)) => {
@@ -89,9 +105,9 @@ impl<'a> Pass<'a> {
             Failure { layout: record.layout.name.clone(), reason, count: count.saturating_add(1), retry_after };
         match record.phase {
             Phase::Changing { from } if self.is_idle(room) => {
-                self.relabel(room, from, Phase::Undoing, Some(failure), true)
+                self.relabel(room, from, Phase::Undoing, Some(failure), None)
             }
-            _ => self.relabel(room, record.layout, Phase::Settled, Some(failure), true),
+            _ => self.relabel(room, record.layout, Phase::Settled, Some(failure), None),
         }
         self.layouts.coming.remove(&room);
     }
@@ -107,7 +123,7 @@ impl<'a> Pass<'a> {
             let since = self.cluster.snapshot.ledger.idle_since.get(&name).copied().unwrap_or(self.now);
             if self.is_due(since.after(self.policy(room).hold())) && self.may_change(room) {
                 self.cluster.rooms.set_open(room, false);
-                self.begin_change(room, Layout::whole(), true);
+                self.begin_change(room, Layout::whole(), None);
             } else {
                 self.open.ledger.idle_since.insert(name, since);
             }
@@ -125,18 +141,26 @@ impl<'a> Pass<'a> {
             && earliest.is_none_or(|earliest| self.is_due(earliest))
     }
 
-    /// `is_idle` says that it can be written at once.
-    pub(super) fn begin_change(&mut self, room: usize, layout: Layout, is_idle: bool) {
+    /// With a `claimant` it has to be emptied first.
+    pub(super) fn begin_change(&mut self, room: usize, layout: Layout, claimant: Option<String>) {
         let Some((from, failure)) = self.mig(room).map(|mig| (mig.layout(), mig.failure().cloned())) else { return };
-        self.relabel(room, layout, Phase::Changing { from }, failure, is_idle);
+        self.relabel(room, layout, Phase::Changing { from }, failure, claimant);
     }
 
-    fn relabel(&mut self, room: usize, layout: Layout, phase: Phase, failure: Option<Failure>, is_due: bool) {
+    fn relabel(
+        &mut self,
+        room: usize,
+        layout: Layout,
+        phase: Phase,
+        failure: Option<Failure>,
+        claimant: Option<String>,
+    ) {
         let Some(mig) = self.mig(room) else { return };
         let to = Record { layout, phase, since: self.now.into(), cards: mig.cards.clone(), failure };
-        let relabel = Relabel { node: self.cluster.rooms.all[room].node.name.clone(), from: mig.record.clone(), to };
+        let relabel =
+            Relabel { node: self.cluster.rooms.all[room].node.name.clone(), from: mig.record.clone(), to, claimant };
         self.layouts.named.insert(room);
-        self.layouts.due.extend(is_due.then(|| relabel.clone()));
+        self.layouts.due.extend(relabel.claimant.is_none().then(|| relabel.clone()));
         self.open.ledger.relabels.push(relabel);
     }
 

@@ -158,7 +158,17 @@ impl Pass<'_> {
             let cost = inventory.value_of(&shape.demand.request, &self.cluster.snapshot.settings.catalogue);
             (Reverse(served(inventory)), cost, Reverse(layout.slices.len()))
         });
-        options.into_iter().map(|(layout, _, rooms)| (layout.clone(), rooms.clone())).collect()
+        options
+            .into_iter()
+            .map(|(layout, _, rooms)| {
+                // The slices of a faulty card would be of no use, and the node would go back and forth.
+                let is_of_use = |room: &usize| {
+                    self.mig(*room).is_some_and(|mig| mig.layout() != *layout)
+                        && (layout.is_whole() || !self.cluster.has_a_fault(*room))
+                };
+                (layout.clone(), rooms.iter().copied().filter(is_of_use).collect())
+            })
+            .collect()
     }
 
     /// The idle ones; and for work with a right to evict, those that hold nothing but what it may evict.
@@ -220,7 +230,7 @@ impl Pass<'_> {
         let mut leaving = Vec::new();
         for (room, former, victims, _) in tried.into_iter().rev() {
             if outcome.as_ref().is_ok_and(|used| used.contains(&room)) {
-                self.begin_change(room, layout.clone(), victims.is_empty());
+                self.begin_change(room, layout.clone(), (!victims.is_empty()).then(|| self.claimant(work)));
                 leaving.extend(victims);
             } else {
                 self.layouts.coming.remove(&room);

@@ -38,12 +38,16 @@ impl<'a> Pass<'a> {
         self.warnings.get(&pod)?.iter().copied().find(|warning| warning.concern == concern)
     }
 
-    fn overuse(&mut self, run: usize) -> Option<(Cause, String)> {
+    /// By what the agent has seen, and not by our clock: one reading and then silence prove nothing.
+    fn overuse(&self, run: usize) -> Option<(Cause, String)> {
         let grace = self.cluster.snapshot.settings.queue.gpu_memory_grace();
-        let over = |&pod: &usize| Some((self.warning(pod, Concern::GpuMemoryExceeded)?.since, self.cluster.pods[pod]));
-        let (since, pod) = self.runs[run].pods.iter().filter_map(over).min_by_key(|(since, _)| *since)?;
-        let message = format!("Pod {} stayed above its share of a GPU's memory for {grace} s.", pod.name);
-        self.is_due(since.after(grace)).then_some((Cause::OverGpuMemory, message))
+        let has_stayed =
+            |pod: &&usize| self.warning(**pod, Concern::GpuMemoryExceeded).is_some_and(|over| over.lasted >= grace);
+        let pod = self.cluster.pods[*self.runs[run].pods.iter().find(has_stayed)?];
+        Some((
+            Cause::OverGpuMemory,
+            format!("Pod {} stayed above its share of a GPU's memory for {grace} s.", pod.name),
+        ))
     }
 
     /// In a gang, one member may well wait while another works.

@@ -59,5 +59,7 @@ fn warnings(device: &GpuDevice, user: &GpuUser) -> impl Iterator<Item = (String,
         (Concern::GpuNotGiven, since, format!("It has a process on GPU {card}, which it was never given."))
     });
     let found = [over, idle, stray].into_iter().flatten();
-    found.map(|(concern, since, message)| (user.uid.clone(), Warning { concern, since: since.0.into(), message }))
+    found.map(|(concern, since, message)| {
+        (user.uid.clone(), Warning { concern, since: since.0.into(), lasted: user.over_seconds, message })
+    })
 }

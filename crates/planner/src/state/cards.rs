@@ -1,7 +1,7 @@
 //! What the agent's report says against a node. The kubelet picks the card, so each one that it could
 //! hand out has to do. A pod that has left the room, if only on trial, has taken its memory with it.
 
-use sublet_api::{GpuDevice, GpuUser};
+use sublet_api::{GpuDevice, GpuNode, GpuUser};
 use sublet_gpu::Quantity;
 
 use super::Cluster;
@@ -32,7 +32,14 @@ impl Cluster<'_> {
     /// Whether a process that was given no GPU has one in use.
     pub(crate) fn has_strangers(&self, room: usize) -> bool {
         let mut troubled = self.rooms.all[room].report.iter().flat_map(|report| &report.troubled);
-        troubled.any(|device| !device.other_memory.is_zero() || device.pods.iter().any(|user| user.slots == 0))
+        troubled.any(|device| {
+            let is_used_unheld = device.pods.is_empty() && device.used_memory >= GpuNode::PRECISION;
+            is_used_unheld || !device.other_memory.is_zero() || device.pods.iter().any(|user| user.slots == 0)
+        })
+    }
+
+    pub(crate) fn has_a_fault(&self, room: usize) -> bool {
+        self.rooms.all[room].report.iter().flat_map(|report| &report.troubled).any(|device| device.fault.is_some())
     }
 
     /// Each that the pod could be given, with how many it asks for and how many slots are free.

@@ -158,7 +158,9 @@ impl<'a> Rooms<'a> {
         if let Some(mig) = node.mig.as_ref().filter(|_| self.kinds[kind].layouts.is_empty()) {
             for (layout, hardware) in pools.layouts(mig, &node.labels, &node.allocatable, &settings.catalogue) {
                 hardware.inventory.devices().for_each(|(name, _)| _ = self.learn_resource(name));
-                self.kinds[kind].layouts.extend((layout != mig.layout()).then_some((layout, hardware.inventory)));
+                self.kinds[kind]
+                    .layouts
+                    .extend((!hardware.inventory.is_cut_like(&node.inventory)).then_some((layout, hardware.inventory)));
             }
         }
         self.kinds[kind].rooms.push(index);

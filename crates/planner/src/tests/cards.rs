@@ -115,10 +115,12 @@ fn a_pod_above_its_share_is_warned_and_then_evicted_alone() {
     users[0]["overSince"] = json!(world.now.to_string());
     report(&mut world, "n1", json!([card(4, "37Gi", users.clone())]));
     assert_eq!((world.step(), world.warnings.len()), (json!({}), 0), "another node's agent has no say");
-    report(&mut world, "n0", json!([card(4, "37Gi", users)]));
-    assert_eq!((world.step(), world.wake), (json!({}), Some(world.now.after(60))));
+    report(&mut world, "n0", json!([card(4, "37Gi", users.clone())]));
+    world.pass(80);
+    assert_eq!(world.step(), json!({}), "it has been seen only once");
     assert_eq!(world.warnings, ["hog: GpuMemoryExceeded"]);
-    world.pass(60);
+    users[0]["overSeconds"] = json!(60);
+    report(&mut world, "n0", json!([card(4, "37Gi", users)]));
     world.settings = json!({"queue": {"pauseEvictions": true}});
     assert_eq!(world.step(), json!({}));
     world.settings = json!({});

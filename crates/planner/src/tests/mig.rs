@@ -110,13 +110,11 @@ fn nothing_is_cut_that_is_busy_or_an_admins_or_for_work_that_could_not_start() {
     unchanged(|world| world.nodes[0]["spec"]["unschedulable"] = json!(true), "Layout");
     unchanged(|world| world.tenant("a", json!({"gpus": {"limit": 0}})), "GpuLimit");
     unchanged(|world| world.pod("s")["spec"]["nodeSelector"] = json!({"rack": "7"}), "Layout");
-    unchanged(
-        |world| {
-            let used = json!({"devices": [{"usedMemory": "5Gi", "otherMemory": "5Gi"}]});
-            world.others.push(json!({"kind": "GpuNode", "metadata": {"name": "n0"}, "spec": used}));
-        },
-        "Layout",
-    );
+    fn report(world: &mut World, device: Value) {
+        world.others.push(json!({"kind": "GpuNode", "metadata": {"name": "n0"}, "spec": {"devices": [device]}}));
+    }
+    unchanged(|world| report(world, json!({"usedMemory": "5Gi"})), "Layout");
+    unchanged(|world| report(world, json!({"fault": "it needs a reset"})), "Layout");
 }
 
 #[test]
@@ -222,4 +220,32 @@ fn a_node_that_cannot_be_written_to_takes_pods_again() {
     assert!(world.step_where(|_| false)["whole"] != "n0");
     world.pass(60);
     assert_eq!(world.step(), json!({"s": "Layout", "whole": "n0"}));
+}
+
+#[test]
+fn borrowers_are_spared_when_the_work_that_wanted_their_node_has_gone() {
+    let mut world = cuttable(1, json!({}));
+    world.tenant("a", json!({"gpus": {"pools": {"p": {"guaranteed": 1}}}}));
+    world.tenant("b", json!({}));
+    world.waiting("b", "borrower", 1);
+    world.step();
+    slice(&mut world, "s", "1g.10gb");
+    assert_eq!(world.step(), json!({"s": "Repartitioning"}));
+    world.remove("s");
+    assert_eq!(world.step(), json!({"borrower": "abandoned"}));
+    world.pass(120);
+    assert!(world.step() == json!({}) && world.ledger.is_settled());
+}
+
+#[test]
+fn a_change_that_failed_on_a_busy_node_is_still_made_on_another() {
+    let mut world = cuttable(2, json!({"layouts": {"mine": {"1g.10gb": 7}}}));
+    slice(&mut world, "s", "1g.10gb");
+    world.step();
+    world.remove("s");
+    world.running("kube-system", "intruder", "n0", 1);
+    world.nodes[0].label(STATE, "failed");
+    assert_eq!(world.step(), json!({"n0": "settled in mine"}));
+    slice(&mut world, "s", "1g.10gb");
+    assert_eq!(world.step(), json!({"s": "Repartitioning", "n1": "to mine"}));
 }

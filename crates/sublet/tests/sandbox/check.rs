@@ -73,7 +73,7 @@ fn text_shows_the_offending_line_and_json_has_an_entry_for_each_template() {
 #[test]
 fn hardware_is_checked_only_with_nodes() {
     let nodes = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&nodes, Cluster::shared().admin().run("get nodes -o yaml").ok()).unwrap();
+    std::fs::write(&nodes, Cluster::shared().admin().run("get nodes -l !test -o yaml").ok()).unwrap();
     let (stdin, pod) = (Path::new("-"), gpu_pod("p", 1).annotate("sublet.dev/gpu-memory", "80Gi").to_string());
     check(stdin, &json!({}), "", &pod).ok();
     let refused = check(stdin, &json!({}), &format!("--nodes {}", nodes.path().display()), &pod);

@@ -78,7 +78,7 @@ fn it_cleans_up_when_interrupted_and_writes_its_reports() {
     team.sublet("verify").bad_input("verify needs an admin's rights");
     // Every try would be refused, but not by a wall.
     team.admin
-        .run("create clusterrole almost --verb=get,list,create,delete --resource=namespaces,nodes,leases,tenants")
+        .run("create clusterrole almost --verb=get,list,create,delete --resource=namespaces,nodes,leases,tenants,sa")
         .ok();
     team.admin.run("create clusterrolebinding almost --clusterrole=almost --user=alpha-editor").ok();
     team.sublet("verify").bad_input("cannot impersonate");

@@ -79,8 +79,8 @@ impl Stage {
                 let status = Api::<Tenant>::all(self.admin.clone()).get(name).await?.status.unwrap_or_default();
                 let ready = status.condition(TenantStatus::READY).context("the operator has not acted on it")?;
                 ensure!(ready.status == "True", "{}", ready.message);
-                Api::<ServiceAccount>::namespaced(self.admin.clone(), name).get("default").await?;
-                Ok(())
+                let account = Api::<ServiceAccount>::namespaced(self.admin.clone(), name).get("default").await;
+                account.map(drop).map_err(|error| anyhow!(explain(&error)))
             };
             eventually(PATIENCE, is_ready)
                 .await

@@ -21,7 +21,12 @@ kind: ServiceAccount
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
-metadata: { {{- if eq $kind "Role" }}namespace: sublet-system, {{ end }}name: "sublet:{{ $role }}"}
+metadata:
+  {{- if eq $kind "Role" }}
+  namespace: sublet-system
+  {{- end }}
+  name: sublet:{{ $role }}
+  labels: {{ include "sublet.labels" $role }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: "sublet:{{ $role }}"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-{{ $role }}}]
 {{- end }}

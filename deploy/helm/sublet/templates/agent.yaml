@@ -50,7 +50,7 @@ spec:
 # RBAC cannot tell one agent from another. The token of each names its node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: sublet-agent}
+metadata: {name: sublet-agent, labels: {app.kubernetes.io/name: sublet}}
 spec:
   matchConstraints:
     resourceRules:
@@ -64,7 +64,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: sublet-agent-lease}
+metadata: {name: sublet-agent-lease, labels: {app.kubernetes.io/name: sublet}}
 spec:
   matchConstraints:
     namespaceSelector:
@@ -83,7 +83,7 @@ spec:
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: {{ . }}}
+metadata: {name: {{ . }}, labels: {app.kubernetes.io/name: sublet}}
 spec: {policyName: {{ . }}, validationActions: [Deny]}
 {{- end }}
 {{- end }}

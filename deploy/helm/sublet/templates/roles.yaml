@@ -60,7 +60,7 @@ spec:
 # Otherwise a tenant's controller could crowd out the renewal of a Lease.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
-metadata: {name: sublet-roles}
+metadata: {name: sublet-roles, labels: {app.kubernetes.io/name: sublet}}
 spec:
   matchingPrecedence: 1000
   priorityLevelConfiguration: {name: workload-high}
