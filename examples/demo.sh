@@ -74,20 +74,30 @@ step 0 'condition met' "$bo" wait --for=condition=Complete job/train --timeout=6
 step 0 'Completed.*h100' "$bo" get pods -o wide
 
 gina='kubectl --as gina -n tenant-alpha'
-tell "All is idle now, so Gina, of team alpha, can borrow the other teams' GPUs."
+tell "All is idle now, so Gina, of team alpha, can borrow the other teams' GPUs. Her gang of four pods starts whole."
 step 0 created kubectl apply -f examples/short-loans.yaml
 step 0 created "$gina" apply -f examples/borrowing-job.yaml
+await '(Running.*){4}' "$gina" get pods
+step 0 '(Running.*h100.*){4}' "$gina" get pods -o wide
 await 'alpha +yes +16 +none +32 +16' sublet status
 step 0 'alpha +yes +16 +none +32 +16' sublet status
 
-tell "Bo comes back, and so do beta's GPUs. Gina's Job waits in line again, and has lost no retry."
+tell "Bo comes back, and so do beta's GPUs. Gina's whole gang waits in line again, and has lost no retry."
 step 0 created "$bo" apply -f examples/notebook.yaml
 step 0 'condition met' "$bo" wait --for=condition=Ready pod/notebook --timeout=60s
 step 0 'Reclaimed' "$gina" events --for job/pretrain --types Warning
 await 'like 3 more.*NoRoom' sublet why pretrain -n tenant-alpha
 step 1 'NoRoom' sublet why pretrain -n tenant-alpha
 
+tell "No YAML is needed either. A small job gets a slice of a card, and all of it is accounted for."
+step 0 lab sublet run -n tenant-gamma --name lab --class batch-inference --gpu-memory 8Gi --detach busybox -- sleep 1d
+await 'lab +Running' sublet jobs -n tenant-gamma
+step 0 'lab +Running' sublet jobs -n tenant-gamma
+await gina sublet usage --by tenant,user
+step 0 'alpha +gina' sublet usage --by tenant,user
+
 tell "The cluster is still up."
+printf 'End it:\n  %q sandbox down --dir %q\n' "$binary" "$PWD/$dir"
 printf 'Use it:\n  export KUBECONFIG=%q\n' "$KUBECONFIG"
 printf "  export PATH=%q:%q:\$PATH\n" "${binary%/*}" "$programs"
-printf '  kubectl get tenants\nEnd it:\n  %q sandbox down --dir %q\n' "$binary" "$PWD/$dir"
+printf 'See it in your browser:\n  %q console --kubeconfig %q\n' "$binary" "$KUBECONFIG"

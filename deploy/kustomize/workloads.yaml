@@ -79,42 +79,57 @@ metadata:
 # Source: sublet/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: "sublet:webhook"}
+metadata:
+  name: sublet:webhook
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: webhook}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "sublet:webhook"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-webhook}]
 ---
 # Source: sublet/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: "sublet:operator"}
+metadata:
+  name: sublet:operator
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: operator}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "sublet:operator"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-operator}]
 ---
 # Source: sublet/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: "sublet:queue"}
+metadata:
+  name: sublet:queue
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: queue}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "sublet:queue"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-queue}]
 ---
 # Source: sublet/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {namespace: sublet-system, name: "sublet:webhook"}
+metadata:
+  namespace: sublet-system
+  name: sublet:webhook
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: webhook}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "sublet:webhook"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-webhook}]
 ---
 # Source: sublet/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {namespace: sublet-system, name: "sublet:operator"}
+metadata:
+  namespace: sublet-system
+  name: sublet:operator
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: operator}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "sublet:operator"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-operator}]
 ---
 # Source: sublet/templates/roles.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {namespace: sublet-system, name: "sublet:queue"}
+metadata:
+  namespace: sublet-system
+  name: sublet:queue
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: queue}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "sublet:queue"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-queue}]
 ---
@@ -259,7 +274,7 @@ spec:
 # Otherwise a tenant's controller could crowd out the renewal of a Lease.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
-metadata: {name: sublet-roles}
+metadata: {name: sublet-roles, labels: {app.kubernetes.io/name: sublet}}
 spec:
   matchingPrecedence: 1000
   priorityLevelConfiguration: {name: workload-high}
@@ -282,14 +297,19 @@ metadata:
 # Source: sublet/templates/agent.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {name: "sublet:agent"}
+metadata:
+  name: sublet:agent
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: agent}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "sublet:agent"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-agent}]
 ---
 # Source: sublet/templates/agent.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {namespace: sublet-system, name: "sublet:agent"}
+metadata:
+  namespace: sublet-system
+  name: sublet:agent
+  labels: {app.kubernetes.io/name: sublet, app.kubernetes.io/component: agent}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "sublet:agent"}
 subjects: [{kind: ServiceAccount, namespace: sublet-system, name: sublet-agent}]
 ---
@@ -346,7 +366,7 @@ spec:
 # RBAC cannot tell one agent from another. The token of each names its node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: sublet-agent}
+metadata: {name: sublet-agent, labels: {app.kubernetes.io/name: sublet}}
 spec:
   matchConstraints:
     resourceRules:
@@ -361,7 +381,7 @@ spec:
 # Source: sublet/templates/agent.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
-metadata: {name: sublet-agent-lease}
+metadata: {name: sublet-agent-lease, labels: {app.kubernetes.io/name: sublet}}
 spec:
   matchConstraints:
     namespaceSelector:
@@ -380,11 +400,11 @@ spec:
 # Source: sublet/templates/agent.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: sublet-agent}
+metadata: {name: sublet-agent, labels: {app.kubernetes.io/name: sublet}}
 spec: {policyName: sublet-agent, validationActions: [Deny]}
 ---
 # Source: sublet/templates/agent.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
-metadata: {name: sublet-agent-lease}
+metadata: {name: sublet-agent-lease, labels: {app.kubernetes.io/name: sublet}}
 spec: {policyName: sublet-agent-lease, validationActions: [Deny]}

@@ -10,6 +10,7 @@
 mod driver;
 mod kubelet;
 mod links;
+mod metrics;
 mod pods;
 mod publish;
 mod report;
@@ -73,6 +74,7 @@ pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
             format!("cannot ask the kubelet at {} ({})", options.pod_resources.display(), error.root_cause())
         });
         let report: GpuNodeSpec = reporter.report(reading, grants, &pods.read(), Timestamp::now());
+        metrics::show(&report);
         if last_problem.as_ref() != Some(&report.problem) {
             match last_problem.insert(report.problem.clone()) {
                 Some(problem) => tracing::warn!(problem, "no full report; the queue goes by the node's labels"),

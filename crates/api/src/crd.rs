@@ -5,13 +5,13 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-use crate::{GpuNode, GpuPool, Settings, Tenant, names, validate};
+use crate::{GpuNode, GpuPool, Settings, Tenant, UsageRecord, names, validate};
 
 pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 pub(crate) const NAMESPACED_NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
 
 /// Every CRD, as `install` applies it.
-pub fn crds() -> [CustomResourceDefinition; 4] {
+pub fn crds() -> [CustomResourceDefinition; 5] {
     let text = JSONSchemaProps { type_: Some("string".into()), ..Default::default() };
     // A tenant's name becomes a label value, and with `tenant-` before it a namespace.
     let label = JSONSchemaProps { pattern: Some(DNS_LABEL.into()), max_length: Some(56), ..text.clone() };
@@ -26,6 +26,7 @@ pub fn crds() -> [CustomResourceDefinition; 4] {
         restrict_name(GpuPool::crd(), label, Some(not_default)),
         restrict_name(Settings::crd(), settings, None),
         GpuNode::crd(),
+        UsageRecord::crd(),
     ]
 }
 

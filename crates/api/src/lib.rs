@@ -16,6 +16,8 @@ mod rules;
 mod settings;
 mod status;
 mod tenant;
+mod usage_record;
+mod usage_settings;
 mod validate;
 
 pub use allow::{Allow, is_under};
@@ -35,6 +37,8 @@ pub use rules::{
 pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec};
 pub use status::{Audit, TenantStatus, Usage, WaitingPod};
 pub use tenant::{GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage};
+pub use usage_record::{Amounts, Gap, UsageDay, UsageKey, UsageRecord, UsageRecordSpec, UsageRow};
+pub use usage_settings::{Price, UsageSettings};
 pub use validate::{Invalid, Validate, is_label_key, is_subdomain};
 
 /// Keeps unset fields out of stored objects, so that GitOps tools see no difference.

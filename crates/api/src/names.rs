@@ -17,6 +17,10 @@ pub const QUEUE_LEASE: &str = "queue";
 pub const AGENT_LEASE_PREFIX: &str = "agent-";
 /// The ConfigMap in which the leader records its decisions before it acts on them.
 pub const LEDGER: &str = "ledger";
+/// The source of our Events.
+pub const EVENT_SOURCE: &str = "sublet";
+/// The reason of the Event of a refusal.
+pub const REFUSED: &str = "Refused";
 /// What `kubectl get pods` shows for a pod that waits.
 pub const QUEUED: &str = "Queued";
 /// The ConfigMap that says which tenants are bypassed.
@@ -75,6 +79,8 @@ pub mod annotation {
     pub const PREFERRED_TOPOLOGY: &str = "sublet.dev/preferred-topology";
     /// Set on a pod: its gang and its part in it, as JSON.
     pub const MEMBER_OF: &str = "sublet.dev/member-of";
+    /// Set on a workload and on a GPU pod: who submitted it.
+    pub const SUBMITTER: &str = "sublet.dev/submitter";
     /// Set on a pod: when the queue released it. Only such a pod is ever evicted.
     pub const RELEASED: &str = "sublet.dev/released";
     /// Set on a pod: the elastic pool that it was released to.

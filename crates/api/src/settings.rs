@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use sublet_gpu::Catalogue;
 
 use crate::crd::DNS_LABEL;
-use crate::{Peer, PoolPolicy, QueueSettings, Rules, is_default};
+use crate::{Peer, PoolPolicy, QueueSettings, Rules, UsageSettings, is_default};
 
 /// What holds for every tenant.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +46,9 @@ pub struct SettingsSpec {
     /// The queue's times, and the switch that pauses evictions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub queue: QueueSettings,
+    /// What usage is recorded by, and what it costs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: UsageSettings,
     /// For the GPU nodes that no GpuPool selects.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default_pool: PoolPolicy,

@@ -155,6 +155,14 @@ impl Validate for Settings {
             let reaches = !exemption.namespaces.is_empty() || !exemption.service_accounts.is_empty();
             found.check(reaches, format!("spec.exemptions[{i}]"), "name its namespaces or serviceAccounts");
         }
+        for (i, key) in self.spec.usage.labels.iter().enumerate() {
+            found.check(is_label_key(key), format!("spec.usage.labels[{i}]"), "write a label's key, such as project");
+        }
+        for (i, price) in self.spec.usage.prices.iter().enumerate() {
+            let applies = price.unused_gpu_hour.is_none() || price.model.is_none() && price.class.is_none();
+            let message = "an unused guarantee has no model or class; give this price by pool";
+            found.check(applies, format!("spec.usage.prices[{i}].unusedGpuHour"), message);
+        }
         found.rules("spec.tenantDefaults", &self.spec.tenant_defaults);
         found.0
     }

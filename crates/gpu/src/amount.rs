@@ -59,9 +59,14 @@ impl Gpus {
         Self(part.part_of(self.0, whole))
     }
 
-    /// To two decimal places, for people. Never decide anything with it.
+    /// For sums over time. Never decide anything with it.
+    pub fn as_f64(self) -> f64 {
+        self.0 as f64 / PARTS as f64
+    }
+
+    /// To two decimal places, for people.
     pub fn rounded(self) -> f64 {
-        (self.0 as f64 / PARTS as f64 * 100.0).round() / 100.0
+        (self.as_f64() * 100.0).round() / 100.0
     }
 }
 

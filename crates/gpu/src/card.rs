@@ -59,7 +59,7 @@ impl Card {
     }
 
     /// Whether its product name has every word of `model`, so that `A10` is no `A100`.
-    pub(crate) fn is_model(&self, model: &str) -> bool {
+    pub fn is_model(&self, model: &str) -> bool {
         let product = words(&self.product);
         words(model).iter().all(|word| product.contains(word))
     }

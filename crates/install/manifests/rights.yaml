@@ -11,6 +11,7 @@ items:
   - {verbs: [get, patch], apiGroups: [sublet.dev], resources: [tenants/status]}
   - {verbs: *read, apiGroups: [""], resources: [namespaces, nodes]}
   - {verbs: [get], apiGroups: [""], resources: [persistentvolumes, pods]}
+  - {verbs: [create], apiGroups: [""], resources: [events]}
   - {verbs: [get], apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates]}
   - {verbs: [get], apiGroups: [argoproj.io], resources: [cronworkflows, workflows]}
   - {verbs: [get], apiGroups: [kubeflow.org], resources: [experiments, trials]}
@@ -33,7 +34,7 @@ items:
   metadata: {name: "sublet:operator"}
   # `install` adds each kind that a tenant's walls are made of.
   rules:
-  - {verbs: *read, apiGroups: [sublet.dev], resources: [gpupools, settings, tenants]}
+  - {verbs: *read, apiGroups: [sublet.dev], resources: [gpupools, settings, tenants, usagerecords]}
   - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpupools/status, tenants/status]}
   - {verbs: [manage], apiGroups: [sublet.dev], resources: [tenants]}
   - {verbs: *read, apiGroups: [""], resources: [nodes, services]}
@@ -58,6 +59,8 @@ items:
   rules:
   - {verbs: *follow, apiGroups: [sublet.dev], resources: [gpunodes, gpupools, settings, tenants]}
   - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpunodes/status, tenants/status]}
+  - {verbs: [create, delete, get, list, update], apiGroups: [sublet.dev], resources: [usagerecords]}
+  - {verbs: [list], apiGroups: [metrics.k8s.io], resources: [pods]}
   - {verbs: [release], apiGroups: [sublet.dev], resources: [queue]}
   - {verbs: [delete, list, patch, watch], apiGroups: [""], resources: [pods]}
   - {verbs: [patch], apiGroups: [""], resources: [pods/status]}
@@ -89,3 +92,11 @@ items:
   metadata: {namespace: sublet-system, name: "sublet:agent"}
   rules:
   - {verbs: [create, get, patch], apiGroups: *coordination, resources: [leases]}
+
+# It shows each viewer only the part of this that their own token may read, and writes only with that token.
+- apiVersion: *rbac
+  kind: ClusterRole
+  metadata: {name: "sublet:console"}
+  rules:
+  - {verbs: *follow, apiGroups: [sublet.dev], resources: [gpunodes, gpupools, settings, tenants]}
+  - {verbs: *follow, apiGroups: [""], resources: [events, nodes, pods]}

@@ -55,6 +55,21 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
         condition("not-a-release", &not_a_release()),
     ]);
 
+    let mut sign = webhook(endpoint, "mutate", "enforce");
+    sign["name"] = json!(format!("submitter.mutate.{}", names::GROUP));
+    sign["rules"] = json!(WORKLOADS.map(|(group, resources)| rule(group, resources, &["CREATE", "UPDATE"])));
+    let submitter = |of| format!("{of}.metadata.?annotations[?'{}']", names::annotation::SUBMITTER);
+    sign["matchConditions"] = json!([
+        condition(
+            "submitter-changes",
+            &format!("oldObject == null || {} != {}", submitter("object"), submitter("oldObject"))
+        ),
+        condition(
+            "not-a-controller",
+            "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:')"
+        ),
+    ]);
+
     let validate = ["enforce", "audit"].map(|mode| {
         let mut validate = webhook(endpoint, "validate", mode);
         let mut rules = vec![
@@ -79,7 +94,7 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
         ]);
         validate
     });
-    [configuration("Mutating", [mutate]), configuration("Validating", validate)]
+    [configuration("Mutating", [mutate, sign]), configuration("Validating", validate)]
 }
 
 /// Who may lift the gate is the admission policy's to decide, which it does while we are down too.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sublet_api::{GpuNode, GpuPool, Settings, Tenant, Validate, names};
+use sublet_api::{GpuNode, GpuPool, Settings, Tenant, UsageRecord, Validate, names};
 
 use crate::schema::{Checker, suggest};
 use crate::{Document, Error};
@@ -75,8 +75,8 @@ fn own_kind(document: &Document) -> Result<Option<&'static str>, Error> {
     let known = KINDS.into_iter().find(|known| *known == kind);
     match known {
         Some(_) if version == ours => Ok(known),
-        // An export may hold the agents' reports.
-        None if kind == GpuNode::kind(&()) => Ok(None),
+        // An export may hold what Sublet itself writes.
+        None if kind == GpuNode::kind(&()) || kind == UsageRecord::kind(&()) => Ok(None),
         None if version == ours => {
             Err(document.error("kind", format!("Sublet has no kind {kind}; {}", suggest(kind, KINDS.into_iter()))))
         }

@@ -102,6 +102,22 @@ impl Cause {
         format!("{self:?}")
     }
 
+    /// What its victim's owner can do about it.
+    pub fn help(self) -> &'static str {
+        match self {
+            Self::Reclaimed => "save checkpoints, or set sublet.dev/borrow to \"false\" to stay within the guarantee",
+            Self::Preempted => "save checkpoints, or use a higher class",
+            Self::NotBound => "see the scheduler's Events on the pod, and loosen its constraints",
+            Self::NotReady => "see why the pod does not become ready, such as an image that cannot be pulled",
+            Self::ReleaseFailed => "ask an admin which policy refuses the change to the pod",
+            Self::MaxRunTime => "split the work, or ask an admin to raise maxRunSeconds",
+            Self::ReplacementOverdue => "see why the rollout is stuck",
+            Self::OverLimit => "ask an admin to raise gpus.limit",
+            Self::OverGpuMemory => "use less GPU memory, or ask for more with sublet.dev/gpu-memory",
+            Self::Idle => "end work that is done, or ask an admin to raise maxIdleSeconds",
+        }
+    }
+
     /// A Job that always runs out of time or memory, or idles, would otherwise start again for ever.
     pub fn costs_a_retry(self) -> bool {
         matches!(self, Self::MaxRunTime | Self::OverGpuMemory | Self::Idle)

@@ -18,7 +18,7 @@ mod tests;
 mod time;
 mod wait;
 
-pub use decide::plan;
+pub use decide::{Holding, Holdings, holdings, plan};
 pub use input::{
     Claim, Demand, DisruptionBudget, Job, Node, Owner, Pod, PodReader, Report, Snapshot, State, Surroundings, Volume,
 };

@@ -89,4 +89,6 @@ pub struct Usage {
     pub over_limit: Gpus,
     /// What its own waiting pods ask for.
     pub waiting: Gpus,
+    /// Some of that would be within its guarantee, and lacks only room.
+    pub is_owed: bool,
 }

@@ -15,6 +15,7 @@ mod rule;
 mod rules;
 mod words;
 
+pub use changes::submitter::sign;
 pub use changes::{Mutation, mutate};
 pub use context::{Context, Lookups, Site, Volume};
 pub use hardware::Hardware;

@@ -1,15 +1,12 @@
-//! Events about pods. Each has a name that follows from what it says, so that it is told only once.
+//! Events about pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
 use sublet_planner::{Concern, Owner, Plan, Pod};
-use sublet_runtime::{explain, refusal_code};
+use sublet_runtime::{Announcement, explain};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,45 +16,17 @@ use crate::view::Seen;
 const PAUSE: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
-pub(crate) struct Announcement {
-    pub(crate) name: String,
-    pub(crate) namespace: String,
-    pub(crate) subject: Owner,
-    pub(crate) reason: String,
-    pub(crate) message: String,
-}
-
-pub(crate) fn itself(pod: &Pod) -> Owner {
-    Owner { api_version: "v1".into(), kind: "Pod".into(), name: pod.name.clone(), uid: pod.uid.clone() }
-}
-
-impl Announcement {
-    pub(crate) async fn make(self, client: Client) -> kube::Result<()> {
-        let (Self { name, namespace, subject, reason, message }, now) = (self, Some(Time(Timestamp::now())));
-        let event = Event {
-            metadata: ObjectMeta { name: Some(name.to_lowercase()), ..Default::default() },
-            involved_object: ObjectReference {
-                api_version: Some(subject.api_version),
-                kind: Some(subject.kind),
-                namespace: Some(namespace.clone()),
-                name: Some(subject.name),
-                uid: Some(subject.uid),
-                ..Default::default()
-            },
-            type_: Some("Warning".into()),
-            reason: Some(reason),
-            message: Some(message),
-            source: Some(EventSource { component: Some("sublet".into()), host: None }),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            count: Some(1),
-            ..Default::default()
-        };
-        match in_time(Api::<Event>::namespaced(client, &namespace).create(&PostParams::default(), &event)).await {
-            Err(error) if refusal_code(&error) != Some(409) => Err(error),
-            _ => Ok(()),
-        }
+/// The pod, or with `owner` that.
+pub(crate) fn subject(pod: &Pod, owner: Option<&Owner>) -> ObjectReference {
+    let itself = Owner { api_version: "v1".into(), kind: "Pod".into(), name: pod.name.clone(), uid: pod.uid.clone() };
+    let Owner { api_version, kind, name, uid } = owner.cloned().unwrap_or(itself);
+    ObjectReference {
+        api_version: Some(api_version),
+        kind: Some(kind),
+        namespace: Some(pod.namespace.clone()),
+        name: Some(name),
+        uid: Some(uid),
+        ..Default::default()
     }
 }
 
@@ -80,8 +49,8 @@ impl Warnings {
                 let grace = seen.settings.queue.gpu_memory_grace();
                 message += &format!(" After {grace} s it may be evicted. Use less, or ask for more gpu-memory.");
             }
-            let (name, namespace) = (format!("{}.{reason}.{}", pod.uid, warning.since.0), pod.namespace.clone());
-            (name.clone(), Announcement { name, namespace, subject: itself(pod), reason, message })
+            let name = format!("{}.{reason}.{}", pod.uid, warning.since.0);
+            (name.clone(), Announcement { name, subject: subject(pod, None), reason, message })
         });
         self.latest.send_replace(all.collect());
     }
@@ -99,7 +68,7 @@ async fn tell(client: Client, mut lists: watch::Receiver<BTreeMap<String, Announ
         untold.sort_by_key(|one| one.reason == Concern::GpuIdle.code());
         for announcement in untold {
             let name = announcement.name.clone();
-            match announcement.make(client.clone()).await {
+            match in_time(announcement.make(client.clone())).await {
                 Ok(()) => _ = told.insert(name),
                 Err(error) => {
                     tracing::warn!(error = explain(&error), "cannot write the Event of a warning");

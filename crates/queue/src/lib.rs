@@ -5,7 +5,10 @@
 //! version in that snapshot. So a leader that has been replaced either fails at the ledger, or writes
 //! what its successor already counts on, or meets a pod that its successor has changed since.
 
+mod compute;
 mod events;
+mod meter;
+mod metrics;
 mod notices;
 mod orders;
 mod relabels;
@@ -14,13 +17,15 @@ mod store;
 mod usage;
 mod view;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
 use sublet_planner::Time;
 use sublet_runtime::{Pulse, Watches, explain};
-use tokio::task::block_in_place;
+use tokio::sync::watch;
+use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::events::Warnings;
@@ -38,7 +43,7 @@ const REPORT_PAUSE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Returns only when another leader has taken the ledger. The client must not retry by itself.
+/// Returns only when another leader has taken the ledger or the usage records. The client must not retry by itself.
 pub async fn run(client: Client, pulse: Pulse) {
     // Before the pods are listed, so that the list is newer than all that the last leader knew.
     let mut store = Store::take_over(&client, &pulse).await;
@@ -47,13 +52,16 @@ pub async fn run(client: Client, pulse: Pulse) {
     store.resume(now());
     let (mut orders, mut relabels, warnings) = (Orders::new(&client), Relabels::default(), Warnings::start(&client));
     let (reporter, notices) = (Reporter::start(&client, &view.tenants), Notices::start(&client, &view.pods));
+    let (latest, mut watchers) = (watch::Sender::new(None), JoinSet::new());
+    watchers.spawn(meter::run(client.clone(), latest.subscribe()));
+    watchers.spawn(compute::watch(client.clone(), latest.subscribe()));
     let mut next_report = Instant::now();
     loop {
         view.catch_up().await;
         pulse.beat();
         let started = Instant::now();
-        let seen = view.seen();
-        let mut plan = block_in_place(|| seen.plan(now(), store.ledger().clone(), BATCH));
+        let seen = Arc::new(view.seen());
+        let mut plan = block_in_place(|| sublet_planner::plan(&seen.snapshot(now(), store.ledger().clone(), BATCH)));
         // Under a stream of events, planning takes at most a third of a core.
         let rested = started + started.elapsed() * 3;
 
@@ -77,6 +85,8 @@ pub async fn run(client: Client, pulse: Pulse) {
             reporter.report(&plan);
             notices.post(&plan, &seen);
             warnings.post(&plan, &seen);
+            metrics::show_plan(&plan, &seen);
+            latest.send_replace(Some(seen.clone()));
             next_report = Instant::now() + REPORT_PAUSE;
         } else {
             wake = next_report;
@@ -88,6 +98,7 @@ pub async fn run(client: Client, pulse: Pulse) {
             () = watches.changed() => {}
             () = orders.need_attention() => {}
             () = sleep_until(wake) => {}
+            _ = watchers.join_next() => return,
         }
         if Instant::now() < rested {
             sleep_until(rested).await;

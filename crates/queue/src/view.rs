@@ -12,10 +12,11 @@ use sublet_api::{
     GpuNode, GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Walls,
 };
 use sublet_planner::{
-    Claim, DisruptionBudget, Job, Ledger, Node, Plan, Pod, PodReader, Report, Snapshot, Surroundings, Time, Volume,
+    Claim, DisruptionBudget, Job, Ledger, Node, Pod, PodReader, Report, Snapshot, Surroundings, Time, Volume,
 };
 use sublet_runtime::{Key, Mirror, Nodes, Raw, Watches};
 use sublet_workload::{items, text};
+use tokio::sync::watch;
 
 use crate::notices::fingerprint;
 use crate::orders::{JOB_TRACKING, Tracking};
@@ -132,14 +133,15 @@ impl View {
 
     /// A copy, so that a long pass holds up no watch.
     pub(crate) fn seen(&self) -> Seen {
+        let tenants: Vec<_> =
+            self.tenants.read().iter().map(|((_, name), tenant)| (name.clone(), tenant.spec.clone())).collect();
+        let held = tenants
+            .iter()
+            .flat_map(|(name, spec)| spec.namespaces.iter().flatten().map(move |held| (held.clone(), name.clone())));
         Seen {
             pods: self.pods.read().values().cloned().collect(),
-            tenants: self
-                .tenants
-                .read()
-                .iter()
-                .map(|((_, name), tenant)| (name.clone(), tenant.spec.clone()))
-                .collect(),
+            tenant_of: held.collect(),
+            tenants,
             nodes: self.nodes.read().values().cloned().collect(),
             pools: Pools::new(self.pools.read().values()),
             settings: self.settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default(),
@@ -161,11 +163,16 @@ where
     watches.mirror(Raw::api::<K>(client), Config::default(), move |object| read(&Raw::json(object)))
 }
 
+/// The last one that was planned on, for those who work at their own pace.
+pub(crate) type Latest = watch::Receiver<Option<Arc<Seen>>>;
+
 pub(crate) struct Seen {
     /// In the order of their namespaces and names.
     pub(crate) pods: Vec<Arc<SeenPod>>,
     pub(crate) pools: Pools,
     tenants: Vec<(String, Arc<TenantSpec>)>,
+    /// By namespace.
+    pub(crate) tenant_of: BTreeMap<String, String>,
     nodes: Vec<Arc<Node>>,
     pub(crate) settings: SettingsSpec,
     jobs: BTreeMap<Key, Job>,
@@ -177,9 +184,9 @@ pub(crate) struct Seen {
 }
 
 impl Seen {
-    pub(crate) fn plan(&self, now: Time, ledger: Ledger, batch: usize) -> Plan<'_> {
+    pub(crate) fn snapshot(&self, now: Time, ledger: Ledger, batch: usize) -> Snapshot<'_> {
         let Self { jobs, disruption_budgets, claims, volumes, late_classes, reports, .. } = self;
-        sublet_planner::plan(&Snapshot {
+        Snapshot {
             now,
             settings: &self.settings,
             tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec.as_ref())).collect(),
@@ -189,7 +196,7 @@ impl Seen {
             surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes, reports },
             ledger,
             batch,
-        })
+        }
     }
 
     pub(crate) fn find(&self, pod: &Pod) -> Option<&Arc<SeenPod>> {

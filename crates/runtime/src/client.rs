@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use kube::api::{ApiResource, DynamicObject, PostParams};
+use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::Serialize;
@@ -39,13 +39,14 @@ impl Target {
         Self::connect_with(config).await
     }
 
-    async fn connect_with(mut config: Config) -> Result<Client> {
-        config.connect_timeout = Some(PATIENCE);
-        // As for kubectl, a proxy from the environment is not meant for loopback.
-        let is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));
-        if is_local && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| std::env::var_os(name).is_some()) {
-            config.proxy_url = None;
-        }
+    /// How to reach the cluster, with no credential at all.
+    pub async fn anonymous(&self) -> Result<Config> {
+        let mut config = self.config().await?;
+        config.auth_info = Default::default();
+        Ok(config)
+    }
+
+    async fn connect_with(config: Config) -> Result<Client> {
         let url = config.cluster_url.to_string();
         let url = url.trim_end_matches('/');
         let client = Client::try_from(config)
@@ -60,6 +61,17 @@ impl Target {
     }
 
     async fn config(&self) -> Result<Config> {
+        let mut config = self.read_config().await?;
+        config.connect_timeout = Some(PATIENCE);
+        // As for kubectl, a proxy from the environment is not meant for loopback.
+        let is_local = matches!(config.cluster_url.host(), Some("127.0.0.1" | "localhost" | "[::1]"));
+        if is_local && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| std::env::var_os(name).is_some()) {
+            config.proxy_url = None;
+        }
+        Ok(config)
+    }
+
+    async fn read_config(&self) -> Result<Config> {
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path)
                 .map_err(|error| anyhow!("cannot read the kubeconfig {}: {}", path.display(), root_cause(&error)))?,
@@ -96,6 +108,22 @@ pub fn dynamic_api(client: &Client, resource: &ApiResource, namespace: &str) -> 
     match namespace {
         "" => Api::all_with(client.clone(), resource),
         namespace => Api::namespaced_with(client.clone(), namespace, resource),
+    }
+}
+
+/// A page at a time, since a whole list may be too large to hold.
+pub async fn for_each_listed<K>(api: &Api<K>, which: ListParams, mut take: impl FnMut(K)) -> kube::Result<()>
+where
+    K: Resource + Clone + Debug + DeserializeOwned,
+{
+    let mut page = which.limit(250);
+    loop {
+        let list = api.list(&page).await?;
+        list.items.into_iter().for_each(&mut take);
+        match list.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => page = page.continue_token(&token),
+            None => return Ok(()),
+        }
     }
 }
 

@@ -7,8 +7,11 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use tokio::time::Instant;
+
+use crate::metrics;
 
 const STALL: Duration = Duration::from_secs(120);
 
@@ -25,7 +28,7 @@ impl Health {
         Pulse { health: self.clone(), role }
     }
 
-    /// `/healthz` and `/readyz`.
+    /// `/healthz`, `/readyz` and `/metrics`.
     pub fn routes(&self) -> Router {
         let probe = |state: &'static str, roles: fn(&Self) -> Vec<&'static str>| {
             let health = self.clone();
@@ -35,6 +38,7 @@ impl Health {
             })
         };
         Router::new()
+            .route("/metrics", get(async || ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render())))
             .route("/healthz", probe("stalled", Self::stalled))
             .route("/readyz", probe("starting", Self::starting))
     }

@@ -1,24 +1,30 @@
 //! What Sublet's roles share: the client, watches, look-ups for admission, the Lease, certificates,
-//! health and shutdown. Decides nothing about tenants or pods.
+//! health, metrics and shutdown. Decides nothing about tenants or pods.
 
 pub mod certs;
 mod client;
+mod events;
 mod gates;
 mod health;
 mod lease;
 mod lookups;
+pub mod metrics;
 mod mirror;
 mod nodes;
 mod owners;
+pub mod records;
+mod rights;
 mod signal;
 mod wait;
 
-pub use client::{Target, dynamic_api, explain, refusal_code, store};
+pub use client::{Target, dynamic_api, explain, for_each_listed, refusal_code, store};
+pub use events::Announcement;
 pub use gates::{clear_notice, lift_gates};
 pub use health::{Health, Pulse};
 pub use lease::{Leadership, expiry, own_leases};
 pub use lookups::Lookup;
 pub use mirror::{Key, Mirror, Raw, Watches};
 pub use nodes::Nodes;
+pub use rights::{NamedRights, may_list};
 pub use signal::termination;
 pub use wait::eventually;

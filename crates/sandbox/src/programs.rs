@@ -15,6 +15,7 @@ const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.4.16";
 const OPA: &str = "1.17.0";
 const HELM: &str = "4.2.0";
+const PROMETHEUS: &str = "2.34.0";
 const COREDNS: &str = "1.8.4";
 /// What a real node needs and conda-forge lacks. The versions are those of the machine's Debian or Ubuntu.
 const DEBIAN: [&str; 6] =
@@ -43,6 +44,37 @@ pub fn helm() -> Result<PathBuf> {
     Ok(cached(&format!("helm-{HELM}"), &[("kubernetes-helm", HELM)], &["helm"])?.join("helm"))
 }
 
+/// For the tests of the metrics.
+pub fn prometheus() -> Result<PathBuf> {
+    Ok(cached(&format!("prometheus-{PROMETHEUS}"), &[("prometheus", PROMETHEUS)], &["prometheus"])?.join("prometheus"))
+}
+
+/// For the tests of the alerts. The package of conda-forge lacks it.
+pub fn promtool() -> Result<PathBuf> {
+    Ok(on_path_or_debians(&["promtool"], "prometheus", "usr/bin/promtool")?.0)
+}
+
+/// For the tests of the console, with the `LD_LIBRARY_PATH` that it needs.
+pub fn chromium() -> Result<(PathBuf, OsString)> {
+    on_path_or_debians(&["chromium", "chromium-browser", "google-chrome"], "chromium", "usr/lib/chromium/chromium")
+}
+
+fn on_path_or_debians(names: &[&str], package: &str, file: &str) -> Result<(PathBuf, OsString)> {
+    if let Some(found) = names.iter().find_map(|name| which::which(name).ok()) {
+        return Ok((found, env::var_os("LD_LIBRARY_PATH").unwrap_or_default()));
+    }
+    let root = filled(&format!("{}-1", names[0]), "Debian's packages", &[file.into()], |scratch, root| {
+        unpack(scratch, root, &[package])
+    });
+    let root = root.with_context(|| format!("cannot fetch {} with apt-get; put it on PATH", names[0]))?;
+    Ok((root.join(file), libraries(&root)))
+}
+
+fn libraries(root: &Path) -> OsString {
+    let own = ["usr/lib", "lib"].map(|folder| root.join(folder).join(format!("{}-linux-gnu", env::consts::ARCH)));
+    env::join_paths(own.iter().chain([&own[0].join("pulseaudio")])).unwrap_or_default()
+}
+
 /// The programs of a real node.
 pub struct NodePrograms {
     from_conda: [PathBuf; 2],
@@ -54,7 +86,9 @@ impl NodePrograms {
     /// Fetches them the first time.
     pub fn locate() -> Result<Self> {
         let from_conda = [pinned()?, cached(&format!("coredns-{COREDNS}"), &[("coredns", COREDNS)], &["coredns"])?];
-        let root = filled("node-programs-1", "Debian's packages", &["usr/bin/containerd".into()], unpack);
+        let root = filled("node-programs-1", "Debian's packages", &["usr/bin/containerd".into()], |scratch, root| {
+            unpack(scratch, root, &DEBIAN)
+        });
         Ok(Self { from_conda, root: root.with_context(|| format!("cannot fetch {} with apt-get", DEBIAN.join(", ")))? })
     }
 
@@ -66,13 +100,8 @@ impl NodePrograms {
     pub fn environment(&self) -> [(&'static str, OsString); 2] {
         let own = ["usr/sbin", "usr/bin", "sbin", "bin"].map(|folder| self.root.join(folder));
         let system = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
-        let libraries =
-            ["usr/lib", "lib"].map(|folder| self.root.join(folder).join(format!("{}-linux-gnu", env::consts::ARCH)));
-        let join = |folders: Vec<&PathBuf>| env::join_paths(folders).unwrap_or_default();
-        [
-            ("PATH", join(self.from_conda.iter().chain(&own).chain(&system).collect())),
-            ("LD_LIBRARY_PATH", join(libraries.iter().collect())),
-        ]
+        let path = env::join_paths(self.from_conda.iter().chain(&own).chain(&system)).unwrap_or_default();
+        [("PATH", path), ("LD_LIBRARY_PATH", libraries(&self.root))]
     }
 }
 
@@ -115,7 +144,7 @@ fn filled(
 }
 
 /// With the libraries that the machine lacks. To install them would start a containerd of the machine's own.
-fn unpack(scratch: &Path, root: &Path) -> Result<()> {
+fn unpack(scratch: &Path, root: &Path, packages: &[&str]) -> Result<()> {
     let apt = |arguments: &[&str]| {
         let mut command = Command::new("apt-get");
         for (option, folder) in
@@ -127,7 +156,7 @@ fn unpack(scratch: &Path, root: &Path) -> Result<()> {
         run(command.args(["-qq", "-oDebug::NoLocking=true", "-oAPT::Sandbox::User=root"]).args(arguments))
     };
     apt(&["update"])?;
-    apt(&[&["install", "--download-only", "--reinstall", "--no-install-recommends"], &DEBIAN[..]].concat())?;
+    apt(&[&["install", "--download-only", "--reinstall", "--no-install-recommends"], packages].concat())?;
     for package in fs::read_dir(scratch.join("archives"))?.flatten().map(|entry| entry.path()) {
         if package.extension().is_some_and(|ending| ending == "deb") {
             run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(root))?;

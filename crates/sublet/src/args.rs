@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
+use kube::{Api, Client};
+use sublet_api::Tenant;
 use sublet_manifest::{Config, Document};
-use sublet_runtime::Target;
+use sublet_runtime::{NamedRights, Target};
 
 use crate::config;
 
@@ -44,4 +46,29 @@ impl Files {
     pub(crate) fn config(&self) -> Result<Config> {
         config::read(&self.files, self.recursive)
     }
+}
+
+#[derive(Args)]
+pub(crate) struct Namespace {
+    /// The namespace [default: that of the context, or else your one tenant's first]
+    #[arg(short, long)]
+    namespace: Option<String>,
+}
+
+impl Namespace {
+    pub(crate) async fn resolve(self, client: Option<&Client>) -> Result<String> {
+        let namespace = match (self.namespace, client) {
+            (Some(namespace), _) => namespace,
+            (None, Some(client)) if client.default_namespace() != "default" => client.default_namespace().into(),
+            (None, Some(client)) if let Some(own) = own_namespace(client).await => own,
+            _ => "default".into(),
+        };
+        ensure!(sublet_api::is_subdomain(&namespace), "{namespace:?} is not the name of a namespace");
+        Ok(namespace)
+    }
+}
+
+async fn own_namespace(client: &Client) -> Option<String> {
+    let name = Some(NamedRights::of(client).await.ok()?.tenants).filter(|tenants| tenants.len() == 1)?.pop_first()?;
+    Api::<Tenant>::all(client.clone()).get(&name).await.ok()?.in_force()?.namespaces_of(&name).into_iter().next()
 }

@@ -26,6 +26,8 @@ struct Cli {
 enum Answer {
     Yes,
     No,
+    /// That of a job.
+    Status(u8),
 }
 
 impl From<bool> for Answer {
@@ -40,6 +42,7 @@ async fn main() -> ExitCode {
     match command.run(&cluster.into()).await {
         Ok(Answer::Yes) => ExitCode::SUCCESS,
         Ok(Answer::No) => ExitCode::from(1),
+        Ok(Answer::Status(status)) => ExitCode::from(status),
         // The reader has seen enough, as `head` does.
         Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS

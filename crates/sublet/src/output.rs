@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde_json::Value;
+use sublet_jobs::Update;
 use tabwriter::TabWriter;
 use tracing_subscriber::EnvFilter;
 
@@ -26,13 +27,27 @@ pub(crate) fn value(value: &Value, format: Format) -> Result<()> {
 }
 
 /// In columns, as kubectl prints them.
-pub(crate) fn table<const N: usize>(head: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+pub(crate) fn table<'a, Row: IntoIterator<Item = String>>(
+    head: impl AsRef<[&'a str]>,
+    rows: impl IntoIterator<Item = Row>,
+) -> Result<()> {
     let mut table = TabWriter::new(io::stdout()).padding(3);
-    writeln!(table, "{}", head.join("\t"))?;
+    writeln!(table, "{}", head.as_ref().join("\t"))?;
     for row in rows {
-        writeln!(table, "{}", row.map(|cell| cell.replace(char::is_control, " ")).join("\t"))?;
+        let cells: Vec<_> = row.into_iter().map(|cell| cell.replace(char::is_control, " ")).collect();
+        writeln!(table, "{}", cells.join("\t"))?;
     }
     Ok(table.flush()?)
+}
+
+/// A job's own output goes to standard output as it is, and all that we say of it to standard error.
+pub(crate) fn update(update: Update) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match update {
+        Update::Note(note) => writeln!(io::stderr(), "{}", note.replace(|c: char| c.is_control() && c != '\n', " ")),
+        Update::Output { source: Some(source), line } => write!(out, "[{source}] ").and_then(|()| out.write_all(line)),
+        Update::Output { source: None, line } => out.write_all(line).and_then(|()| out.flush()),
+    }
 }
 
 /// One JSON object a line on standard error, filtered by `RUST_LOG`.

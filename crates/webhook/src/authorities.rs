@@ -23,7 +23,7 @@ pub(crate) struct Authorities(Vec<(Range<Timestamp>, Identity)>);
 /// A certificate of this replica's own.
 pub(crate) struct Serving {
     pub(crate) identity: Identity,
-    valid: Range<Timestamp>,
+    pub(crate) valid: Range<Timestamp>,
     signer: String,
     hosts: BTreeSet<String>,
 }
@@ -63,6 +63,10 @@ impl Authorities {
     }
 
     /// The caBundle.
+    pub(crate) fn last_end(&self) -> Option<Timestamp> {
+        self.0.iter().map(|(valid, _)| valid.end).max()
+    }
+
     pub(crate) fn bundle(&self) -> String {
         self.0.iter().map(|(_, identity)| identity.certificate.as_str()).collect()
     }

@@ -3,6 +3,7 @@
 
 mod audit;
 mod authorities;
+mod refusals;
 mod review;
 mod server;
 mod site;
@@ -33,7 +34,9 @@ impl Webhook {
     /// Serves until `stop`, then finishes the requests in flight.
     pub async fn serve(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
         let (tls, pulse) = (self.trust.server_config()?, self.health.register("webhook"));
+        let reviewer = self.reviewer.clone();
         tokio::select! {
+            () = reviewer.forget_deleted_tenants() => {}
             () = server::serve(listener, tls, server::routes(self.reviewer, self.health), stop) => {}
             () = self.trust.maintain(pulse) => {}
         }

@@ -2,15 +2,21 @@
 
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client, ResourceExt};
+use sublet_api::Wall;
 use sublet_api::names::label;
 use sublet_policy::{Context, Violation, Volume};
-use sublet_runtime::{Lookup, explain};
+use sublet_runtime::metrics::Counters;
+use sublet_runtime::{Lookup, Pulse, explain};
 use sublet_workload::text;
 
 use crate::audit::Counter;
+use crate::refusals::{self, Refusals};
 use crate::site::Sites;
 use crate::tenants::Tenants;
 use crate::wire::{Answer, Request};
+
+static REVIEWS: Counters<1> =
+    Counters::new("sublet_reviews", ["outcome"], "Requests that were allowed or refused, or ended in an error.");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Step {
@@ -24,17 +30,39 @@ pub(crate) struct Reviewer {
     sites: Sites,
     lookup: Lookup,
     audits: Counter,
+    refusals: Refusals,
 }
 
 impl Reviewer {
     pub(crate) async fn new(client: &Client) -> Self {
         let (tenants, sites) = tokio::join!(Tenants::new(client), Sites::start(client));
-        Self { client: client.clone(), tenants, sites, lookup: Lookup::new(client), audits: Counter::start(client) }
+        Self {
+            client: client.clone(),
+            tenants,
+            sites,
+            lookup: Lookup::new(client),
+            audits: Counter::start(client),
+            refusals: Refusals::start(client),
+        }
+    }
+
+    /// Never returns.
+    pub(crate) async fn forget_deleted_tenants(&self) {
+        ["allowed", "refused", "error"].into_iter().for_each(|outcome| REVIEWS.add([outcome], 0));
+        loop {
+            refusals::COUNTS.retain(|[tenant, _]| self.tenants.exists(tenant));
+            tokio::time::sleep(Pulse::INTERVAL).await;
+        }
     }
 
     /// An error becomes an HTTP error, so that the namespace's failure policy decides.
     pub(crate) async fn review(&self, step: Step, request: &Request) -> Result<Answer, String> {
-        self.answer(step, request).await.map_err(|error| {
+        let answer = self.answer(step, request).await;
+        REVIEWS.add(
+            [answer.as_ref().map_or("error", |answer| answer.refusal.as_ref().map_or("allowed", |_| "refused"))],
+            1,
+        );
+        answer.map_err(|error| {
             let error = explain(&error);
             tracing::warn!(namespace = request.namespace, error, "cannot review a request");
             format!("Sublet cannot read from the API server ({error}); try again")
@@ -44,6 +72,13 @@ impl Reviewer {
     async fn answer(&self, step: Step, request: &Request) -> kube::Result<Answer> {
         let ((object, old), namespace) = (request.objects(), &request.namespace);
         let Some(holder) = self.tenants.holding(namespace).await? else { return Ok(Answer::default()) };
+        if step == Step::Mutate && object["kind"] != "Pod" {
+            let signed = sublet_policy::sign(object, old, &request.user_info.username).patch;
+            return Ok(Answer {
+                patch: if holder.spec.rules.enforces(Wall::Gpus) { signed } else { Vec::new() },
+                ..Answer::default()
+            });
+        }
         let site = self.sites.current();
         let mut lookups = self.lookup.gather(namespace, object, &site.settings.catalogue).await?;
         lookups.volume = self.volume(text(&object["spec"]["volumeName"])).await?;
@@ -88,11 +123,11 @@ impl Reviewer {
             self.audits.count(context.tenant, verdict.audited.iter().map(|violation| violation.code).collect());
         }
         let lines: Vec<_> = verdict.violations.iter().map(ToString::to_string).collect();
-        Answer {
-            refusal: (!lines.is_empty()).then(|| lines.join("\n")),
-            warnings: verdict.notices(),
-            patch: Vec::new(),
+        let refusal = (!lines.is_empty()).then(|| lines.join("\n"));
+        if let Some(message) = refusal.as_ref().filter(|_| !request.dry_run) {
+            self.refusals.note(request, context, &verdict.violations, message);
         }
+        Answer { refusal, warnings: verdict.notices(), patch: Vec::new() }
     }
 
     /// Claims that name a volume are rare, so this is not worth a cache.

@@ -57,6 +57,10 @@ impl Tenants {
         }
     }
 
+    pub(crate) fn exists(&self, tenant: &str) -> bool {
+        self.holders.get(tenant).is_some()
+    }
+
     /// The names of a tenant and its ancestors.
     pub(crate) fn lineage(&self, holder: &Holder) -> Vec<String> {
         let holders = self.holders.read();

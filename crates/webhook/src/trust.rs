@@ -22,11 +22,15 @@ use rustls::sign::CertifiedKey;
 use serde_json::{Value, json};
 use sublet_api::names;
 use sublet_runtime::certs::Identity;
+use sublet_runtime::metrics::Gauges;
 use sublet_runtime::{Mirror, Pulse, Raw, Watches, eventually, explain, store};
 use sublet_workload::{items, text};
 use tokio::time::timeout;
 
 use crate::authorities::{Authorities, Serving};
+
+static ENDS: Gauges<1> =
+    Gauges::new("sublet_certificate_end_timestamp_seconds", ["certificate"], "When the webhook's certificates end.");
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -105,6 +109,11 @@ impl Trust {
             self.resolver.set(&serving.identity)?;
             self.serving = Some(serving);
         }
+        let ends = [
+            ("authority", authorities.last_end()),
+            ("serving", self.serving.as_ref().map(|serving| serving.valid.end)),
+        ];
+        ENDS.replace(ends.into_iter().filter_map(|(name, end)| Some(([name], end?.as_second() as f64))));
         for (api, patch) in stale {
             let patched =
                 api.patch(names::WEBHOOK_CONFIGURATION, &PatchParams::default(), &Patch::Strategic(patch)).await;

@@ -1809,6 +1809,71 @@ spec:
                         type: string
                     type: object
                 type: object
+              usage:
+                description: What usage is recorded by, and what it costs.
+                properties:
+                  currency:
+                    description: "What the prices are in. Default: `USD`."
+                    maxLength: 16
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  labels:
+                    description: The pod labels by which usage is recorded too, such as `project`.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 4
+                    type: array
+                  prices:
+                    description: The first that matches applies. A change holds from then on.
+                    items:
+                      properties:
+                        borrowedGpuHour:
+                          description: "For a borrowed one. Default: the same."
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                        class:
+                          description: Only for this class.
+                          enum:
+                          - real-time
+                          - training
+                          - batch-inference
+                          - interactive
+                          - null
+                          nullable: true
+                          type: string
+                        gpuHour:
+                          description: For an hour of one whole card.
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          type: number
+                        model:
+                          description: Only for cards whose product name has these words, such as `H100`.
+                          nullable: true
+                          type: string
+                        pool:
+                          description: Only in this pool.
+                          nullable: true
+                          type: string
+                        unusedGpuHour:
+                          description: "For one that is guaranteed and not used, and so has no model or class. Default: nothing."
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                      required:
+                      - gpuHour
+                      type: object
+                    maxItems: 200
+                    type: array
+                type: object
             type: object
         required:
         - spec
@@ -1923,6 +1988,11 @@ spec:
                             default: ""
                             description: The pod's namespace.
                             type: string
+                          overSeconds:
+                            description: For how long it has been seen to. The longer that is, the more rarely it is brought up to date.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
                           overSince:
                             description: Since when it has used more than that.
                             format: date-time
@@ -2016,6 +2086,169 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: usagerecords.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    kind: UsageRecord
+    plural: usagerecords
+    singular: usagerecord
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.tenant
+      name: Tenant
+      type: string
+    - jsonPath: .spec.days[0].date
+      name: First day
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A part of one tenant's GPU usage, as the queue records it. Read it with `sublet usage`.
+        properties:
+          spec:
+            description: "One tenant's use of GPUs: the day under way in `TENANT.current`, and a month in each of `TENANT.0` to\n`TENANT.13`. The names repeat, so that RBAC can list them."
+            properties:
+              days:
+                description: The earliest first.
+                items:
+                  properties:
+                    date:
+                      description: In UTC.
+                      type: string
+                    gaps:
+                      description: When nothing was measured.
+                      items:
+                        properties:
+                          from:
+                            description: Its start.
+                            type: string
+                          until:
+                            description: Its end.
+                            type: string
+                        required:
+                        - from
+                        - until
+                        type: object
+                      type: array
+                    rows:
+                      description: What was used.
+                      items:
+                        properties:
+                          borrowed:
+                            description: GPU-seconds beyond it.
+                            format: double
+                            type: number
+                          class:
+                            description: The workload class.
+                            type: string
+                          cost:
+                            description: At the prices of the time.
+                            format: double
+                            type: number
+                          currency:
+                            description: That of `cost`. Empty where no price applied.
+                            type: string
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Those of the pod's labels that Settings names.
+                            type: object
+                          model:
+                            description: The card's product name.
+                            type: string
+                          own:
+                            description: GPU-seconds within the tenant's guarantee.
+                            format: double
+                            type: number
+                          pool:
+                            description: The pool.
+                            type: string
+                          unused:
+                            description: GPU-seconds of the guarantee that the tenant did not use.
+                            format: double
+                            type: number
+                          user:
+                            description: Who submitted the work.
+                            type: string
+                        type: object
+                      type: array
+                  required:
+                  - date
+                  type: object
+                type: array
+              format:
+                default: 0
+                description: The version of this layout.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              holder:
+                description: "In the record `meter`: the leader that writes the records."
+                type: string
+              rates:
+                description: What each second since `through` adds.
+                items:
+                  properties:
+                    borrowed:
+                      description: GPU-seconds beyond it.
+                      format: double
+                      type: number
+                    class:
+                      description: The workload class.
+                      type: string
+                    cost:
+                      description: At the prices of the time.
+                      format: double
+                      type: number
+                    currency:
+                      description: That of `cost`. Empty where no price applied.
+                      type: string
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Those of the pod's labels that Settings names.
+                      type: object
+                    model:
+                      description: The card's product name.
+                      type: string
+                    own:
+                      description: GPU-seconds within the tenant's guarantee.
+                      format: double
+                      type: number
+                    pool:
+                      description: The pool.
+                      type: string
+                    unused:
+                      description: GPU-seconds of the guarantee that the tenant did not use.
+                      format: double
+                      type: number
+                    user:
+                      description: Who submitted the work.
+                      type: string
+                  type: object
+                type: array
+              tenant:
+                description: Empty in the record `meter`.
+                type: string
+              through:
+                description: "The days hold everything up to this time. In the record `meter`: all `rates` have held up to this time."
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: UsageRecord
+        type: object
+    served: true
+    storage: true
 ---
 aggregationRule:
   clusterRoleSelectors:
@@ -2615,6 +2848,12 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
   - resource.k8s.io
   resources:
   - resourceclaims
@@ -2774,6 +3013,7 @@ rules:
   - gpupools
   - settings
   - tenants
+  - usagerecords
   verbs:
   - get
   - list
@@ -3075,6 +3315,22 @@ rules:
 - apiGroups:
   - sublet.dev
   resources:
+  - usagerecords
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - update
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - pods
+  verbs:
+  - list
+- apiGroups:
+  - sublet.dev
+  resources:
   - queue
   verbs:
   - release
@@ -3225,6 +3481,31 @@ rules:
   - create
   - get
   - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: sublet:console
+rules:
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpunodes
+  - gpupools
+  - settings
+  - tenants
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  - nodes
+  - pods
+  verbs:
+  - list
+  - watch
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -3687,6 +3968,139 @@ webhooks:
     - UPDATE
     resources:
     - pods/ephemeralcontainers
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sublet-webhook
+      namespace: sublet-system
+      path: /mutate
+  failurePolicy: Fail
+  matchConditions:
+  - expression: oldObject == null || object.metadata.?annotations[?'sublet.dev/submitter'] != oldObject.metadata.?annotations[?'sublet.dev/submitter']
+    name: submitter-changes
+  - expression: "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:')"
+    name: not-a-controller
+  name: submitter.mutate.sublet.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: sublet.dev/tenant
+      operator: Exists
+    - key: sublet.dev/bypass
+      operator: DoesNotExist
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - sublet-system
+    matchLabels:
+      sublet.dev/mode: enforce
+  rules:
+  - apiGroups:
+    - ""
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - replicationcontrollers
+  - apiGroups:
+    - apps
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daemonsets
+    - deployments
+    - replicasets
+    - statefulsets
+  - apiGroups:
+    - batch
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - cronjobs
+    - jobs
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jaxjobs
+    - mpijobs
+    - notebooks
+    - paddlejobs
+    - pytorchjobs
+    - tfjobs
+    - xgboostjobs
+  - apiGroups:
+    - trainer.kubeflow.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - trainjobs
+  - apiGroups:
+    - serving.kserve.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - inferenceservices
+    - llminferenceservices
+  - apiGroups:
+    - argoproj.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rollouts
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - rayclusters
+    - rayjobs
+    - rayservices
+  - apiGroups:
+    - jobset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - jobsets
+  - apiGroups:
+    - leaderworkerset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - leaderworkersets
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 ---

@@ -41,3 +41,16 @@ agent:
   intervalSeconds: 10
   idleAfterSeconds: 300
   resources: {requests: {cpu: 10m, memory: 48Mi}}
+
+# The Service sublet-console, for an authenticating proxy to stand in front of.
+console:
+  enabled: false
+  resources: {requests: {cpu: 50m, memory: 128Mi}}
+
+monitoring:
+  # A ServiceMonitor and a PrometheusRule, which need the Prometheus Operator's CRDs.
+  prometheusOperator: false
+  # Those by which your Prometheus selects them, such as {release: kube-prometheus-stack}.
+  labels: {}
+  # A ConfigMap that Grafana's sidecar picks up.
+  grafanaDashboard: false

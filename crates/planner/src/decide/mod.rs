@@ -10,6 +10,7 @@
 
 mod claims;
 mod deadlines;
+mod holdings;
 mod holds;
 mod layouts;
 mod open;
@@ -25,6 +26,7 @@ mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::holdings::{Holding, Holdings, holdings};
 use self::layouts::Layouts;
 use self::open::Open;
 use self::units::{Line, Run, Work};

@@ -12,6 +12,8 @@ use crate::ledger::Release;
 use crate::state::{Accounts, Standing};
 use crate::{Order, Plan, Snapshot, Time, Usage, Wait};
 
+const HEAD_OF_THE_LINE: usize = 16;
+
 impl Pass<'_> {
     pub(super) fn report<'a>(mut self, snapshot: &Snapshot<'a>) -> Plan<'a> {
         self.drop_holds();
@@ -24,6 +26,7 @@ impl Pass<'_> {
             let tenant = self.cluster.accounts.all[leaf].tenant;
             let Some((&tenant, _)) = snapshot.tenants.get_key_value(tenant) else { continue };
             let (waiting, usage) = (plan.waiting.entry(tenant).or_default(), usages.entry(tenant).or_default());
+            usage.is_owed = line.works.iter().take(HEAD_OF_THE_LINE).any(|&work| self.is_owed(work, &line.pools));
             for work in
                 line.works.iter().map(|&work| &self.works[work]).filter(|work| work.progress != Progress::Started)
             {
@@ -38,6 +41,18 @@ impl Pass<'_> {
         plan.usage =
             snapshot.tenants.keys().map(|&tenant| (tenant, usages.remove(tenant).unwrap_or_default())).collect();
         Plan { ledger: self.open.ledger, relabels: self.layouts.due, wake: self.wake, ..plan }
+    }
+
+    fn is_owed(&self, index: usize, pools: &[usize]) -> bool {
+        let work = &self.works[index];
+        let lacks_room = |wait: &Wait| {
+            matches!(wait, Wait::RoomHeld | Wait::Draining | Wait::Reclaiming | Wait::Layout | Wait::Repartitioning)
+                || wait.is_for_room() && !matches!(wait, Wait::NodeCap { .. })
+        };
+        let within = Standing::Within { account: work.leaf, credit: Gpus::ZERO };
+        work.progress != Progress::Started
+            && work.wait.as_ref().is_some_and(lacks_room)
+            && pools.iter().any(|&pool| self.is_within(index, &[pool], within))
     }
 
     /// Work that would have fitted but for them is told so, since the GPUs look idle.
@@ -187,6 +202,7 @@ impl Pass<'_> {
                     .limit
                     .map_or(Gpus::ZERO, |limit| account.total.saturating_sub(Gpus::cards(limit))),
                 waiting: Gpus::ZERO,
+                is_owed: false,
             };
             usages.insert(account.tenant, usage);
         }

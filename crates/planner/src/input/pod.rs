@@ -19,6 +19,8 @@ pub struct Pod {
     pub created: Time,
     pub labels: BTreeMap<String, String>,
     pub owner: Option<Owner>,
+    /// Empty if that is unknown.
+    pub submitter: String,
     /// Orders one tenant's pods of one class.
     pub priority: i32,
     pub demand: Arc<Demand>,
@@ -76,7 +78,7 @@ impl Pod {
     }
 
     /// The Deployment, or the like, whose ReplicaSet owns it.
-    pub(crate) fn service(&self) -> Option<&str> {
+    pub fn service(&self) -> Option<&str> {
         let set = self.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
         Some(set.name.rsplit_once('-').map_or(&set.name, |(service, _)| service))
     }
@@ -139,6 +141,7 @@ impl PodReader {
             created: Time::read(&metadata["creationTimestamp"]).unwrap_or_default(),
             labels: BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default(),
             owner: controller.and_then(|owner| Owner::deserialize(owner).ok()),
+            submitter: text(annotated(annotation::SUBMITTER)).into(),
             priority: text(annotated(annotation::PRIORITY)).parse().unwrap_or(0),
             demand: self.demand(&Demand::essence(pod, waits)),
             volume_claims: claims.filter(|_| waits).map(String::from).collect(),

@@ -13,6 +13,7 @@ mod placement;
 mod priority;
 mod queue;
 mod restore;
+pub(crate) mod submitter;
 mod tolerations;
 
 use serde_json::Value;
@@ -26,9 +27,10 @@ use crate::rule::Rule;
 /// Each is made where its wall is enforced, unless an exemption waives it.
 type Change = (&'static Rule, fn(&Pod, &mut Patch));
 
-const CHANGES: [Change; 12] = [
+const CHANGES: [Change; 13] = [
     (&queue::RULE, queue::classify),
     (&gang::RULE, gang::apply),
+    (&submitter::RULE, submitter::apply),
     (&device::RULE, device::apply),
     (&memory_share::RULE, memory_share::apply),
     (&guaranteed::RULE, guaranteed::apply),

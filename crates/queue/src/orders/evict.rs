@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{EvictParams, PostParams};
 use serde_json::json;
-use sublet_planner::{Cause, Owner};
-use sublet_runtime::{explain, refusal_code};
+use sublet_planner::Cause;
+use sublet_runtime::{Announcement, explain, refusal_code};
 
 use super::target::{Target, is_for_size};
-use crate::events::{Announcement, itself};
+use crate::events::subject;
 use crate::in_time;
 
 const AT_ONCE: usize = 16;
@@ -94,17 +94,18 @@ async fn announce(victims: &[(Target, u32)], cause: Cause, message: &str) -> kub
     let mut subjects = BTreeMap::new();
     for (victim, _) in victims {
         let pod = victim.pod();
-        for subject in [itself(pod)].into_iter().chain(pod.owner.clone()) {
-            subjects.entry(subject.uid.clone()).or_insert((victim, subject));
+        for (owner, word) in [(None, "pod")].into_iter().chain(pod.owner.as_ref().map(|owner| (Some(owner), "owner"))) {
+            let (subject, reason) = (subject(pod, owner), cause.code());
+            subjects.entry(subject.uid.clone()).or_insert_with(|| {
+                let announcement = Announcement {
+                    name: format!("{}.{reason}.{word}", pod.uid),
+                    subject,
+                    reason,
+                    message: message.into(),
+                };
+                in_time(announcement.make(victim.api.clone().into_client()))
+            });
         }
     }
-    all(subjects.into_values().map(|(victim, subject)| record(victim, subject, cause, message)).collect()).await
-}
-
-async fn record(victim: &Target, subject: Owner, cause: Cause, message: &str) -> kube::Result<()> {
-    let (pod, reason) = (victim.pod(), cause.code());
-    let name = format!("{}.{reason}.{}", pod.uid, if subject.uid == pod.uid { "pod" } else { "owner" });
-    let announcement =
-        Announcement { name, namespace: pod.namespace.clone(), subject, reason, message: message.into() };
-    announcement.make(victim.api.clone().into_client()).await
+    all(subjects.into_values().collect()).await
 }

@@ -21,6 +21,7 @@ use tokio::time::{Instant, timeout_at};
 use self::evict::Eviction;
 use self::target::Target;
 pub(crate) use self::target::{JOB_TRACKING, Tracking};
+use crate::metrics::Tally;
 use crate::view::Seen;
 
 const AT_ONCE: usize = 32;
@@ -37,6 +38,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 pub(crate) struct Task {
     uids: Vec<String>,
     write: Write,
+    tally: Tally,
 }
 
 enum Write {
@@ -110,9 +112,11 @@ impl Orders {
                 Order::Hurry { pod, grace } => Write::Hurry(target(pod, true)?, *grace),
                 Order::Abandon { pod, mark } => Write::Abandon(target(pod, true)?, *mark),
             };
-            Some(Task { uids: order.pods().map(|pod| pod.uid.clone()).collect(), write })
+            Some(Task { uids: order.pods().map(|pod| pod.uid.clone()).collect(), write, tally: Tally::of(order, seen) })
         };
-        let track = |pod: &Pod| Some(Task { uids: vec![pod.uid.clone()], write: Write::Track(target(pod, false)?) });
+        let track = |pod: &Pod| {
+            Some(Task { uids: vec![pod.uid.clone()], write: Write::Track(target(pod, false)?), tally: Tally::Nothing })
+        };
         let repairs = forgotten.into_iter().filter(|pod| is_free(pod)).filter_map(track);
         orders.iter().filter(|order| order.pods().all(is_free)).filter_map(task).chain(repairs).collect()
     }
@@ -120,12 +124,12 @@ impl Orders {
     /// What takes longer than `PATIENCE` goes on in the background.
     pub(crate) async fn carry_out(&mut self, tasks: Vec<Task>) {
         let (mut left, deadline) = (tasks.len(), Instant::now() + PATIENCE);
-        for Task { uids, write } in tasks {
+        for Task { uids, write, tally } in tasks {
             uids.iter().for_each(|uid| self.attempts.entry(uid.clone()).or_default().next = None);
             let slots = self.slots[usize::from(!matches!(write, Write::Release(..)))].clone();
             self.running.spawn(async move {
                 let _slot = slots.acquire().await;
-                (uids, write.send().await)
+                (uids, write.send().await.map(|()| tally.count()))
             });
         }
         while left > 0 && timeout_at(deadline, self.finish_one()).await.is_ok() {

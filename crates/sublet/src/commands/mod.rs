@@ -1,16 +1,23 @@
 mod advise;
 mod agent;
 mod bypass;
+mod cancel;
 mod check;
+mod completion;
+mod console;
 mod doctor;
 mod install;
+mod jobs;
+mod logs;
 mod plan;
 mod render;
+mod run;
 mod sandbox;
 mod serve;
 mod simulate;
 mod status;
 mod uninstall;
+mod usage;
 mod verify;
 mod why;
 
@@ -22,15 +29,21 @@ use crate::Answer;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    Run(Box<run::Run>),
+    Jobs(jobs::Jobs),
+    Logs(logs::Logs),
+    Why(why::Why),
+    Cancel(cancel::Cancel),
+    Console(console::Console),
     Install(install::Install),
     Serve(serve::Serve),
     Agent(agent::Agent),
     Uninstall(uninstall::Uninstall),
     Bypass(bypass::Bypass),
     Status(status::Status),
+    Usage(usage::Usage),
     Doctor(doctor::Doctor),
     Verify(verify::Verify),
-    Why(why::Why),
     Render(render::Render),
     Plan(plan::Plan),
     Check(check::Check),
@@ -38,16 +51,24 @@ pub(crate) enum Command {
     Advise(advise::Advise),
     #[command(subcommand)]
     Sandbox(sandbox::Sandbox),
+    Completion(completion::Completion),
 }
 
 impl Command {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         match self {
+            Self::Run(command) => command.run(target).await,
+            Self::Jobs(command) => command.run(target).await,
+            Self::Logs(command) => command.run(target).await,
+            Self::Cancel(command) => command.run(target).await,
+            Self::Console(command) => command.run(target).await,
+            Self::Completion(command) => command.run(),
             Self::Install(command) => command.run(target).await,
             Self::Serve(command) => command.run(target).await,
             Self::Agent(command) => command.run(target).await,
             Self::Uninstall(command) => command.run(target).await,
             Self::Status(command) => command.run(target).await,
+            Self::Usage(command) => command.run(target).await,
             Self::Doctor(command) => command.run(target).await,
             Self::Verify(command) => command.run(target).await,
             Self::Why(command) => command.run(target).await,

@@ -72,9 +72,19 @@ fn the_chart_and_the_kustomization_come_from_one_source_and_apply() {
 }
 
 #[test]
-fn a_slip_in_the_values_or_the_namespace_is_refused() {
+fn values_turn_parts_on_and_off_and_a_slip_in_them_is_refused() {
     offline("template sublet deploy/helm/sublet").fails("add --namespace sublet-system");
     offline(&format!("{TEMPLATE} --set queue.replica=3")).fails("replica");
     offline(&format!("{TEMPLATE} --set agent.intervalSeconds=0")).fails("intervalSeconds");
+    let monitoring =
+        "--set monitoring.prometheusOperator=true,monitoring.grafanaDashboard=true -s templates/monitoring.yaml";
+    let [dashboard, rules, service, monitor] =
+        parse(&offline(&format!("{TEMPLATE} {monitoring}")).ok()).try_into().unwrap();
+    assert_eq!(rules["spec"], read_objects(repository("deploy/helm/sublet/monitoring/rules.yaml"))[0]);
+    assert_eq!(monitor["spec"]["selector"]["matchLabels"], service["metadata"]["labels"]);
+    assert_eq!(
+        dashboard["data"]["sublet.json"],
+        fs::read_to_string(repository("deploy/helm/sublet/monitoring/dashboard.json")).unwrap()
+    );
     assert!(!offline(&format!("{TEMPLATE} --set agent.enabled=false")).ok().contains("kind: DaemonSet"));
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use sublet_api::{Role, Subject, Wall, WallMode, names};
+use sublet_api::{Role, Subject, UsageRecord, Wall, WallMode, names};
 
 use crate::{Blueprint, Kind, Object};
 
@@ -52,7 +52,7 @@ pub(super) fn binding(namespace: &str, name: &str, role: &str, subjects: &BTreeS
     Object::new(kind, namespace, name, body)
 }
 
-/// Lets members read their own Tenant, namespaces and nodes, by name: RBAC has no selectors.
+/// Lets members read their own Tenant, usage, namespaces and nodes, by name: RBAC has no selectors.
 fn own_names(tenant: &Blueprint) -> Vec<Object> {
     let members = subjects(tenant, |_| true);
     if members.is_empty() {
@@ -61,6 +61,7 @@ fn own_names(tenant: &Blueprint) -> Vec<Object> {
     let name = format!("sublet:tenant:{}", tenant.name);
     let rules = [
         read_by_name(names::GROUP, "tenants", std::slice::from_ref(&tenant.name)),
+        read_by_name(names::GROUP, "usagerecords", &UsageRecord::names_of(&tenant.name)),
         read_by_name("", "namespaces", tenant.namespaces()),
     ];
     let mut objects = vec![cluster_role(&name, rules), binding("", &name, &name, &members)];

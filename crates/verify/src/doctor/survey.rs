@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use sublet_api::names::{self, label};
 use sublet_api::{GpuNode, GpuPool, GpuPoolStatus, Pools, Settings, Tenant};
 use sublet_gpu::Catalogue;
-use sublet_runtime::{Leadership, Raw, dynamic_api, explain, refusal_code};
+use sublet_runtime::{Leadership, Raw, dynamic_api, explain, for_each_listed, refusal_code};
 use sublet_workload::text;
 
 /// Longer than the API server waits for our webhook.
@@ -98,21 +98,12 @@ async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Part<T> {
 
 /// A kind that the cluster does not know has no objects.
 async fn list<K: Resource<DynamicType = ()>>(client: &Client, params: ListParams) -> Part<Vec<Value>> {
-    let (api, mut objects, mut page) = (Raw::api::<K>(client), Vec::new(), params.limit(250));
-    loop {
-        let next = async {
-            api.list(&page)
-                .await
-                .map(Some)
-                .or_else(|error| if refusal_code(&error) == Some(404) { Ok(None) } else { Err(error) })
-        };
-        let Some(list) = read(next).await? else { return Ok(objects) };
-        objects.extend(list.items.into_iter().map(Raw::json));
-        match list.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(objects),
-        }
-    }
+    let (api, mut objects) = (Raw::api::<K>(client), Vec::new());
+    let listed = async {
+        let listed = for_each_listed(&api, params, |object| objects.push(Raw::json(object))).await;
+        listed.or_else(|error| if refusal_code(&error) == Some(404) { Ok(()) } else { Err(error) })
+    };
+    read(listed).await.map(|()| objects)
 }
 
 async fn typed<K: Resource<DynamicType = ()> + DeserializeOwned>(client: &Client) -> Part<Vec<K>> {

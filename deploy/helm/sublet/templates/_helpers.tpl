@@ -17,7 +17,7 @@ apiVersion: v1
 kind: ServiceAccount
 {{ include "sublet.metadata" . }}
 {{- $role := . }}
-{{- range $kind := list "ClusterRole" "Role" }}
+{{- range $kind := ternary (list "ClusterRole") (list "ClusterRole" "Role") (eq $role "console") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding

@@ -1,10 +1,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Child;
 
 use tempfile::TempDir;
 
-use super::{Cluster, Value};
+use super::{Cluster, Running, Serve, Value};
 
 /// Cargo builds it beside the tests.
 pub fn stand_in_library() -> PathBuf {
@@ -13,7 +12,8 @@ pub fn stand_in_library() -> PathBuf {
 
 /// A `sublet agent` that the test itself runs, reading once a second. It finds no driver until it is given one.
 pub struct Agent {
-    child: Child,
+    pub port: u16,
+    _process: Running,
     folder: TempDir,
 }
 
@@ -26,7 +26,9 @@ impl Agent {
             cluster.sublet_command("agent --interval 1 --idle-after 2 --pod-resources pod-resources/kubelet.sock");
         command.current_dir(cluster.dir.join("state")).env("NODE_NAME", node).env("LD_LIBRARY_PATH", folder.path());
         command.env("SUBLET_STAND_IN_CARDS", folder.path().join("cards.json"));
-        Self { child: command.stderr(File::create(folder.path().join("log")).unwrap()).spawn().unwrap(), folder }
+        let (port, log) = (Serve::free_port(), File::create(folder.path().join("log")).unwrap());
+        command.arg(format!("--monitoring-listen=127.0.0.1:{port}")).stderr(log);
+        Self { port, _process: Running(command.spawn().unwrap()), folder }
     }
 
     pub fn install_driver(&self) {
@@ -46,11 +48,5 @@ impl Agent {
         let next = self.folder.path().join("next");
         write(&next);
         fs::rename(next, self.folder.path().join(name)).unwrap();
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).unwrap();
     }
 }

@@ -1,5 +1,5 @@
 use std::io::Write;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use super::Value;
 
@@ -77,4 +77,13 @@ pub fn sublet_command(arguments: &str) -> Command {
 
 pub fn sublet(arguments: &str, input: &str) -> Outcome {
     run(&mut sublet_command(arguments), input)
+}
+
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
 }

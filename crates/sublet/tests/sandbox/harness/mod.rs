@@ -1,7 +1,9 @@
 mod agent;
+mod browser;
 mod cluster;
 mod command;
 mod helm;
+mod http;
 mod https;
 mod kubectl;
 mod objects;
@@ -16,9 +18,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use agent::*;
+pub use browser::*;
 pub use cluster::Cluster;
-pub use command::{Outcome, run, sublet, sublet_command};
+pub use command::{Outcome, Running, run, sublet, sublet_command};
 pub use helm::*;
+pub use http::*;
 pub use https::{Https, Message};
 pub use kubectl::Kubectl;
 pub use objects::*;
@@ -30,7 +34,8 @@ pub use witness::Witness;
 pub use yard::*;
 
 const DEADLINE: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(100);
+/// Each poll starts a kubectl, which takes a core from the other tests. So the longer a wait, the rarer its polls.
+const POLL: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 /// Polls until `attempt` succeeds, and fails the test with its last error at the deadline.
 #[track_caller]
@@ -41,7 +46,7 @@ pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
             Ok(value) => return value,
             Err(error) => assert!(start.elapsed() < DEADLINE, "still, after {DEADLINE:?}: {error:?}"),
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep((start.elapsed() / 4).clamp(POLL[0], POLL[1]));
     }
 }
 

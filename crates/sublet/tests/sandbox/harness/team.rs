@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use super::{Cluster, Edit, Kubectl, Outcome, Value, eventually, json, read_objects, run, sublet_command, tenant};
 
 /// A ready tenant. Unless its spec lists members, the user `NAME-editor` is its one member.
@@ -45,12 +47,21 @@ impl Team {
 
     /// A command of ours, with the editor's rights and in the first namespace.
     pub fn sublet(&self, arguments: &str) -> Outcome {
-        let config = read_objects(self.admin.dir.join("kubeconfig")).remove(0);
-        let config = config.set("/users/0/user/as", format!("{}-editor", self.name));
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, config.set("/contexts/0/context/namespace", self.namespace.as_str()).to_string())
-            .unwrap();
-        run(sublet_command(arguments).env("KUBECONFIG", file.path()), "")
+        run(&mut self.sublet_command(arguments), "")
+    }
+
+    pub fn sublet_command(&self, arguments: &str) -> Command {
+        let config = read_objects(self.admin.dir.join("kubeconfig"))
+            .remove(0)
+            .set("/users/0/user/as", format!("{}-editor", self.name));
+        let file = self.admin.dir.join(format!("state/{}.kubeconfig", self.name));
+        if !file.exists() {
+            std::fs::write(&file, config.set("/contexts/0/context/namespace", self.namespace.as_str()).to_string())
+                .unwrap();
+        }
+        let mut command = sublet_command(arguments);
+        command.env("KUBECONFIG", file);
+        command
     }
 
     pub fn running(&self) -> Vec<String> {

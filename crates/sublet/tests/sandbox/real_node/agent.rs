@@ -67,6 +67,15 @@ fn a_pod_above_its_share_is_evicted_alone_and_strays_and_idlers_are_found() {
     assert!(sees_event(&team, hog, "GpuMemoryExceeded").starts_with("It uses 9Gi of the shared GPU"));
     assert!(sees_event(&team, "stray", "GpuNotGiven").ends_with("which it was never given."));
     sees_event(&team, idler, "GpuIdle");
+    let (_, metrics) = http(agent.port, "GET /metrics", &[], "").unwrap();
+    for (name, pod, value) in
+        [("memory_bytes", hog, "9663676416.0"), ("idle", idler, "1.0"), ("utilization_ratio", idler, "0.0")]
+    {
+        assert!(
+            metrics.contains(&format!(r#"sublet_pod_gpu_{name}{{namespace="tenant-alpha",pod="{pod}"}} {value}"#)),
+            "{metrics}"
+        );
+    }
     let doctor = cluster.sublet("doctor");
     assert!(doctor.code == Some(1) && doctor.stdout.contains("never given: tenant-alpha/stray"), "{doctor:?}");
     assert_eq!(team.running().len(), 4, "nothing goes before its time");

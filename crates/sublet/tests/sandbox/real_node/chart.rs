@@ -19,7 +19,7 @@ fn the_chart_installs_does_the_main_job_upgrades_under_load_and_uninstalls() {
     load(image).ok();
 
     let place = json!({"kubernetes.io/hostname": "real-1"});
-    let values = json!({"nodeSelector": place, "agent": {"nodeSelector": place, "intervalSeconds": 1}});
+    let values = json!({"nodeSelector": place, "agent": {"nodeSelector": place, "intervalSeconds": 1}, "console": {"enabled": true}});
     let chart = format!("sublet deploy/helm/sublet --set-json '{values}' --wait --timeout 3m");
     helm(&format!("install {chart} --create-namespace")).ok();
     admin.apply(&settings(json!({"defaultPool": {"minRunSeconds": 0}}))).ok();
@@ -36,6 +36,7 @@ fn the_chart_installs_does_the_main_job_upgrades_under_load_and_uninstalls() {
     eventually_eq(|| guest.gated().len(), 2);
 
     let system = admin.with("-n sublet-system");
+    system.run("get --raw /api/v1/namespaces/sublet-system/services/sublet-console:http/proxy/style.css").ok();
     let pod = system.names("pods -l app.kubernetes.io/component=agent").remove(0);
     let token =
         system.run(&format!("create token sublet-agent --bound-object-kind Pod --bound-object-name {pod}")).ok();
@@ -62,7 +63,7 @@ fn the_chart_installs_does_the_main_job_upgrades_under_load_and_uninstalls() {
             pod["spec"]["containers"][0]["image"] == "sublet:next"
                 && pod["status"]["containerStatuses"][0]["restartCount"] == 0
         };
-        if pods.len() == 6 && pods.iter().all(is_new) { Ok(()) } else { Err(system.run("get pods").stdout) }
+        if pods.len() == 7 && pods.iter().all(is_new) { Ok(()) } else { Err(system.run("get pods").stdout) }
     });
     assert_eq!((guest.gated(), owner.running()), (waiting.clone(), vec!["own".into()]));
     owner.editor.run("delete pod own").ok();

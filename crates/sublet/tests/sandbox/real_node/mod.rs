@@ -2,6 +2,7 @@
 
 mod agent;
 mod chart;
+mod jobs;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -9,18 +9,18 @@ use sublet_workload::{items, text};
 
 /// Pods that are in the same state for the same reason.
 #[derive(Serialize)]
-pub(super) struct Finding {
+pub struct Finding {
     pods: Vec<String>,
-    pub(super) waits: bool,
-    reason: String,
-    message: String,
+    pub waits: bool,
+    pub(crate) reason: String,
+    pub(crate) message: String,
     help: Option<String>,
     /// Of the first of them, among the tenant's waiting pods.
-    pub(super) place: Option<usize>,
+    pub place: Option<usize>,
 }
 
 /// `line` is the UIDs of its tenant's waiting pods.
-pub(super) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
+pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
     let (metadata, status, node) = (&pod["metadata"], &pod["status"], text(&pod["spec"]["nodeName"]));
     let place = line.iter().position(|uid| metadata["uid"] == **uid).map(|index| index + 1);
     let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
@@ -92,7 +92,7 @@ pub(super) fn group(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
 }
 
 impl Finding {
-    pub(super) fn in_words(&self, asked: &str, line_length: usize) -> String {
+    pub fn in_words(&self, asked: &str, line_length: usize) -> String {
         let subject = match &self.pods[..] {
             [] => asked.into(),
             [pod] => format!("Pod {pod}"),

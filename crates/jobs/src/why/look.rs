@@ -8,7 +8,7 @@ use serde_json::Value;
 use sublet_api::Tenant;
 use sublet_api::names::{annotation, label};
 use sublet_planner::PodReader;
-use sublet_runtime::{Raw, dynamic_api};
+use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 use sublet_workload::{items, text};
 
 /// The pods that a name stands for, and the Job if it is one's.
@@ -41,10 +41,10 @@ pub(super) async fn find(
         is_meant(gang.next().unwrap_or_default(), gang.next().unwrap_or_default())
             || owners.iter().any(|owner| is_meant(text(&owner["kind"]), text(&owner["name"])) || deployment(owner))
     };
-    Ok((list_pods(client, namespace, "", belongs).await?, job))
+    Ok((list_pods(client, namespace, ListParams::default(), belongs).await?, job))
 }
 
-async fn get<K: Resource<DynamicType = ()>>(
+pub(crate) async fn get<K: Resource<DynamicType = ()>>(
     client: &Client,
     namespace: &str,
     name: &str,
@@ -52,22 +52,21 @@ async fn get<K: Resource<DynamicType = ()>>(
     Ok(dynamic_api(client, &ApiResource::erase::<K>(&()), namespace).get_opt(name).await?.map(Raw::json))
 }
 
-async fn list_pods(
+pub(crate) async fn list_pods(
     client: &Client,
     namespace: &str,
-    fields: &str,
+    which: ListParams,
     keep: impl Fn(&Value) -> bool,
 ) -> kube::Result<Vec<Value>> {
-    let api = dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace);
-    let (mut pods, mut page) = (Vec::new(), ListParams::default().fields(fields).limit(500));
-    loop {
-        let list = api.list(&page).await?;
-        pods.extend(list.items.into_iter().map(Raw::json).filter(&keep));
-        match list.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(pods),
-        }
-    }
+    let (api, mut pods) = (dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace), Vec::new());
+    for_each_listed(&api, which, |pod| pods.extend(Some(Raw::json(pod)).filter(&keep))).await?;
+    Ok(pods)
+}
+
+/// An adopted namespace may have users of its own, who can read its pods and nothing of the tenant.
+pub(crate) async fn tenant_of(client: &Client, namespace: &str) -> Option<Tenant> {
+    let found = Api::<Namespace>::all(client.clone()).get(namespace).await.ok()?;
+    Api::<Tenant>::all(client.clone()).get(found.labels().get(label::TENANT)?).await.ok()
 }
 
 /// A tenant's waiting pods, by UID, in the order of their turns.
@@ -78,16 +77,12 @@ pub(super) struct Line {
 
 impl Line {
     pub(super) async fn of(client: &Client, namespace: &str) -> kube::Result<Self> {
-        // An adopted namespace may have users of its own, who can read its pods and nothing of the tenant.
-        let tenant = async {
-            let found = Api::<Namespace>::all(client.clone()).get(namespace).await.ok()?;
-            Api::<Tenant>::all(client.clone()).get(found.labels().get(label::TENANT)?).await.ok()
-        };
-        let tenant = tenant.await;
+        let tenant = tenant_of(client, namespace).await;
         let namespaces = tenant.as_ref().and_then(|tenant| Some(tenant.in_force()?.namespaces_of(&tenant.name_any())));
         let (mut reader, mut pods) = (PodReader::default(), Vec::new());
         for namespace in namespaces.unwrap_or_else(|| vec![namespace.into()]) {
-            let unbound = list_pods(client, &namespace, "spec.nodeName=", |_| true).await?;
+            let unbound =
+                list_pods(client, &namespace, ListParams::default().fields("spec.nodeName="), |_| true).await?;
             pods.extend(unbound.iter().filter_map(|pod| reader.read(pod)).filter(sublet_planner::Pod::waits));
         }
         // The queue's own head of the line, if it is up to date, also knows who replaces a member of a running gang.

@@ -1,0 +1,32 @@
+//! The web page, and the JSON API behind it.
+//!
+//! ```text
+//! watches --sight--> Picture --view, by the viewer's rights--> /api/v1/state
+//! ```
+//!
+//! One picture serves all viewers, and each gets only the part that their own credential could read.
+//! Usage is read, and jobs are submitted, with that credential itself.
+
+mod access;
+mod api;
+mod page;
+mod picture;
+mod rights;
+mod sight;
+mod view;
+
+use std::sync::Arc;
+
+pub use access::Access;
+use anyhow::{Result, anyhow};
+use axum::Router;
+use kube::Client;
+use sublet_runtime::explain;
+
+/// Starts to watch as much of the cluster as `client` may.
+pub async fn routes(client: Client, access: Access) -> Result<Router> {
+    let pictures =
+        sight::watch(client).await.map_err(|error| anyhow!("cannot tell what may be read: {}", explain(&error)))?;
+    let shared = Arc::new(api::Shared { access, pictures });
+    Ok(page::routes().merge(api::routes(shared)).layer(axum::middleware::map_response(page::harden)))
+}

@@ -1,0 +1,266 @@
+//! All that the console knows at one moment, for any viewer. Pure.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use serde::Serialize;
+use serde_json::Value;
+use sublet_api::{GpuBudget, GpuNode, Notice, Pools, SettingsSpec, Tenant, TenantSpec, WorkloadClass, names};
+use sublet_gpu::{Gpus, Inventory};
+use sublet_planner::{Cause, Holding, Ledger, Node, Pod, PodReader, Snapshot, State, Surroundings, Time, holdings};
+use sublet_workload::text;
+
+#[derive(PartialEq)]
+pub(crate) struct SeenPod {
+    pod: Pod,
+    /// Why it waits.
+    notice: String,
+}
+
+impl SeenPod {
+    pub(crate) fn read(raw: &Value, reader: &mut PodReader) -> Option<Self> {
+        let pod = reader.read(raw).filter(|pod| {
+            pod.waits() || pod.demand.class.is_some() || pod.demand.request.keys().any(|name| name.contains('/'))
+        })?;
+        Some(Self { notice: if pod.waits() { text(&raw["status"]["message"]).into() } else { String::new() }, pod })
+    }
+}
+
+/// Since when each idle pod of one node has been so, by its UID. Only from a report that can be relied on.
+#[derive(PartialEq)]
+pub(crate) struct Idlers(Vec<(String, Timestamp)>);
+
+impl Idlers {
+    pub(crate) fn read(report: &GpuNode) -> Option<Self> {
+        let idle = report.spec.users().filter_map(|(_, user)| Some((user.uid.clone(), user.idle_since.as_ref()?.0)));
+        report.doubt().is_none().then(|| Self(idle.collect()))
+    }
+}
+
+/// A refusal, an eviction or a warning.
+#[derive(PartialEq, Serialize)]
+pub(crate) struct Trouble {
+    pub(crate) time: Timestamp,
+    pub(crate) namespace: String,
+    kind: String,
+    name: String,
+    reason: String,
+    message: String,
+    fix: Option<String>,
+}
+
+impl Trouble {
+    pub(crate) fn read(event: Event) -> Option<Self> {
+        let (reason, message) = (event.reason?, event.message?);
+        let (message, fix) = match serde_json::from_value::<Cause>(reason.as_str().into()) {
+            Ok(cause) => (message, Some(cause.help().into())),
+            Err(_) if reason == names::REFUSED => {
+                let (faults, fixes): (Vec<_>, Vec<_>) =
+                    message.lines().map(|line| line.rsplit_once(" Fix: ").unwrap_or((line, ""))).unzip();
+                (faults.join("\n"), Some(fixes.join(" ").trim_end_matches(['.', ' ']).into()))
+            }
+            Err(_) => (message, None),
+        };
+        let (kind, name) = (event.involved_object.kind?, event.involved_object.name.unwrap_or_default());
+        Some(Self {
+            time: event.last_timestamp?.0,
+            namespace: event.metadata.namespace?,
+            kind,
+            name,
+            reason,
+            message,
+            fix,
+        })
+    }
+}
+
+/// `None` stands for what may not be read.
+pub(crate) struct Sources {
+    pub(crate) tenants: Vec<(String, Arc<Tenant>)>,
+    pub(crate) pods: Vec<Arc<SeenPod>>,
+    pub(crate) events: Vec<Arc<Trouble>>,
+    pub(crate) nodes: Vec<Arc<Node>>,
+    pub(crate) pools: Option<Pools>,
+    pub(crate) settings: SettingsSpec,
+    pub(crate) reports: Option<Vec<Arc<Idlers>>>,
+}
+
+pub(crate) struct Picture {
+    pub(crate) tenants: Vec<(String, Arc<Tenant>)>,
+    /// By tenant.
+    pub(crate) namespaces: HashMap<String, Vec<String>>,
+    /// By name.
+    pub(crate) nodes: BTreeMap<String, Place>,
+    /// Each tenant's first, then each one's second, and so on.
+    pub(crate) queue: Vec<Waiting>,
+    /// The latest first.
+    pub(crate) troubles: Vec<Arc<Trouble>>,
+    /// How many nodes have a good report, if those may be read.
+    pub(crate) reports: Option<usize>,
+    /// Otherwise it lacks other tenants' pods, and which pool a node is in.
+    pub(crate) is_whole: bool,
+}
+
+pub(crate) struct Place {
+    pub(crate) pool: String,
+    pub(crate) model: String,
+    pub(crate) gpus: Gpus,
+    pub(crate) is_usable: bool,
+    pub(crate) holds: Vec<Hold>,
+}
+
+pub(crate) struct Hold {
+    pub(crate) tenant: Option<String>,
+    pub(crate) namespace: String,
+    pub(crate) pod: String,
+    pub(crate) user: String,
+    pub(crate) class: Option<WorkloadClass>,
+    pub(crate) gpus: Gpus,
+    pub(crate) borrowed: Gpus,
+    pub(crate) idle_since: Option<Timestamp>,
+}
+
+/// The pods of one owner that wait for one reason.
+#[derive(Serialize)]
+pub(crate) struct Waiting {
+    tenant: String,
+    pub(crate) namespace: String,
+    name: String,
+    user: String,
+    class: Option<WorkloadClass>,
+    /// Of the first of them, in their tenant's line.
+    place: usize,
+    pods: usize,
+    gpus: f64,
+    since: Timestamp,
+    reason: Option<String>,
+    message: Option<String>,
+    help: Option<String>,
+}
+
+impl Picture {
+    pub(crate) fn new(Sources { tenants, pods, mut events, nodes, pools, settings, reports }: Sources) -> Self {
+        let (is_whole, pools) = (pools.is_some(), pools.unwrap_or_default());
+        // Without the pools, all guarantees have to count as one.
+        let as_seen = |spec: &TenantSpec| match is_whole {
+            true => spec.clone(),
+            false => TenantSpec {
+                gpus: GpuBudget { guaranteed: spec.gpus.guaranteed_in_all(), ..GpuBudget::default() },
+                ..spec.clone()
+            },
+        };
+        let specs: Vec<_> =
+            tenants.iter().filter_map(|(name, tenant)| Some((name.as_str(), as_seen(tenant.in_force()?)))).collect();
+        let namespaces: HashMap<_, _> =
+            specs.iter().map(|(name, spec)| (name.to_string(), spec.namespaces_of(name))).collect();
+        let snapshot = Snapshot {
+            now: Time::default(),
+            settings: &settings,
+            tenants: specs.iter().map(|(name, spec)| (*name, spec)).collect(),
+            pools: &pools,
+            nodes: nodes.iter().map(Arc::as_ref).collect(),
+            pods: pods.iter().map(|seen| &seen.pod).collect(),
+            surroundings: Surroundings::NONE,
+            ledger: Ledger::default(),
+            batch: 0,
+        };
+        let place = |node: &Arc<Node>| {
+            let model = node.inventory.devices().next().map(|(_, device)| device.card.name()).unwrap_or_default();
+            let (pool, gpus) = (pools.of_node(&node.labels).into(), node.inventory.total());
+            (node.name.clone(), Place { pool, model, gpus, is_usable: node.schedulable, holds: Vec::new() })
+        };
+        let mut places: BTreeMap<_, _> = nodes.iter().map(place).collect();
+        let idle: HashMap<_, _> =
+            reports.iter().flatten().flat_map(|idlers| &idlers.0).map(|(uid, since)| (uid, *since)).collect();
+        for Holding { pod, tenant, gpus, borrowed, .. } in holdings(&snapshot).pods {
+            if let State::Bound(node) = &pod.state
+                && let Some(place) = places.get_mut(node)
+            {
+                place.holds.push(Hold {
+                    tenant: tenant.map(String::from),
+                    namespace: pod.namespace.clone(),
+                    pod: pod.name.clone(),
+                    user: pod.submitter.clone(),
+                    class: pod.demand.class,
+                    gpus,
+                    borrowed,
+                    idle_since: idle.get(&pod.uid).copied(),
+                });
+            }
+        }
+
+        // An eviction leaves an Event on each pod and one on their owner, which says it all.
+        let same = |event: &Trouble| {
+            (event.namespace.clone(), event.reason.clone(), event.message.clone(), event.time.as_second() / 10)
+        };
+        let of_owners: HashSet<_> = events
+            .iter()
+            .filter(|event| event.kind != "Pod" && event.reason != names::REFUSED)
+            .map(|event| same(event))
+            .collect();
+        events.retain(|event| event.kind != "Pod" || !of_owners.contains(&same(event)));
+        events.sort_by_key(|event| std::cmp::Reverse(event.time));
+        let queue = queue(&pods, &namespaces, &settings);
+        Self {
+            namespaces,
+            nodes: places,
+            queue,
+            troubles: events,
+            reports: reports.map(|all| all.len()),
+            is_whole,
+            tenants: tenants.clone(),
+        }
+    }
+}
+
+fn queue(pods: &[Arc<SeenPod>], namespaces: &HashMap<String, Vec<String>>, settings: &SettingsSpec) -> Vec<Waiting> {
+    let tenant_of: HashMap<_, _> =
+        namespaces.iter().flat_map(|(tenant, held)| held.iter().map(move |name| (name, tenant))).collect();
+    let mut waiting: Vec<_> = pods
+        .iter()
+        .filter(|seen| seen.pod.waits())
+        .filter_map(|seen| Some((*tenant_of.get(&seen.pod.namespace)?, seen)))
+        .collect();
+    waiting.sort_by_key(|(tenant, seen)| (*tenant, seen.pod.turn()));
+    let mut rows = Vec::new();
+    for line in waiting.chunk_by(|a, b| a.0 == b.0) {
+        let mut known = HashMap::new();
+        for (&(tenant, seen), place) in line.iter().zip(1..) {
+            let (pod, notice) = (&seen.pod, Notice::read(&seen.notice));
+            let name = pod.service().or(pod.owner.as_ref().map(|owner| owner.name.as_str())).unwrap_or(&pod.name);
+            let rank = known.len();
+            let row = *known.entry((&pod.namespace, name, notice.map(|notice| notice.code))).or_insert_with(|| {
+                let [reason, message, help] = notice
+                    .map(|one| [one.code, one.message, one.help].map(|text| Some(text.into())))
+                    .unwrap_or_default();
+                let (tenant, namespace, user) = (tenant.clone(), pod.namespace.clone(), pod.submitter.clone());
+                let (name, class, since) = (name.into(), pod.demand.class, pod.created.into());
+                rows.push((
+                    rank,
+                    Gpus::ZERO,
+                    Waiting {
+                        tenant,
+                        namespace,
+                        name,
+                        user,
+                        class,
+                        place,
+                        pods: 0,
+                        gpus: 0.0,
+                        since,
+                        reason,
+                        message,
+                        help,
+                    },
+                ));
+                rows.len() - 1
+            });
+            rows[row].1 += Inventory::default().value_of(&pod.demand.request, &settings.catalogue);
+            rows[row].2.pods += 1;
+        }
+    }
+    rows.sort_by_key(|(rank, _, row)| (*rank, row.since));
+    rows.into_iter().map(|(_, gpus, row)| Waiting { gpus: gpus.rounded(), ..row }).collect()
+}

@@ -1,0 +1,195 @@
+//! The console's watches. An admin's, or its own account's, cover the cluster. A member can watch only
+//! their own tenants and namespaces, and has to fetch each node by its name.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1 as core;
+use kube::api::ApiResource;
+use kube::core::DeserializeGuard;
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use sublet_api::{GpuNode, GpuPool, Pools, Settings, Tenant, names};
+use sublet_gpu::Catalogue;
+use sublet_planner::{Node, PodReader};
+use sublet_runtime::{Mirror, Nodes, Raw, Watches, dynamic_api, may_list};
+use tokio::sync::watch;
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::picture::{Idlers, Picture, SeenPod, Sources, Trouble};
+use crate::rights::{Reach, Rights};
+
+pub(crate) type Pictures = watch::Receiver<Option<Arc<Picture>>>;
+
+const SHORTEST_REST: Duration = Duration::from_millis(500);
+const REFETCH_NODES: Duration = Duration::from_secs(300);
+const AT_ONCE: usize = 16;
+
+struct Sight {
+    client: Client,
+    tenants: Vec<Mirror<Arc<Tenant>>>,
+    pods: Vec<Mirror<Arc<SeenPod>>>,
+    events: Vec<Mirror<Arc<Trouble>>>,
+    nodes: NodeSource,
+    pools: Option<Mirror<GpuPool>>,
+    settings: Option<Mirror<Settings>>,
+    reports: Option<Mirror<Arc<Idlers>>>,
+}
+
+enum NodeSource {
+    Watched(Nodes<Arc<Node>>),
+    Fetched { names: BTreeSet<String>, nodes: Vec<Arc<Node>>, due: Instant },
+}
+
+/// A new picture after each change, for as long as anyone holds the receiver.
+pub(crate) async fn watch(client: Client) -> kube::Result<Pictures> {
+    let (watches, (sender, pictures)) = (Watches::default(), watch::channel(None));
+    let mut sight = Sight::open(client, &watches).await?;
+    tokio::spawn(async move {
+        while !sender.is_closed() {
+            sight.catch_up().await;
+            let started = Instant::now();
+            sender.send_replace(Some(Arc::new(block_in_place(|| Picture::new(sight.sources())))));
+            sleep((started.elapsed() * 5).max(SHORTEST_REST)).await;
+            timeout(REFETCH_NODES, watches.changed()).await.ok();
+        }
+    });
+    Ok(pictures)
+}
+
+impl Sight {
+    async fn open(client: Client, watches: &Watches) -> kube::Result<Self> {
+        let rights = Rights::of(&client).await?;
+        let tenants: Vec<_> = (each(&rights.tenants).into_iter())
+            .map(|name| {
+                let which = if name.is_empty() {
+                    Config::default()
+                } else {
+                    Config::default().fields(&format!("metadata.name={name}"))
+                };
+                watches.mirror(Api::all(client.clone()), which, |tenant: DeserializeGuard<Tenant>| {
+                    tenant.0.ok().map(|tenant| Arc::new(Tenant { metadata: Default::default(), ..tenant }))
+                })
+            })
+            .collect();
+        join_all(tenants.iter().map(Mirror::synced)).await;
+        let held = values(&tenants)
+            .into_iter()
+            .filter_map(|(_, tenant)| tenant.in_force()?.namespaces.clone())
+            .flatten()
+            .collect();
+        let rights = rights.with_namespaces(&client, held).await?;
+
+        let reader = Arc::new(Mutex::<PodReader>::default());
+        let pods = each(&rights.pods).into_iter().map(|namespace| {
+            let (api, reader) =
+                (dynamic_api(&client, &ApiResource::erase::<core::Pod>(&()), &namespace), reader.clone());
+            watches.mirror(api, Config::default().fields("status.phase!=Failed,status.phase!=Succeeded"), move |pod| {
+                SeenPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
+            })
+        });
+        let events = each(&rights.events).into_iter().map(|namespace| {
+            let api = if namespace.is_empty() {
+                Api::all(client.clone())
+            } else {
+                Api::namespaced(client.clone(), &namespace)
+            };
+            let ours = Config::default().fields(&format!("source={}", names::EVENT_SOURCE));
+            watches.mirror(api, ours, |event| Trouble::read(event).map(Arc::new))
+        });
+        let nodes = match rights.nodes {
+            Reach::All => NodeSource::Watched(Nodes::new(&client, watches, with_gpus)),
+            Reach::Only(names) => NodeSource::Fetched { names, nodes: Vec::new(), due: Instant::now() },
+        };
+        Ok(Self {
+            tenants,
+            pods: pods.collect(),
+            events: events.collect(),
+            nodes,
+            pools: if_allowed(&client, watches, Some).await?,
+            settings: if_allowed(&client, watches, Some).await?,
+            reports: if_allowed(&client, watches, |report: GpuNode| Idlers::read(&report).map(Arc::new)).await?,
+            client,
+        })
+    }
+
+    async fn catch_up(&mut self) {
+        match (&mut self.nodes, &self.settings) {
+            (NodeSource::Watched(nodes), Some(settings)) => nodes.follow(settings).await,
+            (NodeSource::Watched(nodes), None) => nodes.synced().await,
+            (NodeSource::Fetched { names, nodes, due }, _) if *due <= Instant::now() => {
+                let api = &Raw::api::<core::Node>(&self.client);
+                let fetch = |name: String| async move {
+                    with_gpus(&Raw::json(api.get(&name).await.ok()?), &Catalogue::default())
+                };
+                let fetched: Vec<_> = stream::iter(names.clone()).map(fetch).buffered(AT_ONCE).collect().await;
+                (*nodes, *due) = (fetched.into_iter().flatten().collect(), Instant::now() + REFETCH_NODES);
+            }
+            (NodeSource::Fetched { .. }, _) => {}
+        }
+        tokio::join!(
+            join_all(self.pods.iter().map(Mirror::synced)),
+            join_all(self.events.iter().map(Mirror::synced)),
+            join_all(self.pools.iter().map(Mirror::synced)),
+            join_all(self.reports.iter().map(Mirror::synced)),
+        );
+    }
+
+    fn sources(&self) -> Sources {
+        Sources {
+            tenants: values(&self.tenants),
+            pods: values(&self.pods).into_iter().map(|(_, pod)| pod).collect(),
+            events: values(&self.events).into_iter().map(|(_, event)| event).collect(),
+            nodes: match &self.nodes {
+                NodeSource::Watched(nodes) => nodes.read().values().cloned().collect(),
+                NodeSource::Fetched { nodes, .. } => nodes.clone(),
+            },
+            pools: self.pools.as_ref().map(|pools| Pools::new(pools.read().values())),
+            settings: self
+                .settings
+                .as_ref()
+                .and_then(|all| all.get(names::SETTINGS))
+                .map(|one| one.spec)
+                .unwrap_or_default(),
+            reports: self.reports.as_ref().map(|reports| reports.read().values().cloned().collect()),
+        }
+    }
+}
+
+/// An empty name stands for all.
+fn each(reach: &Reach) -> Vec<String> {
+    match reach {
+        Reach::All => vec![String::new()],
+        Reach::Only(names) => names.iter().cloned().collect(),
+    }
+}
+
+/// Each with its name.
+fn values<T: Clone>(mirrors: &[Mirror<T>]) -> Vec<(String, T)> {
+    let of_one = |mirror: &Mirror<T>| {
+        mirror.read().iter().map(|((_, name), value)| (name.clone(), value.clone())).collect::<Vec<_>>()
+    };
+    mirrors.iter().flat_map(of_one).collect()
+}
+
+fn with_gpus(node: &serde_json::Value, catalogue: &Catalogue) -> Option<Arc<Node>> {
+    Some(Node::from_object(node, catalogue)).filter(|node| !node.inventory.is_empty()).map(Arc::new)
+}
+
+async fn if_allowed<K, T>(
+    client: &Client,
+    watches: &Watches,
+    convert: fn(K) -> Option<T>,
+) -> kube::Result<Option<Mirror<T>>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+    T: PartialEq + Send + Sync + 'static,
+{
+    Ok(may_list::<K>(client, "").await?.then(|| watches.custom(client, convert)))
+}

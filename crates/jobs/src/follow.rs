@@ -1,0 +1,146 @@
+//! Follows a Job through the queue, its runs and any evictions, to its end.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
+use sublet_api::names;
+use sublet_runtime::{Watches, dynamic_api, refusal_code};
+use sublet_workload::{items, text};
+use tokio::time::{sleep, timeout};
+
+use crate::logs::{has_started, main_state, print_logs};
+use crate::why::look::{get, list_pods};
+use crate::why::{has_ended, refused, why};
+
+/// Its place in line changes without any change to its own pods.
+const WHILE_IT_WAITS: Duration = Duration::from_secs(3);
+const AT_LEAST: Duration = Duration::from_millis(200);
+
+pub enum Update<'a> {
+    /// About the Job.
+    Note(&'a str),
+    /// A line that it wrote, with its end. `source` is the pod's rank or name, if there are several.
+    Output { source: Option<&'a str>, line: &'a [u8] },
+}
+
+/// Returns the Job's exit status: 0, or that of the first pod to fail, or else 1.
+pub async fn follow(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::Result<()>) -> Result<u8> {
+    let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| text(&job["metadata"][field]));
+    let (watches, own) = (Watches::default(), format!("batch.kubernetes.io/controller-uid={uid}"));
+    let alarms = [
+        (ApiResource::erase::<Job>(&()), Config::default().fields(&format!("metadata.name={name}"))),
+        (ApiResource::erase::<Pod>(&()), Config::default().labels(&own)),
+    ];
+    let _alarms = alarms.map(|(kind, which)| {
+        watches.mirror(dynamic_api(client, &kind, namespace), which, |object: DynamicObject| object.resource_version())
+    });
+    let (mut streams, mut followed, mut said) = (FuturesUnordered::new(), BTreeSet::new(), Vec::new());
+    let (mut evictions, is_several) = (BTreeSet::new(), job["spec"]["parallelism"].as_u64() > Some(1));
+    loop {
+        // The Job first, so that one which has ended has no pod that is still to be seen.
+        let look = async {
+            let job = get::<Job>(client, namespace, name).await?.filter(|now| now["metadata"]["uid"] == uid);
+            Ok((job, list_pods(client, namespace, ListParams::default().labels(&own), |_| true).await?))
+        };
+        let (job, pods) = match look.await {
+            Ok((Some(job), pods)) => (job, pods),
+            Ok((None, _)) => return Ok(tell(Update::Note(&format!("Job {name} has been deleted."))).map(|()| 1)?),
+            Err(error) if matches!(refusal_code(&error), Some(401 | 403)) => return Err(refused(error)),
+            Err(_) => {
+                sleep(WHILE_IT_WAITS).await;
+                continue;
+            }
+        };
+        let (ending, waits) =
+            (ending(&job, &pods), pods.iter().all(has_ended) || pods.iter().any(|pod| !has_started(pod)));
+        if waits && ending.is_none() {
+            for eviction in
+                self::evictions(client, namespace, uid).await.into_iter().filter(|one| evictions.insert(one.0.clone()))
+            {
+                tell(Update::Note(&eviction.1))?;
+            }
+            let notes = notes(client, namespace, &job, &pods).await;
+            notes.iter().filter(|note| !said.contains(*note)).try_for_each(|note| tell(Update::Note(note)))?;
+            said = notes;
+        }
+        for pod in
+            pods.into_iter().filter(|pod| has_started(pod) && followed.insert(text(&pod["metadata"]["uid"]).to_owned()))
+        {
+            streams.push(async move { print_logs(client, &pod, (true, is_several), tell).await });
+        }
+        if let Some((status, note)) = ending {
+            while streams.next().await.transpose()?.is_some() {}
+            return Ok(tell(Update::Note(&format!("Job {name} {note}."))).map(|()| status)?);
+        }
+        let next_look = async {
+            sleep(AT_LEAST).await;
+            timeout(WHILE_IT_WAITS * if waits { 1 } else { 20 }, watches.changed()).await.ok();
+        };
+        tokio::pin!(next_look);
+        loop {
+            tokio::select! {
+                () = &mut next_look => break,
+                Some(printed) = streams.next() => printed?,
+            }
+        }
+    }
+}
+
+/// Why it does not run yet. What passes in a moment is left out.
+async fn notes(client: &Client, namespace: &str, job: &Value, pods: &[Value]) -> Vec<String> {
+    let Ok(explanation) = why(client, namespace, pods, Some(job)).await else { return Vec::new() };
+    let telling = explanation.findings.iter().filter(|finding| match finding.reason.as_str() {
+        "Unseen" | "NoPods" | "Starting" => false,
+        "Unscheduled" => !finding.message.ends_with("nothing yet"),
+        "Bound" => finding.message.ends_with(')'),
+        _ => finding.waits,
+    });
+    telling.map(|finding| finding.in_words(text(&job["metadata"]["name"]), explanation.line_length)).collect()
+}
+
+/// Each with its Event's name.
+async fn evictions(client: &Client, namespace: &str, job: &str) -> Vec<(String, String)> {
+    let ours = ListParams::default().fields(&format!("involvedObject.uid={job},source={}", names::EVENT_SOURCE));
+    let events = Api::<Event>::namespaced(client.clone(), namespace).list(&ours).await.into_iter().flatten();
+    events.map(|event| (event.name_any(), format!("Evicted: {}", event.message.unwrap_or_default()))).collect()
+}
+
+fn ended_as(job: &Value) -> Option<&Value> {
+    items(&job["status"]["conditions"])
+        .iter()
+        .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"))
+}
+
+pub(crate) fn ending(job: &Value, pods: &[Value]) -> Option<(u8, String)> {
+    let condition = ended_as(job)?;
+    if condition["type"] == "Complete" {
+        return Some((0, "has succeeded".into()));
+    }
+    // The others were stopped because of it.
+    let failed = pods.iter().filter(|pod| pod["status"]["phase"] == "Failed");
+    let first = failed.min_by_key(|pod| {
+        (pod["metadata"]["deletionTimestamp"].is_string(), text(&main_state(pod)["terminated"]["finishedAt"]))
+    });
+    let Some(pod) = first else { return Some((1, format!("has failed: {}", text(&condition["message"])))) };
+    let (end, name) = (&main_state(pod)["terminated"], text(&pod["metadata"]["name"]));
+    let status =
+        end["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()).filter(|code| *code > 0).unwrap_or(1);
+    let how = match (text(&pod["status"]["reason"]), text(&end["reason"])) {
+        ("DeadlineExceeded", _) => "reached its time limit".into(),
+        (_, "OOMKilled") => "ran out of memory".into(),
+        (_, "StartError") => format!("could not start ({})", text(&end["message"])),
+        ("", _) => format!("exited with {status}"),
+        (reason, _) => format!("was stopped ({reason}: {})", text(&pod["status"]["message"])),
+    };
+    Some((status, format!("has failed: pod {name} {how}")))
+}

@@ -1,0 +1,83 @@
+use anyhow::Result;
+use k8s_openapi::api::batch::v1::Job;
+use kube::Client;
+use kube::api::{ApiResource, ListParams};
+use serde::Serialize;
+use serde_json::Value;
+use sublet_api::names::{GATE, annotation, label};
+use sublet_gpu::resource;
+use sublet_runtime::{Raw, dynamic_api, for_each_listed};
+use sublet_workload::{Template, items, text};
+
+use crate::follow::ending;
+use crate::why::look::list_pods;
+use crate::why::{explain_pod, has_ended, refused};
+
+#[derive(Serialize)]
+pub struct Summary {
+    pub namespace: String,
+    pub name: String,
+    /// `Queued`, `Starting`, `Running`, `Suspended`, `Succeeded` or `Failed`.
+    pub state: &'static str,
+    /// Why it waits, or how it failed.
+    pub detail: Option<String>,
+    pub class: Option<String>,
+    /// Over all its pods. A slice counts as one.
+    pub gpus: u64,
+    pub user: Option<String>,
+    pub created: String,
+}
+
+/// The oldest first.
+pub async fn list(client: &Client, namespace: &str) -> Result<Vec<Summary>> {
+    let (api, mut jobs) = (dynamic_api(client, &ApiResource::erase::<Job>(&()), namespace), Vec::new());
+    for_each_listed(&api, ListParams::default(), |job| jobs.push(Raw::json(job))).await.map_err(refused)?;
+    let mut pods = list_pods(client, namespace, ListParams::default().labels("batch.kubernetes.io/job-name"), |_| true)
+        .await
+        .map_err(refused)?;
+    fn owner(pod: &Value) -> &str {
+        items(&pod["metadata"]["ownerReferences"]).first().map_or("", |owner| text(&owner["uid"]))
+    }
+    pods.sort_by(|a, b| owner(a).cmp(owner(b)));
+    let mut all: Vec<_> = jobs
+        .iter()
+        .map(|job| {
+            let uid = text(&job["metadata"]["uid"]);
+            summarise(
+                job,
+                &pods[pods.partition_point(|pod| owner(pod) < uid)..pods.partition_point(|pod| owner(pod) <= uid)],
+            )
+        })
+        .collect();
+    all.sort_by(|a, b| (&a.created, &a.name).cmp(&(&b.created, &b.name)));
+    Ok(all)
+}
+
+fn summarise(job: &Value, pods: &[Value]) -> Summary {
+    let (metadata, template) = (&job["metadata"], Template::all_in(job).pop());
+    let living = || pods.iter().filter(|pod| !has_ended(pod) && pod["metadata"]["deletionTimestamp"].is_null());
+    let gated = living().find(|pod| Template::of_pod(pod).gates().any(|gate| gate == GATE));
+    let (state, detail) = match (ending(job, pods), gated) {
+        (Some((0, _)), _) => ("Succeeded", None),
+        (Some((_, how)), _) => ("Failed", Some(how.trim_start_matches("has failed: ").into())),
+        _ if job["spec"]["suspend"] == true => ("Suspended", None),
+        _ if living().any(|pod| pod["status"]["phase"] == "Running") => ("Running", None),
+        (_, Some(pod)) => ("Queued", Some(explain_pod(pod, &[text(&pod["metadata"]["uid"]).into()]).message)),
+        _ => ("Starting", living().next().map(|pod| explain_pod(pod, &[]).message)),
+    };
+    let request =
+        template.iter().flat_map(Template::request).filter(|(name, _)| resource::looks_like_accelerator(name));
+    let of_pod = pods.first().and_then(|pod| pod["metadata"]["labels"][label::CLASS].as_str());
+    Summary {
+        namespace: text(&metadata["namespace"]).into(),
+        name: text(&metadata["name"]).into(),
+        state,
+        detail,
+        class: of_pod.or_else(|| template.as_ref()?.label(label::CLASS)).map(String::from),
+        gpus: request
+            .fold(0, |sum: u64, (_, count)| sum.saturating_add(count.units()))
+            .saturating_mul(job["spec"]["parallelism"].as_u64().unwrap_or(1)),
+        user: metadata["annotations"][annotation::SUBMITTER].as_str().map(String::from),
+        created: text(&metadata["creationTimestamp"]).into(),
+    }
+}

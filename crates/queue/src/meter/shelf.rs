@@ -1,0 +1,162 @@
+//! The stored usage records. A write carries the version that this leader last saw. At a conflict it is
+//! made again only if the record `meter` still names this leader, so one that was replaced writes nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, anyhow, ensure};
+use futures::{StreamExt, stream};
+use jiff::civil::Date;
+use jiff::{Span, Timestamp};
+use kube::api::{DeleteParams, ListParams, PartialObjectMeta};
+use kube::{Api, Client, ResourceExt};
+use sublet_api::{UsageRecord, UsageRecordSpec};
+use sublet_runtime::records::understood;
+use sublet_runtime::{explain, for_each_listed, refusal_code, store};
+use sublet_usage::{Change, Meter, day_of, with_days};
+
+use crate::in_time;
+
+const AT_ONCE: usize = 8;
+
+pub(super) struct Shelf {
+    api: Api<UsageRecord>,
+    holder: String,
+    /// Of the current records and of `meter`.
+    versions: BTreeMap<String, String>,
+    is_lost: AtomicBool,
+    pruned: Option<Date>,
+}
+
+impl Shelf {
+    pub(super) async fn take_over(client: &Client) -> Result<(Self, Meter)> {
+        let (api, holder) =
+            (Api::all(client.clone()), format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond()));
+        let mut shelf = Self { api, holder, versions: BTreeMap::new(), is_lost: false.into(), pruned: None };
+        let found = request(shelf.api.get_opt(UsageRecord::METER)).await?;
+        let version = found.as_ref().and_then(ResourceExt::resource_version);
+        let vouched = found.map(understood).transpose()?.and_then(|meter| meter.through);
+        let taken =
+            request(store(&shelf.api, &record(UsageRecord::METER, None, shelf.meter(vouched), version))).await?;
+
+        let (mut current, which) = (Vec::new(), format!("{}={}", UsageRecord::PERIOD, UsageRecord::CURRENT));
+        request(for_each_listed(&shelf.api, ListParams::default().labels(&which), |record| current.push(record)))
+            .await?;
+        shelf
+            .versions
+            .extend(current.iter().chain([&taken]).filter_map(|one| Some((one.name_any(), one.resource_version()?))));
+        let current = current.into_iter().map(understood).collect::<Result<_>>()?;
+        Ok((shelf, Meter::resume(current, vouched, Timestamp::now())))
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.is_lost.load(Ordering::Relaxed)
+    }
+
+    /// Returns those that could not be stored.
+    pub(super) async fn store(&mut self, changes: Vec<Change>) -> Vec<Change> {
+        let this = &*self;
+        let writes = stream::iter(changes).map(|change| async move { (this.store_one(&change).await, change) });
+        let mut failed = Vec::new();
+        for (outcome, change) in writes.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+            match outcome {
+                Ok(stored) => self.remember(&stored),
+                Err(error) => {
+                    tracing::warn!(tenant = change.current.tenant, "cannot store its usage: {error:#}");
+                    failed.push(change);
+                }
+            }
+        }
+        failed
+    }
+
+    async fn store_one(&self, Change { finished, current }: &Change) -> Result<UsageRecord> {
+        for days in finished.chunk_by(|a, b| a.date.first_of_month() == b.date.first_of_month()) {
+            let name = UsageRecord::month_name(&current.tenant, days[0].date);
+            let found = request(self.api.get_opt(&name)).await?;
+            self.check_holder().await?;
+            let version = found.as_ref().and_then(ResourceExt::resource_version);
+            let stored = found.map(understood).transpose()?.unwrap_or_default().days;
+            let (format, tenant) = (UsageRecord::FORMAT, current.tenant.clone());
+            let spec = UsageRecordSpec { format, tenant, days: with_days(stored, days), ..UsageRecordSpec::default() };
+            request(store(&self.api, &record(&name, Some(&UsageRecord::period(days[0].date)), spec, version))).await?;
+        }
+        self.replace(&UsageRecord::current_name(&current.tenant), Some(UsageRecord::CURRENT), current.clone()).await
+    }
+
+    /// Says that every stored rate has held up to a time.
+    pub(super) async fn vouch(&mut self, time: Timestamp) {
+        match self.replace(UsageRecord::METER, None, self.meter(Some(time))).await {
+            Ok(stored) => self.remember(&stored),
+            Err(error) => tracing::warn!("cannot say that the usage records are current: {error:#}"),
+        }
+    }
+
+    async fn replace(&self, name: &str, period: Option<&str>, spec: UsageRecordSpec) -> Result<UsageRecord> {
+        let mut record = record(name, period, spec, self.versions.get(name).cloned());
+        match in_time(store(&self.api, &record)).await {
+            Err(error) if matches!(refusal_code(&error), Some(404 | 409)) => {
+                record.metadata.resource_version =
+                    request(self.api.get_opt(name)).await?.and_then(|one| one.resource_version());
+                self.check_holder().await?;
+                request(store(&self.api, &record)).await
+            }
+            stored => request(async { stored }).await,
+        }
+    }
+
+    async fn check_holder(&self) -> Result<()> {
+        let is_ours =
+            request(self.api.get_opt(UsageRecord::METER)).await?.is_none_or(|meter| meter.spec.holder == self.holder);
+        self.is_lost.fetch_or(!is_ours, Ordering::Relaxed);
+        ensure!(is_ours, "another leader writes them");
+        Ok(())
+    }
+
+    /// Once a day. A living tenant's months would be written over in time, but not a deleted one's.
+    pub(super) async fn prune(&mut self, now: Timestamp) {
+        let (today, api) = (day_of(now), Api::<PartialObjectMeta<UsageRecord>>::all(self.api.clone().into_client()));
+        if self.pruned.replace(today) == Some(today) {
+            return;
+        }
+        let (oldest, mut old) =
+            (UsageRecord::period(today.saturating_sub(Span::new().months(UsageRecord::MONTHS - 1))), BTreeSet::new());
+        let months = ListParams::default().labels(&format!("{0},{0}!={1}", UsageRecord::PERIOD, UsageRecord::CURRENT));
+        let pruned = async {
+            request(for_each_listed(&api, months, |month| {
+                let is_old = month.labels().get(UsageRecord::PERIOD).is_some_and(|period| *period < oldest);
+                old.extend(is_old.then(|| month.name_any()));
+            }))
+            .await?;
+            for name in &old {
+                request(self.api.delete_opt(name, &DeleteParams::default())).await?;
+            }
+            anyhow::Ok(())
+        };
+        pruned.await.unwrap_or_else(|error| tracing::warn!("cannot delete old usage records: {error:#}"));
+    }
+
+    fn meter(&self, through: Option<Timestamp>) -> UsageRecordSpec {
+        UsageRecordSpec {
+            format: UsageRecord::FORMAT,
+            holder: self.holder.clone(),
+            through,
+            ..UsageRecordSpec::default()
+        }
+    }
+
+    fn remember(&mut self, stored: &UsageRecord) {
+        self.versions.insert(stored.name_any(), stored.resource_version().unwrap_or_default());
+    }
+}
+
+fn record(name: &str, period: Option<&str>, spec: UsageRecordSpec, version: Option<String>) -> UsageRecord {
+    let mut record = UsageRecord::new(name, spec);
+    record.metadata.labels = period.map(|period| [(UsageRecord::PERIOD.into(), period.into())].into());
+    record.metadata.resource_version = version;
+    record
+}
+
+async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    in_time(request).await.map_err(|error| anyhow!(explain(&error)))
+}

@@ -1,0 +1,56 @@
+//! Reads usage records.
+
+use anyhow::{Result, anyhow, ensure};
+use jiff::Timestamp;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use sublet_api::{UsageRecord, UsageRecordSpec};
+use sublet_usage::{Query, Report, Stored};
+
+use crate::{explain, for_each_listed};
+
+/// Of the tenants named, which a member's rights allow for their own, or else of all that there have been.
+pub async fn report(client: &Client, tenants: Option<&[String]>, query: &Query) -> Result<Report> {
+    let (api, now) = (Api::<UsageRecord>::all(client.clone()), Timestamp::now());
+    let months = query.months(now);
+    let vouched = get(&api, [UsageRecord::METER.into()]).await?.pop().and_then(|meter| meter.through);
+    let (current, months) = match tenants {
+        Some(tenants) => {
+            let of_months =
+                tenants.iter().flat_map(|tenant| months.iter().map(|first| UsageRecord::month_name(tenant, *first)));
+            let of_months: Vec<_> = of_months.collect();
+            let current: Vec<_> = tenants.iter().map(|tenant| UsageRecord::current_name(tenant)).collect();
+            (get(&api, current).await?, get(&api, of_months).await?)
+        }
+        None => {
+            let periods: Vec<_> = months.into_iter().map(UsageRecord::period).collect();
+            (list(&api, UsageRecord::CURRENT).await?, list(&api, &periods.join(",")).await?)
+        }
+    };
+    Ok(query.report(Stored { vouched, current, months }, now))
+}
+
+async fn get(api: &Api<UsageRecord>, names: impl IntoIterator<Item = String>) -> Result<Vec<UsageRecordSpec>> {
+    let mut found = Vec::new();
+    for name in names {
+        found.extend(api.get_opt(&name).await.map_err(unreadable)?);
+    }
+    found.into_iter().map(understood).collect()
+}
+
+async fn list(api: &Api<UsageRecord>, periods: &str) -> Result<Vec<UsageRecordSpec>> {
+    let (mut found, which) =
+        (Vec::new(), ListParams::default().labels(&format!("{} in ({periods})", UsageRecord::PERIOD)));
+    for_each_listed(api, which, |record| found.push(record)).await.map_err(unreadable)?;
+    found.into_iter().map(understood).collect()
+}
+
+pub fn understood(record: UsageRecord) -> Result<UsageRecordSpec> {
+    let (name, format) = (record.name_any(), record.spec.format);
+    ensure!(format == UsageRecord::FORMAT, "the UsageRecord {name} has format {format}; use the Sublet that wrote it");
+    Ok(record.spec)
+}
+
+fn unreadable(error: kube::Error) -> anyhow::Error {
+    anyhow!("cannot read the usage records: {}", explain(&error))
+}

@@ -1,0 +1,31 @@
+use anyhow::Result;
+use clap::Args;
+use sublet_runtime::Target;
+
+use crate::args::Namespace;
+use crate::{Answer, output};
+
+/// End Jobs, waiting or running, and delete them with their logs
+#[derive(Args)]
+pub(crate) struct Cancel {
+    /// Their names
+    #[arg(required = true, value_name = "JOB")]
+    names: Vec<String>,
+    #[command(flatten)]
+    namespace: Namespace,
+}
+
+impl Cancel {
+    pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
+        let client = target.connect().await?;
+        let (namespace, mut outcome) = (self.namespace.resolve(Some(&client)).await?, Ok(Answer::Yes));
+        // A slip in one name is no reason for the others to go on running.
+        for name in &self.names {
+            match sublet_jobs::cancel(&client, &namespace, name).await {
+                Ok(()) => output::line(format!("Job {name} is cancelled."))?,
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,44 @@
+use anyhow::Result;
+use clap::Args;
+use futures::future::try_join_all;
+use sublet_jobs::{follow, print_logs, work_named};
+use sublet_runtime::Target;
+
+use crate::args::Namespace;
+use crate::{Answer, output};
+
+/// Print the output of all of a Job's pods, or of one pod
+///
+/// Exits with 1 if none has started yet.
+#[derive(Args)]
+pub(crate) struct Logs {
+    /// NAME, job/NAME or pod/NAME
+    #[arg(value_name = "JOB|POD")]
+    name: String,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// Go on until it ends; a Job is followed through the queue too, and gives its exit status
+    #[arg(short, long)]
+    follow: bool,
+}
+
+impl Logs {
+    pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
+        let client = target.connect().await?;
+        let namespace = self.namespace.resolve(Some(&client)).await?;
+        let (mut pods, job) = work_named(&client, &namespace, &self.name).await?;
+        if let Some(job) = job.filter(|_| self.follow) {
+            return follow(&client, &job, &output::update).await.map(Answer::Status);
+        }
+        let how = (self.follow, pods.len() > 1);
+        pods.retain(|pod| pod["status"]["phase"] != "Pending");
+        if pods.is_empty() {
+            eprintln!("No pod of it has started; sublet why {} -n {namespace} says more.", self.name);
+        }
+        // Pods that are followed never end in time for the next.
+        for together in pods.chunks(if self.follow { usize::MAX } else { 1 }) {
+            try_join_all(together.iter().map(|pod| print_logs(&client, pod, how, &output::update))).await?;
+        }
+        Ok((!pods.is_empty()).into())
+    }
+}

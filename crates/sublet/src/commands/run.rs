@@ -1,0 +1,65 @@
+use anyhow::Result;
+use clap::Args;
+use sublet_jobs::{Failure, Submission, follow, prepare, submit};
+use sublet_runtime::{Target, termination};
+use sublet_workload::text;
+
+use crate::args::Namespace;
+use crate::{Answer, output};
+
+/// As a shell reports a command that Ctrl-C has ended.
+const INTERRUPTED: u8 = 130;
+
+/// Run a command on GPUs: submit a Job, show its place in the queue, stream its output, and exit with its status
+///
+/// Needs no more than a member's rights. Exits with 1 if the Job is refused. Ctrl-C leaves it running.
+#[derive(Args)]
+#[command(after_help = "Example: sublet run --class training --gpus 8 --nodes 2 IMAGE -- torchrun train.py")]
+pub(crate) struct Run {
+    #[command(flatten)]
+    namespace: Namespace,
+    #[command(flatten)]
+    submission: Submission,
+    /// Print the YAML, and submit nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print the Job's name and return at once
+    #[arg(short, long, conflicts_with = "dry_run")]
+    detach: bool,
+}
+
+impl Run {
+    pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
+        let client = target.connect().await;
+        let namespace = self.namespace.resolve(client.as_ref().ok()).await?;
+        let objects = prepare(client.as_ref().ok(), &namespace, &self.submission).await?;
+        if self.dry_run {
+            client
+                .err()
+                .into_iter()
+                .for_each(|error| eprintln!("warning: not fitted to the tenant's rules, since {error:#}"));
+            let documents: Result<Vec<_>, _> = objects.iter().map(sublet_manifest::to_yaml).collect();
+            return output::line(documents?.join("---\n")).map(|()| Answer::Yes);
+        }
+        let (client, interrupted) = (client?, termination()?);
+        let job = match submit(&client, &objects).await {
+            Err(Failure { code: Some(403), message }) => {
+                eprintln!("The Job is refused in the namespace {namespace}:\n{message}");
+                return Ok(Answer::No);
+            }
+            submitted => submitted?,
+        };
+        let name = text(&job["metadata"]["name"]);
+        if self.detach {
+            return output::line(name).map(|()| Answer::Yes);
+        }
+        eprintln!("Job {name} is submitted in the namespace {namespace}.");
+        tokio::select! {
+            status = follow(&client, &job, &output::update) => status.map(Answer::Status),
+            () = interrupted => {
+                eprintln!("\nIt goes on.\n  Follow it:  sublet logs -f {name} -n {namespace}\n  End it:     sublet cancel {name} -n {namespace}");
+                Ok(Answer::Status(INTERRUPTED))
+            }
+        }
+    }
+}

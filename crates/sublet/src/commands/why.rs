@@ -1,0 +1,54 @@
+use anyhow::Result;
+use clap::Args;
+use kube::ResourceExt;
+use serde_json::json;
+use sublet_jobs::{Explanation, why, work_named};
+use sublet_runtime::Target;
+
+use crate::Answer;
+use crate::args::Namespace;
+use crate::output::{self, Format};
+
+/// Say why a pod or a Job waits, its place in line, and what would help
+///
+/// Needs no more than a member's rights. Exits with 1 while any of it waits.
+#[derive(Args)]
+pub(crate) struct Why {
+    /// NAME, pod/NAME or job/NAME; also KIND/NAME of a gang's owner, as in pytorchjob/NAME
+    #[arg(value_name = "POD|JOB")]
+    name: String,
+    #[command(flatten)]
+    namespace: Namespace,
+    /// Print JSON or YAML instead of text
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Why {
+    pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
+        let client = target.connect().await?;
+        let namespace = self.namespace.resolve(Some(&client)).await?;
+        let (pods, job) = work_named(&client, &namespace, &self.name).await?;
+        let Explanation { findings, tenant, line_length } = why(&client, &namespace, &pods, job.as_ref()).await?;
+        let usage = tenant.as_ref().and_then(|tenant| tenant.status.as_ref()).map(|status| &status.usage);
+        let tenant = tenant.as_ref().map(ResourceExt::name_any);
+        if let Some(format) = self.output {
+            let report =
+                json!({"namespace": namespace, "tenant": tenant, "line_length": line_length, "findings": findings});
+            output::value(&report, format)?;
+        } else {
+            for finding in &findings {
+                output::line(finding.in_words(&self.name, line_length))?;
+            }
+            if let (Some(tenant), Some(usage), true) =
+                (tenant, usage, findings.iter().any(|found| found.place.is_some()))
+            {
+                let (used, guaranteed, borrowed) = (usage.gpus, usage.guaranteed, usage.borrowed);
+                output::line(format!(
+                    "Tenant {tenant} holds {used} GPUs: it is guaranteed {guaranteed}, and borrows {borrowed}."
+                ))?;
+            }
+        }
+        Ok(findings.iter().all(|finding| !finding.waits).into())
+    }
+}

@@ -1,0 +1,168 @@
+//! Sums records up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+use sublet_api::{Amounts, Gap, UsageKey, UsageRecord, UsageRecordSpec};
+
+use crate::record::{advance, day_of, skip};
+
+/// A meter that has not been heard of for longer has stopped.
+const LATEST: SignedDuration = SignedDuration::from_secs(90);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    Tenant,
+    Pool,
+    Model,
+    Class,
+    User,
+    Day,
+    Month,
+    Label(String),
+}
+
+impl FromStr for Dimension {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let plain = [Self::Tenant, Self::Pool, Self::Model, Self::Class, Self::User, Self::Day, Self::Month];
+        let label = text.strip_prefix("label:").filter(|key| sublet_api::is_label_key(key));
+        let found = plain.into_iter().find(|one| one.to_string() == text).or(label.map(|key| Self::Label(key.into())));
+        found.ok_or("use tenant, pool, model, class, user, day, month or label:KEY")
+    }
+}
+
+impl fmt::Display for Dimension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label(key) => write!(f, "label:{key}"),
+            plain => f.write_str(&format!("{plain:?}").to_lowercase()),
+        }
+    }
+}
+
+impl Dimension {
+    fn of(&self, tenant: &str, date: Date, key: &UsageKey) -> String {
+        match self {
+            Self::Tenant => tenant.into(),
+            Self::Pool => key.pool.clone(),
+            Self::Model => key.model.clone(),
+            Self::Class => key.class.clone(),
+            Self::User => key.user.clone(),
+            Self::Day => date.to_string(),
+            Self::Month => UsageRecord::period(date),
+            Self::Label(label) => key.labels.get(label).cloned().unwrap_or_default(),
+        }
+    }
+}
+
+/// Both days are included.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub since: Date,
+    pub until: Date,
+    pub by: Vec<Dimension>,
+}
+
+/// To be read in this order, so that a day that is being moved to its month is in one of them at least.
+#[derive(Clone, Default)]
+pub struct Stored {
+    pub vouched: Option<Timestamp>,
+    pub current: Vec<UsageRecordSpec>,
+    pub months: Vec<UsageRecordSpec>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub since: Date,
+    pub until: Date,
+    /// Nothing later is in it.
+    pub through: Option<Timestamp>,
+    pub rows: Vec<Line>,
+    /// When nothing was measured, although some of these tenants held or were guaranteed GPUs.
+    pub gaps: Vec<Gap>,
+}
+
+/// In GPU-hours, to six places.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Line {
+    /// The value of each dimension, by its name.
+    #[serde(flatten)]
+    pub key: BTreeMap<String, String>,
+    pub gpu_hours: f64,
+    pub own_gpu_hours: f64,
+    pub borrowed_gpu_hours: f64,
+    pub unused_gpu_hours: f64,
+    /// Absent where no price applied.
+    pub cost: Option<f64>,
+    pub currency: Option<String>,
+}
+
+impl Query {
+    /// The first day of each month that it touches, among those that are kept.
+    pub fn months(&self, now: Timestamp) -> Vec<Date> {
+        let back = std::iter::successors(Some(day_of(now).first_of_month()), |first| {
+            Some(first.yesterday().ok()?.first_of_month())
+        });
+        let kept = back.take(UsageRecord::MONTHS as usize);
+        kept.filter(|first| (self.since.first_of_month()..=self.until).contains(first)).collect()
+    }
+
+    pub fn report(&self, Stored { vouched, mut current, months }: Stored, now: Timestamp) -> Report {
+        let has_stopped = vouched.is_some_and(|vouched| now.duration_since(vouched) > LATEST);
+        for record in &mut current {
+            vouched.into_iter().for_each(|vouched| advance(record, vouched));
+            has_stopped.then(|| skip(record, now));
+        }
+        let days = months
+            .iter()
+            .chain(&current)
+            .flat_map(|record| record.days.iter().map(move |day| ((&record.tenant, day.date), day)));
+        let days: BTreeMap<_, _> = days.filter(|((_, date), _)| (self.since..=self.until).contains(date)).collect();
+        let mut sums: BTreeMap<Vec<String>, BTreeMap<&str, Amounts>> = BTreeMap::new();
+        for (&(tenant, date), day) in &days {
+            for row in &day.rows {
+                let key = self.by.iter().map(|dimension| dimension.of(tenant, date, &row.key)).collect();
+                sums.entry(key).or_default().entry(&row.key.currency).or_default().add(row.amounts, 1.0);
+            }
+        }
+        let rows = sums.into_iter().flat_map(|(key, by_currency)| self.lines(key, by_currency)).collect();
+        let gaps = joined(days.values().flat_map(|day| day.gaps.iter().copied()).collect());
+        Report { since: self.since, until: self.until, through: vouched, rows, gaps }
+    }
+
+    /// One for each currency. What had no price goes with the first.
+    fn lines(&self, key: Vec<String>, mut by_currency: BTreeMap<&str, Amounts>) -> Vec<Line> {
+        if let Some(free) = (by_currency.len() > 1).then(|| by_currency.remove("")).flatten() {
+            by_currency.values_mut().take(1).for_each(|first| first.add(free, 1.0));
+        }
+        let round = |number: f64| (number * 1e6).round() / 1e6;
+        let line = |(currency, amounts): (&str, Amounts)| Line {
+            key: self.by.iter().map(Dimension::to_string).zip(key.iter().cloned()).collect(),
+            gpu_hours: round((amounts.own + amounts.borrowed) / 3600.0),
+            own_gpu_hours: round(amounts.own / 3600.0),
+            borrowed_gpu_hours: round(amounts.borrowed / 3600.0),
+            unused_gpu_hours: round(amounts.unused / 3600.0),
+            cost: (!currency.is_empty()).then(|| round(amounts.cost)),
+            currency: (!currency.is_empty()).then(|| currency.into()),
+        };
+        by_currency.into_iter().map(line).collect()
+    }
+}
+
+fn joined(gaps: BTreeSet<Gap>) -> Vec<Gap> {
+    let mut joined: Vec<Gap> = Vec::new();
+    for gap in gaps {
+        match joined.last_mut() {
+            Some(last) if last.until >= gap.from => last.until = last.until.max(gap.until),
+            _ => joined.push(gap),
+        }
+    }
+    joined
+}
