@@ -1,13 +1,12 @@
 //! The console's watches. An admin's, or its own account's, cover the cluster. A member can watch only
 //! their own tenants and namespaces, and has to fetch each node by its name.
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ApiResource;
 use kube::core::DeserializeGuard;
@@ -17,7 +16,7 @@ use serde::de::DeserializeOwned;
 use sublet_api::{GpuNode, GpuPool, Pools, Settings, Tenant, names};
 use sublet_gpu::Catalogue;
 use sublet_planner::{Node, PodReader};
-use sublet_runtime::{Mirror, Nodes, Raw, Watches, dynamic_api, may_list};
+use sublet_runtime::{Mirror, NamedRights, Nodes, Raw, Watches, dynamic_api, may_list};
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
@@ -44,7 +43,7 @@ struct Sight {
 
 enum NodeSource {
     Watched(Nodes<Arc<Node>>),
-    Fetched { names: BTreeSet<String>, nodes: Vec<Arc<Node>>, due: Instant },
+    Fetched { nodes: Vec<Arc<Node>>, due: Instant },
 }
 
 /// A new picture after each change, for as long as anyone holds the receiver.
@@ -105,7 +104,7 @@ impl Sight {
         });
         let nodes = match rights.nodes {
             Reach::All => NodeSource::Watched(Nodes::new(&client, watches, with_gpus)),
-            Reach::Only(names) => NodeSource::Fetched { names, nodes: Vec::new(), due: Instant::now() },
+            Reach::Only(_) => NodeSource::Fetched { nodes: Vec::new(), due: Instant::now() },
         };
         Ok(Self {
             tenants,
@@ -123,13 +122,11 @@ impl Sight {
         match (&mut self.nodes, &self.settings) {
             (NodeSource::Watched(nodes), Some(settings)) => nodes.follow(settings).await,
             (NodeSource::Watched(nodes), None) => nodes.synced().await,
-            (NodeSource::Fetched { names, nodes, due }, _) if *due <= Instant::now() => {
-                let api = &Raw::api::<core::Node>(&self.client);
-                let fetch = |name: String| async move {
-                    with_gpus(&Raw::json(api.get(&name).await.ok()?), &Catalogue::default())
-                };
-                let fetched: Vec<_> = stream::iter(names.clone()).map(fetch).buffered(AT_ONCE).collect().await;
-                (*nodes, *due) = (fetched.into_iter().flatten().collect(), Instant::now() + REFETCH_NODES);
+            (NodeSource::Fetched { nodes, due }, _) if *due <= Instant::now() => {
+                // An old map is better than an empty one.
+                if let Ok(fetched) = fetch_nodes(&self.client).await {
+                    (*nodes, *due) = (fetched, Instant::now() + REFETCH_NODES);
+                }
             }
             (NodeSource::Fetched { .. }, _) => {}
         }
@@ -160,6 +157,17 @@ impl Sight {
             reports: self.reports.as_ref().map(|reports| reports.read().values().cloned().collect()),
         }
     }
+}
+
+async fn fetch_nodes(client: &Client) -> kube::Result<Vec<Arc<Node>>> {
+    let api = &Raw::api::<core::Node>(client);
+    let fetch = |name: String| async move {
+        Ok::<_, kube::Error>(
+            api.get_opt(&name).await?.and_then(|node| with_gpus(&Raw::json(node), &Catalogue::default())),
+        )
+    };
+    let each = stream::iter(NamedRights::of(client).await?.nodes).map(fetch).buffered(AT_ONCE);
+    Ok(each.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
 /// An empty name stands for all.

@@ -63,12 +63,14 @@ pub async fn follow(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::
         };
         let (ending, waits) =
             (ending(&job, &pods), pods.iter().all(has_ended) || pods.iter().any(|pod| !has_started(pod)));
-        if waits && ending.is_none() {
+        if ending.as_ref().map_or(waits, |(status, _)| *status != 0) {
             for eviction in
                 self::evictions(client, namespace, uid).await.into_iter().filter(|one| evictions.insert(one.0.clone()))
             {
                 tell(Update::Note(&eviction.1))?;
             }
+        }
+        if waits && ending.is_none() {
             let notes = notes(client, namespace, &job, &pods).await;
             notes.iter().filter(|note| !said.contains(*note)).try_for_each(|note| tell(Update::Note(note)))?;
             said = notes;
@@ -90,7 +92,7 @@ pub async fn follow(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::
         loop {
             tokio::select! {
                 () = &mut next_look => break,
-                Some(printed) = streams.next() => printed?,
+                Some(printed) = streams.next() => printed.map(drop)?,
             }
         }
     }

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::LogParams;
 use kube::{Api, Client};
 use serde_json::Value;
-use sublet_runtime::explain;
+use sublet_runtime::{explain, refusal_code};
 use sublet_workload::{items, text};
 
 use crate::Update;
@@ -37,12 +37,13 @@ pub(crate) fn has_started(pod: &Value) -> bool {
 }
 
 /// With `follows`, until the pod ends or is gone. `is_one_of_several` marks each line with whose it is.
+/// Returns whether it could be read to its end.
 pub async fn print_logs(
     client: &Client,
     pod: &Value,
     (follows, is_one_of_several): (bool, bool),
     tell: &impl Fn(Update) -> io::Result<()>,
-) -> io::Result<()> {
+) -> io::Result<bool> {
     let (namespace, name) = (text(&pod["metadata"]["namespace"]), text(&pod["metadata"]["name"]));
     let rank = pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"].as_str();
     let (api, source) =
@@ -52,11 +53,15 @@ pub async fn print_logs(
         let container = Some(main_container(pod).into());
         let params =
             LogParams { container, follow: follows, timestamps: true, since_time: last, ..LogParams::default() };
-        match api.log_stream(name, &params).await {
+        let problem = match api.log_stream(name, &params).await {
             Ok(stream) => {
                 // The server goes by whole seconds, and so sends some lines again.
                 let (mut stream, mut line, seen) = (Box::pin(stream), Vec::new(), last);
-                while stream.read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
+                loop {
+                    match stream.read_until(b'\n', &mut line).await {
+                        Ok(1..) => {}
+                        end => break end.err().map(|error| error.to_string()),
+                    }
                     let (time, output) = split_time(&line);
                     if time.is_none() || time > seen {
                         tell(Update::Output { source, line: output })?;
@@ -65,18 +70,21 @@ pub async fn print_logs(
                     line.clear();
                 }
             }
-            Err(error) if !std::mem::replace(&mut has_complained, true) && last.is_none() => {
-                tell(Update::Note(&format!("The output of pod {name} cannot be read: {}.", explain(&error))))?;
-            }
-            Err(_) => {}
+            Err(error) => Some(explain(&error)),
+        };
+        if let Some(problem) = &problem
+            && (is_last_try || last.is_none())
+            && !std::mem::replace(&mut has_complained, true)
+        {
+            tell(Update::Note(&format!("The output of pod {name} cannot be read: {problem}.")))?;
         }
         if is_last_try {
-            return Ok(());
+            return Ok(problem.is_none());
         }
         match get::<Pod>(client, namespace, name).await {
             Ok(Some(now)) if now["metadata"]["uid"] == pod["metadata"]["uid"] => is_last_try = has_ended(&now),
-            Ok(_) => return Ok(()),
-            Err(_) => {}
+            Ok(_) => return Ok(last.is_some() || problem.is_none()),
+            Err(error) => is_last_try = matches!(refusal_code(&error), Some(401 | 403)),
         }
         if !is_last_try {
             tokio::time::sleep(RETRY).await;

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use kube::{Api, Client};
 use sublet_api::Tenant;
 use sublet_manifest::{Config, Document};
-use sublet_runtime::{NamedRights, Target};
+use sublet_runtime::{NamedRights, Target, explain};
 
 use crate::config;
 
@@ -60,7 +60,11 @@ impl Namespace {
         let namespace = match (self.namespace, client) {
             (Some(namespace), _) => namespace,
             (None, Some(client)) if client.default_namespace() != "default" => client.default_namespace().into(),
-            (None, Some(client)) if let Some(own) = own_namespace(client).await => own,
+            (None, Some(client))
+                if let Some(own) = own_namespace(client).await.map_err(|e| anyhow!(explain(&e)))? =>
+            {
+                own
+            }
             _ => "default".into(),
         };
         ensure!(sublet_api::is_subdomain(&namespace), "{namespace:?} is not the name of a namespace");
@@ -68,7 +72,9 @@ impl Namespace {
     }
 }
 
-async fn own_namespace(client: &Client) -> Option<String> {
-    let name = Some(NamedRights::of(client).await.ok()?.tenants).filter(|tenants| tenants.len() == 1)?.pop_first()?;
-    Api::<Tenant>::all(client.clone()).get(&name).await.ok()?.in_force()?.namespaces_of(&name).into_iter().next()
+async fn own_namespace(client: &Client) -> kube::Result<Option<String>> {
+    let tenants = Vec::from_iter(NamedRights::of(client).await?.tenants);
+    let [name] = &tenants[..] else { return Ok(None) };
+    let tenant = Api::<Tenant>::all(client.clone()).get_opt(name).await?;
+    Ok(tenant.and_then(|tenant| tenant.in_force()?.namespaces_of(name).into_iter().next()))
 }

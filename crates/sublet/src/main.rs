@@ -6,7 +6,6 @@ mod config;
 mod listen;
 mod output;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -44,9 +43,7 @@ async fn main() -> ExitCode {
         Ok(Answer::No) => ExitCode::from(1),
         Ok(Answer::Status(status)) => ExitCode::from(status),
         // The reader has seen enough, as `head` does.
-        Err(error) if error.downcast_ref().is_some_and(|e: &io::Error| e.kind() == io::ErrorKind::BrokenPipe) => {
-            ExitCode::SUCCESS
-        }
+        Err(error) if output::is_closed(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::from(2)

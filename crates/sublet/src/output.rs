@@ -19,6 +19,10 @@ pub(crate) fn line(text: impl AsRef<str>) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", text.as_ref().trim_end_matches('\n'))?)
 }
 
+pub(crate) fn is_closed(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 pub(crate) fn value(value: &Value, format: Format) -> Result<()> {
     match format {
         Format::Json => line(serde_json::to_string_pretty(value)?),

@@ -87,6 +87,12 @@ impl Meter {
         self.changed.insert(current.tenant);
     }
 
+    /// While nothing can be vouched for, each record has to say for itself how long its rates have held.
+    pub fn renew_all(&mut self) {
+        let running = self.records.iter().filter(|(_, record)| !record.rates.is_empty());
+        self.changed.extend(running.map(|(tenant, _)| tenant.clone()));
+    }
+
     pub fn is_running(&self) -> bool {
         self.records.values().any(|record| !record.rates.is_empty())
     }

@@ -137,6 +137,20 @@ fn running_work_is_split_at_midnight_and_needs_no_write_while_it_runs() {
 }
 
 #[test]
+fn a_record_that_is_renewed_has_no_gap_though_nothing_is_vouched_for() {
+    let (mut now, mut store) = (at("2026-12-31T10:00:00"), Store::default());
+    let mut meter = Meter::resume(Vec::new(), None, now);
+    meter.look(now, Some(holding([("ida".into(), 2.0)])));
+    store.flush(&mut meter, usize::MAX);
+    run(&mut meter, &mut now, 1800);
+    assert_eq!(store.report("tenant", now).gaps.len(), 1);
+    meter.renew_all();
+    store.flush(&mut meter, 1);
+    let report = store.report("tenant", now);
+    assert_eq!((report.rows[0].gpu_hours, report.gaps.len()), (1.0, 0));
+}
+
+#[test]
 fn through_any_crashes_and_pauses_each_second_is_counted_once_or_is_in_a_gap() {
     for seed in 0..200 {
         let (mut random, start) = (fastrand::Rng::with_seed(seed), at("2026-12-31T23:50:00"));

@@ -73,6 +73,9 @@ async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf) {
         if is_due && failed.is_empty() {
             shelf.vouch(time).await;
             next_vouch = Instant::now() + VOUCH_PAUSE;
+        } else if is_due && next_vouch <= Instant::now() {
+            lock(meter).renew_all();
+            next_vouch = Instant::now() + VOUCH_PAUSE;
         }
         failed.into_iter().for_each(|change| lock(meter).put_back(change));
         if shelf.is_lost() {

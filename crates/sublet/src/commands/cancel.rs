@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use sublet_runtime::Target;
 
@@ -18,14 +18,17 @@ pub(crate) struct Cancel {
 impl Cancel {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let client = target.connect().await?;
-        let (namespace, mut outcome) = (self.namespace.resolve(Some(&client)).await?, Ok(Answer::Yes));
+        let (namespace, mut done, mut failures) =
+            (self.namespace.resolve(Some(&client)).await?, Vec::new(), Vec::new());
         // A slip in one name is no reason for the others to go on running.
         for name in &self.names {
             match sublet_jobs::cancel(&client, &namespace, name).await {
-                Ok(()) => output::line(format!("Job {name} is cancelled."))?,
-                Err(error) => outcome = outcome.and(Err(error)),
+                Ok(()) => done.push(format!("Job {name} is cancelled in the namespace {namespace}.")),
+                Err(error) => failures.push(format!("{error:#}")),
             }
         }
-        outcome
+        let printed = done.iter().try_for_each(output::line);
+        ensure!(failures.is_empty(), "{}", failures.join("\nerror: "));
+        printed.map(|()| Answer::Yes)
     }
 }

@@ -1,15 +1,16 @@
 use anyhow::Result;
 use clap::Args;
 use futures::future::try_join_all;
-use sublet_jobs::{follow, print_logs, work_named};
-use sublet_runtime::Target;
+use sublet_jobs::{print_logs, work_named};
+use sublet_runtime::{Target, termination};
 
+use super::run::watch;
 use crate::args::Namespace;
 use crate::{Answer, output};
 
 /// Print the output of all of a Job's pods, or of one pod
 ///
-/// Exits with 1 if none has started yet.
+/// Exits with 1 if none has started yet, or if some output cannot be read.
 #[derive(Args)]
 pub(crate) struct Logs {
     /// NAME, job/NAME or pod/NAME
@@ -28,17 +29,19 @@ impl Logs {
         let namespace = self.namespace.resolve(Some(&client)).await?;
         let (mut pods, job) = work_named(&client, &namespace, &self.name).await?;
         if let Some(job) = job.filter(|_| self.follow) {
-            return follow(&client, &job, &output::update).await.map(Answer::Status);
+            return watch(&client, &job, termination()?).await;
         }
         let how = (self.follow, pods.len() > 1);
         pods.retain(|pod| pod["status"]["phase"] != "Pending");
         if pods.is_empty() {
             eprintln!("No pod of it has started; sublet why {} -n {namespace} says more.", self.name);
         }
+        let mut is_whole = !pods.is_empty();
         // Pods that are followed never end in time for the next.
         for together in pods.chunks(if self.follow { usize::MAX } else { 1 }) {
-            try_join_all(together.iter().map(|pod| print_logs(&client, pod, how, &output::update))).await?;
+            let each = together.iter().map(|pod| print_logs(&client, pod, how, &output::update));
+            is_whole &= !try_join_all(each).await?.contains(&false);
         }
-        Ok((!pods.is_empty()).into())
+        Ok(is_whole.into())
     }
 }

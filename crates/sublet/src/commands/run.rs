@@ -1,14 +1,17 @@
 use anyhow::Result;
 use clap::Args;
-use sublet_jobs::{Failure, Submission, follow, prepare, submit};
+use kube::Client;
+use serde_json::Value;
+use sublet_jobs::{Failure, Submission, Update, follow, prepare, submit};
 use sublet_runtime::{Target, termination};
 use sublet_workload::text;
 
 use crate::args::Namespace;
 use crate::{Answer, output};
 
-/// As a shell reports a command that Ctrl-C has ended.
+/// As a shell reports a command that Ctrl-C has ended, and one whose reader has gone.
 const INTERRUPTED: u8 = 130;
+const UNREAD: u8 = 141;
 
 /// Run a command on GPUs: submit a Job, show its place in the queue, stream its output, and exit with its status
 ///
@@ -54,12 +57,22 @@ impl Run {
             return output::line(name).map(|()| Answer::Yes);
         }
         eprintln!("Job {name} is submitted in the namespace {namespace}.");
-        tokio::select! {
-            status = follow(&client, &job, &output::update) => status.map(Answer::Status),
-            () = interrupted => {
-                eprintln!("\nIt goes on.\n  Follow it:  sublet logs -f {name} -n {namespace}\n  End it:     sublet cancel {name} -n {namespace}");
-                Ok(Answer::Status(INTERRUPTED))
-            }
-        }
+        watch(&client, &job, interrupted).await
     }
+}
+
+/// Gives the Job's status. To stop before its end is never a success, since it may still fail.
+pub(super) async fn watch(client: &Client, job: &Value, interrupted: impl Future<Output = ()>) -> Result<Answer> {
+    let status = tokio::select! {
+        status = follow(client, job, &output::update) => match status {
+            Err(error) if output::is_closed(&error) => UNREAD,
+            status => return status.map(Answer::Status),
+        },
+        () = interrupted => INTERRUPTED,
+    };
+    let which = format!("{} -n {}", text(&job["metadata"]["name"]), text(&job["metadata"]["namespace"]));
+    let note = format!("\nIt goes on.\n  Follow it:  sublet logs -f {which}\n  End it:     sublet cancel {which}");
+    // Standard error may be the same closed pipe.
+    output::update(Update::Note(&note)).ok();
+    Ok(Answer::Status(status))
 }

@@ -67,8 +67,15 @@ fn a_gang_has_its_service_outlives_ctrl_c_and_goes_when_cancelled() {
     let said = std::io::read_to_string(run.0.stderr.take().unwrap()).unwrap();
     assert!(run.0.wait().unwrap().code() == Some(130) && said.contains("sublet cancel ddp -n tenant-torch"), "{said}");
     assert_eq!(team.running().len(), 2);
+    // A simulated node has no kubelet to ask.
+    team.sublet("logs ddp").fails("cannot be read");
+    let (reader, closed) = std::io::pipe().unwrap();
+    drop(reader);
+    assert_eq!(team.sublet_command("logs -f ddp").stderr(closed).status().unwrap().code(), Some(141));
 
-    team.sublet("cancel no-such ddp").fails("there is no Job no-such");
+    let cancelled = team.sublet("cancel no-such ddp nor-this");
+    assert!(cancelled.stdout.contains("ddp is cancelled in the namespace tenant-torch"), "{cancelled:?}");
+    assert!(["no Job no-such", "no Job nor-this"].iter().all(|slip| cancelled.stderr.contains(slip)), "{cancelled:?}");
     team.editor.sees_gone("service ddp");
     eventually_eq(|| team.editor.names("pods,jobs"), [""; 0]);
     team.editor.create(&object("v1", "Service", "ddp", json!({"clusterIP": "None"}))).ok();
