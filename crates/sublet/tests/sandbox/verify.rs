@@ -80,6 +80,10 @@ fn it_cleans_up_when_interrupted_and_writes_its_reports() {
     team.admin
         .run("create clusterrole almost --verb=get,list,create,delete --resource=namespaces,nodes,leases,tenants,sa")
         .ok();
-    team.admin.run("create clusterrolebinding almost --clusterrole=almost --user=alpha-editor").ok();
-    team.sublet("verify").bad_input("cannot impersonate");
+    team.admin.run("create clusterrolebinding almost --clusterrole=almost --serviceaccount=tenant-alpha:default").ok();
+    // The team's kubeconfig would not do: it holds the admin's credential, which may impersonate anyone.
+    let (token, file) = (team.admin.run("create token default").ok(), cluster.dir.join("state/almost.kubeconfig"));
+    let config = read_objects(cluster.dir.join("kubeconfig")).remove(0).set("/users/0/user", json!({"token": token}));
+    std::fs::write(&file, config.to_string()).unwrap();
+    cluster.sublet(&format!("verify --kubeconfig {file:?}")).bad_input("cannot impersonate");
 }

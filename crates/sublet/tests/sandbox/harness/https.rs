@@ -64,7 +64,9 @@ impl Https {
 
     /// The response to the creation of an object.
     pub fn review(&mut self, path: &str, namespace: &str, object: &Value) -> Value {
-        let review = json!({"request": {"uid": "1", "namespace": namespace, "dryRun": true, "object": object}});
+        let editor = json!({"username": format!("{}-editor", namespace.trim_start_matches("tenant-"))});
+        let request = json!({"uid": "1", "namespace": namespace, "userInfo": editor, "dryRun": true, "object": object});
+        let review = json!({"request": request});
         let (status, body) = self.request(path, &review.to_string()).unwrap();
         assert_eq!(status, 200, "{body}");
         serde_json::from_str::<Value>(&body).unwrap()["response"].take()
