@@ -10,6 +10,7 @@ use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 use sublet_workload::{Template, items, text};
 
 use crate::follow::ending;
+use crate::submission::JOB_NAME;
 use crate::why::look::list_pods;
 use crate::why::{explain_pod, has_ended, refused};
 
@@ -32,9 +33,8 @@ pub struct Summary {
 pub async fn list(client: &Client, namespace: &str) -> Result<Vec<Summary>> {
     let (api, mut jobs) = (dynamic_api(client, &ApiResource::erase::<Job>(&()), namespace), Vec::new());
     for_each_listed(&api, ListParams::default(), |job| jobs.push(Raw::json(job))).await.map_err(refused)?;
-    let mut pods = list_pods(client, namespace, ListParams::default().labels("batch.kubernetes.io/job-name"), |_| true)
-        .await
-        .map_err(refused)?;
+    let mut pods =
+        list_pods(client, namespace, ListParams::default().labels(JOB_NAME), |_| true).await.map_err(refused)?;
     fn owner(pod: &Value) -> &str {
         items(&pod["metadata"]["ownerReferences"]).first().map_or("", |owner| text(&owner["uid"]))
     }

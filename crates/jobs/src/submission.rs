@@ -17,7 +17,7 @@ const PORT: u16 = 29500;
 /// For a tenant whose pods may not be root.
 const USER: u32 = 1000;
 /// The label that the Job controller gives each pod.
-const JOB_NAME: &str = "batch.kubernetes.io/job-name";
+pub(crate) const JOB_NAME: &str = "batch.kubernetes.io/job-name";
 
 /// The flags of `sublet run`, and the body of the console's request.
 #[derive(Args, Clone, Debug, Default, Deserialize)]

@@ -62,11 +62,11 @@ impl Authorities {
         Ok(Self(all))
     }
 
-    /// The caBundle.
     pub(crate) fn last_end(&self) -> Option<Timestamp> {
         self.0.iter().map(|(valid, _)| valid.end).max()
     }
 
+    /// The caBundle.
     pub(crate) fn bundle(&self) -> String {
         self.0.iter().map(|(_, identity)| identity.certificate.as_str()).collect()
     }
