@@ -51,8 +51,9 @@ pub struct Options {
 pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
     let (watches, name) = (Watches::default(), &options.node);
     let (api, by_name) = (Api::<PartialObjectMeta<Node>>::all(client.clone()), format!("metadata.name={name}"));
-    let node = watches
-        .mirror(api, Config::default().fields(&by_name), |node| Some((node.uid()?, mig::is_at_work(node.labels()))));
+    let node = watches.mirror(api, Config::default().fields(&by_name), |node| {
+        Some((node.uid()?, mig::is_at_work(&node.labels().iter().collect())))
+    });
     let here = Config::default().fields(&format!("spec.nodeName={name}"));
     let pods = watches.mirror(Raw::api::<Pod>(&client), here, |pod| Some(LocalPod::new(&Raw::json(pod))));
     let (mut publisher, (), ()) =

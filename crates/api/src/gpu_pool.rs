@@ -2,12 +2,12 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
-use kube::core::{Selector, SelectorExt};
+use kube::core::{Expression, Selector};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sublet_gpu::mig::{Layout, Partitioning};
-use sublet_gpu::{Catalogue, Inventory, NodeHardware, Resources};
+use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware, Resources};
 
 use crate::crd::DNS_LABEL;
 use crate::{MigOnDemand, PoolPolicy, WorkloadClass, is_default, names};
@@ -80,6 +80,7 @@ impl GpuPoolSpec {
     pub fn elastic_node(&self, catalogue: &Catalogue) -> Option<NodeHardware> {
         let Elastic { mut labels, allocatable, .. } = self.elastic.clone()?;
         labels.extend(self.node_selector.match_labels.clone().unwrap_or_default());
+        let labels = labels.into_iter().collect();
         let inventory = Inventory::new(&labels, &allocatable, catalogue);
         Some(NodeHardware { name: String::new(), labels, allocatable, inventory, mig: None })
     }
@@ -122,16 +123,27 @@ fn strict_selector(_: &mut SchemaGenerator) -> Schema {
     }})
 }
 
+fn holds(rule: &Expression, labels: &Labels) -> bool {
+    match rule {
+        Expression::In(key, values) => labels.get(key).is_some_and(|value| values.contains(value)),
+        Expression::NotIn(key, values) => labels.get(key).is_none_or(|value| !values.contains(value)),
+        Expression::Equal(key, value) => labels.get(key) == Some(value),
+        Expression::NotEqual(key, value) => labels.get(key) != Some(value),
+        Expression::Exists(key) => labels.get(key).is_some(),
+        Expression::DoesNotExist(key) => labels.get(key).is_none(),
+    }
+}
+
 /// All pools of a cluster: which one a node is in, and who may use it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Pools(Vec<(String, Selector, GpuPoolSpec)>);
+pub struct Pools(Vec<(String, Vec<Expression>, GpuPoolSpec)>);
 
 impl Pools {
     /// Leaves out a pool whose selector cannot be read.
     pub fn new<'a>(pools: impl IntoIterator<Item = &'a GpuPool>) -> Self {
         let read = |pool: &GpuPool| {
             let selector = Selector::try_from(pool.spec.node_selector.clone()).ok()?;
-            Some((pool.metadata.name.clone()?, selector, pool.spec.clone()))
+            Some((pool.metadata.name.clone()?, selector.into_iter().collect(), pool.spec.clone()))
         };
         let mut pools: Vec<_> = pools.into_iter().filter_map(read).collect();
         // Dedicated pools first: a broad shared pool must not open their nodes to everyone.
@@ -140,12 +152,12 @@ impl Pools {
     }
 
     /// Every pool that selects a node. The first one holds it.
-    pub fn selecting<'a>(&'a self, labels: &BTreeMap<String, String>) -> impl Iterator<Item = &'a str> {
-        let matching = self.0.iter().filter(|(_, selector, _)| selector.matches(labels));
+    pub fn selecting<'a>(&'a self, labels: &Labels) -> impl Iterator<Item = &'a str> {
+        let matching = self.0.iter().filter(|(_, selector, _)| selector.iter().all(|rule| holds(rule, labels)));
         matching.map(|(name, ..)| name.as_str())
     }
 
-    pub fn of_node(&self, labels: &BTreeMap<String, String>) -> &str {
+    pub fn of_node(&self, labels: &Labels) -> &str {
         self.selecting(labels).next().unwrap_or(names::DEFAULT_POOL)
     }
 
@@ -177,7 +189,7 @@ impl Pools {
     pub fn layouts(
         &self,
         mig: &Partitioning,
-        labels: &BTreeMap<String, String>,
+        labels: &Labels,
         allocatable: &Resources,
         catalogue: &Catalogue,
     ) -> Vec<(Layout, NodeHardware)> {
@@ -199,5 +211,29 @@ impl Pools {
         let find =
             |shared| self.0.binary_search_by_key(&(shared, pool), |(name, _, s)| (s.tenants.is_none(), name)).ok();
         self.0.get(find(false).or_else(|| find(true))?).map(|(.., spec)| spec)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::SelectorExt;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_means_what_it_does_to_kubes_own_matcher() {
+        let (key, value) = (|| "pool".to_owned(), || "a".to_owned());
+        let rules = [
+            Expression::In(key(), [value()].into()),
+            Expression::NotIn(key(), [value()].into()),
+            Expression::Equal(key(), value()),
+            Expression::NotEqual(key(), value()),
+            Expression::Exists(key()),
+            Expression::DoesNotExist(key()),
+        ];
+        for (key, value) in [("pool", "a"), ("pool", "b"), ("other", "a")] {
+            let map = BTreeMap::from([(key.to_owned(), value.to_owned())]);
+            rules.iter().for_each(|rule| assert_eq!(holds(rule, &map.iter().collect()), rule.matches(&map), "{rule}"));
+        }
     }
 }

@@ -1,9 +1,8 @@
 //! The physical card behind a device.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::{CardFacts, Catalogue, Quantity};
+use crate::{CardFacts, Catalogue, Labels, Quantity};
 
 /// A compute capability or a CUDA version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,8 +34,8 @@ pub struct Card {
 }
 
 impl Card {
-    pub(crate) fn new(labels: &BTreeMap<String, String>, catalogue: &Catalogue) -> Self {
-        let label = |key: &str| labels.get(&format!("nvidia.com/{key}")).map_or("", String::as_str);
+    pub(crate) fn new(labels: &Labels, catalogue: &Catalogue) -> Self {
+        let label = |key: &str| labels.get(&format!("nvidia.com/{key}")).unwrap_or_default();
         let version =
             |of: &str| Version::parse(&format!("{}.{}", label(&format!("{of}.major")), label(&format!("{of}.minor"))));
         let product = label("gpu.product").trim_end_matches("-SHARED");

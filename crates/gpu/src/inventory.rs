@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::resource::{self, GPU, MIG_PREFIX, SHARED_GPU, SHARED_SUFFIX};
-use crate::{Card, Catalogue, Gpus, Nvlink, Quantity, Resources, card, mig};
-
-type Labels = BTreeMap<String, String>;
+use crate::{Card, Catalogue, Gpus, Labels, Nvlink, Quantity, Resources, card, mig};
 
 // Declared from the best isolated to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,9 +65,9 @@ impl fmt::Display for Device {
     }
 }
 
-/// A node's devices, by resource name.
+/// A node's devices, in the order of their resource names. Most have one, for which a map would keep room for eleven.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Inventory(BTreeMap<String, Device>);
+pub struct Inventory(Box<[(String, Device)]>);
 
 impl Inventory {
     /// `capacity` is the node's, and not its allocatable: a card that is unhealthy now is still there.
@@ -90,7 +88,7 @@ impl Inventory {
     }
 
     pub fn get(&self, resource: &str) -> Option<&Device> {
-        self.0.get(resource)
+        self.devices().find(|(name, _)| *name == resource).map(|(_, device)| device)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,23 +104,23 @@ impl Inventory {
     }
 
     pub fn total(&self) -> Gpus {
-        self.0.values().map(|device| device.value.times(device.count)).sum()
+        self.devices().map(|(_, device)| device.value.times(device.count)).sum()
     }
 
     /// With the links that were found on the node in place of the catalogue's. `None` if those are the same.
     pub fn with_links(&self, links: Nvlink) -> Option<Self> {
-        self.0.values().any(|device| device.card.facts.nvlink != Some(links)).then(|| {
+        self.devices().any(|(_, device)| device.card.facts.nvlink != Some(links)).then(|| {
             let mut linked = self.clone();
-            linked.0.values_mut().for_each(|device| device.card.facts.nvlink = Some(links));
+            linked.0.iter_mut().for_each(|(_, device)| device.card.facts.nvlink = Some(links));
             linked
         })
     }
 
     /// What a request counts here. A name that the node lacks is valued by the name alone.
     pub fn value_of(&self, request: &Resources, catalogue: &Catalogue) -> Gpus {
-        let unit = |name: &str| match self.0.get(name) {
+        let unit = |name: &str| match self.get(name) {
             Some(device) => device.value,
-            None => device(name, 0, &Labels::new(), catalogue).value,
+            None => device(name, 0, &Labels::default(), catalogue).value,
         };
         let counted = request.iter().filter(|(name, _)| catalogue.counts(name));
         counted.map(|(name, count)| unit(name).times(count.units())).sum()
@@ -130,7 +128,7 @@ impl Inventory {
 }
 
 fn label<'a>(labels: &'a Labels, resource: &str, key: &str) -> &'a str {
-    labels.get(&format!("{resource}.{key}")).map_or("", String::as_str)
+    labels.get(&format!("{resource}.{key}")).unwrap_or_default()
 }
 
 /// The name of a former MIG layout stays in a node's status, but not in its labels.
@@ -138,7 +136,7 @@ fn lingers(name: &str, labels: &Labels) -> bool {
     name.starts_with(MIG_PREFIX)
         && !label(labels, GPU, "product").is_empty()
         && (labels.keys().any(|key| key.starts_with(MIG_PREFIX))
-            || labels.get(mig::CONFIG).is_some_and(|config| *config == mig::Layout::whole().name))
+            || labels.get(mig::CONFIG).is_some_and(|config| config == mig::Layout::whole().name))
         && label(labels, name.trim_end_matches(SHARED_SUFFIX), "count").is_empty()
 }
 
@@ -221,7 +219,7 @@ mod tests {
             let pairs = text.split_whitespace().map(|pair| pair.split_once('=').unwrap());
             pairs.map(|(key, value)| (format!("nvidia.com/{key}"), value.to_owned())).collect::<Labels>()
         };
-        let capacity = pairs(capacity).into_iter().map(|(name, count)| (name, count.parse().unwrap())).collect();
+        let capacity = pairs(capacity).iter().map(|(name, count)| (name.into(), count.parse().unwrap())).collect();
         let describe = |(name, device): (&str, &Device)| {
             let memory = device.memory.map_or("?".into(), Quantity::rounded);
             format!("{} {} {} {} {memory}", &name[11..], device.count, device.sharing.name(), device.value)

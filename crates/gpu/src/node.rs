@@ -1,10 +1,7 @@
-use std::collections::BTreeMap;
-
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::mig::{self, Partitioning};
-use crate::{Catalogue, Inventory, Resources, quantities};
+use crate::{Catalogue, Inventory, Labels, Resources, quantities};
 
 /// The label of a node that stands for one of the fleet's member clusters.
 pub const VIRTUAL: (&str, &str) = ("sublet.dev/virtual-node", "true");
@@ -13,7 +10,7 @@ pub const VIRTUAL: (&str, &str) = ("sublet.dev/virtual-node", "true");
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeHardware {
     pub name: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     pub allocatable: Resources,
     pub inventory: Inventory,
     pub mig: Option<Partitioning>,
@@ -22,15 +19,15 @@ pub struct NodeHardware {
 impl NodeHardware {
     /// A node whose layout Sublet is changing reads as it will be.
     pub fn from_object(node: &Value, catalogue: &Catalogue) -> Self {
-        let mut labels: BTreeMap<String, String> =
-            BTreeMap::deserialize(&node["metadata"]["labels"]).unwrap_or_default();
+        let labels = node["metadata"]["labels"].as_object().into_iter().flatten();
         // Feature discovery may rewrite this every minute.
-        labels.remove("nvidia.com/gfd.timestamp");
+        let lasting = labels.filter(|(key, _)| *key != "nvidia.com/gfd.timestamp");
+        let labels: Labels = lasting.filter_map(|(key, value)| Some((key, value.as_str()?))).collect();
         let allocatable = quantities(&node["status"]["allocatable"]);
         let mut capacity = allocatable.clone();
         capacity.extend(quantities(&node["status"]["capacity"]));
         // It stands for another cluster, whose GPUs are not this one's to give.
-        let is_virtual = labels.get(VIRTUAL.0).is_some_and(|kind| kind == VIRTUAL.1);
+        let is_virtual = labels.get(VIRTUAL.0) == Some(VIRTUAL.1);
         let mut this = Self {
             name: node["metadata"]["name"].as_str().unwrap_or_default().into(),
             inventory: if is_virtual { Inventory::default() } else { Inventory::new(&labels, &capacity, catalogue) },

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Resource, ResourceExt};
@@ -27,7 +28,7 @@ pub(crate) struct Live {
     /// For a StatefulSet.
     pub(crate) has_a_ready_pod: bool,
     /// Always kept for a namespace, since releasing one depends on what it has.
-    pub(crate) whole: Option<Box<Whole>>,
+    pub(crate) whole: Option<Arc<Whole>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -49,7 +50,7 @@ impl Live {
             is_terminating: object.metadata.deletion_timestamp.is_some(),
             has_a_ready_pod: object.data["status"]["readyReplicas"].as_u64() > Some(0),
             whole: keep.then(|| {
-                Box::new(Whole { ours, labels: object.labels().clone(), annotations: object.annotations().clone() })
+                Arc::new(Whole { ours, labels: object.labels().clone(), annotations: object.annotations().clone() })
             }),
         }
     }

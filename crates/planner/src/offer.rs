@@ -29,8 +29,9 @@ pub fn offer(snapshot: &Snapshot, share: &str, spec: &TenantSpec) -> Offer {
         let mut rooms = BTreeMap::new();
         for node in alike.iter().filter(|node| node.schedulable) {
             let mut free = node.allocatable.clone();
-            let holders = [Some(&node.name), node.labels.get(HOSTNAME).filter(|hostname| **hostname != node.name)];
-            for (name, amount) in holders.into_iter().flatten().filter_map(|name| held.get(name.as_str())).flatten() {
+            let holders =
+                [Some(node.name.as_str()), node.labels.get(HOSTNAME).filter(|hostname| *hostname != node.name)];
+            for (name, amount) in holders.into_iter().flatten().filter_map(|name| held.get(name)).flatten() {
                 free.entry(name.clone()).and_modify(|left| *left = left.saturating_sub(*amount));
             }
             let (free, gpus) = (coarse(&free, node), node.inventory.value_of(&free, catalogue));
@@ -63,9 +64,8 @@ pub fn offer(snapshot: &Snapshot, share: &str, spec: &TenantSpec) -> Offer {
     Offer { hardware: Hardware { shapes, classes, catalogue: catalogue.clone() }, free: all_free.rounded(), ..offer }
 }
 
-fn to_come(pool: &str, mut node: NodeHardware, nodes: u32) -> Shape {
-    node.labels.remove(HOSTNAME);
-    let (labels, allocatable) = (node.labels, node.allocatable);
+fn to_come(pool: &str, node: NodeHardware, nodes: u32) -> Shape {
+    let (labels, allocatable) = (owned(node.labels.iter().filter(|(key, _)| *key != HOSTNAME)), node.allocatable);
     Shape { pool: pool.into(), labels, taints: Vec::new(), allocatable, nodes, on_demand: true }
 }
 
@@ -100,14 +100,14 @@ fn coarse(resources: &Resources, node: &Node) -> Resources {
 /// out. NVIDIA's say what the devices are, so they go last.
 fn group<'a>(snapshot: &Snapshot, nodes: &[&'a Node]) -> Vec<(BTreeMap<String, String>, Vec<&'a Node>)> {
     let mut values = BTreeMap::<&str, BTreeSet<&str>>::new();
-    for (key, value) in nodes.iter().flat_map(|node| &node.labels).filter(|(key, _)| *key != HOSTNAME) {
+    for (key, value) in nodes.iter().flat_map(|node| node.labels.iter()).filter(|(key, _)| *key != HOSTNAME) {
         values.entry(key).or_default().insert(value);
     }
     values.retain(|_, values| values.len() <= MOST_SHAPES);
     loop {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for &node in nodes {
-            let labels: Vec<_> = node.labels.iter().filter(|(key, _)| values.contains_key(key.as_str())).collect();
+            let labels: Vec<_> = node.labels.iter().filter(|(key, _)| values.contains_key(key)).collect();
             let taints: Vec<_> = node.taints.iter().map(|taint| (&taint.key, &taint.value, &taint.effect)).collect();
             groups
                 .entry((labels, snapshot.pools.of_node(&node.labels), &node.inventory, taints))
@@ -119,8 +119,6 @@ fn group<'a>(snapshot: &Snapshot, nodes: &[&'a Node]) -> Vec<(BTreeMap<String, S
         match most.filter(|_| groups.len() > MOST_SHAPES) {
             Some(key) => drop(values.remove(key)),
             None => {
-                let owned =
-                    |labels: Vec<(&String, &String)>| labels.into_iter().map(|(k, v)| (k.clone(), v.clone())).collect();
                 return groups
                     .into_iter()
                     .take(MOST_SHAPES)
@@ -129,4 +127,8 @@ fn group<'a>(snapshot: &Snapshot, nodes: &[&'a Node]) -> Vec<(BTreeMap<String, S
             }
         }
     }
+}
+
+fn owned<'a>(labels: impl IntoIterator<Item = (&'a str, &'a str)>) -> BTreeMap<String, String> {
+    labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }

@@ -25,7 +25,7 @@ impl<'a> Patch<'a> {
             Some(old) if *old == value => {}
             Some(_) => {
                 self.remember(path);
-                self.operations.push(json!({"op": "replace", "path": path, "value": value}));
+                self.push("replace", path, value);
             }
             None => self.add(path, value),
         }
@@ -33,7 +33,7 @@ impl<'a> Patch<'a> {
 
     pub(crate) fn append(&mut self, list: &str, item: Value) {
         self.ensure(list, json!([]));
-        self.operations.push(json!({"op": "add", "path": format!("{list}/-"), "value": item}));
+        self.push("add", &format!("{list}/-"), item);
     }
 
     pub(crate) fn remove(&mut self, path: &str) {
@@ -62,7 +62,11 @@ impl<'a> Patch<'a> {
         if let Some((parent, _)) = path.rsplit_once('/') {
             self.ensure(parent, json!({}));
         }
-        self.operations.push(json!({"op": "add", "path": path, "value": value}));
+        self.push("add", path, value);
+    }
+
+    fn push(&mut self, operation: &str, path: &str, value: Value) {
+        self.operations.push_mut(json!({"op": operation, "path": path}))["value"] = value;
     }
 
     fn ensure(&mut self, path: &str, empty: Value) {

@@ -89,7 +89,8 @@ async fn change(client: &Client, name: &str, label_before: &str) -> Result<()> {
 fn describe(node: &Value, applied: &str, wanted: &str) -> Option<Value> {
     let labels: BTreeMap<String, String> = serde_json::from_value(node["metadata"]["labels"].clone()).ok()?;
     let capacity = quantities(&node["status"]["capacity"]);
-    let card = Inventory::new(&labels, &capacity, &Catalogue::default()).devices().next()?.1.card.clone();
+    let card =
+        Inventory::new(&labels.iter().collect(), &capacity, &Catalogue::default()).devices().next()?.1.card.clone();
     let (geometry, is_mixed) = (Geometry::of(&card)?, labels.get(STRATEGY)? == "mixed");
     let layout =
         |name| geometry.stock_layouts().into_iter().chain([Layout::whole()]).find(|layout| layout.name == name);

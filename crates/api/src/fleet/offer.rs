@@ -71,7 +71,7 @@ pub struct SharedTenant {
 impl Shape {
     /// A node of this shape that has so much.
     pub fn node(&self, allocatable: &Resources, catalogue: &Catalogue) -> NodeHardware {
-        let (labels, allocatable) = (self.labels.clone(), allocatable.clone());
+        let (labels, allocatable) = (self.labels.iter().collect(), allocatable.clone());
         let inventory = Inventory::new(&labels, &allocatable, catalogue);
         NodeHardware { name: String::new(), labels, allocatable, inventory, mig: None }
     }

@@ -9,7 +9,7 @@ pub use geometry::Geometry;
 pub use record::{Cards, Failure, Layout, Phase, Record, Slices};
 
 use crate::resource::{self, GPU, MIG_PREFIX};
-use crate::{Card, Catalogue, Device, Inventory, NodeHardware, Quantity, Resources, Sharing};
+use crate::{Card, Catalogue, Device, Inventory, Labels, NodeHardware, Quantity, Resources, Sharing};
 
 /// The label by which mig-manager is asked for a layout.
 pub const CONFIG: &str = "nvidia.com/mig.config";
@@ -19,8 +19,6 @@ pub const STATE: &str = "nvidia.com/mig.config.state";
 pub const RECORD: &str = "sublet.dev/mig";
 /// The label that says whether slices are offered under one resource name, `single`, or by profile, `mixed`.
 pub const STRATEGY: &str = "nvidia.com/mig.strategy";
-
-type Labels = BTreeMap<String, String>;
 
 /// Whether mig-manager is changing a node, whoever asked it to.
 pub fn is_at_work(labels: &Labels) -> bool {
@@ -47,7 +45,7 @@ pub enum Outcome {
 
 impl Partitioning {
     pub(crate) fn of(node: &NodeHardware, record: Option<&str>, catalogue: &Catalogue) -> Option<Self> {
-        let label = |key| node.labels.get(key).map_or("", String::as_str);
+        let label = |key| node.labels.get(key).unwrap_or_default();
         let is_mixed = match label(STRATEGY) {
             "mixed" => true,
             "single" => false,
@@ -117,14 +115,15 @@ impl Partitioning {
         allocatable: &Resources,
         catalogue: &Catalogue,
     ) -> NodeHardware {
-        let (mut labels, mut allocatable, cards) = (labels.clone(), allocatable.clone(), &self.cards);
-        labels.retain(|key, _| !key.starts_with(MIG_PREFIX));
-        labels.insert(CONFIG.into(), layout.name.clone());
+        let (mut allocatable, cards) = (allocatable.clone(), &self.cards);
+        let lasting = labels.iter().filter(|(key, _)| !key.starts_with(MIG_PREFIX));
+        let mut labels: Vec<(String, String)> = lasting.map(|(key, value)| (key.into(), value.into())).collect();
+        labels.push((CONFIG.into(), layout.name.clone()));
         allocatable.retain(|name, _| !resource::is_gpu(name));
         let mut describe = |name: &str, product: &str, mebibytes: u64, count: u64, replicas: u64| {
             let numbers = [("memory", mebibytes), ("count", count), ("replicas", replicas)];
             labels.extend(numbers.map(|(key, number)| (format!("{name}.{key}"), number.to_string())));
-            labels.insert(format!("{name}.product"), product.into());
+            labels.push((format!("{name}.product"), product.into()));
             allocatable.insert(name.into(), Quantity::from_units(count.saturating_mul(replicas)));
         };
         describe(GPU, &cards.product, cards.mebibytes, cards.count, layout.is_whole().into());
@@ -134,6 +133,7 @@ impl Partitioning {
             let count = cards.count.saturating_mul(count.into());
             describe(&name, &format!("{}-MIG-{profile}", cards.product), mebibytes, count, 1);
         }
+        let labels = labels.into_iter().collect();
         let inventory = Inventory::new(&labels, &allocatable, catalogue);
         NodeHardware { name: String::new(), labels, allocatable, inventory, mig: Some(self.clone()) }
     }

@@ -1,6 +1,8 @@
 //! The ledger's open decisions, set against the pods as they are now.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::{HashMap, HashSet};
 
 use crate::ledger::{Eviction, Release, Setback};
 use crate::state::{Cluster, Seat};
@@ -30,7 +32,7 @@ impl<'a> Open<'a> {
         let (stored, pods, now) = (&cluster.snapshot.ledger, cluster.pods, cluster.snapshot.now);
         let releases = stored.releases.iter().flat_map(|release| release.pods.keys());
         let evictions = stored.evictions.iter().flat_map(|eviction| &eviction.pods);
-        let named: BTreeSet<&String> =
+        let named: HashSet<&String> =
             releases.chain(evictions).chain(stored.held_room.iter().flat_map(BTreeMap::keys)).collect();
         let by_uid =
             pods.iter().zip(0..).filter(|(pod, _)| named.contains(&pod.uid)).map(|(pod, i)| (pod.uid.as_str(), i));

@@ -2,8 +2,9 @@
 //! Only work that could really start then has a node changed.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use hashbrown::HashMap;
 use sublet_gpu::mig::Layout;
 use sublet_gpu::{Gpus, Inventory};
 

@@ -94,7 +94,7 @@ impl Pass<'_> {
         let rooms = &self.cluster.rooms;
         let value_of = |room: usize| rooms.all[room].node.labels.get(label);
         let begun = self.works[work].peers.iter().find_map(|&peer| value_of(self.cluster.seats[peer].as_ref()?.room?));
-        let mut domains: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
+        let mut domains: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
         for &room in pools.iter().flat_map(|&pool| &rooms.pools[pool].rooms) {
             let value = value_of(room).filter(|value| begun.is_none_or(|begun| begun == *value));
             value.into_iter().for_each(|value| domains.entry(value).or_default().push(room));
@@ -172,9 +172,9 @@ impl Pass<'_> {
         Some(match rooms.hostname(room) {
             _ if pool.is_elastic => Pin::Pool(pool.name.into()),
             _ if !seat.spares.is_empty() => {
-                Pin::AnyOf(seat.rooms().filter_map(|room| rooms.hostname(room).cloned()).collect())
+                Pin::AnyOf(seat.rooms().filter_map(|room| rooms.hostname(room).map(String::from)).collect())
             }
-            Some(hostname) if !by_name => Pin::Hostname(hostname.clone()),
+            Some(hostname) if !by_name => Pin::Hostname(hostname.into()),
             _ => Pin::Name(rooms.all[room].node.name.clone()),
         })
     }

@@ -1,6 +1,8 @@
 //! Acts on what the agents have found: a pod above its share of a card, or one that leaves its GPUs idle.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
 
 use super::Pass;
 use crate::{Cause, Concern, Snapshot, State, Warning};

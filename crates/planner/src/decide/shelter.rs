@@ -5,8 +5,9 @@
 //! ancestor's, and then only its relatives can reclaim it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use hashbrown::HashMap;
 use sublet_api::WorkloadClass;
 use sublet_gpu::Gpus;
 

@@ -57,12 +57,13 @@ fn matches(term: &NodeSelectorTerm, node: &Node) -> bool {
         && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(&node.name)))
 }
 
-fn holds(rule: &NodeSelectorRequirement, actual: Option<&String>) -> bool {
+fn holds(rule: &NodeSelectorRequirement, actual: Option<&str>) -> bool {
     let values = rule.values.as_deref().unwrap_or_default();
+    let is_listed = || values.iter().any(|value| Some(value.as_str()) == actual);
     let numbers = || Some((actual?.parse::<i64>().ok()?, values.first()?.parse::<i64>().ok()?));
     match rule.operator.as_str() {
-        "In" => actual.is_some_and(|actual| values.contains(actual)),
-        "NotIn" => actual.is_none_or(|actual| !values.contains(actual)),
+        "In" => is_listed(),
+        "NotIn" => !is_listed(),
         "Exists" => actual.is_some(),
         "DoesNotExist" => actual.is_none(),
         "Gt" => numbers().is_some_and(|(actual, bound)| actual > bound),

@@ -1,10 +1,8 @@
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 use serde_json::Value;
 use sublet_gpu::mig::{self, Layout, Partitioning};
-use sublet_gpu::{Catalogue, Inventory, NodeHardware};
+use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware};
 use sublet_workload::{Resources, items};
 
 use super::Constraints;
@@ -15,7 +13,7 @@ const TAINTS_WHILE_DOWN: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kube
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
     pub name: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// Those that keep new pods off.
     pub taints: Vec<Taint>,
     /// Ready, not cordoned, not being deleted, and with no change to its MIG layout but one of ours.

@@ -3,8 +3,9 @@
 //! guarantee.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use hashbrown::HashMap;
 use sublet_api::{Compute, TenantSpec, Wall};
 use sublet_gpu::{Gpus, Quantity};
 

@@ -22,8 +22,8 @@ enum Values {
 impl Company {
     pub(crate) fn allows(&self, node: &Node) -> bool {
         self.0.iter().all(|(key, values)| match (values, node.labels.get(key)) {
-            (Values::Not(values), value) => value.is_none_or(|value| !values.contains(value)),
-            (Values::Only(values), Some(value)) => values.contains(value),
+            (Values::Not(values), value) => value.is_none_or(|value| values.iter().all(|other| other != value)),
+            (Values::Only(values), Some(value)) => values.iter().any(|other| other == value),
             (Values::Any, Some(_)) => true,
             (_, None) => false,
         })
@@ -34,7 +34,7 @@ impl Cluster<'_> {
     pub(super) fn company(&self, index: usize) -> Company {
         let (pod, mut company) = (self.pods[index], Company::default());
         for rule in &pod.demand.neighbours.rules {
-            let mut counts: BTreeMap<&String, u64> = BTreeMap::new();
+            let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
             for other in self.pods_near(index, rule).filter(|&other| self.selects(rule, pod, self.pods[other])) {
                 let is_leaving = self.pods[other].ends.is_some() && matches!(rule.relation, Relation::Spread { .. });
                 for value in self.nodes_of(other).filter_map(|node| node.labels.get(&rule.key)).filter(|_| !is_leaving)
@@ -55,7 +55,7 @@ impl Cluster<'_> {
                     let own = u64::from(self.selects(rule, pod, pod));
                     counts.retain(|_, count| *count + own > least + max_skew);
                     company.0.push((rule.key.clone(), Values::Any));
-                    Values::Not(counts.into_keys().cloned().collect())
+                    Values::Not(counts.into_keys().map(String::from).collect())
                 }
             };
             company.0.push((rule.key.clone(), values));
@@ -63,7 +63,8 @@ impl Cluster<'_> {
         for &other in self.repellers.get(&self.leaves[index]).into_iter().flatten() {
             let rules = self.pods[other].demand.neighbours.rules.iter().filter(|rule| rule.relation == Relation::Apart);
             for rule in rules.filter(|rule| self.seats[other].is_some() && self.selects(rule, self.pods[other], pod)) {
-                let values = self.nodes_of(other).filter_map(|node| node.labels.get(&rule.key)).cloned().collect();
+                let values =
+                    self.nodes_of(other).filter_map(|node| node.labels.get(&rule.key)).map(String::from).collect();
                 company.0.push((rule.key.clone(), Values::Not(values)));
             }
         }

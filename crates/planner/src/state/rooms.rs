@@ -2,8 +2,9 @@
 //! does not take longer as the cluster grows.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use hashbrown::HashMap;
 use sublet_api::{PoolPolicy, WorkloadClass, names};
 use sublet_gpu::mig::Layout;
 use sublet_gpu::{Gpus, Inventory, Quantity};
@@ -259,8 +260,8 @@ impl<'a> Rooms<'a> {
     }
 
     /// If no other node has the same.
-    pub(crate) fn hostname(&self, room: usize) -> Option<&String> {
-        self.all[room].node.labels.get(HOSTNAME).filter(|name| self.by_hostname.get(name.as_str()).is_some_and(|n| n.1))
+    pub(crate) fn hostname(&self, room: usize) -> Option<&str> {
+        self.all[room].node.labels.get(HOSTNAME).filter(|name| self.by_hostname.get(name).is_some_and(|n| n.1))
     }
 
     pub(crate) fn enter(&mut self, room: usize, pod: usize, shape: &Shape) {

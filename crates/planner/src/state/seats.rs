@@ -1,9 +1,10 @@
 //! Puts pods in place and takes them out again, and says whether one more may go somewhere.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use sublet_api::WorkloadClass;
 use sublet_gpu::{Gpus, Inventory, Resources};
 

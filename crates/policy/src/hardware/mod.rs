@@ -98,9 +98,9 @@ impl Shape {
             (*least, *most) = (amount.min(*least), amount.max(*most));
         }
         let Some(labels) = &mut self.labels else { return };
-        for (key, value) in &node.labels {
+        for (key, value) in node.labels.iter() {
             if labels.get(key).is_none_or(|values| !values.contains(value)) {
-                labels.entry(key.clone()).or_default().insert(value.clone());
+                labels.entry(key.into()).or_default().insert(value.into());
             }
         }
     }

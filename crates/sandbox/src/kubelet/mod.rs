@@ -73,15 +73,15 @@ fn decide(
     nodes: &BTreeMap<Key, Resources>,
     known: &mut BTreeMap<String, Phase>,
 ) -> (Vec<(SimulatedPod, Step)>, Instant) {
-    let mut free: BTreeMap<_, _> = nodes.iter().map(|((_, name), room)| (name, room.clone())).collect();
-    let mut before = std::mem::take(known);
+    let (mut free, mut before) = (BTreeMap::new(), std::mem::take(known));
     let mut pods: Vec<_> = pods.values().map(|pod| (before.remove(&pod.uid).unwrap_or(Phase::Pending), pod)).collect();
     // Those that run have their room before the new ones ask.
     pods.sort_by_key(|(phase, _)| *phase == Phase::Pending);
 
     let (mut steps, mut wake) = (Vec::new(), Instant::now() + Duration::from_secs(3600));
     for (phase, pod) in pods {
-        let Some(room) = free.get_mut(&pod.node) else { continue };
+        let Some(allocatable) = nodes.get(&(String::new(), pod.node.clone())) else { continue };
+        let room = free.entry(&pod.node).or_insert_with(|| allocatable.clone());
         known.insert(pod.uid.clone(), phase);
         match pod.next_step(phase, room) {
             Some((at, step)) if at <= Instant::now() => steps.push((pod.clone(), step)),

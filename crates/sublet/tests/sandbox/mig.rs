@@ -89,11 +89,13 @@ fn a_real_h100_is_predicted_as_it_was_found_after_its_change() {
     {
         let before = json!({"metadata": {"labels": labels("h100")}}).label("nvidia.com/mig.strategy", strategy);
         let (catalogue, after) =
-            (Catalogue::default(), serde_json::from_value::<BTreeMap<_, _>>(labels(after)).unwrap());
+            (Catalogue::default(), serde_json::from_value::<BTreeMap<String, String>>(labels(after)).unwrap());
         let node = NodeHardware::from_object(&before, &catalogue);
         let layout = node.mig.as_ref().unwrap().layouts(None).into_iter().find(|layout| layout.name == name).unwrap();
-        let (predicted, found) =
-            (node.with_layout(&layout, &catalogue).unwrap(), Inventory::new(&after, &BTreeMap::new(), &catalogue));
+        let (predicted, found) = (
+            node.with_layout(&layout, &catalogue).unwrap(),
+            Inventory::new(&after.iter().collect(), &BTreeMap::new(), &catalogue),
+        );
         assert_eq!(predicted.inventory.devices().count(), found.devices().count());
         for (name, found) in found.devices() {
             let predicted = predicted.inventory.get(name).unwrap();

@@ -15,7 +15,7 @@ const PRODUCT: &str = "nvidia.com/gpu.product";
 pub(super) fn gpu_nodes(survey: &Survey) -> Part<Vec<(NodeHardware, &Value)>> {
     let nodes = survey.nodes.as_ref()?.iter().map(|node| (NodeHardware::from_object(node, &survey.catalogue), node));
     let says_so = |node: &NodeHardware| {
-        node.labels.contains_key(PRODUCT) || node.labels.get("nvidia.com/gpu.present").is_some_and(|is| is == "true")
+        node.labels.get(PRODUCT).is_some() || node.labels.get("nvidia.com/gpu.present") == Some("true")
     };
     Ok(nodes.filter(|(node, _)| !node.inventory.is_empty() || says_so(node)).collect())
 }
@@ -101,7 +101,7 @@ pub(super) fn autoscaling(survey: &Survey) -> Verdict {
     let is_autoscaled = |(node, object): &&(NodeHardware, &Value)| {
         let is_marked =
             items(&object["spec"]["taints"]).iter().any(|taint| text(&taint["key"]).ends_with("ClusterAutoscaler"));
-        is_marked || node.labels.contains_key("karpenter.sh/nodepool")
+        is_marked || node.labels.get("karpenter.sh/nodepool").is_some()
     };
     let problem = |(pool, nodes): (&str, Vec<(NodeHardware, &Value)>)| {
         let names: Vec<_> = nodes.iter().filter(is_autoscaled).map(|(node, _)| &node.name).collect();
