@@ -11,7 +11,7 @@ mod tests;
 
 pub use measure::{Outcome, TenantOutcome, Waits};
 pub use plot::plot;
-pub use replay::replay;
+pub use replay::{Overload, replay};
 pub use scenario::{Job, Policy, Scenario, guarantees_by_use, nodes_for};
 
 fn rounded(value: f64, decimals: i32) -> f64 {

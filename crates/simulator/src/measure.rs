@@ -187,11 +187,13 @@ impl<'a> Meter<'a> {
 
     pub(crate) fn outcome(mut self, policy: Policy) -> Outcome {
         self.advance(self.now.max(self.period.1));
-        let tenants = self.tenants.iter().enumerate().map(|(index, tenant)| TenantOutcome {
+        let mut jobs_of = vec![Vec::new(); self.tenants.len()];
+        self.jobs.iter().for_each(|job| jobs_of[job.tenant].push(job));
+        let tenants = self.tenants.iter().zip(jobs_of).map(|(tenant, jobs)| TenantOutcome {
             name: tenant.name.into(),
             guaranteed: tenant.guaranteed as u32,
             fair_share_percent: percent(tenant.received, tenant.due).unwrap_or(100.0),
-            waits: Waits::of(self.jobs.iter().filter(|job| job.tenant == index)),
+            waits: Waits::of(jobs.into_iter()),
         });
         let tenants: Vec<_> = tenants.filter(|tenant| tenant.waits.jobs > 0).collect();
         let sum = |power| tenants.iter().map(|tenant| tenant.fair_share_percent.powi(power)).sum::<f64>();

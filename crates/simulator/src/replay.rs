@@ -4,14 +4,24 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use sublet_api::Pools;
 use sublet_api::names::GATE;
+use sublet_api::{Pools, WorkloadClass};
 use sublet_gpu::resource::GPU;
 use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Time};
 use sublet_workload::Membership;
 
 use crate::measure::Meter;
 use crate::{Outcome, Policy, Scenario};
+
+/// Bounds the memory of a replay.
+const MOST_PODS: usize = 50_000;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{second} s into it, more than {MOST_PODS} pods would wait or run under the policy {:?}", policy.title())]
+pub struct Overload {
+    policy: Policy,
+    second: u64,
+}
 
 /// One try of a job, from the making of its pods to their end.
 struct Try {
@@ -33,14 +43,17 @@ enum Step {
 struct Replay<'a> {
     scenario: Scenario,
     nodes: Vec<Node>,
-    reader: PodReader,
+    largest_node: u32,
+    /// A pod of each class and number of GPUs.
+    templates: BTreeMap<(WorkloadClass, u32), Option<Pod>>,
     now: Time,
     tries: BTreeMap<usize, Try>,
+    pods: usize,
     ledger: Ledger,
     meter: Meter<'a>,
 }
 
-pub fn replay(scenario: &Scenario, policy: Policy) -> Outcome {
+pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Outcome, Overload> {
     let node = |(index, gpus)| {
         let name = format!("node-{index}");
         let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
@@ -50,14 +63,17 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Outcome {
     let mut replay = Replay {
         scenario: policy.disguise(scenario),
         nodes: scenario.nodes.iter().enumerate().map(node).collect(),
-        reader: PodReader::default(),
+        largest_node: scenario.nodes.iter().copied().max().unwrap_or(1).max(1),
+        templates: BTreeMap::new(),
         now: Time(0),
         tries: BTreeMap::new(),
+        pods: 0,
         ledger: Ledger::default(),
         meter: Meter::new(scenario),
     };
     let mut arrivals: Vec<_> = scenario.jobs.iter().zip(0..).map(|(job, index)| (Time(job.submitted), index)).collect();
     arrivals.sort();
+    let start = arrivals.first().map_or(Time(0), |(at, _)| *at);
     let (mut arrivals, mut wake, capacity) = (arrivals.into_iter().peekable(), None, scenario.gpus());
     while let Some(next) = [arrivals.peek().map(|(at, _)| *at), replay.next_end(), wake].into_iter().flatten().min() {
         replay.now = next;
@@ -68,10 +84,21 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Outcome {
             if u64::from(scenario.jobs[job].gpus) <= capacity {
                 replay.submit(job, scenario.jobs[job].duration);
             }
+            if replay.pods > MOST_PODS {
+                return Err(Overload { policy, second: next.since(start) / 1000 });
+            }
         }
         wake = replay.plan();
     }
-    replay.meter.outcome(policy)
+    Ok(replay.meter.outcome(policy))
+}
+
+fn waiting_pod(class: WorkloadClass, gpus: u32) -> Option<Pod> {
+    PodReader::default().read(&json!({"spec": {
+        "priorityClassName": class.priority_class(),
+        "schedulingGates": [{"name": GATE}],
+        "containers": [{"resources": {"limits": {GPU: gpus}}}],
+    }}))
 }
 
 impl Replay<'_> {
@@ -82,6 +109,7 @@ impl Replay<'_> {
     fn end_tries(&mut self) {
         let ended: Vec<_> = self.tries.extract_if(.., |_, attempt| attempt.ends == Some(self.now)).collect();
         for (job, attempt) in ended {
+            self.pods -= attempt.pods.len();
             self.meter.stops(job, attempt.is_requeued);
             if attempt.is_requeued {
                 self.submit(job, attempt.work_left);
@@ -92,7 +120,7 @@ impl Replay<'_> {
     /// A job that is larger than any node is a gang of nearly equal pods.
     fn submit(&mut self, index: usize, work_left: i64) {
         let job = &self.scenario.jobs[index];
-        let size = job.gpus.div_ceil(self.scenario.nodes.iter().copied().max().unwrap_or(1).max(1));
+        let size = job.gpus.div_ceil(self.largest_node);
         let membership = (size > 1).then(|| Membership {
             gang: format!("Job/{index}"),
             stage: 0,
@@ -101,11 +129,8 @@ impl Replay<'_> {
             role_size: size.into(),
         });
         let pod = |member| {
-            let template = self.reader.read(&json!({"spec": {
-                "priorityClassName": job.class.priority_class(),
-                "schedulingGates": [{"name": GATE}],
-                "containers": [{"resources": {"limits": {GPU: (job.gpus + member) / size}}}],
-            }}))?;
+            let (class, gpus) = (job.class, (job.gpus + member) / size);
+            let template = self.templates.entry((class, gpus)).or_insert_with(|| waiting_pod(class, gpus)).clone()?;
             Some(Pod {
                 namespace: job.tenant.clone(),
                 name: format!("{index}-{member:04}"),
@@ -116,6 +141,7 @@ impl Replay<'_> {
             })
         };
         let pods = (0..size).filter_map(pod).collect();
+        self.pods += size as usize;
         self.tries.insert(index, Try { pods, work_left, started: None, ends: None, is_requeued: false });
     }
 

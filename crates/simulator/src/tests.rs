@@ -36,7 +36,7 @@ fn mean_waits(outcome: &Outcome) -> Vec<Option<f64>> {
 
 #[test]
 fn sublet_lends_and_takes_back_where_the_others_do_only_one_of_those() {
-    let [sublet, quotas, first_come] = Policy::ALL.map(|policy| replay(&contest(), policy));
+    let [sublet, quotas, first_come] = Policy::ALL.map(|policy| replay(&contest(), policy).unwrap());
     // The owner waits for the grace period, and the borrower for the owner's job.
     assert_eq!(mean_waits(&sublet), [Some(30.0), Some(250.0)]);
     assert_eq!((sublet.waits.evictions, sublet.lost_gpu_hours, sublet.use_percent), (1, 0.3, 100.0));
@@ -50,7 +50,7 @@ fn sublet_lends_and_takes_back_where_the_others_do_only_one_of_those() {
 #[test]
 fn a_job_larger_than_a_node_runs_whole_or_never() {
     let jobs = vec![job("<b>", 0, 100, 8), job("a", 10, 100, 13), job("a", 20, 100, 17)];
-    let [sublet, quotas, _] = Policy::ALL.map(|policy| replay(&scenario(jobs.clone()), policy));
+    let [sublet, quotas, _] = Policy::ALL.map(|policy| replay(&scenario(jobs.clone()), policy).unwrap());
     assert_eq!((mean_waits(&sublet), sublet.waits.never_ran), (vec![Some(0.0), Some(90.0)], 1));
     assert_eq!((mean_waits(&quotas), quotas.waits.never_ran), (vec![Some(0.0), None], 2));
 }
@@ -63,14 +63,14 @@ fn every_job_of_a_crowded_trace_runs_to_its_end() {
         class: classes[rng.usize(..3)],
         ..job(["a", "<b>"][rng.usize(..2)], rng.i64(0..20_000), rng.i64(1..1200), [1, 1, 2, 4, 8, 12][rng.usize(..6)])
     };
-    let outcome = replay(&scenario((0..120).map(random).collect()), Policy::Sublet);
+    let outcome = replay(&scenario((0..120).map(random).collect()), Policy::Sublet).unwrap();
     assert_eq!((outcome.waits.jobs, outcome.waits.never_ran), (120, 0));
     assert!(outcome.waits.evictions > 0 && outcome.use_over_time.iter().all(|used| *used <= 100.0), "{outcome:?}");
 }
 
 #[test]
 fn the_plot_has_each_policy_and_keeps_names_as_text() {
-    let svg = plot(&Policy::ALL.map(|policy| replay(&contest(), policy)));
+    let svg = plot(&Policy::ALL.map(|policy| replay(&contest(), policy).unwrap()));
     assert_eq!((svg.matches("<polyline").count(), svg.matches("<circle").count()), (3, 9));
     assert!(svg.contains(">&lt;b&gt;</text>") && !svg.contains("NaN"), "{svg}");
 }

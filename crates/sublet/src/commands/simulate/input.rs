@@ -1,6 +1,6 @@
 //! The simulator's files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -23,6 +23,7 @@ const MEMORY: Column = &["memory_mib"];
 const SHARE: Column = &["gpu_milli"];
 
 const MOST_NODES: u64 = 20_000;
+const MOST_TENANTS: usize = 10_000;
 const MOST_GPUS: u64 = 4096;
 /// Enough for seconds since 1970, and too few for milliseconds.
 const MOST_SECONDS: u64 = 10_000_000_000;
@@ -34,6 +35,11 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     let is_total = |job: &Job| job.tenant.eq_ignore_ascii_case("total");
     if let Some(last) = trace.rows().last().filter(|_| jobs.iter().position(is_total) == Some(jobs.len() - 1)) {
         return Err(last.error("this row is a total, and no job; remove it").into());
+    }
+    let mut names = BTreeSet::new();
+    let is_one_too_many = |job: &Job| names.insert(job.tenant.clone()) && names.len() > MOST_TENANTS;
+    if let Some(row) = jobs.iter().position(is_one_too_many).and_then(|place| trace.rows().nth(place)) {
+        return Err(too_many_tenants(&row));
     }
     let mut scenario = Scenario { lost_seconds: flags.lost_seconds, ..Scenario::default() };
     if !flags.tenants.is_empty() {
@@ -87,6 +93,10 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     Ok(Scenario { jobs, ..scenario })
 }
 
+fn too_many_tenants(row: &Row) -> anyhow::Error {
+    row.error(format!("it names more than {MOST_TENANTS} tenants; check that column, or merge some")).into()
+}
+
 fn job(row: &Row) -> Result<Job> {
     let milliseconds = |column| row.number(column, 0..=MOST_SECONDS).map(|seconds| (seconds * 1000.0).round() as i64);
     let class = row
@@ -110,6 +120,9 @@ fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<u32>, BTreeMap<String, 
         nodes.extend((0..count).map(|_| gpus));
         if let Some(tenant) = row.optional(TENANT) {
             *owned.entry(tenant.into()).or_default() += gpus * count as u32;
+        }
+        if owned.len() > MOST_TENANTS {
+            return Err(too_many_tenants(&row));
         }
     }
     ensure!(!nodes.is_empty(), "{}: it lists no node", file.display());

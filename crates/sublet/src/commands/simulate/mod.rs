@@ -3,7 +3,7 @@ mod print;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::json;
 use sublet_simulator::openb::{self, Score};
@@ -69,7 +69,10 @@ impl Simulate {
 
     fn compare_policies(&self) -> Result<()> {
         let scenario = &input::scenario(self)?;
-        let outcomes = at_once(Policy::ALL, |policy| replay(scenario, policy));
+        let trace = self.trace.display();
+        let refuse = |overload| anyhow!("{trace}: {overload}; give it more nodes, or replay a part of it");
+        let [sublet, quotas, first_come] = at_once(Policy::ALL, |policy| replay(scenario, policy).map_err(refuse));
+        let outcomes = [sublet?, quotas?, first_come?];
         match self.output {
             Some(format) => {
                 let (nodes, gpus) = (scenario.nodes.len(), scenario.gpus());
