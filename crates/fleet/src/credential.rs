@@ -1,13 +1,13 @@
 //! What a hub keeps to reach a member: a Secret of the member's name, with a token that the hub renews.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sublet_api::{MemberCluster, fleet};
-use sublet_runtime::{Access, explain};
+use sublet_runtime::{Access, explained};
 use sublet_syncer::remote::{Kind, Remote, Verb};
 use sublet_workload::text;
 
@@ -37,7 +37,7 @@ impl Credential {
     /// For those who may read it on the hub.
     pub async fn of(hub: &Client, member: &str) -> Result<Self> {
         let secret = Api::<Secret>::namespaced(hub.clone(), fleet::NAMESPACE).get_opt(member).await;
-        let secret = secret.map_err(|error| anyhow!(explain(&error)))?;
+        let secret = secret.map_err(explained)?;
         secret.as_ref().and_then(Self::read).context("the hub has no credential for it")
     }
 

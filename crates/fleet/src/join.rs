@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::{GpuPool, MemberCluster, Tenant, fleet, names};
-use sublet_runtime::{Access, Connection, Target, eventually, explain, refusal_code, store};
+use sublet_runtime::{Access, Connection, Target, eventually, explain, explained, refusal_code, store};
 use sublet_syncer::remote::{Kind, Remote, Verb};
 
 use crate::share::{self, CLUSTER_ROLE_BINDING, TENANT};
@@ -66,8 +66,7 @@ pub async fn join(hub: &Client, joining: &Joining) -> Result<()> {
     let mut credential = Credential::issue(&member, &place, name).await.map_err(on_member)?;
     own_way.renew(&credential.access);
     eventually(PATIENCE, async || {
-        let share =
-            Api::<Tenant>::all(own_way.client.clone()).get(name).await.map_err(|error| anyhow!(explain(&error)))?;
+        let share = Api::<Tenant>::all(own_way.client.clone()).get(name).await.map_err(explained)?;
         share.status.and_then(|status| status.offer).map(drop).context("its queue has made no offer")
     })
     .await

@@ -2,7 +2,6 @@
 //! cluster's client authority, and then by their right to `nodes/proxy`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::Extension;
@@ -15,9 +14,9 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::runtime::watcher::Config;
 use serde_json::json;
-use sublet_runtime::Watches;
 use sublet_runtime::certs::Identity;
 use sublet_runtime::tls::{self, Caller};
+use sublet_runtime::{Listener, Watches};
 use sublet_syncer::proxy;
 use sublet_syncer::remote::Verb;
 use tokio::net::TcpListener;
@@ -40,17 +39,17 @@ pub(crate) async fn serve(fleet: Arc<Fleet>, listener: TcpListener) {
     let of_fleet = fleet.clone();
     let syncers = move || of_fleet.links().iter().map(|link| link.syncer.clone()).collect();
     let routes = proxy::routes_for_any(Arc::new(syncers)).layer(from_fn_with_state(fleet, admit));
-    let mut connections = JoinSet::new();
+    let (listener, mut connections) = (Listener::new(listener, MOST_CONNECTIONS), JoinSet::new());
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            continue;
-        };
+        let (stream, slot) = listener.accept().await;
         while connections.try_join_next().is_some() {}
-        let clients = authority.read().values().next().cloned().filter(|_| connections.len() < MOST_CONNECTIONS);
+        let clients = authority.read().values().next().cloned();
         if let Some(Ok(acceptor)) = clients.map(|clients| tls::acceptor(identity.as_bytes(), Some(&clients))) {
             let routes = routes.clone();
-            connections.spawn(async move { tls::serve(stream, &acceptor, routes).await });
+            connections.spawn(async move {
+                tls::serve(stream, &acceptor, routes).await;
+                drop(slot);
+            });
         }
     }
 }

@@ -8,7 +8,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::{MemberCluster, Tenant, fleet, names, virtual_cluster};
-use sublet_runtime::{Connection, dynamic_api, explain, within};
+use sublet_runtime::{Connection, dynamic_api, explain, explained, within};
 use sublet_syncer::remote::{Kind, Remote, Verb};
 
 use crate::Credential;
@@ -84,7 +84,7 @@ async fn clear_member(credential: &Credential) -> Result<()> {
         }
         within(PATIENCE, tenants.delete(&credential.share, &background)).await.map(drop)
     };
-    clear.await.map_err(|error| anyhow!(explain(&error)))
+    clear.await.map_err(explained)
 }
 
 async fn clear_hub(hub: &Client, name: &str) -> kube::Result<()> {

@@ -1,12 +1,10 @@
 //! What is installed, in groups by when `uninstall` removes it.
 
-use anyhow::{Context, Result, anyhow};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use kube::{Api, Client, ResourceExt};
+use anyhow::{Context, Result};
+use kube::Client;
 use serde_json::{Value, json};
 use sublet_api::names::{self, label};
 use sublet_api::{WorkloadClass, fleet, virtual_cluster};
-use sublet_runtime::{dynamic_api, explain};
 use sublet_tenancy::Kind;
 
 use crate::webhooks::WORKLOADS;
@@ -138,26 +136,14 @@ fn embedded(file: &str, text: &str) -> Result<Vec<Value>> {
 
 pub(crate) async fn apply(client: &Client, objects: impl IntoIterator<Item = Value>) -> Result<()> {
     for object in objects {
-        let (api, kind, name) = locate(client, &object)?;
-        let applied = api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(object)).await;
-        applied.map_err(|error| anyhow!("cannot apply {kind} {name}: {}", explain(&error)))?;
+        sublet_runtime::objects::apply(client, FIELD_MANAGER, &object).await?;
     }
     Ok(())
 }
 
-/// One that is already gone counts as deleted.
 pub(crate) async fn delete(client: &Client, objects: impl IntoIterator<Item = Value>) -> Result<()> {
     for object in objects {
-        let (api, kind, name) = locate(client, &object)?;
-        let deleted = api.delete_opt(&name, &DeleteParams::default()).await;
-        deleted.map_err(|error| anyhow!("cannot delete {kind} {name}: {}", explain(&error)))?;
+        sublet_runtime::objects::delete(client, &object).await?;
     }
     Ok(())
-}
-
-fn locate(client: &Client, object: &Value) -> Result<(Api<DynamicObject>, String, String)> {
-    let object: DynamicObject = serde_json::from_value(object.clone())?;
-    let kind = GroupVersionKind::try_from(object.types.as_ref().context("an embedded object has no kind")?)?;
-    let api = dynamic_api(client, &ApiResource::from_gvk(&kind), &object.namespace().unwrap_or_default());
-    Ok((api, kind.kind, object.name_any()))
 }

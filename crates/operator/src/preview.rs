@@ -9,7 +9,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::{GpuPool, Settings, Tenant, TenantStatus};
-use sublet_runtime::{Watches, explain, refusal_code};
+use sublet_runtime::{Watches, explain, explained, refusal_code};
 use sublet_tenancy::{Fault, Id, Kind, Object, Tree};
 use tokio::time::timeout;
 
@@ -51,7 +51,7 @@ pub struct Preview {
 pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     // A watch would retry this for ever. Without the CRD, there simply are no Tenants yet.
     match Api::<Tenant>::all(client.clone()).list_metadata(&ListParams::default().limit(1)).await {
-        Err(error) if refusal_code(&error) != Some(404) => return Err(anyhow!("{}", explain(&error))),
+        Err(error) if refusal_code(&error) != Some(404) => return Err(explained(error)),
         _ => {}
     }
     let mut observer = Observer::open(client, &Watches::default(), Detail::Whole);

@@ -3,6 +3,7 @@
 //! for lack of free room.
 
 mod changes;
+mod codes;
 mod context;
 #[cfg(test)]
 mod fixtures;
@@ -17,9 +18,10 @@ mod rules;
 mod words;
 
 pub use changes::{Mutation, mutate, mutate_workload};
+pub use codes::can_be_waived;
 pub use context::{Context, Lookups, Site, Volume};
 pub use hardware::Hardware;
 pub use judge::{Judgement, Verdict, Violation, judge, judge_each, refuses_early};
 pub use member::Member;
 pub use pod::needs_owners;
-pub use reference::{can_be_waived, reference};
+pub use reference::reference;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use http::header::AUTHORIZATION;
 use http::{HeaderValue, Request, Uri};
 use k8s_openapi::ByteString;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use sublet_api::fleet;
 use tower::util::MapRequestLayer;
 
-use crate::{explain, within};
+use crate::{explained, within};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const PASS_RENEWAL: Duration = Duration::from_secs(300);
@@ -66,7 +66,7 @@ impl Connection {
             request.headers_mut().insert(AUTHORIZATION, current.read().unwrap_or_else(PoisonError::into_inner).clone());
             request
         });
-        let builder = ClientBuilder::try_from(config).map_err(|error| anyhow!(explain(&error)))?;
+        let builder = ClientBuilder::try_from(config).map_err(explained)?;
         let place = Access { token: String::new(), ..access.clone() };
         Ok(Self { client: builder.with_layer(&sign).build(), place, header })
     }
@@ -96,7 +96,7 @@ pub async fn visit(hub: &Client, namespace: &str, cluster: &str) -> Result<Clien
     let (secrets, name) = (Api::<Secret>::namespaced(hub.clone(), namespace), cluster.to_owned());
     let connection = Connection::new(&pass(&secrets, cluster).await?)?;
     let client = connection.client.clone();
-    within(PATIENCE, client.list_core_api_versions()).await.map_err(|error| anyhow!(explain(&error)))?;
+    within(PATIENCE, client.list_core_api_versions()).await.map_err(explained)?;
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(PASS_RENEWAL).await;
@@ -107,7 +107,7 @@ pub async fn visit(hub: &Client, namespace: &str, cluster: &str) -> Result<Clien
 }
 
 async fn pass(secrets: &Api<Secret>, cluster: &str) -> Result<Access> {
-    let secret = secrets.get_opt(fleet::PASSES).await.map_err(|error| anyhow!(explain(&error)))?;
+    let secret = secrets.get_opt(fleet::PASSES).await.map_err(explained)?;
     let pass = secret.and_then(|secret| serde_json::from_slice(&secret.data?.get(cluster)?.0).ok());
     pass.with_context(|| {
         format!("the Secret {} has no pass for it; the hub writes one every ten minutes", fleet::PASSES)

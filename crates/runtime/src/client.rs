@@ -9,8 +9,8 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
 use serde_json::{Value, json};
+
 const PATIENCE: Duration = Duration::from_secs(10);
 const FOR_A_PAGE: Duration = Duration::from_secs(20);
 
@@ -102,6 +102,11 @@ pub fn explain(error: &kube::Error) -> String {
         kube::Error::Api(status) => first_line(&status.message),
         other => other.source().map_or_else(|| first_line(other), root_cause),
     }
+}
+
+/// The same as an error, whose context can say what was tried.
+pub fn explained(error: kube::Error) -> anyhow::Error {
+    anyhow!(explain(&error))
 }
 
 /// The HTTP status, if the API server answered. Without one, a write may still have happened.

@@ -10,10 +10,12 @@ mod events;
 mod gates;
 mod health;
 mod lease;
+mod listener;
 mod lookups;
 pub mod metrics;
 mod mirror;
 mod nodes;
+pub mod objects;
 mod owners;
 pub mod records;
 mod rights;
@@ -23,13 +25,15 @@ mod wait;
 
 pub use access::{Access, Connection, visit};
 pub use client::{
-    Target, dynamic_api, explain, for_each_listed, kubeconfig, refusal_code, skip_proxy_for_loopback, store, within,
+    Target, dynamic_api, explain, explained, for_each_listed, kubeconfig, refusal_code, skip_proxy_for_loopback, store,
+    within,
 };
 pub use conditions::condition;
 pub use events::Announcement;
 pub use gates::{clear_notice, lift_gates};
 pub use health::{Health, Pulse};
 pub use lease::{Leadership, expiry, own_leases};
+pub use listener::Listener;
 pub use lookups::Lookup;
 pub use mirror::{Key, Mirror, Raw, Watches};
 pub use nodes::Nodes;

@@ -20,7 +20,9 @@ use crate::certs::provider;
 
 pub const HANDSHAKE: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so it never writes to one that we close.
-pub const IDLE: Duration = Duration::from_secs(120);
+const IDLE: Duration = Duration::from_secs(120);
+/// For each connection, and so for the head of a request.
+const LARGEST_BUFFER: usize = 64 << 10;
 
 /// The certificate that a caller has proved to be its own, in DER. Each request has an `Option` of this as an extension.
 #[derive(Clone)]
@@ -45,6 +47,12 @@ pub fn acceptor(identity: &[u8], clients: Option<&str>) -> Result<TlsAcceptor> {
     Ok(Arc::new(config.with_single_cert(chain, key)?).into())
 }
 
+pub fn http() -> http1::Builder {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LARGEST_BUFFER);
+    http
+}
+
 pub async fn serve(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     acceptor: &TlsAcceptor,
@@ -53,7 +61,5 @@ pub async fn serve(
     let Ok(Ok(stream)) = timeout(HANDSHAKE, acceptor.accept(stream)).await else { return };
     let caller = stream.get_ref().1.peer_certificates().and_then(<[_]>::first).map(|der| Caller(der.to_vec()));
     let routes = routes.layer(Extension(caller));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(IDLE);
-    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).with_upgrades().await.ok();
+    http().serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).with_upgrades().await.ok();
 }

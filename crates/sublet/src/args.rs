@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 use kube::{Api, Client};
 use sublet_api::Tenant;
 use sublet_manifest::{Config, Document};
-use sublet_runtime::{NamedRights, Target, explain};
+use sublet_runtime::{NamedRights, Target, explained};
 
 use crate::config;
 
@@ -60,11 +60,7 @@ impl Namespace {
         let namespace = match (self.namespace, client) {
             (Some(namespace), _) => namespace,
             (None, Some(client)) if client.default_namespace() != "default" => client.default_namespace().into(),
-            (None, Some(client))
-                if let Some(own) = own_namespace(client).await.map_err(|e| anyhow!(explain(&e)))? =>
-            {
-                own
-            }
+            (None, Some(client)) if let Some(own) = own_namespace(client).await.map_err(explained)? => own,
             _ => "default".into(),
         };
         ensure!(sublet_api::is_subdomain(&namespace), "{namespace:?} is not the name of a namespace");

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
 use http::header::WARNING;
@@ -13,7 +13,7 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{ORIGINAL, WITHOUT_HOST_NAMESPACE, host_namespace, host_namespace_prefix};
 use sublet_gpu::Catalogue;
-use sublet_runtime::admission::{Answer, MAX_BODY};
+use sublet_runtime::admission::{Answer, Received};
 use sublet_workload::{items, text};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -78,16 +78,17 @@ pub fn configurations(url: &str, authority: &str, exempt: &[&str]) -> [Value; 2]
 }
 
 pub fn routes(syncer: Arc<Syncer>) -> Router {
-    let judge = async |State(syncer): State<Arc<Syncer>>, Json(review): Json<Value>| {
-        let answer = timeout(FOR_THE_HOST, judge(&syncer, &review["request"])).await;
-        Json(answer.ok().flatten().unwrap_or_else(|| Answer::warn(UNASKED)).to(text(&review["request"]["uid"])))
+    let judge = async |State(syncer): State<Arc<Syncer>>, received: Received<Value>| {
+        let request = &received.review["request"];
+        let answer = timeout(FOR_THE_HOST, judge(&syncer, request)).await;
+        Json(answer.ok().flatten().unwrap_or_else(|| Answer::warn(UNASKED)).to(text(&request["uid"])))
     };
-    let address = async |State(syncer): State<Arc<Syncer>>, Json(review): Json<Value>| {
-        let answer = timeout(FOR_THE_HOST, address(&syncer, &review["request"])).await;
-        Json(answer.ok().flatten().unwrap_or_default().to(text(&review["request"]["uid"])))
+    let address = async |State(syncer): State<Arc<Syncer>>, received: Received<Value>| {
+        let request = &received.review["request"];
+        let answer = timeout(FOR_THE_HOST, address(&syncer, request)).await;
+        Json(answer.ok().flatten().unwrap_or_default().to(text(&request["uid"])))
     };
-    let routes = Router::new().route("/judge", post(judge)).route("/address", post(address));
-    routes.layer(DefaultBodyLimit::max(MAX_BODY)).with_state(syncer)
+    Router::new().route("/judge", post(judge)).route("/address", post(address)).with_state(syncer)
 }
 
 fn is_of(kind: Kind, object: &Value) -> bool {

@@ -2,16 +2,13 @@
 
 use std::net::Ipv4Addr;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures::future::join_all;
 use kube::Client;
-use kube::api::{ApiResource, GroupVersionKind, Patch, PatchParams, TypeMeta};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use sublet_api::WorkloadClass;
 use sublet_api::names::FIELD_MANAGER;
-use sublet_runtime::{dynamic_api, explain};
-use sublet_workload::text;
+use sublet_runtime::objects;
 
 use crate::files::{CONTROLLERS_USER, DNS_USER, SYNCER_USER};
 use crate::members::VIEWERS;
@@ -54,13 +51,6 @@ fn all(authority: &str, address: Ipv4Addr) -> Vec<Value> {
 }
 
 pub(crate) async fn apply(guest: &Client, authority: &str, address: Ipv4Addr) -> Result<()> {
-    let apply = async |object: Value| {
-        let (kind, name) =
-            (GroupVersionKind::try_from(TypeMeta::deserialize(&object)?)?, text(&object["metadata"]["name"]));
-        let api = dynamic_api(guest, &ApiResource::from_gvk(&kind), "");
-        let applied =
-            api.patch_metadata(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&object)).await;
-        applied.map(drop).map_err(|error| anyhow!("cannot apply {} {name}: {}", kind.kind, explain(&error)))
-    };
-    join_all(all(authority, address).into_iter().map(apply)).await.into_iter().collect()
+    let fixtures = all(authority, address);
+    join_all(fixtures.iter().map(|object| objects::apply(guest, FIELD_MANAGER, object))).await.into_iter().collect()
 }

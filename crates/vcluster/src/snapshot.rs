@@ -18,7 +18,7 @@ const LARGEST_ENTRY: usize = 1536 << 10;
 const LARGEST_SUM: usize = 1 << 30;
 const LONGEST_LINE: u64 = 4 << 20;
 /// With room for base64.
-pub(crate) const LARGEST_FILE: usize = LARGEST_SUM / 2 * 3;
+pub const LARGEST_FILE: usize = LARGEST_SUM / 2 * 3;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -155,7 +155,6 @@ pub fn check(file: impl Read) -> Result<Summary> {
 mod tests {
     use super::*;
 
-    /// Every later release has to read this.
     const FORMAT_1: &str = r#"{"subletSnapshot":1,"tenant":"alpha","taken":"1970-01-01T00:00:00Z"}
 {"key":"/registry/a","value":"AP8="}
 {"objects":1,"sha256":"8497b37984ef86a3aa5989161e9386c85a44d50fb9753138394e848faa955cf4"}

@@ -23,10 +23,11 @@ use kube::api::DeleteParams;
 use kube::{Api, Client};
 use sublet_api::Role;
 use sublet_api::virtual_cluster::{NAMESPACE, control_plane_pod};
+use sublet_runtime::{Listener, tls};
 use sublet_syncer::Syncer;
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, Notify, Semaphore, SetOnce};
+use tokio::sync::{Mutex, Notify, SetOnce};
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::io::ReaderStream;
 
@@ -34,7 +35,6 @@ use crate::etcd::Etcd;
 use crate::members::Members;
 use crate::snapshot::{self, Reader, Writer};
 use crate::{files, persistently};
-use sublet_runtime::tls;
 
 pub(crate) const SNAPSHOT: &str = "/snapshot";
 /// Answers 200 once no restore is pending and the syncer runs.
@@ -90,21 +90,6 @@ pub(crate) async fn serve(
         Arc::new(Shared { tenant: tenant.into(), members, syncer, turn: Mutex::new(()), stored: Notify::new() });
     let routes =
         Router::new().route(SNAPSHOT, get(take).put(store)).route(SETTLED, get(settled)).with_state(shared.clone());
-    let accept = async {
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
-            let (acceptor, routes) = (tls::acceptor(&fs::read(files::SERVER)?, None)?, routes.clone());
-            tokio::spawn(async move {
-                tls::serve(stream, &acceptor, routes).await;
-                drop(slot);
-            });
-        }
-        anyhow::Ok(())
-    };
     let restart = async {
         if !Path::new(PENDING).exists() {
             shared.stored.notified().await;
@@ -115,7 +100,19 @@ pub(crate) async fn serve(
         persistently("the host", async || Ok(pods.delete(&name, &DeleteParams::default()).await?)).await;
         anyhow::Ok(())
     };
-    tokio::try_join!(accept, restart).map(|((), ())| ())
+    tokio::try_join!(accept(listener, routes), restart).map(|((), ())| ())
+}
+
+async fn accept(listener: TcpListener, routes: Router) -> Result<()> {
+    let listener = Listener::new(listener, MAX_CONNECTIONS);
+    loop {
+        let (stream, slot) = listener.accept().await;
+        let (acceptor, routes) = (tls::acceptor(&fs::read(files::SERVER)?, None)?, routes.clone());
+        tokio::spawn(async move {
+            tls::serve(stream, &acceptor, routes).await;
+            drop(slot);
+        });
+    }
 }
 
 /// A snapshot holds every Secret, so a viewer gets none.

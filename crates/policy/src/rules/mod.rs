@@ -38,7 +38,7 @@ mod tenant_missing;
 pub(crate) mod visible_devices;
 mod volume_used;
 
-use crate::rule::Check;
+use crate::rule::{Check, Rule};
 
 /// In the order in which violations are reported.
 pub(crate) const CHECKS: &[Check] = &[
@@ -86,6 +86,10 @@ pub(crate) const CHECKS: &[Check] = &[
     pod_security::baseline::CHECK,
     pod_security::restricted::CHECK,
 ];
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Rule> {
+    CHECKS.iter().flat_map(|check| check.0)
+}
 
 /// What every rule's file uses.
 mod prelude {

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use futures::{StreamExt, stream};
 use jiff::civil::Date;
 use jiff::{Span, Timestamp};
@@ -12,7 +12,7 @@ use kube::api::{DeleteParams, ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use sublet_api::{UsageRecord, UsageRecordSpec};
 use sublet_runtime::records::understood;
-use sublet_runtime::{explain, for_each_listed, refusal_code, store};
+use sublet_runtime::{explained, for_each_listed, refusal_code, store};
 use sublet_usage::{Change, Meter, day_of, with_days};
 
 use crate::in_time;
@@ -160,8 +160,4 @@ fn record(name: &str, period: Option<&str>, spec: UsageRecordSpec, version: Opti
 
 async fn request<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
     in_time(request).await.map_err(explained)
-}
-
-fn explained(error: kube::Error) -> anyhow::Error {
-    anyhow!(explain(&error))
 }

@@ -31,12 +31,16 @@ pub(crate) struct Restore {
 impl Restore {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let (VirtualCluster { tenant, server }, name) = (self.cluster, self.file.display());
-        let mut bytes = Vec::new();
-        let read = match self.file == Path::new("-") {
-            true => io::stdin().read_to_end(&mut bytes),
-            false => fs::File::open(&self.file).and_then(|mut file| file.read_to_end(&mut bytes)),
+        let file: io::Result<Box<dyn Read>> = match self.file == Path::new("-") {
+            true => Ok(Box::new(io::stdin())),
+            false => fs::File::open(&self.file).map(|file| Box::new(file) as _),
         };
-        read.with_context(|| format!("cannot read {name}"))?;
+        let mut bytes = Vec::new();
+        let read = file.and_then(|file| file.take(snapshot::LARGEST_FILE as u64 + 1).read_to_end(&mut bytes));
+        ensure!(
+            read.with_context(|| format!("cannot read {name}"))? <= snapshot::LARGEST_FILE,
+            "{name} is larger than any snapshot; make one with sublet snapshot"
+        );
         let summary = snapshot::check(&bytes[..]).with_context(|| name.to_string())?;
         let source = &summary.tenant;
         ensure!(

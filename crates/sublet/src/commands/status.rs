@@ -7,7 +7,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
 use sublet_api::{Audit, GpuNode, Tenant, TenantStatus, Usage};
-use sublet_runtime::{Leadership, Target, explain, refusal_code};
+use sublet_runtime::{Leadership, Target, explained, refusal_code};
 
 use crate::Answer;
 use crate::output::{self, Format};
@@ -99,7 +99,7 @@ impl Status {
             (Err(error), None) if refusal_code(&error) == Some(403) => {
                 Err(anyhow!("you may not list all Tenants; name yours, as in sublet status TENANT"))
             }
-            (Err(error), _) => Err(anyhow!("{}", explain(&error))),
+            (Err(error), _) => Err(explained(error)),
         }
     }
 }

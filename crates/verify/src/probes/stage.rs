@@ -11,7 +11,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::names::label;
 use sublet_api::{Tenant, TenantStatus};
-use sublet_runtime::{Leadership, Target, eventually, explain};
+use sublet_runtime::{Leadership, Target, eventually, explain, explained};
 
 use super::member::Member;
 
@@ -80,7 +80,7 @@ impl Stage {
                 let ready = status.condition(TenantStatus::READY).context("the operator has not acted on it")?;
                 ensure!(ready.status == "True", "{}", ready.message);
                 let account = Api::<ServiceAccount>::namespaced(self.admin.clone(), name).get("default").await;
-                account.map(drop).map_err(|error| anyhow!(explain(&error)))
+                account.map(drop).map_err(explained)
             };
             eventually(PATIENCE, is_ready)
                 .await

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 use sublet_api::fleet::{Health, Standing};
 use sublet_api::{MemberCluster, Tenant};
-use sublet_runtime::{NamedRights, Target, explain, may_list};
+use sublet_runtime::{NamedRights, Target, explained, may_list};
 
 use crate::Answer;
 use crate::output::{self, Format};
@@ -52,7 +52,7 @@ struct Row {
 
 impl Status {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
-        let (clusters, rows) = read(&target.connect().await?).await.map_err(|error| anyhow!(explain(&error)))?;
+        let (clusters, rows) = read(&target.connect().await?).await.map_err(explained)?;
         match self.output {
             Some(format) => output::value(&json!({"clusters": clusters, "tenants": rows}), format)?,
             None if clusters.is_empty() && rows.is_empty() => {
