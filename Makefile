@@ -33,11 +33,11 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 
-## A long, seeded storm of faults, and more fuzzing. `make soak SEED=7` plays another.
+## A long, seeded storm of faults, more fuzzing and the largest inputs. `make soak SEED=7` plays another.
 SEED ?= 1
 soak: programs
 	SOAK_SEED=$(SEED) SOAK_FAULTS=10000 $(CARGO) test --locked --workspace --lib tests::storm:: -q -- --nocapture
-	SOAK_SEED=$(SEED) SOAK_FUZZ=20 $(SANDBOX_TESTS) fuzz::
+	SOAK_SEED=$(SEED) SOAK_FUZZ=20 SOAK_ROWS=1000000 $(SANDBOX_TESTS) fuzz:: limits::
 	SOAK_SEED=$(SEED) SOAK_FAULTS=200 $(SANDBOX_TESTS) soak:: --nocapture
 
 ## The figures in docs/performance.md. `make bench ONLY=queue` runs one benchmark.

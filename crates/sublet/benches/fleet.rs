@@ -40,8 +40,8 @@ async fn main() {
 
 /// With its fleet role in a process of its own.
 fn hub() -> (Cluster, [Serve; 2]) {
-    let (hub, port) = (Cluster::without_sublet("bench-hub"), Serve::free_port());
-    hub.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
+    let hub = Cluster::without_sublet("bench-hub");
+    let port = Serve::prepare(&hub);
     let roles = ["fleet", "webhook,operator,queue"].map(|roles| Serve::with_roles(&hub, port, roles));
     (hub, roles)
 }

@@ -18,9 +18,8 @@ struct Rig {
 impl Rig {
     fn new(name: &str) -> Self {
         let cluster = Cluster::without_sublet(name);
-        let (admin, relay, port) = (cluster.admin(), Relay::start(&cluster), Serve::free_port());
+        let (admin, relay, port) = (cluster.admin(), Relay::start(&cluster), Serve::prepare(&cluster));
         admin.run("delete nodes --all").ok();
-        cluster.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
         let settings = settings(json!({"defaultPool": {"minRunSeconds": 0}, "queue": {"halfLifeSeconds": 0}}));
         admin.create(&list([node("n0", "rig", 4), node("n1", "rig", 4), settings])).ok();
         let serve = Serve::start_through(&cluster, port, &relay.kubeconfig);
@@ -30,13 +29,11 @@ impl Rig {
         Self { witness: Witness::start(&cluster), guest, owner, serve, relay, cluster }
     }
 
-    /// SIGKILL. Removing the Leases only spares the test the wait for them.
     fn replace_leader(&mut self) {
         self.serve.kill();
         self.relay.open();
-        self.cluster.admin().run("delete leases operator queue -n sublet-system --ignore-not-found").ok();
-        self.serve = Serve::start_through(&self.cluster, self.serve.port, &self.relay.kubeconfig);
-        self.serve.sees_logged("took over the ledger");
+        let start = || Serve::start_through(&self.cluster, self.serve.port, &self.relay.kubeconfig);
+        self.serve = Serve::taking_over(&self.cluster, start);
     }
 
     fn ledger(&self) -> Value {

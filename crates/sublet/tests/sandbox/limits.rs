@@ -1,12 +1,22 @@
-//! Each stated limit on a file, from both sides, under a cap on memory and time.
+//! Each stated limit on an input, from both sides, under a cap on memory and time.
+
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
 
 use crate::harness::*;
+use base64::prelude::*;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const LARGEST_FILE: usize = 16 << 20;
 const TRACE: &str = "tenant,submit_s,duration_s,gpus\n";
 
 fn check(text: &str) -> Outcome {
     capped(&format!("check -f - --tenants {:?} --tenant alpha -o json", repository("examples/tenants.yaml")), text)
+}
+
+fn simulate(flags: &str, rows: &str) -> Outcome {
+    capped(&format!("simulate --trace - -o json {flags}"), &format!("{TRACE}{rows}"))
 }
 
 fn holding(value: &str) -> String {
@@ -42,15 +52,96 @@ fn a_manifest_may_have_as_many_values_and_aliases_as_stated() {
 
 #[test]
 fn a_trace_may_have_as_many_rows_and_nodes_as_stated() {
-    let simulate =
-        |flags: &str, rows: &str| capped(&format!("simulate --trace - -o json {flags}"), &format!("{TRACE}{rows}"));
-    // The last row proves that all were read.
+    // `make soak` replays all million. Here the last row proves that they are read.
     simulate("", &("a,0,1,1\n".repeat(999_999) + "a,0,1,0")).bad_input("<stdin>:1000001: gpus is \"0\"");
+    let rows = soak_setting("ROWS", 10_000);
+    let bursts: String = (0..rows / 1000).map(|second| format!("a,{second},1,1\n").repeat(1000)).collect();
+    assert_eq!(simulate("--nodes 125", &bursts).json()["policies"][0]["jobs"], rows);
     simulate("", &"a\n".repeat((LARGEST_FILE - TRACE.len()) / 2)).bad_input("it has more than 1000000 rows");
     simulate("", &"a".repeat(LARGEST_FILE)).bad_input("it is larger than 16 MiB");
     assert_eq!(simulate("--nodes 20000", "a,0,1,4096").json()["policies"][0]["never_ran"], 0);
     simulate("--nodes 20001", "a,0,1,1").bad_input("a number from 1 to 20000");
     simulate("", "a,0,1,4097").bad_input("from 1 to 4096");
+}
+
+#[test]
+fn a_replay_may_have_as_many_pods_and_tenants_as_stated() {
+    let gangs = "a,0,1,2000\n".repeat(25);
+    assert_eq!(simulate("--nodes 20000 --gpus-per-node 1", &gangs).json()["policies"][0]["never_ran"], 0);
+    for rows in [gangs + "a,0,1,1", "a,0,1,4096\n".repeat(100_000)] {
+        simulate("--nodes 20000 --gpus-per-node 1", &rows)
+            .bad_input("0 s into it, more than 50000 pods would wait or run");
+    }
+    let tenants = |count| (0..count).map(|number| format!("t{number},0,1,1\n")).collect::<String>();
+    assert_eq!(simulate("--nodes 1250", &tenants(10_000)).json()["policies"][0]["tenants"][9999]["jobs"], 1);
+    simulate("", &tenants(10_001)).bad_input("<stdin>:10002: it names more than 10000 tenants");
+}
+
+#[test]
+fn a_snapshot_may_be_as_large_as_stated() {
+    const KEY: &str = "/registry/a";
+    let entry =
+        |size: usize| format!("{}\n", json!({"key": KEY, "value": BASE64_STANDARD.encode(vec![0; size - KEY.len()])}));
+    let head = format!("{}\n", json!({"subletSnapshot": 1, "tenant": "alpha", "taken": "2026-01-01T00:00:00Z"}));
+    let saved = |entries: &[String]| {
+        let mut file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        [&head].into_iter().chain(entries).for_each(|line| file.write_all(line.as_bytes()).unwrap());
+        file
+    };
+    let restore = |path: &std::path::Path| run(&mut capped_command(2560, &format!("restore alpha -f {path:?}")), "");
+    // The line of each refusal proves that all before it was accepted.
+    restore(saved(&[entry(1536 << 10), entry((1536 << 10) + 1)]).path()).bad_input("line 3: this is no object");
+    restore(saved(&[entry(4 << 20)]).path()).bad_input("line 2: this line is damaged");
+    let (mut file, mebibyte) = (saved(&[]), entry(1 << 20));
+    [&mebibyte; 1024].into_iter().chain([&entry(KEY.len())]).for_each(|line| file.write_all(line.as_bytes()).unwrap());
+    restore(file.path()).bad_input("line 1026: a snapshot can hold 1 GiB of objects");
+    restore("/dev/zero".as_ref()).bad_input("/dev/zero is larger than any snapshot");
+}
+
+#[test]
+fn the_webhook_takes_as_large_reviews_and_as_many_connections_as_stated() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let cluster = Cluster::without_sublet("limits");
+    let serve = Serve::capped_webhook(&cluster, Serve::prepare(&cluster), 512);
+    let authorities = Https::authorities_of_webhook(&cluster);
+    let connect = || Https::new(&authorities, serve.port);
+    let review = |size: usize| {
+        let (start, end) = (r#"{"request": {"uid": "1", "namespace": "default"}, "padding": ""#, r#""}"#);
+        format!("{start}{}{end}", "x".repeat(size - start.len() - end.len()))
+    };
+    let largest = &review(7 << 20);
+    assert_eq!(connect().request("/validate", largest).unwrap().0, 200);
+    let mut too_large = connect();
+    too_large.announce("/validate", (7 << 20) + 1).unwrap();
+    assert_eq!(too_large.answer().unwrap(), (413, "a review can have 7 MiB".into()));
+
+    // Callers who never send their last byte. Were all of them read at once, they would pass the cap.
+    let announced = |_| {
+        let mut connection = connect();
+        connection.announce("/validate", largest.len()).unwrap();
+        connection
+    };
+    let stalled: Vec<_> = (0..100).map(announced).collect();
+    std::thread::scope(|scope| {
+        let stall = |mut connection: Https| connection.send(&largest[1..]).and_then(|()| connection.answer()).ok();
+        let callers: Vec<_> = stalled.into_iter().map(|connection| scope.spawn(move || stall(connection))).collect();
+        assert_eq!(connect().request("/validate", &review(64 << 10)).unwrap().0, 200);
+        // It hangs up on those that it has not begun to read.
+        let answers: BTreeSet<_> = callers.into_iter().filter_map(|caller| caller.join().unwrap()).collect();
+        assert_eq!(answers, [(408, "the review could not be read in time".into())].into());
+    });
+
+    let open = |_| {
+        let mut connection = connect();
+        assert_eq!(connection.request("/validate", &review(64 << 10)).unwrap().0, 200);
+        connection
+    };
+    let mut connections: Vec<_> = (0..1024).map(open).collect();
+    let mut waiting = connect().with_patience(Duration::from_millis(500));
+    assert_eq!(waiting.request("/readyz", "").unwrap_err().kind(), ErrorKind::WouldBlock);
+    drop((waiting, connections.pop()));
+    assert_eq!(connect().request("/readyz", "").unwrap().0, 200);
 }
 
 #[test]

@@ -66,9 +66,8 @@ fn every_stored_format_reads_back_whole() {
 
 #[test]
 fn a_cluster_as_a_release_left_it_goes_on() {
-    let (cluster, port) = (Cluster::without_sublet("releases"), Serve::free_port());
-    let admin = cluster.admin();
-    cluster.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
+    let cluster = Cluster::without_sublet("releases");
+    let (admin, port) = (cluster.admin(), Serve::prepare(&cluster));
     // Usage is kept for only so long, so its sample's month becomes the last one.
     let day = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date().first_of_month().yesterday().unwrap();
     let (month, then) = (UsageRecord::period(day), UsageRecord::month_name("former", jiff::civil::date(2026, 11, 1)));
@@ -115,6 +114,32 @@ fn a_cluster_as_a_release_left_it_goes_on() {
     ];
     for (name, outcome) in answers {
         prints_as_released(name, &serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{outcome:#?}")));
+    }
+}
+
+#[test]
+fn what_a_release_wrote_on_pods_and_namespaces_still_takes_effect() {
+    for (path, number) in released("stored/annotations.json").into_iter().zip(0..) {
+        let stored: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        let team = Team::new(&format!("annotated{number}"), json!({}));
+        let annotate = |object: &str, key: &str| {
+            team.admin.patch(object, json!({"metadata": {"annotations": {key: stored[key].to_string()}}})).ok()
+        };
+        team.editor.apply(&gpu_pod("p", 1)).ok();
+        team.sees_running("p");
+
+        annotate("pod p", "sublet.dev/claims");
+        team.admin.sees(&format!("tenant {}", team.name), "/status/usage/gpus", 7);
+
+        let as_in_its_file = || team.editor.patch("pod p", json!({"spec": {"terminationGracePeriodSeconds": 86400}}));
+        as_in_its_file().fails("pod updates may not change");
+        annotate("pod p", "sublet.dev/replaced");
+        as_in_its_file().ok();
+
+        let namespace = format!("namespace {}", team.namespace);
+        annotate(&namespace, "sublet.dev/before-adoption");
+        team.change(json!({"namespaces": []}));
+        team.admin.sees(&namespace, "/metadata/labels/pod-security.kubernetes.io~1enforce", "privileged");
     }
 }
 

@@ -10,12 +10,6 @@ fn bad_requests_and_a_lost_authority_do_it_no_harm() {
     let status =
         |body: &str| Https::to_webhook(&cluster, serve.port).request("/validate", body).map(|(status, _)| status);
     assert_eq!(status("{").unwrap(), 400);
-    // It may hang up before all of it is sent.
-    assert!(
-        status(&format!("{{\"request\": {{\"uid\": \"{}\"}}}}", "x".repeat(8 << 20)))
-            .ok()
-            .is_none_or(|code| code == 413)
-    );
     let mut webhook = Https::to_webhook(&cluster, serve.port);
     for spec in [
         json!(null),

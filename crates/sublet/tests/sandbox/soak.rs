@@ -56,9 +56,8 @@ fn budget(name: &str, guaranteed: u32, limit: u32) -> Value {
 impl Storm {
     fn new(seed: u64) -> Self {
         let cluster = Cluster::without_sublet("soak");
-        let (admin, relay, port) = (cluster.admin(), Relay::start(&cluster), Serve::free_port());
+        let (admin, relay, port) = (cluster.admin(), Relay::start(&cluster), Serve::prepare(&cluster));
         admin.run("delete nodes --all").ok();
-        cluster.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
         let nodes = (0..NODES).map(|i| node(&format!("n{i}"), "soak", 4));
         let settings = settings(json!({"defaultPool": {"minRunSeconds": 0}, "queue": {"bindTimeoutSeconds": 10}}));
         let tenants = TENANTS.map(|(name, guaranteed, limit)| budget(name, guaranteed, limit));
@@ -151,14 +150,12 @@ impl Storm {
         }
     }
 
-    /// The old one's last writes arrive after the new one has begun. Removing the Leases only spares the wait for them.
+    /// The old one's last writes arrive after the new one has begun.
     fn replace_leader(&mut self) -> Serve {
         let late = self.relay.open();
-        self.admin.run("delete leases operator queue -n sublet-system --ignore-not-found").ok();
-        let old = std::mem::replace(&mut self.leader, Serve::leader(&self.cluster, &self.relay.kubeconfig));
-        self.leader.sees_logged("took over the ledger");
+        let successor = Serve::taking_over(&self.cluster, || Serve::leader(&self.cluster, &self.relay.kubeconfig));
         late.deliver();
-        old
+        std::mem::replace(&mut self.leader, successor)
     }
 
     /// Kubernetes would collect its pods a minute later.

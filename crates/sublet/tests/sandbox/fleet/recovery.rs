@@ -30,8 +30,7 @@ fn witness(member: &Kubectl, seen: &Arc<Mutex<BTreeMap<String, Vec<String>>>>) -
 #[test]
 fn a_killed_hub_loses_and_doubles_nothing_and_keeps_the_clock_of_an_outage() {
     let hub = Cluster::without_sublet("recovery");
-    let port = Serve::free_port();
-    hub.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
+    let port = Serve::prepare(&hub);
     let _rest = Serve::with_roles(&hub, port, "webhook,operator,queue");
     // Without waiting out a dead leader's Lease.
     let restart = || {

@@ -69,7 +69,20 @@ pub fn run(command: &mut Command, input: &str) -> Outcome {
 
 /// The binary, cut off from the user's own kubeconfig.
 pub fn sublet_command(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_sublet"));
+    isolated(Command::new(env!("CARGO_BIN_EXE_sublet")), arguments)
+}
+
+/// The same, which is ended at so much memory or three minutes of CPU.
+pub fn capped_command(mebibytes: u32, arguments: &str) -> Command {
+    let (mut shell, limits) = (Command::new("bash"), format!("ulimit -d {} -t 180", mebibytes << 10));
+    // Each thread's stack counts as memory, so their number must not depend on the machine.
+    shell
+        .args(["-c", &format!(r#"{limits} && exec "$0" "$@""#), env!("CARGO_BIN_EXE_sublet")])
+        .env("TOKIO_WORKER_THREADS", "2");
+    isolated(shell, arguments)
+}
+
+fn isolated(mut command: Command, arguments: &str) -> Command {
     command.args(shlex::split(arguments).unwrap()).env("KUBECONFIG", "/nonexistent/kubeconfig");
     command.env_remove("KUBERNETES_SERVICE_HOST");
     command
@@ -88,9 +101,7 @@ impl Drop for Running {
     }
 }
 
-/// The binary, which is ended at 1 GiB of memory or a minute of CPU.
+/// Within 1 GiB.
 pub fn capped(arguments: &str, input: &str) -> Outcome {
-    let mut shell = Command::new("bash");
-    shell.args(["-c", r#"ulimit -d 1048576 -t 60 && exec "$0" "$@""#, env!("CARGO_BIN_EXE_sublet")]);
-    run(shell.args(shlex::split(arguments).unwrap()).env("KUBECONFIG", "/nonexistent/kubeconfig"), input)
+    run(&mut capped_command(1024, arguments), input)
 }

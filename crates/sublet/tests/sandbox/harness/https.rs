@@ -1,6 +1,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -36,8 +37,12 @@ pub struct Https(BufReader<StreamOwned<ClientConnection, TcpStream>>);
 impl Https {
     /// Trusts only what the API server was told to trust.
     pub fn to_webhook(cluster: &Cluster, port: u16) -> Self {
+        Self::new(&Self::authorities_of_webhook(cluster), port)
+    }
+
+    pub fn authorities_of_webhook(cluster: &Cluster) -> String {
         let template = "go-template='{{(index .webhooks 0).clientConfig.caBundle | base64decode}}'";
-        Self::new(&cluster.admin().run(&format!("get validatingwebhookconfiguration sublet -o {template}")).ok(), port)
+        cluster.admin().run(&format!("get validatingwebhookconfiguration sublet -o {template}")).ok()
     }
 
     pub fn new(authorities: &str, port: u16) -> Self {
@@ -52,11 +57,28 @@ impl Https {
         Self(BufReader::new(StreamOwned::new(tls, socket)))
     }
 
-    /// The status and the body. With a body it is a POST.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        self.0.get_ref().sock.set_read_timeout(Some(patience)).unwrap();
+        self
+    }
+
+    /// With a body it is a POST.
     pub fn request(&mut self, path: &str, body: &str) -> std::io::Result<(u16, String)> {
-        let (method, length) = (if body.is_empty() { "GET" } else { "POST" }, body.len());
-        let head = format!("{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n");
-        self.0.get_mut().write_all(format!("{head}Content-Length: {length}\r\n\r\n{body}").as_bytes())?;
+        self.send(&(head(path, body.len()) + body))?;
+        self.answer()
+    }
+
+    /// Sends only the head of a request.
+    pub fn announce(&mut self, path: &str, length: usize) -> std::io::Result<()> {
+        self.send(&head(path, length))
+    }
+
+    pub fn send(&mut self, text: &str) -> std::io::Result<()> {
+        self.0.get_mut().write_all(text.as_bytes())
+    }
+
+    /// The status and the body.
+    pub fn answer(&mut self) -> std::io::Result<(u16, String)> {
         let Message { head, body } = Message::read(&mut self.0)?;
         Ok((head[0].split(' ').nth(1).unwrap().parse().unwrap(), String::from_utf8(body).unwrap()))
     }
@@ -70,4 +92,11 @@ impl Https {
         assert_eq!(status, 200, "{body}");
         serde_json::from_str::<Value>(&body).unwrap()["response"].take()
     }
+}
+
+fn head(path: &str, length: usize) -> String {
+    let method = if length == 0 { "GET" } else { "POST" };
+    format!(
+        "{method} {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+    )
 }

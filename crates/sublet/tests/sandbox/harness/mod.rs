@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 pub use agent::*;
 pub use browser::*;
 pub use cluster::Cluster;
-pub use command::{Outcome, Running, capped, run, sublet, sublet_command};
+pub use command::{Outcome, Running, capped, capped_command, run, sublet, sublet_command};
 pub use fleet::*;
 pub use generated::*;
 pub use guest::Guest;

@@ -43,11 +43,8 @@ impl Relay {
         let (shared, listener) = (Arc::<Shared>::default(), TcpListener::bind("127.0.0.1:0").unwrap());
         shared.state.lock().unwrap().upstream = greeting.rsplit(' ').next().unwrap().into();
         let kubeconfig = cluster.dir.join("relay.kubeconfig");
-        let config = json!({
-            "clusters": [{"name": "relay", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
-            "contexts": [{"name": "relay", "context": {"cluster": "relay"}}],
-            "current-context": "relay",
-        });
+        let server = format!("http://{}", listener.local_addr().unwrap());
+        let config = sublet_runtime::kubeconfig("relay", json!({"server": server}), json!({}));
         std::fs::write(&kubeconfig, config.to_string()).unwrap();
         let for_connections = shared.clone();
         std::thread::spawn(move || {

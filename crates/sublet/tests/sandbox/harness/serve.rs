@@ -1,11 +1,11 @@
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{Cluster, eventually};
+use super::{Cluster, capped_command, eventually, sublet_command};
 
 /// A `sublet serve` that the test itself runs. Dropping it is a SIGKILL.
 pub struct Serve {
@@ -20,9 +20,28 @@ impl Serve {
     }
 
     pub fn install(cluster: &Cluster) -> Self {
+        Self::start(cluster, Self::prepare(cluster))
+    }
+
+    /// Installs Sublet for a webhook at a free port, and returns that.
+    pub fn prepare(cluster: &Cluster) -> u16 {
         let port = Self::free_port();
         cluster.sublet(&format!("install --url https://127.0.0.1:{port}")).ok();
-        Self::start(cluster, port)
+        port
+    }
+
+    /// The webhook alone, within so much memory.
+    pub fn capped_webhook(cluster: &Cluster, port: u16, mebibytes: u32) -> Self {
+        let command = capped_command(mebibytes, &format!("serve --role webhook --listen 127.0.0.1:{port}"));
+        Self::run(cluster, port, &cluster.kubeconfig(), command)
+    }
+
+    /// Starts a successor, and waits until that leads. Removing the Leases only spares the wait for them.
+    pub fn taking_over(cluster: &Cluster, start: impl FnOnce() -> Self) -> Self {
+        cluster.admin().run("delete leases operator queue -n sublet-system --ignore-not-found").ok();
+        let successor = start();
+        successor.sees_logged("took over the ledger");
+        successor
     }
 
     pub fn start(cluster: &Cluster, port: u16) -> Self {
@@ -51,14 +70,14 @@ impl Serve {
     }
 
     fn spawn(cluster: &Cluster, port: u16, kubeconfig: &Path, flags: &str) -> Self {
+        Self::run(cluster, port, kubeconfig, sublet_command(&format!("serve {flags}")))
+    }
+
+    fn run(cluster: &Cluster, port: u16, kubeconfig: &Path, mut command: Command) -> Self {
         let (file, log) =
             tempfile::NamedTempFile::with_prefix_in("serve-", cluster.dir.join("logs")).unwrap().keep().unwrap();
-        let child = cluster
-            .sublet_command(&format!("serve {flags}"))
-            .env("KUBECONFIG", kubeconfig)
-            .stderr::<File>(file)
-            .spawn();
-        let serve = Self { port, child: child.unwrap(), log };
+        let serve =
+            Self { port, child: command.env("KUBECONFIG", kubeconfig).stderr::<File>(file).spawn().unwrap(), log };
         serve.sees_logged("serving");
         serve
     }

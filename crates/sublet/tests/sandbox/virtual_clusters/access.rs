@@ -42,6 +42,8 @@ fn members_get_short_lived_access_by_their_role_and_lose_it_when_they_are_remove
     as_user("vic", "auditors", "snapshot vpass -f -").bad_input("a viewer can neither take nor restore");
     as_user("vic", "strangers", "kubeconfig vpass").bad_input("cannot read tenant vpass");
     as_user("vic", "strangers", "snapshot vpass -f -").bad_input("only a member of tenant vpass");
+    let printed = cluster.sublet("kubeconfig vpass -o json").json().set("/users/0/user/token", "a token");
+    prints_as_released("kubeconfig", &printed.set("/clusters/0/cluster/certificate-authority-data", "AP8="));
     cluster.sublet("kubeconfig vpass --duration 13h").bad_input("from 10m to 12h");
     Team::new("vplain", json!({})).sublet("kubeconfig vplain").bad_input("has no virtual cluster");
 
