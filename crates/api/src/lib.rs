@@ -12,6 +12,7 @@ mod mig;
 pub mod names;
 mod network;
 mod notice;
+mod promise;
 mod queue;
 mod rules;
 mod settings;
@@ -32,6 +33,7 @@ pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools}
 pub use mig::MigOnDemand;
 pub use network::{Bandwidth, Mesh, Network, Peer};
 pub use notice::Notice;
+pub use promise::Overpromise;
 pub use queue::{PoolPolicy, QueueSettings, SecondsByClass};
 pub use rules::{
     Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,

@@ -19,6 +19,7 @@ mod preview;
 mod round;
 mod status;
 mod volumes;
+mod warnings;
 mod world;
 mod write;
 

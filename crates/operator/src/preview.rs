@@ -17,9 +17,9 @@ use crate::breaches::{self, Breach, State};
 use crate::changes::{Action, changes};
 use crate::desired::Desired;
 use crate::live::Detail;
-use crate::namespaces;
 use crate::observe::Observer;
 use crate::world::World;
+use crate::{namespaces, warnings};
 
 /// Objects that would be applied over the live ones. Those that it does not name stay.
 #[derive(Default)]
@@ -43,6 +43,7 @@ pub struct Preview {
     /// The proposed objects themselves first, then what follows from them.
     pub differences: Vec<Difference>,
     pub breaches: Vec<Breach>,
+    pub warnings: Vec<String>,
     pub tree: Tree,
     /// The proposed tenants that would not be ready, and the others that the proposal would break.
     pub faults: BTreeMap<String, Fault>,
@@ -59,6 +60,7 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     read.context("cannot read all that Sublet manages; plan needs an admin's rights to list")?;
 
     let proposed: BTreeSet<_> = proposal.tenants.iter().map(ResourceExt::name_any).collect();
+    let proposed_pools: Vec<_> = proposal.pools.iter().map(ResourceExt::name_any).collect();
     let (mut current, mut live) = (Desired::default(), observer.world());
     live.derive_cluster();
     current.update(&live);
@@ -83,7 +85,9 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     };
     let breaches = breaches::find(client, &State::new(&current, &live), &State::new(&desired, &world)).await;
     let breaches = breaches.map_err(|error| anyhow!("cannot read the running pods: {}", explain(&error)))?;
+    let of_limits = warnings::of_limits(client, &current, &desired).await.map_err(explained)?;
     Ok(Preview {
+        warnings: [warnings::of_pools(&desired, &world, &proposed_pools), of_limits].concat(),
         differences,
         breaches,
         faults: concerned.filter_map(|(name, _)| fault(name)).collect(),

@@ -12,7 +12,8 @@ use crate::output::{self, Format};
 
 /// Show what applying Tenants, GpuPools or Settings would change in the cluster
 ///
-/// Also lists the running pods that would then break a rule.
+/// Also lists the running pods that would then break a rule, and warns of a limit below what a tenant holds and of
+/// guarantees that a pool cannot meet.
 ///
 /// Like `kubectl diff`, exits with 0 if nothing would change and with 1 otherwise. A tenant in the
 /// files that would not become ready also gives 1.
@@ -50,11 +51,13 @@ impl Plan {
                 "changes": differences.iter().map(change).collect::<Value>(),
                 "notReady": faults.collect::<Value>(),
                 "breaches": preview.breaches.iter().map(breach).collect::<Value>(),
+                "warnings": preview.warnings,
             });
             output::value(&plan, format)?;
         } else {
             differences.iter().try_for_each(print)?;
             warn_of_narrowing(&preview.tree);
+            preview.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             for (name, fault) in faults {
                 output::line(format!("not ready: {}", locate(&config, name, fault)))?;
             }

@@ -89,6 +89,25 @@ fn plan_shows_a_change_and_the_old_file_undoes_it() {
     );
 }
 
+#[test]
+fn plan_warns_of_a_limit_below_use_and_of_what_a_pool_cannot_give() {
+    let yard = Yard::new("warned", &[2]);
+    let team = yard.guest(json!({}));
+    team.editor.apply(&yard.pod("runs", 2)).ok();
+    team.admin.sees(&format!("tenant {}", team.name), "/status/usage/gpus", 2);
+    let warns = |object: Value, words: &str| Cluster::shared().plan("", &object).stderr.contains(words);
+    let budget = |gpus: Value| team.object(json!({"gpus": gpus}));
+    assert!(warns(budget(json!({"limit": 1})), "holds 2 GPUs, which is above a limit of 1: its work would go on"));
+    assert!(warns(budget(json!({"limit": 1, "evictOverLimit": true})), "would evict work at once"));
+    assert!(!warns(budget(json!({"limit": 2})), "above a limit"));
+    assert!(warns(
+        budget(json!({"pools": {"warned": {"guaranteed": 3}}})),
+        "pool warned has 2 GPUs, and tenants are guaranteed 3"
+    ));
+    let mistyped = pool("warned", json!({"nodeSelector": {"matchLabels": {"test": "warnd"}}}));
+    assert!(warns(mistyped, "pool warned would hold no GPU node"));
+}
+
 /// The API server's own count of the requests that write to what the operator keeps.
 fn writes(cluster: &Cluster) -> u64 {
     let kept = [

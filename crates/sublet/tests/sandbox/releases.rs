@@ -104,7 +104,7 @@ fn a_cluster_as_a_release_left_it_goes_on() {
     );
 
     prints_as_released("usage", &usage);
-    let looser = tenant("alpha", json!({"registries": ["nvcr.io"], "parent": null}));
+    let looser = tenant("alpha", json!({"registries": ["nvcr.io"], "gpus": {"limit": 0}}));
     let answers = [
         ("status", cluster.sublet("status -o json")),
         ("doctor", cluster.sublet("doctor -o json")),

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use sublet_gpu::{Gpus, NodeHardware};
+use sublet_api::{Overpromise, Tenant};
+use sublet_gpu::NodeHardware;
 use sublet_workload::{items, text};
 
 use super::survey::Part;
@@ -63,23 +64,11 @@ pub(super) fn labels(survey: &Survey) -> Verdict {
 }
 
 pub(super) fn guarantees(survey: &Survey) -> Verdict {
-    let (nodes, pools, mut promised) = (by_pool(survey)?, survey.pools.as_ref()?, BTreeMap::<&str, Gpus>::new());
-    // A child's guarantee is a part of its parent's.
-    let roots =
-        survey.tenants.as_ref()?.iter().filter_map(|tenant| tenant.in_force()).filter(|spec| spec.parent.is_none());
-    for (pool, gpus) in roots.flat_map(|spec| spec.gpus.guarantees()) {
-        *promised.entry(pool).or_default() += Gpus::cards(gpus);
-    }
-    let problem = |(pool, promised): (&str, Gpus)| {
-        let capacity =
-            match pools.spec(pool).and_then(|spec| spec.elastic.as_ref().zip(spec.elastic_node(&survey.catalogue))) {
-                Some((elastic, node)) => node.inventory.total().times(elastic.max_nodes?.into()),
-                None => nodes.get(pool).into_iter().flatten().map(|(node, _)| node.inventory.total()).sum(),
-            };
-        let detail = format!("pool {pool} has {capacity} GPUs, and tenants are guaranteed {promised} of them");
-        (promised > capacity).then(|| error(detail, "lower the guarantees, or add nodes"))
-    };
-    or_well(promised.into_iter().filter_map(problem), "each pool has the GPUs that are guaranteed in it")
+    let (nodes, tenants) = (gpu_nodes(survey)?, survey.tenants.as_ref()?.iter().filter_map(Tenant::in_force));
+    let found =
+        Overpromise::all(tenants, nodes.iter().map(|(node, _)| node), survey.pools.as_ref()?, &survey.catalogue);
+    let problems = found.iter().map(|found| error(found.to_string(), Overpromise::FIX));
+    or_well(problems, "each pool has the GPUs that are guaranteed in it")
 }
 
 pub(super) fn mixed_pools(survey: &Survey) -> Verdict {
