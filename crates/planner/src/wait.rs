@@ -40,7 +40,9 @@ pub enum Wait {
     Behind(String),
     #[error("it is next, and room is held for it as other work ends")]
     Draining,
-    #[error("it is next, and starts when the pods that make room for it have stopped")]
+    #[error(
+        "it is next, and starts when the pods that make room for it have had their minimum run time and have stopped"
+    )]
     Reclaiming,
     #[error("its gang {gang} does not have all of its {size} pods")]
     GangIncomplete { gang: String, size: u64 },
@@ -52,6 +54,8 @@ pub enum Wait {
     Backoff(String),
     #[error("an admin has put tenant {0} on hold")]
     OnHold(String),
+    #[error("no Tenant holds its namespace any more")]
+    NoTenant,
     #[error("it also waits behind the scheduling gate {0}")]
     OtherGate(String),
     #[error("its turn has come, and it starts in a moment")]
@@ -75,19 +79,24 @@ impl Wait {
             Self::NoNode => {
                 ("NoNode", "check its node selector, affinity and tolerations, or ask an admin about the nodes")
             }
-            Self::Guarantee { .. } => {
-                ("Guarantee", "end some of the tenant's work, or ask an admin to raise its guarantee")
+            Self::Guarantee { .. } => (
+                "Guarantee",
+                "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise its guarantee",
+            ),
+            Self::GpuLimit { .. } => {
+                ("GpuLimit", "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.limit")
             }
-            Self::GpuLimit { .. } => ("GpuLimit", "end some of the tenant's work, or ask an admin to raise gpus.limit"),
-            Self::PoolLimit { .. } => {
-                ("PoolLimit", "end some of the tenant's work in that pool, or ask an admin to raise its limit")
-            }
+            Self::PoolLimit { .. } => (
+                "PoolLimit",
+                "ask for fewer GPUs, end some of the tenant's work in that pool, or ask an admin to raise its limit",
+            ),
             Self::Quota { .. } => {
                 ("Quota", "request less, end some of the tenant's work, or ask an admin to raise the quota")
             }
-            Self::NodeCap { .. } => {
-                ("NodeCap", "end some of the tenant's work, or ask an admin to raise gpus.maxPerNode")
-            }
+            Self::NodeCap { .. } => (
+                "NodeCap",
+                "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.maxPerNode",
+            ),
             Self::NotLent { .. } => ("NotLent", "ask for fewer GPUs, or ask an admin to raise the tenant's guarantee"),
             Self::Separation(_) => {
                 ("Separation", "wait for a node to empty, or ask an admin for mixRealTimeAndTraining")
@@ -117,6 +126,7 @@ impl Wait {
             Self::Volume(_) => ("Volume", "create the claim, or see why it is not bound"),
             Self::Backoff(_) => ("Backoff", "read the Event of the earlier pod, and mend its cause"),
             Self::OnHold(_) => ("OnHold", "ask an admin to remove hold from the Tenant"),
+            Self::NoTenant => ("NoTenant", "ask an admin to bring the Tenant back, or delete the pod"),
             Self::OtherGate(_) => ("OtherGate", "see why the controller of that gate holds it"),
             Self::Starting => ("Starting", NOTHING),
         }

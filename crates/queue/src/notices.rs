@@ -50,6 +50,10 @@ impl Notices {
                 found.filter(|(pod, wait)| pod.notice.is_none_or(|shown| shown != fingerprint(&notice(wait))));
             wrong.extend(outdated.enumerate().map(|(turn, (pod, wait))| (turn, pod, Some(wait))));
         }
+        let (gone, no_tenant) = (&Wait::NoTenant, fingerprint(&notice(&Wait::NoTenant)));
+        let orphans = seen.pods.iter().filter(|it| it.pod.waits() && !seen.tenant_of.contains_key(&it.pod.namespace));
+        let untold = orphans.filter(|orphan| orphan.notice != Some(no_tenant));
+        wrong.extend(untold.enumerate().map(|(turn, pod)| (turn, pod, Some(gone))));
         let started = seen.pods.iter().filter(|seen| seen.notice.is_some() && !seen.pod.waits());
         wrong.extend(started.enumerate().map(|(turn, pod)| (turn, pod, None)));
         wrong.sort_by_key(|(turn, pod, wait)| (pod.notice.is_some() && wait.is_some(), *turn));

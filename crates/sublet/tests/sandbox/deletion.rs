@@ -13,12 +13,19 @@ fn assert_kept(team: &Team) {
 
 #[test]
 fn deleting_a_tenant_withdraws_access_and_creating_it_takes_all_back() {
-    let team = Team::new("gone", json!({}));
+    let team = Team::new("gone", json!({"gpus": {"limit": 1}}));
     team.editor.apply(&list([claim("data", "any", "1Gi"), gpu_pod("runs", 1)])).ok();
     team.sees_running("runs");
+    team.editor.apply(&gpu_pod("waits", 1)).ok();
+    let says = |reason: &str| {
+        let why = || Cluster::shared().sublet("why waits -n tenant-gone").stdout;
+        eventually(|| Some(why()).filter(|why| why.contains(reason)).ok_or_else(why))
+    };
+    says("[GpuLimit]");
     team.admin.run("delete tenant gone --cascade=foreground").ok();
     assert_kept(&team);
     team.sees_running("runs");
+    says("no Tenant holds its namespace any more [NoTenant]");
     team.admin.dry_run(&gpu_pod("new", 1)).forbidden("[tenant-missing]");
     team.admin.dry_run(&pod("rescue", json!({}))).ok();
 

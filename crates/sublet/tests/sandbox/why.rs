@@ -20,7 +20,7 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
     let expected = format!(
         "Pod {first}, like 1 more: it would take tenant why-guest over its limit of 2 GPUs [GpuLimit].\n  \
          Place in its tenant's line: 2 of 3.\n  \
-         To help: end some of the tenant's work, or ask an admin to raise gpus.limit.\n\
+         To help: ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.limit.\n\
          Tenant why-guest holds 2 GPUs: it is guaranteed 0, and borrows 2.\n"
     );
     assert_eq!((why.code, why.stdout), (Some(1), expected));
