@@ -110,6 +110,6 @@ async fn run(
     let Json(submission) = submission.map_err(|wrong| Problem(wrong.status(), wrong.body_text()))?;
     let objects = prepare(Some(&viewer.client), &namespace, &submission).await;
     let objects = objects.map_err(|error| Problem(StatusCode::UNPROCESSABLE_ENTITY, format!("{error:#}")))?;
-    let job = submit(&viewer.client, &objects).await?;
+    let job = submit(&viewer.client, &objects).await?.job;
     Ok((StatusCode::CREATED, Json(json!({"namespace": namespace, "name": job["metadata"]["name"]}))))
 }

@@ -14,5 +14,5 @@ pub use follow::Update;
 pub use list::{Summary, list};
 pub use logs::print_logs;
 pub use submission::Submission;
-pub use submit::{Failure, cancel, prepare, submit};
+pub use submit::{Failure, Submitted, cancel, prepare, submit};
 pub use why::{Explanation, Finding};

@@ -1,6 +1,6 @@
 //! From a few words to a Job. Pure.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
@@ -186,6 +186,9 @@ impl Submission {
             text.as_deref().map(str::parse::<Quantity>).transpose().context(what.to_owned())
         };
         let (cpu, memory) = (amount("cpu", &self.cpu)?, amount("memory", &self.memory)?);
+        if let Some(tiny) = self.memory.as_ref().filter(|_| memory < Some(Quantity::from_mebibytes(1))) {
+            bail!("the memory cannot be {tiny:?}, which is less than 1Mi; write a unit, as in 16Gi");
+        }
         let gpus = Some(self.gpus.unwrap_or(1)).filter(|gpus| *gpus > 0);
         let Sources { volumes, mounts, variables } = self.sources()?;
         let mut pod = json!({
@@ -338,6 +341,7 @@ mod tests {
             (json!({"timeLimit": "60"}), "such as 90m"),
             (json!({"timeLimit": "-1h"}), "such as 90m"),
             (json!({"memory": "lots"}), "memory: \"lots\" is not a quantity"),
+            (json!({"memory": "16"}), "write a unit, as in 16Gi"),
             (json!({"gpu": 2}), "unknown field `gpu`"),
         ] {
             let error = format!("{:#}", objects(slip).unwrap_err());

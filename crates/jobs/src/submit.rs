@@ -1,10 +1,11 @@
 use anyhow::{Result, anyhow, ensure};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Service;
-use kube::api::{DeleteParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::api::{DeleteParams, PostParams, Request};
+use kube::{Api, Client};
 use serde_json::{Value, from_value, json};
-use sublet_runtime::{explain, refusal_code};
+use sublet_runtime::{explain, refusal_code, request_with_warnings};
+use sublet_workload::text;
 
 use crate::Submission;
 use crate::why::look::tenant_of;
@@ -37,7 +38,9 @@ impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         // A refusal has a line for each rule that is broken.
         let message = match &error {
-            kube::Error::Api(status) if status.code == 409 => format!("{}; choose another name", status.message),
+            kube::Error::Api(status) if status.reason == "AlreadyExists" => {
+                format!("{}; choose another name", status.message)
+            }
             kube::Error::Api(status) => {
                 status.message.split_once("denied the request: ").map_or(&*status.message, |(_, why)| why).into()
             }
@@ -47,23 +50,30 @@ impl From<kube::Error> for Failure {
     }
 }
 
-/// Makes all that `prepare` gave or none of it, and returns the Job.
-pub async fn submit(client: &Client, objects: &[Value]) -> Result<Value, Failure> {
-    let (job, params): (Job, _) =
-        (from_value(objects[0].clone()).map_err(kube::Error::SerdeError)?, PostParams::default());
-    let namespace = job.namespace().unwrap_or_default();
-    let jobs = Api::<Job>::namespaced(client.clone(), &namespace);
-    let job = jobs.create(&params, &job).await?;
+pub struct Submitted {
+    pub job: Value,
+    /// From admission.
+    pub warnings: Vec<String>,
+}
+
+/// Makes all that `prepare` gave or none of it.
+pub async fn submit(client: &Client, objects: &[Value]) -> Result<Submitted, Failure> {
+    let (namespace, params) = (text(&objects[0]["metadata"]["namespace"]), PostParams::default());
+    let jobs = Api::<Job>::namespaced(client.clone(), namespace);
+    let request = Request::new(jobs.resource_url()).create(&params, objects[0].to_string().into());
+    let (job, warnings) = request_with_warnings(client, request.map_err(kube::Error::BuildRequest)?).await;
+    let job = job?;
+    let (name, uid) = (text(&job["metadata"]["name"]), &job["metadata"]["uid"]);
     if let Some(mut service) = objects.get(1).cloned() {
         service["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": job.name_any(), "uid": job.uid()}]);
+            json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}]);
         let service: Service = from_value(service).map_err(kube::Error::SerdeError)?;
-        if let Err(error) = Api::namespaced(client.clone(), &namespace).create(&params, &service).await {
-            jobs.delete(&job.name_any(), &DeleteParams::background()).await.ok();
+        if let Err(error) = Api::namespaced(client.clone(), namespace).create(&params, &service).await {
+            jobs.delete(name, &DeleteParams::background()).await.ok();
             return Err(error.into());
         }
     }
-    Ok(json!(job))
+    Ok(Submitted { job, warnings })
 }
 
 /// Deletes a Job with its pods and its Service.

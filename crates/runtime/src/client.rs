@@ -4,8 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
+use http::Request;
+use http::header::WARNING;
 use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Status;
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -125,6 +128,24 @@ pub fn dynamic_api(client: &Client, resource: &ApiResource, namespace: &str) -> 
 /// A request that takes longer fails as one whose connection broke.
 pub async fn within<T>(limit: Duration, request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(limit, request).await.map_err(|elapsed| kube::Error::Service(elapsed.into()))?
+}
+
+/// The answer, and what admission has warned of. The client's own calls drop that.
+pub async fn request_with_warnings(client: &Client, request: Request<Vec<u8>>) -> (kube::Result<Value>, Vec<String>) {
+    let mut warnings = Vec::new();
+    let answer = async {
+        let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+        // Each reads `299 - "TEXT"`.
+        let texts = head.headers.get_all(WARNING).iter().filter_map(|header| header.as_bytes().strip_prefix(b"299 - "));
+        warnings.extend(texts.filter_map(|text| serde_json::from_slice::<String>(text).ok()));
+        let body = body.collect_bytes().await?;
+        if head.status.is_success() {
+            return serde_json::from_slice(&body).map_err(kube::Error::SerdeError);
+        }
+        let bare = |_| Status::failure(&head.status.to_string(), "").with_code(head.status.as_u16()).into();
+        Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(bare)))
+    };
+    (answer.await, warnings)
 }
 
 /// A page at a time, since a whole list may be too large to hold.

@@ -25,8 +25,8 @@ mod wait;
 
 pub use access::{Access, Connection, visit};
 pub use client::{
-    Target, dynamic_api, explain, explained, for_each_listed, kubeconfig, refusal_code, skip_proxy_for_loopback, store,
-    within,
+    Target, dynamic_api, explain, explained, for_each_listed, kubeconfig, refusal_code, request_with_warnings,
+    skip_proxy_for_loopback, store, within,
 };
 pub use conditions::condition;
 pub use events::Announcement;

@@ -8,7 +8,7 @@ use kube::{Api, Client, ResourceExt};
 use sublet_api::{Tenant, UsageRecord, UsageRecordSpec};
 use sublet_usage::{Query, Report, Stored};
 
-use crate::{explain, for_each_listed, visit};
+use crate::{explain, for_each_listed, refusal_code, visit};
 
 const AT_ONCE: usize = 16;
 
@@ -90,5 +90,8 @@ pub fn understood(record: UsageRecord) -> Result<UsageRecordSpec> {
 }
 
 fn unreadable(error: kube::Error) -> anyhow::Error {
-    anyhow!("cannot read the usage records: {}", explain(&error))
+    match refusal_code(&error) {
+        Some(404) => anyhow!("there are no usage records, since Sublet is not installed in this cluster"),
+        _ => anyhow!("cannot read the usage records: {}", explain(&error)),
+    }
 }

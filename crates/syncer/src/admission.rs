@@ -8,12 +8,12 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::routing::post;
 use axum::{Json, Router};
-use http::header::WARNING;
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{ORIGINAL, WITHOUT_HOST_NAMESPACE, host_namespace, host_namespace_prefix};
 use sublet_gpu::Catalogue;
 use sublet_runtime::admission::{Answer, Received};
+use sublet_runtime::{refusal_code, request_with_warnings};
 use sublet_workload::{items, text};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -199,17 +199,12 @@ async fn target<'a>(syncer: &'a Syncer, namespace: &'a str) -> Option<Target<'a>
 
 async fn dry_run(syncer: &Syncer, verb: Verb, path: &str, body: &Value, target: &Target<'_>) -> Option<Answer> {
     let request = verb.request(&format!("{path}?dryRun=All"), body).ok()?;
-    let (head, body) = syncer.host.0.send(request.map(Into::into)).await.ok()?.into_parts();
-    // Each reads `299 - "TEXT"`.
-    let warning =
-        |header: &http::HeaderValue| serde_json::from_slice::<String>(header.as_bytes().strip_prefix(b"299 - ")?).ok();
-    let warnings = head.headers.get_all(WARNING).iter().filter_map(warning).map(|it| target.reword(&it)).collect();
-    let body = body.collect_bytes().await.ok()?;
-    // The name is looked at only after all of admission.
-    if head.status.is_success() || head.status == http::StatusCode::CONFLICT {
-        return Some(Answer { warnings, ..Answer::default() });
+    let (answer, warnings) = request_with_warnings(&syncer.host.0, request).await;
+    match answer {
+        // The name is looked at only after all of admission.
+        Err(error) if refusal_code(&error) != Some(409) => refusal(&error, target),
+        _ => Some(Answer { warnings: warnings.iter().map(|it| target.reword(it)).collect(), ..Answer::default() }),
     }
-    refusal(&kube::Error::Api(serde_json::from_slice(&body).ok()?), target)
 }
 
 fn refusal(error: &kube::Error, target: &Target) -> Option<Answer> {

@@ -2,6 +2,7 @@
 
 use sublet_api::names::annotation::BORROW;
 use sublet_gpu::Gpus;
+use sublet_workload::{Gang, Source};
 
 use super::prelude::*;
 
@@ -11,7 +12,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
     let Some(pod) = pods.iter().find(|pod| pod.uses_gpus && context.lookups.owners.is_empty()) else { return };
     let (spec, budget, tenant) = (&object["spec"], &context.spec.gpus, context.tenant);
     let is_deployment = object["kind"] == "Deployment";
-    let replicas = if is_deployment { spec["replicas"].as_u64().unwrap_or(1) } else { 1 };
+    let replicas = if is_deployment { spec["replicas"].as_u64().unwrap_or(1) } else { pods_at_once(object, pod) };
     let each = pod.value(|_| true);
 
     let guaranteed = budget.guaranteed_in_all();
@@ -44,6 +45,12 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         "A rolling update would hang: it starts one more pod before it stops one, and that passes {bound}. \
          Set strategy.rollingUpdate.maxUnavailable to 1, or ask an admin for more room."
     ));
+}
+
+fn pods_at_once(object: &Value, pod: &Pod) -> u64 {
+    let mut members = Gang::all_in(object).into_iter().flat_map(|gang| gang.0);
+    let own = members.find(|member| matches!(&member.source, Source::Template(at) if *at == pod.template.pointer));
+    own.map_or(1, |member| member.count)
 }
 
 /// Whether no old pod may stop before a new one is ready. The default of 25% rounds down.
@@ -90,5 +97,9 @@ mod tests {
     #[test]
     fn work_that_may_not_borrow_is_warned_of_beyond_the_guarantee() {
         assert!(warnings(json!({"guaranteed": 1}), &service(2)).contains("needs 2 GPUs and may not borrow"));
+        let gang = |pods| job(pods, asking("training", 2, json!({"borrow": "false"})));
+        let case = Case::new(json!({"gpus": {"guaranteed": 4}}));
+        assert_eq!(case.warnings(&gang(2)), "");
+        assert!(case.warnings(&gang(3)).contains("needs 6 GPUs and may not borrow"));
     }
 }

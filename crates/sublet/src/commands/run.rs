@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use kube::Client;
 use serde_json::Value;
-use sublet_jobs::{Failure, Submission, Update, follow, prepare, submit};
+use sublet_jobs::{Failure, Submission, Submitted, Update, follow, prepare, submit};
 use sublet_runtime::{Target, termination};
 use sublet_workload::text;
 
@@ -45,13 +45,20 @@ impl Run {
             return output::line(documents?.join("---\n")).map(|()| Answer::Yes);
         }
         let (client, interrupted) = (client?, termination()?);
-        let job = match submit(&client, &objects).await {
+        let Submitted { job, warnings } = match submit(&client, &objects).await {
             Err(Failure { code: Some(403), message }) => {
                 eprintln!("The Job is refused in the namespace {namespace}:\n{message}");
+                if message.contains("[class-required]") {
+                    eprintln!("Here, --class sets that label.");
+                }
                 return Ok(Answer::No);
             }
             submitted => submitted?,
         };
+        // Pod Security warns of all that the strictest level would refuse, and this pod is of our making.
+        for warning in warnings.iter().filter(|warning| !warning.starts_with("would violate PodSecurity")) {
+            output::update(Update::Note(&format!("warning: {warning}")))?;
+        }
         let name = text(&job["metadata"]["name"]);
         if self.detach {
             return output::line(name).map(|()| Answer::Yes);

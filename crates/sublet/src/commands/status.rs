@@ -1,13 +1,14 @@
 use std::collections::BTreeMap;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::Args;
+use futures::future::try_join_all;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
 use sublet_api::{Audit, GpuNode, Tenant, TenantStatus, Usage};
-use sublet_runtime::{Leadership, Target, explained, refusal_code};
+use sublet_runtime::{Leadership, NamedRights, Target, explained, refusal_code};
 
 use crate::Answer;
 use crate::output::{self, Format};
@@ -17,7 +18,7 @@ use crate::output::{self, Format};
 /// Exits with 1 if Sublet is not installed or not running, or a tenant is not ready.
 #[derive(Args)]
 pub(crate) struct Status {
-    /// Only this tenant, which needs no more than a member's rights
+    /// Only this tenant [default: all, or for a member their own]
     tenant: Option<String>,
     /// Print JSON or YAML instead of a table
     #[arg(short, long, value_name = "FORMAT")]
@@ -96,8 +97,12 @@ impl Status {
         match (found, &self.tenant) {
             (Ok(tenants), _) => Ok(tenants.into_iter().map(row).collect()),
             (Err(error), None) if refusal_code(&error) == Some(404) => Ok(Vec::new()),
-            (Err(error), None) if refusal_code(&error) == Some(403) => {
-                Err(anyhow!("you may not list all Tenants; name yours, as in sublet status TENANT"))
+            (Err(error), named) if refusal_code(&error) == Some(403) => {
+                let own = Vec::from_iter(NamedRights::of(client).await.map_err(explained)?.tenants);
+                ensure!(!own.is_empty(), "you are a member of no tenant; ask an admin to add you to one");
+                ensure!(named.is_none(), "you may read only these tenants: {}", own.join(", "));
+                let tenants = try_join_all(own.iter().map(|name| api.get_opt(name))).await.map_err(explained)?;
+                Ok(tenants.into_iter().flatten().map(row).collect())
             }
             (Err(error), _) => Err(explained(error)),
         }

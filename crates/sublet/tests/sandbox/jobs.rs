@@ -44,6 +44,16 @@ fn run_shows_its_place_and_its_eviction_and_exits_with_the_jobs_status() {
 }
 
 #[test]
+fn a_member_is_told_of_each_slip() {
+    let team = Team::new("slips", json!({}));
+    let hopeless = team.sublet("run -d --class training --gpus 1 --nodes 2 --no-borrow busybox");
+    assert!(hopeless.stderr.starts_with("warning: It needs 2 GPUs and may not borrow"), "{hopeless:#?}");
+    team.sublet("run -d busybox").fails("--class sets that label");
+    assert!(team.sublet("status").ok().contains("\nslips "));
+    team.sublet("status tenant-slips").bad_input("you may read only these tenants: slips");
+}
+
+#[test]
 fn a_gang_has_its_service_outlives_ctrl_c_and_goes_when_cancelled() {
     let team = Team::new("torch", json!({}));
     let arguments =
