@@ -1,8 +1,11 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::api::flowcontrol::v1::FlowSchema;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding};
-use kube::Client;
-use sublet_api::Role;
+use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use sublet_api::{Role, Tenant, TenantStatus};
+use sublet_runtime::{condition, explained, refusal_code};
 
 use crate::hand_over::{delete_all, hand_over, managed, named};
 use crate::{Endpoint, objects, webhooks};
@@ -33,6 +36,24 @@ pub async fn uninstall(client: &Client, purge: bool) -> Result<usize> {
         objects::delete(client, objects::fleet()?.into_iter().rev()).await?;
         objects::delete(client, objects::rights()?).await?;
         objects::delete(client, objects::priority_classes()).await?;
+    } else {
+        mark_tenants(client).await.map_err(explained).context("cannot say in the Tenants that Sublet is gone")?;
     }
     Ok(released)
+}
+
+/// A member can read only their Tenant, which would go on looking ready.
+async fn mark_tenants(client: &Client) -> kube::Result<()> {
+    let (api, params) = (Api::<Tenant>::all(client.clone()), PatchParams::default());
+    let mark = async {
+        for tenant in api.list_metadata(&ListParams::default()).await? {
+            let message = "Sublet is uninstalled, so nothing admits, queues or counts its work".into();
+            let ready =
+                condition(&[], tenant.metadata.generation, (TenantStatus::READY, false), "Uninstalled", message);
+            let patch = Patch::Merge(json!({"status": {"conditions": [ready], "usage": null}}));
+            api.patch_status(&tenant.name_any(), &params, &patch).await?;
+        }
+        Ok(())
+    };
+    mark.await.or_else(|error| if refusal_code(&error) == Some(404) { Ok(()) } else { Err(error) })
 }

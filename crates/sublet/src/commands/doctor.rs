@@ -1,7 +1,8 @@
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::json;
-use sublet_runtime::Target;
+use sublet_api::Tenant;
+use sublet_runtime::{Target, may_list};
 use sublet_verify::doctor::{Status, examine};
 
 use crate::Answer;
@@ -19,7 +20,10 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
-        let findings = examine(&target.connect().await?).await;
+        let client = target.connect().await?;
+        let is_refused = may_list::<Tenant>(&client, "").await.is_ok_and(|may| !may);
+        ensure!(!is_refused, "doctor needs an admin's rights to read; as a member, try sublet status or sublet why");
+        let findings = examine(&client).await;
         if let Some(format) = self.output {
             output::value(&json!(findings), format)?;
         } else {

@@ -40,13 +40,7 @@ fn each_fault_is_found_with_its_fix_and_nothing_is_changed() {
         "pool default mixes NVIDIA-A100-SXM4-40GB, NVIDIA-H100-80GB-HBM3, Tesla-T4",
     );
     assert_eq!(team.admin.names("pods"), [""; 0]);
-    let as_member = team.sublet("doctor").ok();
-    assert!(
-        as_member
-            .lines()
-            .any(|line| line.starts_with("gpu-labels") && line.contains("skipped") && line.contains("forbidden")),
-        "{as_member}"
-    );
+    team.sublet("doctor").bad_input("doctor needs an admin's rights");
 
     team.change(json!({"gpus": {"guaranteed": 50}}));
     admin.create(&node("bare", "bare", 1).label("karpenter.sh/nodepool", "gpu")).ok();

@@ -80,6 +80,11 @@ fn with_serve_dead_the_walls_hold_and_uninstall_frees_the_cluster() {
 
     assert!(cluster.sublet("uninstall").ok().contains("handed to the scheduler: 1"));
     team.sees_running("waits");
+    let status = team.sublet("status");
+    assert!(
+        status.code == Some(1) && status.stdout.contains("no (Uninstalled)") && !status.stdout.contains("waits:"),
+        "{status:#?}"
+    );
     assert_eq!(cluster.admin().names(&format!("{WEBHOOKS},validatingadmissionpolicies")), ["sublet-hubs"]);
     let stock = unclassed_pod("stock", 1).set("/spec/tolerations", json!([{"operator": "Exists"}]));
     let stock = stock.set("/spec/priorityClassName", "sublet-training");
@@ -88,6 +93,7 @@ fn with_serve_dead_the_walls_hold_and_uninstall_frees_the_cluster() {
 
     cluster.sublet("uninstall --purge").ok();
     cluster.admin().sees_gone("crd tenants.sublet.dev");
+    eventually(|| cluster.sublet("usage").failure("Sublet is not installed")).bad_input("no usage records");
     assert!(!team.editor.can("get pods"));
     assert_eq!(team.admin.get("namespace tenant-alpha")["status"]["phase"], "Active");
     assert_eq!(team.admin.names("networkpolicies"), ["sublet-allow", "sublet-default-deny"]);

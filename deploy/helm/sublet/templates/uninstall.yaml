@@ -26,6 +26,7 @@ rules:
 - {verbs: [list, patch], apiGroups: [""], resources: [namespaces, pods, pods/status]}
 - {verbs: [delete, list], apiGroups: [""], resources: [resourcequotas]}
 - {verbs: [manage, release], apiGroups: [sublet.dev], resources: [queue, tenants]}
+- {verbs: [list, patch], apiGroups: [sublet.dev], resources: [tenants, tenants/status]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
