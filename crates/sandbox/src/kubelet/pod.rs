@@ -49,6 +49,8 @@ pub(super) struct SimulatedPod {
     /// The name and the image of each container, and its kind.
     containers: Vec<(Value, ContainerKind)>,
     script: Result<Script, String>,
+    /// Its `activeDeadlineSeconds`.
+    deadline: Option<Duration>,
     has_ended: bool,
     /// Set once it is deleted.
     grace: Option<Duration>,
@@ -101,6 +103,7 @@ impl SimulatedPod {
             node: text(&pod["spec"]["nodeName"]).into(),
             containers: containers.collect(),
             script: Script::of(pod),
+            deadline: pod["spec"]["activeDeadlineSeconds"].as_u64().map(Duration::from_secs),
             has_ended: matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"),
             grace: metadata["deletionGracePeriodSeconds"].as_u64().map(Duration::from_secs),
             request,
@@ -128,10 +131,15 @@ impl SimulatedPod {
         for (name, left) in room {
             *left = left.saturating_sub(self.request.get(name).copied().unwrap_or_default());
         }
+        let deadline = self.deadline.filter(|deadline| script.run_for.is_none_or(|time| time > *deadline));
         match (phase, self.grace) {
             (Phase::Pending, None) if script.start_in.is_zero() => Some((now, Step::Start)),
             (Phase::Pending, None) => Some((now, Step::BeginToStart)),
             (Phase::Starting(since), None) => Some((since + script.start_in, Step::Start)),
+            (Phase::Running(since), None) if let Some(deadline) = deadline => {
+                let message = "it has run for longer than its activeDeadlineSeconds".into();
+                Some((since + deadline, Step::Reject { reason: "DeadlineExceeded".into(), message }))
+            }
             (Phase::Running(since), None) => Some((since + script.run_for?, Step::Exit(script.exit_code))),
             (Phase::Running(_), Some(_)) if !script.stop_in.is_zero() => Some((now, Step::BeginToStop)),
             (Phase::Stopping(since), Some(grace)) => Some((since + script.stop_in.min(grace), Step::Exit(TERMINATED))),

@@ -83,6 +83,8 @@ fn simulated_pods_start_finish_stop_and_are_turned_away() {
 
     admin.apply(&on_node(unclassed_pod("fails", 1)).run_for("1s").annotate("sandbox.sublet.dev/exit-code", "3")).ok();
     admin.sees("pod fails", "/status/containerStatuses/0/state/terminated/exitCode", 3);
+    admin.apply(&on_node(pod("late", json!({}))).set("/spec/activeDeadlineSeconds", 1)).ok();
+    admin.sees("pod late", "/status/reason", "DeadlineExceeded");
     admin.apply(&on_node(pod("typo", json!({}))).run_for("soon")).ok();
     admin.sees("pod typo", "/status/message", "sandbox.sublet.dev/run-for must be a duration such as 30s or 5m");
 }

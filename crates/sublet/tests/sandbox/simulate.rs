@@ -22,6 +22,17 @@ fn an_admin_tries_a_budget_on_a_trace() {
 }
 
 #[test]
+fn guarantees_in_several_pools_add_up() {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    let t4 = pool("t4", json!({"nodeSelector": {"matchLabels": {"card": "t4"}}}));
+    let budget = json!({"gpus": {"guaranteed": 8, "pools": {"t4": {"guaranteed": 2}}}});
+    std::fs::write(&file, list([t4, tenant("a", budget)]).to_string()).unwrap();
+    let outcome = simulate(&format!("--tenants {:?} -o json", file.path()), "tenant,submit_s,duration_s,gpus\na,0,1,1");
+    assert!(outcome.stderr.contains("a replay has one pool"), "{outcome:#?}");
+    assert_eq!(outcome.json()["policies"][0]["tenants"][0]["guaranteed"], 10);
+}
+
+#[test]
 fn a_bad_trace_is_refused_with_its_line() {
     let head = "tenant,submit_s,duration_s,gpus,class\n";
     for (flags, rows, reason) in [

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use sublet_api::{TenantSpec, WorkloadClass};
 use sublet_manifest::{Column, Row, Table};
 use sublet_planner::packing::{Size, WHOLE};
@@ -49,9 +49,11 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
         scenario.tenants =
             tree.iter().filter_map(|(name, found)| Some((name.into(), found.in_force.clone()?))).collect();
     }
-    if let Some((name, _)) = scenario.tenants.iter().find(|(_, spec)| !spec.gpus.pools.is_empty()) {
-        bail!(
-            "tenant {name} has a budget in a GpuPool, and a replay has one pool; move that budget to gpus.guaranteed"
+    for (name, spec) in scenario.tenants.iter_mut().filter(|(_, spec)| !spec.gpus.pools.is_empty()) {
+        (spec.gpus.guaranteed, spec.gpus.pools) = (spec.gpus.guaranteed_in_all(), BTreeMap::new());
+        eprintln!(
+            "warning: a replay has one pool, so tenant {name} is guaranteed {} GPUs in that",
+            spec.gpus.guaranteed
         );
     }
     let is_unknown =
