@@ -151,12 +151,15 @@ fn no_label_of_a_node_or_annotation_of_a_pod_crashes_a_judgement() {
 fn no_trace_crashes_a_replay() {
     let (mut fuzzer, nodes) = (Fuzzer::new(), tempfile::NamedTempFile::new().unwrap());
     let openb_nodes = "cpu_milli,memory_mib,gpu,model\n64000,262144,2,T4\n96000,393216,8,V100\n";
-    for _ in rounds(60) {
+    for round in rounds(100).map(|round| round as usize) {
+        // First each cell of each table gets each extreme.
+        let extreme = ["0", "18446744073709551615"].get(round / 20);
         let mut spoil = |table: &str| {
             let mut cells: Vec<_> = table.split_inclusive([',', '\n']).map(String::from).collect();
-            let cell = &mut cells[fuzzer.0.usize(..table.matches([',', '\n']).count())];
+            let count = cells.len();
+            let cell = &mut cells[if extreme.is_some() { round % 20 % count } else { fuzzer.0.usize(..count) }];
             let end = cell.pop().unwrap();
-            *cell = format!("{}{end}", fuzzer.mutate(cell));
+            *cell = format!("{}{end}", extreme.map_or_else(|| fuzzer.mutate(cell), ToString::to_string));
             cells.concat()
         };
         let jobs = "tenant,submit_s,duration_s,gpus,class\na,0,3600,8,training\nb,10.5,60,16,interactive\na,99,1,1,real-time\n";
