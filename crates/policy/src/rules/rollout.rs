@@ -97,7 +97,8 @@ mod tests {
     #[test]
     fn work_that_may_not_borrow_is_warned_of_beyond_the_guarantee() {
         assert!(warnings(json!({"guaranteed": 1}), &service(2)).contains("needs 2 GPUs and may not borrow"));
-        let gang = |pods| job(pods, asking("training", 2, json!({"borrow": "false"})));
+        let pod = asking("training", 2, json!({"borrow": "false"}));
+        let gang = |pods| job(pods, with(pod.clone(), "/spec/containers/0/resources/limits/memory", "1Gi"));
         let case = Case::new(json!({"gpus": {"guaranteed": 4}}));
         assert_eq!(case.warnings(&gang(2)), "");
         assert!(case.warnings(&gang(3)).contains("needs 6 GPUs and may not borrow"));
