@@ -5,6 +5,7 @@ use sublet_checker::Objects;
 use sublet_workload::text;
 
 use super::*;
+use crate::Time;
 
 pub(super) const TENANTS: [&str; 5] = ["a", "b", "org", "x", "y"];
 const CLASSES: [&str; 6] = ["real-time", "training", "training", "training", "batch-inference", "interactive"];
@@ -81,9 +82,21 @@ pub(super) fn landing(mut bits: u32) -> impl FnMut(&str) -> bool {
 pub(super) fn check_victims(before: &World, outcome: &Value) -> Result<(), TestCaseError> {
     let is_victim = |pod: &&Value| text(&outcome[text(&pod["metadata"]["name"])]).starts_with("evicted: Re");
     for pod in before.pods.iter().filter(is_victim) {
-        prop_assert!(objects(before).may_evict(pod), "{} may not be evicted: {}", pod["metadata"]["name"], outcome);
+        let may_go = objects(before).may_evict(pod) || objects(&with_stuck_pods_staying(before)).may_evict(pod);
+        prop_assert!(may_go, "{} may not be evicted: {}", pod["metadata"]["name"], outcome);
     }
     Ok(())
+}
+
+/// A pod that outlasts its grace period by a minute uses up its tenant's guarantee. The checker has no clock to see that by.
+fn with_stuck_pods_staying(world: &World) -> World {
+    let mut world = world.clone();
+    for metadata in world.pods.iter_mut().map(|pod| &mut pod["metadata"]) {
+        if Time::read(&metadata["deletionTimestamp"]).is_some_and(|end| end.after(60) <= world.now) {
+            *metadata = json!({"namespace": metadata["namespace"], "name": metadata["name"]});
+        }
+    }
+    world
 }
 
 /// One pass, and all that has to hold after each. Says whether it wrote to a pod.

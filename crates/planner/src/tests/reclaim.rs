@@ -225,6 +225,19 @@ fn a_victim_that_never_stops_is_not_waited_for() {
 }
 
 #[test]
+fn a_pod_uses_up_the_guarantee_once_it_is_stuck_in_deletion() {
+    let mut world = lending(8, &[8, 8]);
+    world.tenant("b", json!({"gpus": {"guaranteed": 8}}));
+    let ends = world.now.to_string();
+    world.running("b", "stuck", "n0", 8)["metadata"]["deletionTimestamp"] = json!(ends);
+    world.running("b", "successor", "n1", 8);
+    world.waiting("a", "own", 8);
+    assert_eq!(world.step(), json!({"own": "Reclaiming"}));
+    world.pass(60);
+    assert_eq!(world.step(), json!({"own": "Reclaiming", "successor": RECLAIMED}));
+}
+
+#[test]
 fn a_borrower_cannot_stay_by_deleting_itself_slowly() {
     let mut world = lending(8, &[8, 8]);
     world.running("b", "other", "n0", 8);
