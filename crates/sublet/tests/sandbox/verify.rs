@@ -44,7 +44,8 @@ fn every_wall_passes_and_fails_once_it_is_removed() {
     assert_eq!((failed, skipped), (names(""), names(needs_containers)));
 
     admin.run("delete validatingadmissionpolicybinding sublet-changed-pods").ok();
-    assert_eq!(verify(&cluster, "")[0], names("queue-gate"));
+    // The API server goes on enforcing it for a moment.
+    eventually_eq(|| verify(&cluster, "")[0].clone(), names("queue-gate"));
 
     admin.apply(&settings(json!({"tenantDefaults": {"mode": "audit"}}))).ok();
     admin.run("create clusterrolebinding everyone --clusterrole=cluster-admin --group=system:authenticated").ok();
