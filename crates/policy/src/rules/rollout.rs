@@ -12,11 +12,14 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
     let Some(pod) = pods.iter().find(|pod| pod.uses_gpus && context.lookups.owners.is_empty()) else { return };
     let (spec, budget, tenant) = (&object["spec"], &context.spec.gpus, context.tenant);
     let is_deployment = object["kind"] == "Deployment";
+    let stays_within = pod.is_real_time() || pod.annotation(BORROW) == Some("false");
+    if !is_deployment && !stays_within {
+        return;
+    }
     let replicas = if is_deployment { spec["replicas"].as_u64().unwrap_or(1) } else { pods_at_once(object, pod) };
     let each = pod.value(|_| true);
 
     let guaranteed = budget.guaranteed_in_all();
-    let stays_within = pod.is_real_time() || pod.annotation(BORROW) == Some("false");
     if stays_within && each.times(replicas) > Gpus::cards(guaranteed) {
         let all = each.times(replicas);
         return found.warn(format!(
