@@ -38,7 +38,7 @@ SEED ?= 1
 soak: programs
 	SOAK_SEED=$(SEED) SOAK_FAULTS=10000 $(CARGO) test --locked --workspace --lib tests::storm:: -q -- --nocapture
 	SOAK_SEED=$(SEED) SOAK_FUZZ=20 SOAK_ROWS=1000000 $(SANDBOX_TESTS) fuzz:: limits::
-	SOAK_SEED=$(SEED) SOAK_FAULTS=200 $(SANDBOX_TESTS) soak:: --nocapture
+	SOAK_SEED=$(SEED) SOAK_FAULTS=200 SOAK_WAIT=1 $(SANDBOX_TESTS) soak:: reminders:: --nocapture
 
 ## The figures in docs/performance.md. `make bench ONLY=queue` runs one benchmark.
 bench:

@@ -77,6 +77,7 @@ items:
   - {verbs: [get, list, patch, watch], apiGroups: [""], resources: [nodes]}
   - {verbs: *follow, apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes]}
   - {verbs: *follow, apiGroups: [batch], resources: [jobs]}
+  - {verbs: [patch], apiGroups: [batch], resources: [jobs/status]}
   - {verbs: *follow, apiGroups: [policy], resources: [poddisruptionbudgets]}
   - {verbs: *follow, apiGroups: [storage.k8s.io], resources: [storageclasses]}
 - apiVersion: *rbac

@@ -17,6 +17,7 @@ mod state;
 #[cfg(test)]
 mod tests;
 mod time;
+mod understaffed;
 mod wait;
 
 pub use decide::{Holding, Holdings, holdings, plan};
@@ -28,4 +29,5 @@ pub use offer::offer;
 pub use pin::Pin;
 pub use plan::{Concern, Order, Plan, Usage, Warning};
 pub use time::Time;
+pub use understaffed::understaffed_jobs;
 pub use wait::Wait;

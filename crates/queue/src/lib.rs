@@ -13,6 +13,7 @@ mod notices;
 mod offers;
 mod orders;
 mod relabels;
+mod reminders;
 mod staleness;
 mod store;
 mod usage;
@@ -57,6 +58,7 @@ pub async fn run(client: Client, pulse: Pulse) {
     watchers.spawn(meter::run(client.clone(), latest.subscribe()));
     watchers.spawn(offers::run(client.clone(), latest.subscribe()));
     watchers.spawn(compute::watch(client.clone(), latest.subscribe()));
+    watchers.spawn(reminders::run(client.clone(), latest.subscribe()));
     let mut next_report = Instant::now();
     loop {
         view.catch_up().await;

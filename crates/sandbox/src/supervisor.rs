@@ -38,7 +38,7 @@ pub struct Options {
     pub owner: Option<i32>,
 }
 
-/// Runs until SIGTERM, restarts the control plane on SIGUSR1, and pauses or resumes its children on SIGUSR2. They are
+/// Runs until SIGTERM, restarts the API server on SIGUSR1, and pauses or resumes its children on SIGUSR2. They are
 /// started from the calling thread, which must be the main one: Linux ties their lives to the thread, not the process.
 pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
     let (_lock, stop) = (folder.lock().inspect_err(report_failure)?, termination()?);
@@ -57,12 +57,16 @@ pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
         say(READY)?;
         let restart_on_demand = async {
             loop {
-                tokio::select! {
-                    _ = restarts.recv() => restart_control_plane(&client, &mut processes).await?,
-                    _ = switches.recv() => switch(folder, &processes)?,
+                let name = tokio::select! {
+                    _ = restarts.recv() => "kube-apiserver",
+                    _ = switches.recv() => {
+                        switch(folder, &processes)?;
+                        continue;
+                    }
                     // As when it has lost a Lease, and a Deployment would start it again.
-                    () = processes.failure_of("sublet") => processes.restart("sublet").await?,
-                }
+                    () = processes.failure_of("sublet") => "sublet",
+                };
+                processes.restart(name).await?;
             }
         };
         tokio::select! {
@@ -81,14 +85,6 @@ pub async fn supervise(folder: &Folder, options: Options) -> Result<()> {
     real_node::remove_cgroups(rustix::process::getpid()).await?;
     folder.clear()?;
     outcome.inspect_err(report_failure)
-}
-
-/// All but etcd. If the other two lived on, a few restarts in a row would leave them without watches for a minute or more.
-async fn restart_control_plane(client: &Client, processes: &mut Processes) -> Result<()> {
-    processes.restart("kube-apiserver").await?;
-    eventually(PATIENCE, async || is_ready(client).await).await?;
-    processes.restart("kube-controller-manager").await?;
-    processes.restart("kube-scheduler").await
 }
 
 /// The supervisor itself goes on, so that it can still end the sandbox.

@@ -3958,6 +3958,12 @@ rules:
   - list
   - watch
 - apiGroups:
+  - batch
+  resources:
+  - jobs/status
+  verbs:
+  - patch
+- apiGroups:
   - policy
   resources:
   - poddisruptionbudgets

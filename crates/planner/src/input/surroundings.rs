@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorRequirement, NodeSele
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
-use sublet_workload::text;
+use sublet_workload::{items, text};
 
 use super::neighbours::selector;
 use crate::{Pod, Report, Wait};
@@ -79,13 +79,15 @@ impl<'a> Surroundings<'a> {
     }
 }
 
-/// A Job that runs several pods at once. It knows best how many of them are still to come.
+/// A Job that has not completed. It knows best how many of its pods are still to come.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
-    uid: String,
+    pub(crate) uid: String,
     pub(crate) parallelism: u64,
     /// How many pods it wants now.
     pub(crate) wanted: u64,
+    /// It is neither suspended nor ending, and no other controller manages it.
+    pub(crate) makes_pods: bool,
 }
 
 impl Job {
@@ -103,7 +105,19 @@ impl Job {
             None => parallelism,
         };
         let uid = text(&job["metadata"]["uid"]).into();
-        status["completionTime"].is_null().then_some(Self { uid, parallelism, wanted: parallelism.min(left) })
+        let stops = |condition: &Value| {
+            ["Failed", "FailureTarget", "SuccessCriteriaMet"].contains(&text(&condition["type"]))
+                && condition["status"] == "True"
+        };
+        let makes_pods = spec["suspend"] != true
+            && ["", "kubernetes.io/job-controller"].contains(&text(&spec["managedBy"]))
+            && !items(&status["conditions"]).iter().any(stops);
+        status["completionTime"].is_null().then_some(Self {
+            uid,
+            parallelism,
+            wanted: parallelism.min(left),
+            makes_pods,
+        })
     }
 }
 

@@ -12,6 +12,7 @@ mod properties;
 mod random;
 mod reclaim;
 mod storm;
+mod understaffed;
 mod world;
 
 use serde_json::{Value, json};

@@ -46,6 +46,7 @@ mod reachability;
 mod real_node;
 mod reclaim;
 mod releases;
+mod reminders;
 mod sandbox;
 mod server;
 mod simulate;

@@ -184,7 +184,7 @@ impl Storm {
         let mut unfinished = usize::MAX;
         // The deadline is for each step forward.
         while unfinished > 0 {
-            unfinished = eventually(|| {
+            unfinished = within(A_STALLED_JOB, || {
                 if self.leader.exited().is_some() {
                     self.replace_leader();
                 }

@@ -42,17 +42,24 @@ pub use witness::Witness;
 pub use yard::*;
 
 const DEADLINE: Duration = Duration::from_secs(60);
+/// The Job controller's five minutes, a second reminder, and its longest wait for a watch.
+pub const A_STALLED_JOB: Duration = Duration::from_secs(720);
 /// Each poll starts a kubectl, which takes a core from the other tests. So the longer a wait, the rarer its polls.
 const POLL: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 /// Polls until `attempt` succeeds, and fails the test with its last error at the deadline.
 #[track_caller]
-pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
+pub fn eventually<T, E: Debug>(attempt: impl FnMut() -> Result<T, E>) -> T {
+    within(DEADLINE, attempt)
+}
+
+#[track_caller]
+pub fn within<T, E: Debug>(deadline: Duration, mut attempt: impl FnMut() -> Result<T, E>) -> T {
     let start = Instant::now();
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) => assert!(start.elapsed() < DEADLINE, "still, after {DEADLINE:?}: {error:?}"),
+            Err(error) => assert!(start.elapsed() < deadline, "still, after {deadline:?}: {error:?}"),
         }
         std::thread::sleep((start.elapsed() / 4).clamp(POLL[0], POLL[1]));
     }

@@ -1,0 +1,53 @@
+//! Has the Job controller look again at a Job that stays short of pods.
+//!
+//! That controller makes no more pods for a Job until it has seen the last that it made. One that is evicted while it has
+//! no watch, as after a restart of the API server, it never sees. It gives up after five minutes, but notices so only
+//! when the Job next changes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::batch::v1::Job;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::json;
+use sublet_api::names::annotation;
+use sublet_planner::{Ledger, understaffed_jobs};
+use sublet_runtime::{Key, explain, refusal_code};
+use tokio::time::{Instant, sleep};
+
+use crate::view::Latest;
+use crate::{in_time, now};
+
+/// A little more than the Job controller's.
+const PATIENCE: Duration = Duration::from_secs(305);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
+const BETWEEN_WRITES: Duration = Duration::from_millis(100);
+
+pub(crate) async fn run(client: Client, mut latest: Latest) {
+    // A new leader cannot know for how long a Job has been short.
+    let (mut due, mut patience) = (BTreeMap::<Key, Instant>::new(), Duration::ZERO);
+    while let Ok(Some(seen)) = latest.wait_for(Option::is_some).await.map(|seen| seen.clone()) {
+        let first = Instant::now() + std::mem::replace(&mut patience, PATIENCE);
+        let jobs = understaffed_jobs(&seen.snapshot(now(), Ledger::default(), 0));
+        due = jobs.into_iter().map(|job| (job.clone(), due.get(job).copied().unwrap_or(first))).collect();
+        drop(seen);
+        for (job, at) in due.iter_mut().filter(|(_, at)| **at <= Instant::now()) {
+            remind(&client, job).await;
+            *at = Instant::now() + PATIENCE;
+            sleep(BETWEEN_WRITES).await;
+        }
+        sleep(BETWEEN_LOOKS).await;
+    }
+}
+
+/// Through its status, which needs no right to its spec, and passes no webhook.
+async fn remind(client: &Client, (namespace, name): &Key) {
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation::REMINDED: now().to_string()}}}));
+    let (api, job) = (Api::<Job>::namespaced(client.clone(), namespace), format!("{namespace}/{name}"));
+    match in_time(api.patch_status(name, &PatchParams::default(), &patch)).await {
+        Ok(_) => tracing::info!(job, "reminded the Job controller"),
+        Err(error) if refusal_code(&error) == Some(404) => {}
+        Err(error) => tracing::warn!(job, error = explain(&error), "cannot remind the Job controller"),
+    }
+}
