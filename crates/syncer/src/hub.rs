@@ -24,6 +24,8 @@ pub struct Orders {
 pub struct Wanted {
     /// The ConfigMaps and Secrets of the workloads that are placed there.
     pub data: BTreeSet<(Kind, String)>,
+    /// Those that pods there still use, as in a rollout. It is the member's word, so their copies stay and no more is sent.
+    pub still_used: BTreeSet<(Kind, String)>,
     /// The UID of each original, for its Events.
     pub workloads: BTreeMap<(Kind, String), String>,
     /// Only where its tenant on the hub lists the member. The member's word is no reason to write into a namespace.

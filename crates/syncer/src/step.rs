@@ -59,14 +59,13 @@ impl Pair {
         };
         let orders = syncer.orders();
         let is_here = |pod: &Seen| orders.as_ref().is_none_or(|orders| pod.cluster == orders.node.cluster);
-        let ordered =
-            orders.iter().filter_map(|orders| orders.namespaces.get(namespace)).flat_map(|wanted| &wanted.data);
+        let ordered = orders.iter().filter_map(|orders| orders.namespaces.get(namespace));
         let pods = originals(Kind::POD);
         let used: BTreeSet<_> = pods
             .iter()
             .filter(|(_, pod)| is_here(pod))
             .flat_map(|(_, pod)| &pod.uses)
-            .chain(ordered)
+            .chain(ordered.clone().flat_map(|wanted| &wanted.data))
             .map(|(kind, name)| (*kind, name))
             .collect();
 
@@ -90,6 +89,11 @@ impl Pair {
             }
             // A pod's own step keeps those.
             sides.retain(|name, _| kind != Kind::SECRET || !name.starts_with(keys::TOKENS_PREFIX));
+            for (_, name) in ordered.clone().flat_map(|wanted| &wanted.still_used).filter(|(its, _)| *its == kind) {
+                if !used.contains(&(kind, name)) {
+                    sides.remove(name);
+                }
+            }
             pairs.extend(sides.into_iter().map(|(name, [original, copy])| {
                 let pod = original.as_ref().filter(|_| kind == Kind::POD);
                 let tokens = pod.and_then(|pod| place.find(Kind::SECRET, &translate::tokens_name(&pod.uid)));

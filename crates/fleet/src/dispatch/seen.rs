@@ -145,25 +145,36 @@ pub(super) struct Signs {
 }
 
 impl Signs {
-    fn read(pod: DynamicObject) -> Option<(String, Self)> {
-        let (original, status) = (pod.metadata.labels?.remove(ORIGINAL)?, &pod.data["status"]);
-        let has_a_node = pod.data["spec"]["nodeName"].is_string();
-        let notice = Notice::read(text(&status["message"])).filter(|_| !has_a_node);
-        let waits_for = notice.map(|notice| format!("{} [{}]", notice.message, notice.code));
-        Some((original, Self { has_a_node, runs: status["phase"] == "Running", waits_for }))
-    }
-
     pub(super) fn add(&mut self, other: &Self) {
         (self.has_a_node, self.runs) = (self.has_a_node || other.has_a_node, self.runs || other.runs);
         self.waits_for = self.waits_for.take().or_else(|| other.waits_for.clone());
     }
 }
 
+#[derive(PartialEq)]
+pub(super) struct PodOfCopy {
+    /// The UID of its workload's original.
+    pub(super) original: String,
+    pub(super) signs: Signs,
+    pub(super) uses: Vec<(Kind, String)>,
+}
+
+impl PodOfCopy {
+    fn read(pod: DynamicObject) -> Option<Self> {
+        let (original, spec, status) = (pod.metadata.labels?.remove(ORIGINAL)?, &pod.data["spec"], &pod.data["status"]);
+        let has_a_node = spec["nodeName"].is_string();
+        let notice = Notice::read(text(&status["message"])).filter(|_| !has_a_node);
+        let waits_for = notice.map(|notice| format!("{} [{}]", notice.message, notice.code));
+        let has_ended = matches!(text(&status["phase"]), "Succeeded" | "Failed");
+        let uses = if has_ended { Vec::new() } else { data_used_by(spec) };
+        Some(Self { original, signs: Signs { has_a_node, runs: status["phase"] == "Running", waits_for }, uses })
+    }
+}
+
 /// In one namespace of one member.
 pub(crate) struct Copies {
     pub(super) workloads: [(Kind, Mirror<Arc<Copy>>); 2],
-    /// Each with the UID of its workload's original.
-    pub(super) pods: Mirror<(String, Signs)>,
+    pub(super) pods: Mirror<PodOfCopy>,
 }
 
 impl Copies {
@@ -174,7 +185,7 @@ impl Copies {
             |kind| (kind, watches.mirror(api(kind), ours(), move |it| Some(Arc::new(Copy::read(&whole(kind, it))))));
         Self {
             workloads: [Kind::JOB, Kind::DEPLOYMENT].map(workloads),
-            pods: watches.mirror(api(Kind::POD), ours(), Signs::read),
+            pods: watches.mirror(api(Kind::POD), ours(), PodOfCopy::read),
         }
     }
 

@@ -107,6 +107,11 @@ impl Survey {
             let wanted = |name| Wanted { takes_events: listed.contains(name), ..Wanted::default() };
             let mut namespaces: BTreeMap<_, _> =
                 place.namespaces.iter().map(|name| (name.clone(), wanted(name))).collect();
+            for (namespace, copies) in link.copies() {
+                if let Some(wanted) = namespaces.get_mut(&namespace) {
+                    wanted.still_used.extend(copies.pods.read().values().flat_map(|pod| &pod.uses).cloned());
+                }
+            }
             for item in self.items.values().filter(|item| item.kind != Kind::POD) {
                 let Some((work, wanted)) = item.work.as_ref().zip(namespaces.get_mut(&item.namespace)) else {
                     continue;
@@ -131,7 +136,7 @@ fn add_copies(items: &mut BTreeMap<Id, Item>, link: &Link) -> Vec<String> {
     let all = link.copies();
     for (namespace, copies) in &all {
         let (pods, mut signs) = (copies.pods.read(), BTreeMap::<_, Signs>::new());
-        pods.values().for_each(|(original, of_pod)| signs.entry(original).or_default().add(of_pod));
+        pods.values().for_each(|pod| signs.entry(&pod.original).or_default().add(&pod.signs));
         for (kind, mirror) in &copies.workloads {
             for ((_, name), copy) in mirror.read().iter() {
                 let item = item(items, *kind, namespace, name);

@@ -24,6 +24,7 @@ fn work_goes_where_it_may_and_can_and_is_seen_from_the_hub() {
     scene.hardware_labels_and_volumes_choose_the_cluster();
     scene.a_gang_goes_whole_and_work_that_waits_moves();
     scene.a_deployment_is_spread_scaled_and_updated();
+    scene.a_rollouts_old_pods_keep_their_data();
     scene.a_job_that_is_deleted_in_its_member_fails_or_starts_again();
     scene.the_console_and_usage_cover_the_fleet();
     assert_eq!(scene.team.editor.names("pods"), [""; 0]);
@@ -204,6 +205,29 @@ impl Scene {
         eventually_eq(replicas, [Some(2), Some(2)]);
         team.editor.run("annotate deployment serve sublet.dev/cluster-selector=region=us").ok();
         eventually_eq(replicas, [None, Some(4)]);
+        self.clear();
+    }
+
+    fn a_rollouts_old_pods_keep_their_data(&self) {
+        let Self { team, big, .. } = self;
+        let using = |secret: &str| {
+            let pod = gpu_pod("", 1).set("/spec/volumes", json!([{"name": "key", "secret": {"secretName": secret}}]));
+            only_in("big", deployment("roll", &pod)).set("/spec/replicas", 1)
+        };
+        team.editor.run("create secret generic next --from-literal=key=one").ok();
+        team.editor.apply(&using("token")).ok();
+        team.editor.run("wait --for=condition=FleetAvailable deployment/roll --timeout 60s").ok();
+        let old = big.get("secret token");
+
+        team.editor.apply(&using("next").set("/spec/minReadySeconds", 300)).ok();
+        eventually_eq(|| big.names("pods").len(), 2);
+        team.editor.patch("secret token", json!({"stringData": {"key": "rotated"}})).ok();
+        team.editor.patch("secret next", json!({"stringData": {"key": "new"}})).ok();
+        big.sees("secret next", "/data/key", "bmV3");
+        assert_eq!(big.get("secret token"), old);
+
+        team.editor.apply(&using("next")).ok();
+        big.sees_gone("secret token");
         self.clear();
     }
 
