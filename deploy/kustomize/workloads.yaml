@@ -247,7 +247,7 @@ spec:
         resources: {"requests":{"cpu":"100m","memory":"128Mi"}}
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         readinessProbe: {httpGet: {path: /readyz, port: monitoring}, periodSeconds: 2, timeoutSeconds: 3}
-        livenessProbe: {httpGet: {path: /healthz, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
+        livenessProbe: {httpGet: {path: /livez, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
         ports:
         - {name: monitoring, containerPort: 8080}
         - {name: admission, containerPort: 8443}
@@ -296,7 +296,7 @@ spec:
         resources: {"requests":{"cpu":"50m","memory":"128Mi"}}
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         readinessProbe: {httpGet: {path: /readyz, port: monitoring}, periodSeconds: 2, timeoutSeconds: 3}
-        livenessProbe: {httpGet: {path: /healthz, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
+        livenessProbe: {httpGet: {path: /livez, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
         ports:
         - {name: monitoring, containerPort: 8080}
 ---
@@ -342,7 +342,7 @@ spec:
         resources: {"requests":{"cpu":"100m","memory":"128Mi"}}
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         readinessProbe: {httpGet: {path: /readyz, port: monitoring}, periodSeconds: 2, timeoutSeconds: 3}
-        livenessProbe: {httpGet: {path: /healthz, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
+        livenessProbe: {httpGet: {path: /livez, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
         ports:
         - {name: monitoring, containerPort: 8080}
 ---
@@ -390,7 +390,7 @@ spec:
         resources: {"requests":{"cpu":"50m","memory":"128Mi"}}
         securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
         readinessProbe: {httpGet: {path: /readyz, port: monitoring}, periodSeconds: 2, timeoutSeconds: 3}
-        livenessProbe: {httpGet: {path: /healthz, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
+        livenessProbe: {httpGet: {path: /livez, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
         ports:
         - {name: monitoring, containerPort: 8080}
 ---
@@ -479,7 +479,7 @@ spec:
         resources: {"requests":{"cpu":"10m","memory":"48Mi"}}
         securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
         readinessProbe: {httpGet: {path: /readyz, port: monitoring}, periodSeconds: 2, timeoutSeconds: 3}
-        livenessProbe: {httpGet: {path: /healthz, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
+        livenessProbe: {httpGet: {path: /livez, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
         ports: [{name: monitoring, containerPort: 8080}]
         volumeMounts: [{name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}]
       volumes:

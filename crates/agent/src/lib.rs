@@ -26,7 +26,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::GpuNodeSpec;
 use sublet_gpu::mig;
-use sublet_runtime::{Pulse, Raw, Watches, explain};
+use sublet_runtime::{Pulse, Raw, explain};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::driver::Driver;
@@ -49,7 +49,7 @@ pub struct Options {
 
 /// Returns only if there is no such node to begin with.
 pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
-    let (watches, name) = (Watches::default(), &options.node);
+    let (watches, name) = (pulse.watches(), &options.node);
     let (api, by_name) = (Api::<PartialObjectMeta<Node>>::all(client.clone()), format!("metadata.name={name}"));
     let node = watches.mirror(api, Config::default().fields(&by_name), |node| {
         Some((node.uid()?, mig::is_at_work(&node.labels().iter().collect())))
@@ -66,7 +66,8 @@ pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
     loop {
         ticks.tick().await;
         pulse.beat();
-        let Some((uid, is_changing)) = node.get(name) else { continue };
+        // A report that is not renewed goes stale, and then nothing is evicted by it.
+        let Some((uid, is_changing)) = node.get(name).filter(|_| pods.is_fresh()) else { continue };
         // An open handle would keep mig-manager from resetting the cards.
         let reading = if is_changing { Err("mig-manager is changing its layout".into()) } else { driver.read().await };
         // After the driver, so that whoever has a process there is already known to hold the card.

@@ -10,6 +10,9 @@ pub struct Allow {
     /// The capability IPC_LOCK, for RDMA. Pods can then pin memory, up to their limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ipc_lock: Option<bool>,
+    /// GKE's device annotation on pods with GPUs, for GPUDirect. Such pods can reach any device of their node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gpu_direct: Option<bool>,
     /// The host's network and ports. Such pods are outside the network wall.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host_network: Option<bool>,
@@ -37,9 +40,10 @@ pub struct Allow {
 
 impl Allow {
     /// Each yes-or-no grant with its field's name.
-    pub fn switches(&mut self) -> [(&'static str, &mut Option<bool>); 6] {
+    pub fn switches(&mut self) -> [(&'static str, &mut Option<bool>); 7] {
         [
             ("ipcLock", &mut self.ipc_lock),
+            ("gpuDirect", &mut self.gpu_direct),
             ("hostNetwork", &mut self.host_network),
             ("nodePorts", &mut self.node_ports),
             ("loadBalancers", &mut self.load_balancers),

@@ -5,6 +5,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
+use crate::bounds::bound;
 use crate::{GpuNode, GpuPool, MemberCluster, Settings, Tenant, UsageRecord, fleet, names, validate};
 
 pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
@@ -30,14 +31,20 @@ pub fn crds() -> [CustomResourceDefinition; 6] {
         ..Default::default()
     };
     let of_a_member = vec![other_than(fleet::HUB, "this name stands for the hub itself"), stays_dedicated];
-    [
+    let mut crds = [
         restrict_name(Tenant::crd(), label.clone(), vec![]),
         restrict_name(GpuPool::crd(), label.clone(), vec![other_than(names::DEFAULT_POOL, validate::RESERVED_POOL)]),
         restrict_name(MemberCluster::crd(), label, of_a_member),
         restrict_name(Settings::crd(), settings, vec![]),
         GpuNode::crd(),
         UsageRecord::crd(),
-    ]
+    ];
+    crds.iter_mut().flat_map(schemas).for_each(bound);
+    crds
+}
+
+fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
+    crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
 }
 
 fn restrict_name(
@@ -50,8 +57,7 @@ fn restrict_name(
         properties: Some(BTreeMap::from([("name".into(), name)])),
         ..Default::default()
     };
-    let versions = crd.spec.versions.iter_mut();
-    for root in versions.filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut()) {
+    for root in schemas(&mut crd) {
         root.properties.get_or_insert_default().insert("metadata".into(), metadata.clone());
         root.x_kubernetes_validations = Some(rules.clone()).filter(|rules| !rules.is_empty());
     }

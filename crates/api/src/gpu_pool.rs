@@ -10,7 +10,8 @@ use sublet_gpu::mig::{Layout, Partitioning};
 use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware, Resources};
 
 use crate::crd::DNS_LABEL;
-use crate::{MigOnDemand, PoolPolicy, WorkloadClass, is_default, names};
+use crate::unreadable::salvaged;
+use crate::{LastGood, MigOnDemand, PoolPolicy, Unreadable, WorkloadClass, is_default, names};
 
 /// A set of GPU nodes, and who may use them.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,7 +29,7 @@ use crate::{MigOnDemand, PoolPolicy, WorkloadClass, is_default, names};
     printcolumn = r#"{"name":"Tenants","type":"string","jsonPath":".spec.tenants"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct GpuPoolSpec {
     /// Selects its nodes, by `matchLabels` and `matchExpressions`.
     #[schemars(schema_with = "strict_selector")]
@@ -50,8 +51,26 @@ pub struct GpuPoolSpec {
     /// Lets waiting work have idle nodes cut into MIG slices, through NVIDIA's mig-manager. `{}` turns it on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mig_on_demand: Option<MigOnDemand>,
+    /// Lets its tenants reclaim the guaranteed work that others ran on its nodes before the pool took them.
+    /// Default: false, and that work runs to its end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evict_running_work: bool,
     #[serde(flatten)]
     pub policy: PoolPolicy,
+    /// Set where the stored spec has a field that this version cannot read.
+    #[serde(skip)]
+    pub unreadable: Option<Unreadable>,
+}
+
+salvaged!(GpuPoolSpec, |spec, unreadable| match unreadable {
+    Some(unreadable) => spec.closed(unreadable),
+    None => spec,
+});
+
+impl LastGood for GpuPoolSpec {
+    fn unreadable(&mut self) -> &mut Option<Unreadable> {
+        &mut self.unreadable
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +95,19 @@ pub struct Elastic {
 }
 
 impl GpuPoolSpec {
+    /// Nothing starts on its nodes, and what runs there keeps its guarantee. Without a selector, that is all nodes.
+    fn closed(self, unreadable: Unreadable) -> Self {
+        Self {
+            tenants: if unreadable.covers("tenants") { Some(Vec::new()) } else { self.tenants },
+            classes: Some(Vec::new()),
+            cpu_pods: Some(CpuPods::Forbid),
+            elastic: None,
+            mig_on_demand: None,
+            unreadable: Some(unreadable),
+            ..self
+        }
+    }
+
     /// The node that an autoscaler would add, if the pool is elastic.
     pub fn elastic_node(&self, catalogue: &Catalogue) -> Option<NodeHardware> {
         let Elastic { mut labels, allocatable, .. } = self.elastic.clone()?;
@@ -87,9 +119,9 @@ impl GpuPoolSpec {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(remote = "Self", default)]
 pub struct GpuPoolStatus {
-    /// `Ready` is false while the pool is invalid, or selects a node that another pool holds.
+    /// `Ready` is false while the pool is invalid or unreadable, or selects a node that another pool holds.
     /// `MigOnDemand` says which nodes are cut, and is false after a change has failed.
     pub conditions: Vec<Condition>,
     /// The GPU nodes in it.
@@ -97,6 +129,8 @@ pub struct GpuPoolStatus {
     /// The cards on them.
     pub gpus: f64,
 }
+
+salvaged!(GpuPoolStatus, |status, _| status);
 
 impl GpuPoolStatus {
     pub const MIG_ON_DEMAND: &str = "MigOnDemand";
@@ -139,11 +173,16 @@ fn holds(rule: &Expression, labels: &Labels) -> bool {
 pub struct Pools(Vec<(String, Vec<Expression>, GpuPoolSpec)>);
 
 impl Pools {
-    /// Leaves out a pool whose selector cannot be read.
     pub fn new<'a>(pools: impl IntoIterator<Item = &'a GpuPool>) -> Self {
         let read = |pool: &GpuPool| {
-            let selector = Selector::try_from(pool.spec.node_selector.clone()).ok()?;
-            Some((pool.metadata.name.clone()?, selector.into_iter().collect(), pool.spec.clone()))
+            let name = pool.metadata.name.clone()?;
+            match Selector::try_from(pool.spec.node_selector.clone()) {
+                Ok(selector) => Some((name, selector.into_iter().collect(), pool.spec.clone())),
+                Err(error) => {
+                    let spec = GpuPoolSpec { node_selector: LabelSelector::default(), ..pool.spec.clone() };
+                    Some((name, Vec::new(), spec.closed(Unreadable::new("nodeSelector", error))))
+                }
+            }
         };
         let mut pools: Vec<_> = pools.into_iter().filter_map(read).collect();
         // Dedicated pools first: a broad shared pool must not open their nodes to everyone.

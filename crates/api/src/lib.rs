@@ -2,10 +2,12 @@
 //! Holds types and their validation, and decides nothing.
 
 mod allow;
+mod bounds;
 mod bypass;
 mod class;
 mod crd;
 pub mod fleet;
+mod gpu_account;
 mod gpu_node;
 mod gpu_pool;
 mod mig;
@@ -18,16 +20,19 @@ mod rules;
 mod settings;
 mod status;
 mod tenant;
+mod unreadable;
 mod usage_record;
 mod usage_settings;
 mod validate;
 pub mod virtual_cluster;
 
 pub use allow::{Allow, is_under};
+pub use bounds::clip;
 pub use bypass::Bypass;
 pub use class::WorkloadClass;
 pub use crd::crds;
 pub use fleet::MemberCluster;
+pub use gpu_account::GpuAccount;
 pub use gpu_node::{GpuDevice, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuUser};
 pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
 pub use mig::MigOnDemand;
@@ -39,9 +44,10 @@ pub use rules::{
     Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,
     Walls,
 };
-pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec};
+pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec, SettingsStatus};
 pub use status::{Audit, TenantStatus, Usage, WaitingPod};
 pub use tenant::{GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage};
+pub use unreadable::{LastGood, Unreadable};
 pub use usage_record::{Amounts, Gap, UsageDay, UsageKey, UsageRecord, UsageRecordSpec, UsageRow};
 pub use usage_settings::{Price, UsageSettings};
 pub use validate::{Invalid, Validate, is_label_key, is_label_value, is_subdomain};

@@ -76,6 +76,12 @@ pub mod annotation {
     pub const POD_SECURITY: &str = "sublet.dev/pod-security";
     /// On a namespace: the codes of the rules that are waived for something in it.
     pub const EXEMPT_RULES: &str = "sublet.dev/exempt-rules";
+    /// On a namespace: its tenant's guarantee and ancestors, as JSON, for when the Tenant is deleted.
+    pub const GPU_ACCOUNT: &str = "sublet.dev/gpu-account";
+    /// On a namespace: `"true"` where its tenant has the grant `gpuDirect`.
+    pub const GPU_DIRECT: &str = "sublet.dev/gpu-direct";
+    /// On a role's Lease: what keeps the role from working, as JSON.
+    pub const PROBLEMS: &str = "sublet.dev/problems";
     /// On an adopted namespace: the labels and annotations that it had before, as JSON.
     pub const BEFORE_ADOPTION: &str = "sublet.dev/before-adoption";
     /// On a pod: orders one tenant's own work within a class.
@@ -100,6 +106,8 @@ pub mod annotation {
     pub const SUBMITTER: &str = "sublet.dev/submitter";
     /// Set on a pod: when the queue released it. Only such a pod is ever evicted.
     pub const RELEASED: &str = "sublet.dev/released";
+    /// Set on a pod: the pool and the run time that it was released with, as JSON.
+    pub const TERMS: &str = "sublet.dev/terms";
     /// Set on a pod: the elastic pool that it was released to.
     pub const POOL: &str = "sublet.dev/pool";
     /// Set on a pod: `"true"` if it passed the guarantee to replace another.

@@ -34,6 +34,10 @@ pub struct Rules {
     /// The longest that a GPU pod of each class may run, from its release. Default: no end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_run_seconds: SecondsByClass,
+    /// Applies a new or lowered `maxRunSeconds` to guaranteed work that already runs. Default: false, and that work
+    /// keeps the time that it started with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub evict_over_max_run: Option<bool>,
     /// How long a GPU pod of each class may leave its GPUs idle, as the agent measures it. Default: no end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_idle_seconds: SecondsByClass,

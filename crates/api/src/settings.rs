@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,8 +8,9 @@ use sublet_gpu::Catalogue;
 
 use crate::crd::DNS_LABEL;
 use crate::fleet::FleetSettings;
+use crate::unreadable::salvaged;
 use crate::virtual_cluster::VirtualClusterSettings;
-use crate::{Peer, PoolPolicy, QueueSettings, Rules, UsageSettings, is_default};
+use crate::{LastGood, Peer, PoolPolicy, QueueSettings, Rules, Unreadable, UsageSettings, is_default};
 
 /// What holds for every tenant.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,9 +21,12 @@ use crate::{Peer, PoolPolicy, QueueSettings, Rules, UsageSettings, is_default};
     doc = "What holds for every tenant. Optional; there is at most one, named `default`.",
     plural = "settings",
     category = "sublet",
-    derive = "PartialEq"
+    status = "SettingsStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct SettingsSpec {
     /// Namespaces of operators, ingress and monitoring. They may reach every tenant and be reached
     /// by it, and no tenant may own them.
@@ -62,9 +67,32 @@ pub struct SettingsSpec {
     pub fleet: FleetSettings,
     #[serde(flatten)]
     pub catalogue: Catalogue,
+    /// Set where the stored spec has a field that this version cannot read.
+    #[serde(skip)]
+    pub unreadable: Option<Unreadable>,
+}
+
+salvaged!(SettingsSpec, |spec, unreadable| SettingsSpec { unreadable, ..spec });
+
+impl LastGood for SettingsSpec {
+    fn unreadable(&mut self) -> &mut Option<Unreadable> {
+        &mut self.unreadable
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SettingsStatus {
+    /// `Ready` is false while the spec is invalid or unreadable.
+    pub conditions: Vec<Condition>,
 }
 
 impl SettingsSpec {
+    /// Why nothing may be decided by these settings: defaults would stand in for a part of them.
+    pub fn unknown(&self) -> Option<&Unreadable> {
+        self.unreadable.as_ref().filter(|unreadable| !unreadable.has_last_good)
+    }
+
     /// The codes that are waived for anything at all in a namespace.
     pub fn exempt_codes(&self, namespace: &str) -> BTreeSet<&str> {
         let reaches = |exemption: &&Exemption| {

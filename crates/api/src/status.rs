@@ -5,10 +5,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{Offer, Standing};
+use crate::unreadable::salvaged;
 use crate::{TenantSpec, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct TenantStatus {
     /// `Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,
     /// `Propagated` is false where a copy from the parent is blocked, and `Bypassed` shows the switch.
@@ -36,6 +37,12 @@ pub struct TenantStatus {
     pub offer: Option<Offer>,
 }
 
+// Each part of a status is written again by its role. A part of a spec could be wider than the whole.
+salvaged!(TenantStatus, |status, _| TenantStatus {
+    in_force: status.in_force.filter(|spec| spec.unreadable.is_none()),
+    ..status
+});
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Audit {
@@ -50,7 +57,8 @@ impl TenantStatus {
     pub const NARROWED: &str = "Narrowed";
     pub const BYPASSED: &str = "Bypassed";
     pub const PROPAGATED: &str = "Propagated";
-    /// A reason for which `Ready` is false.
+    /// Reasons for which `Ready` is false.
+    pub const UNREADABLE: &str = "Unreadable";
     pub const CONTROL_PLANE_NOT_READY: &str = "ControlPlaneNotReady";
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {

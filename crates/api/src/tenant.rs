@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::crd::DNS_LABEL;
 use crate::fleet::ClusterBudget;
+use crate::unreadable::salvaged;
 use crate::virtual_cluster::VirtualClusterSpec;
-use crate::{Rules, TenantStatus, is_default, names};
+use crate::{Rules, TenantStatus, Unreadable, Wall, is_default, names};
 
 /// A team: its members, its namespaces, its GPU budget and the walls around it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +31,7 @@ use crate::{Rules, TenantStatus, is_default, names};
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct TenantSpec {
     /// A tenant whose members this one adds to, and whose budget and rules it can only narrow.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -66,7 +67,12 @@ pub struct TenantSpec {
     pub virtual_cluster: VirtualClusterSpec,
     #[serde(flatten)]
     pub rules: Rules,
+    /// Set where the stored spec has a field that this version cannot read.
+    #[serde(skip)]
+    pub unreadable: Option<Unreadable>,
 }
+
+salvaged!(TenantSpec, |spec, unreadable| TenantSpec { unreadable, ..spec });
 
 impl TenantSpec {
     /// The namespaces that a tenant of this name asks for.
@@ -81,6 +87,11 @@ impl TenantSpec {
 
     pub fn cluster(&self, name: &str) -> Option<&ClusterBudget> {
         self.clusters.iter().find(|cluster| cluster.name == name)
+    }
+
+    /// Its limit, if work that does not fit under that is refused.
+    pub fn refuses_above(&self) -> Option<u32> {
+        self.gpus.limit.filter(|_| self.gpus.when_full == Some(WhenFull::Refuse) && self.rules.enforces(Wall::Gpus))
     }
 
     pub fn has_virtual_cluster(&self) -> bool {
@@ -198,7 +209,7 @@ pub struct GpuBudget {
     /// Evicts running work that is above a lowered `limit`. Default: false, and it runs to its end.
     #[serde(default, skip_serializing_if = "is_default")]
     pub evict_over_limit: bool,
-    /// What happens to a pod over `limit`: `queue` (the default) lets it wait, `refuse` answers 403.
+    /// What happens to a workload that does not fit under `limit`: `queue` (the default) lets it wait, `refuse` answers 403.
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_full: Option<WhenFull>,
     /// Its budget in each named GpuPool.
@@ -283,9 +294,9 @@ impl Isolation {
 
 /// A tenant's name, then those of its ancestors. Ends at a missing one, and before a repeat.
 pub fn lineage<'a>(tenant: &'a str, spec_of: impl Fn(&str) -> Option<&'a TenantSpec>) -> Vec<&'a str> {
-    let mut names = Vec::new();
+    let (mut names, mut seen) = (Vec::new(), BTreeSet::new());
     let mut next = Some(tenant);
-    while let Some(name) = next.filter(|name| !names.contains(name))
+    while let Some(name) = next.filter(|name| seen.insert(*name))
         && let Some(spec) = spec_of(name)
     {
         names.push(name);

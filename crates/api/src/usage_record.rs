@@ -30,6 +30,12 @@ pub struct UsageRecordSpec {
     /// In the record `meter`: the leader that writes the records.
     #[serde(skip_serializing_if = "is_default")]
     pub holder: String,
+    /// In the record `meter`: the labels that usage is recorded by.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Vec<String>,
+    /// In a current record: the tenant's last parent, which is so known after the Tenant is deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parent: Option<String>,
     /// The days hold everything up to this time. In the record `meter`: all `rates` have held up to this time.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<String>")]
@@ -50,7 +56,7 @@ pub struct UsageDay {
     /// What was used.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rows: Vec<UsageRow>,
-    /// When nothing was measured.
+    /// When a part of its usage could not be known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gaps: Vec<Gap>,
 }

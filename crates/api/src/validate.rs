@@ -6,7 +6,7 @@ use kube::core::Selector;
 use sublet_gpu::mig::{Geometry, Layout};
 
 use crate::names::{self, label};
-use crate::{GpuBudget, GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant, is_under};
+use crate::{GpuBudget, GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant, Unreadable, is_under};
 
 pub(crate) const ONE_SUBJECT: &str = "name exactly one of user, group and serviceAccount";
 pub(crate) const ONE_PEER: &str = "name exactly one of namespace, tenant and cidr";
@@ -47,6 +47,11 @@ pub trait Validate {
 struct Findings(Vec<Invalid>);
 
 impl Findings {
+    /// A last good spec is whole, whatever is stored now.
+    fn starting_with(unreadable: &Option<Unreadable>) -> Self {
+        Self(unreadable.iter().filter(|it| !it.has_last_good).map(Unreadable::invalid).collect())
+    }
+
     fn check(&mut self, holds: bool, field: impl Into<String>, message: impl Into<String>) {
         if !holds {
             self.0.push(Invalid { field: field.into(), message: message.into() });
@@ -134,7 +139,7 @@ impl Findings {
 
 impl Validate for Tenant {
     fn validate(&self) -> Vec<Invalid> {
-        let (spec, mut found) = (&self.spec, Findings::default());
+        let (spec, mut found) = (&self.spec, Findings::starting_with(&self.spec.unreadable));
         for (i, member) in spec.members.iter().enumerate() {
             found.check(member.subject().is_some(), format!("spec.members[{i}]"), ONE_SUBJECT);
         }
@@ -151,7 +156,7 @@ impl Validate for Tenant {
 
 impl Validate for Settings {
     fn validate(&self) -> Vec<Invalid> {
-        let (network, mut found) = (&self.spec.network, Findings::default());
+        let (network, mut found) = (&self.spec.network, Findings::starting_with(&self.spec.unreadable));
         found.peers("spec.network.ingress", &network.ingress);
         found.peers("spec.network.egress", &network.egress);
         for (i, range) in network.private_cidrs.iter().enumerate() {
@@ -177,7 +182,7 @@ impl Validate for Settings {
 
 impl Validate for GpuPool {
     fn validate(&self) -> Vec<Invalid> {
-        let mut found = Findings::default();
+        let mut found = Findings::starting_with(&self.spec.unreadable);
         let reserved = self.metadata.name.as_deref() == Some(names::DEFAULT_POOL);
         found.check(!reserved, "metadata.name", RESERVED_POOL);
         found.check(

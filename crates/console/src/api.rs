@@ -95,8 +95,8 @@ async fn history(Visit(viewer, _): Visit, Path(name): Path<String>) -> Result<Js
         return Err(Problem(StatusCode::NOT_FOUND, "you can see no such tenant".into()));
     }
     let until = day_of(Timestamp::now());
-    let query =
-        Query { since: until.saturating_sub(Span::new().days(DAYS_OF_HISTORY - 1)), until, by: vec![Dimension::Day] };
+    let since = until.saturating_sub(Span::new().days(DAYS_OF_HISTORY - 1));
+    let query = Query { since, until, by: vec![Dimension::Day], rolled_up: Default::default() };
     let report = records::report(&viewer.client, Some(&[name]), &query).await;
     report.map(Json).map_err(|error| Problem(StatusCode::BAD_GATEWAY, format!("{error:#}")))
 }

@@ -9,7 +9,6 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ApiResource;
-use kube::core::DeserializeGuard;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
@@ -73,8 +72,8 @@ impl Sight {
                 } else {
                     Config::default().fields(&format!("metadata.name={name}"))
                 };
-                watches.mirror(Api::all(client.clone()), which, |tenant: DeserializeGuard<Tenant>| {
-                    tenant.0.ok().map(|tenant| Arc::new(Tenant { metadata: Default::default(), ..tenant }))
+                watches.mirror(Api::all(client.clone()), which, |tenant: Tenant| {
+                    Some(Arc::new(Tenant { metadata: Default::default(), ..tenant }))
                 })
             })
             .collect();
@@ -112,8 +111,8 @@ impl Sight {
             pods: pods.collect(),
             events: events.collect(),
             nodes,
-            pools: if_allowed(&client, watches, Some).await?,
-            settings: if_allowed(&client, watches, Some).await?,
+            pools: may_list::<GpuPool>(&client, "").await?.then(|| watches.pools(&client)),
+            settings: may_list::<Settings>(&client, "").await?.then(|| watches.settings(&client)),
             reports: if_allowed(&client, watches, |report: GpuNode| Idlers::read(&report).map(Arc::new)).await?,
             members: if_allowed(&client, watches, |member| Some(Arc::new(member))).await?,
             client,

@@ -27,7 +27,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
-use sublet_api::{MemberCluster, Settings, SettingsSpec, Tenant, fleet, names};
+use sublet_api::{LastGood, MemberCluster, Settings, SettingsSpec, Tenant, fleet, names};
 use sublet_runtime::{Mirror, Pulse, Watches};
 use sublet_syncer::remote::Remote;
 use tokio::net::TcpListener;
@@ -61,7 +61,7 @@ struct Fleet {
 
 /// Never returns. Virtual nodes answer for logs and exec at `kubelet`.
 pub async fn run(client: Client, kubelet: Option<TcpListener>, pulse: Pulse) {
-    let fleet = Arc::new(Fleet::open(client).await);
+    let fleet = Arc::new(Fleet::open(client, pulse.watches()).await);
     let address = kubelet.as_ref().and_then(|listener| listener.local_addr().ok());
     let (mut tasks, mut of_members) = (JoinSet::new(), BTreeMap::<String, AbortHandle>::new());
     tasks.spawn(dispatch::run(fleet.clone(), pulse));
@@ -91,14 +91,15 @@ pub async fn run(client: Client, kubelet: Option<TcpListener>, pulse: Pulse) {
 }
 
 impl Fleet {
-    async fn open(client: Client) -> Self {
-        let watches = Watches::default();
+    async fn open(client: Client, watches: Watches) -> Self {
         let secrets = Api::namespaced(client.clone(), fleet::NAMESPACE);
         let this = Self {
             clusters: watches.custom(&client, |cluster| Some(Arc::new(cluster))),
             credentials: watches.mirror(secrets, Config::default(), |secret| Credential::read(&secret)),
             tenants: watches.custom(&client, |tenant| tenants::essentials(tenant).map(Arc::new)),
-            settings: watches.custom(&client, |settings: Settings| Some(Arc::new(settings.spec))),
+            settings: watches.mirror_with_last(Api::all(client.clone()), Config::default(), |new: Settings, last| {
+                Some(Arc::new(new.spec.or_last_good(last.map(Arc::as_ref))))
+            }),
             hub: Remote(client),
             watches,
             changes: watch::Sender::new(()),
@@ -108,6 +109,11 @@ impl Fleet {
         };
         tokio::join!(this.clusters.synced(), this.credentials.synced(), this.tenants.synced(), this.settings.synced());
         this
+    }
+
+    /// Whether the hub's own objects are known well enough to change anything in a member by them.
+    fn is_informed(&self) -> bool {
+        self.watches.are_fresh() && self.settings().unknown().is_none()
     }
 
     fn settings(&self) -> Arc<SettingsSpec> {

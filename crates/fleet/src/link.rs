@@ -64,7 +64,7 @@ impl Link {
             fleet.originals.get_or_init(|| sublet_syncer::Hub::open(&fleet.hub.0, &fleet.of_originals)).await;
         let (client, own) =
             (connection.client.clone(), Config::default().fields(&format!("metadata.name={share_name}")));
-        let share = fleet.watches.mirror(Api::all(client.clone()), own, SeenShare::read);
+        let share = fleet.watches.apart().mirror(Api::all(client.clone()), own, SeenShare::read);
         timeout(RETRY * 3, share.synced()).await.ok()?;
         Some(Arc::new(Self {
             cluster: cluster.into(),
@@ -82,10 +82,10 @@ impl Link {
         self.share.get(&self.share_name)
     }
 
-    /// Of the namespaces whose lists are complete.
+    /// Of the namespaces whose watches are fresh.
     pub(crate) fn copies(&self) -> BTreeMap<String, Arc<Copies>> {
         let mut all = lock(&self.copies).clone();
-        all.retain(|_, copies| copies.is_complete());
+        all.retain(|_, copies| copies.is_fresh() && self.share.is_fresh());
         all
     }
 
@@ -99,7 +99,7 @@ impl Link {
         let (mut changes, mut upkeep, mut passes) =
             (fleet.changes.subscribe(), tenants::Upkeep::default(), Passes::default());
         while !syncing.is_finished() {
-            if let Some(share) = self.share() {
+            if let Some(share) = self.share().filter(|_| self.share.is_fresh() && fleet.is_informed()) {
                 self.follow_namespaces(fleet, &share.offer);
                 upkeep.run(fleet, self, &share).await;
                 passes.renew(fleet, self, &share.offer).await;
@@ -115,7 +115,7 @@ impl Link {
         open.retain(|namespace, _| held.contains(namespace));
         // The hub's rights there come only once the member's operator is done.
         for namespace in all().filter(|tenant| !tenant.stamp.is_empty()).flat_map(|tenant| &tenant.namespaces) {
-            let watch = || Arc::new(Copies::watch(&self.remote.0, &fleet.watches, namespace));
+            let watch = || Arc::new(Copies::watch(&self.remote.0, &fleet.watches.apart(), namespace));
             open.entry(namespace.clone()).or_insert_with(watch);
         }
     }

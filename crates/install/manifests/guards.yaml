@@ -40,6 +40,12 @@ items:
     - &gated
       name: gated
       expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
+    - &gpu-direct
+      name: mayUseGpuDirect
+      expression: >-
+        'sublet.dev/gpu-direct' in namespaceObject.metadata.?annotations.orValue({})
+        && dyn(object.spec.containers).exists(c, has(c.resources) && has(c.resources.limits)
+        && 'nvidia.com/gpu' in c.resources.limits && c.resources.limits['nvidia.com/gpu'] != '0')
     validations:
     - reason: Forbidden
       message: >-
@@ -54,6 +60,7 @@ items:
       expression: >-
         variables.annotations.all(key,
         !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)')
+        && (!key.startsWith('devices.gke.io/') || variables.mayUseGpuDirect)
         || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key])
         || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
     - reason: Forbidden
@@ -107,6 +114,7 @@ items:
     - *annotations
     - *old-annotations
     - *gated
+    - *gpu-direct
     - name: containers
       expression: >-
         oldObject == null ? dyn(object.spec.containers + object.spec.?initContainers.orValue([]))

@@ -27,7 +27,7 @@ spec:
     expression: >-
       object == null || !has(object.spec.mode) && !has(object.spec.walls) && !has(object.spec.isolation)
       && !has(object.spec.clusters) && !has(object.spec.namespaceMetadata)
-  # The pods of a deleted Tenant no longer count against its parent.
+  # A deleted Tenant's pods would run on in the member, with nobody to answer for them.
   - reason: Forbidden
     message: a hub may delete a Tenant only once it has a limit of 0 and holds no GPUs
     expression: >-

@@ -20,11 +20,21 @@ items:
     apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [sublet]
+  # To restore them. A server-side apply names what it creates, so RBAC can limit that.
+  - verbs: [create]
+    apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [sublet]
+  - verbs: [create, list, patch, watch]
+    apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    resourceNames: [sublet-real-time, sublet-training, sublet-batch-inference, sublet-interactive, no-preemption.sublet.dev]
 - apiVersion: *rbac
   kind: Role
   metadata: {namespace: sublet-system, name: "sublet:webhook"}
   rules:
   - &installation {verbs: *read, apiGroups: [""], resources: [configmaps], resourceNames: [installation]}
+  - {verbs: [get], apiGroups: [""], resources: [configmaps], resourceNames: [bypass]}
   # RBAC cannot limit a create to a name.
   - {verbs: [create], apiGroups: [""], resources: [secrets]}
   - {verbs: [get, list, update, watch], apiGroups: [""], resources: [secrets], resourceNames: [webhook-ca]}
@@ -36,6 +46,7 @@ items:
   rules:
   - {verbs: *read, apiGroups: [sublet.dev], resources: [gpupools, settings, tenants, usagerecords]}
   - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpupools/status, tenants/status]}
+  - {verbs: [patch], apiGroups: [sublet.dev], resources: [settings/status], resourceNames: [default]}
   - {verbs: [manage], apiGroups: [sublet.dev], resources: [tenants]}
   - {verbs: *read, apiGroups: [""], resources: [nodes, services]}
   - {verbs: [list, patch, watch], apiGroups: [""], resources: [persistentvolumes]}
@@ -45,8 +56,8 @@ items:
   - verbs: [bind]
     apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [sublet-viewer, sublet-editor, sublet-owner, sublet-syncer, "system:openshift:scc:anyuid",
-      "system:openshift:scc:nonroot-v2"]
+    resourceNames: [sublet-viewer, sublet-editor, sublet-owner, sublet-syncer, sublet-pod-counter,
+      "system:openshift:scc:anyuid", "system:openshift:scc:nonroot-v2"]
 - apiVersion: *rbac
   kind: Role
   metadata: {namespace: sublet-system, name: "sublet:operator"}
@@ -75,7 +86,7 @@ items:
   - {verbs: [patch], apiGroups: [""], resources: [pods/status]}
   - {verbs: [create], apiGroups: [""], resources: [events, pods/eviction]}
   - {verbs: [get, list, patch, watch], apiGroups: [""], resources: [nodes]}
-  - {verbs: *follow, apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes]}
+  - {verbs: *follow, apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes]}
   - {verbs: *follow, apiGroups: [batch], resources: [jobs]}
   - {verbs: [patch], apiGroups: [batch], resources: [jobs/status]}
   - {verbs: *follow, apiGroups: [policy], resources: [poddisruptionbudgets]}

@@ -117,3 +117,20 @@ items:
   metadata: {name: sublet-syncer}
   rules:
   - {verbs: [delete], apiGroups: [""], resources: [namespaces]}
+# For the webhook. It is bound only inside the namespaces of tenants that refuse work when they are full.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata: {name: sublet-pod-counter}
+  rules:
+  - {verbs: [list], apiGroups: [""], resources: [pods]}
+# So that `sublet status` can tell a member too whether work can start.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: Role
+  metadata: {namespace: sublet-system, name: sublet-status}
+  rules:
+  - {verbs: [get], apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [operator, queue]}
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: RoleBinding
+  metadata: {namespace: sublet-system, name: sublet-status}
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sublet-status}
+  subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]

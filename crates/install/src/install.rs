@@ -15,14 +15,14 @@ pub async fn install(client: &Client, endpoint: &Endpoint) -> Result<()> {
     objects::apply(client, [objects::namespace()]).await?;
     objects::apply(client, [lasting()?, passing(endpoint)?].concat()).await?;
     eventually(Duration::from_secs(60), async || crds_are_served(client).await).await?;
-    objects::apply(client, [objects::installation()]).await
+    objects::apply(client, [objects::installation(endpoint)]).await
 }
 
 /// What `install` applies but the namespace, for the chart and for kustomize.
 pub fn manifests() -> Result<Vec<Value>> {
     let mut kept = lasting()?;
     kept.iter_mut().for_each(|object| object["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into());
-    Ok([kept, passing(&Endpoint::InCluster)?, vec![objects::installation()]].concat())
+    Ok([kept, passing(&Endpoint::InCluster)?, vec![objects::installation(&Endpoint::InCluster)]].concat())
 }
 
 /// What tenants go on needing without Sublet.
@@ -70,6 +70,6 @@ pub async fn uninstalled(client: &Client) {
     }
 }
 
-fn markers(client: &Client) -> Api<ConfigMap> {
+pub(crate) fn markers(client: &Client) -> Api<ConfigMap> {
     Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE)
 }

@@ -7,7 +7,7 @@ use sublet_api::names::{self, label};
 use sublet_api::{WorkloadClass, fleet, virtual_cluster};
 use sublet_tenancy::Kind;
 
-use crate::webhooks::WORKLOADS;
+use crate::webhooks::{Endpoint, WORKLOADS};
 
 const FIELD_MANAGER: &str = "sublet-install";
 
@@ -108,9 +108,13 @@ fn with_binding(policy: Value) -> [Value; 2] {
     [policy, binding]
 }
 
-pub(crate) fn installation() -> Value {
+/// It says where the webhook is, so that a lost configuration can be made again.
+pub(crate) fn installation(endpoint: &Endpoint) -> Value {
     let mut marker = own("v1", "ConfigMap", names::INSTALLATION);
     marker["data"] = json!({"version": env!("CARGO_PKG_VERSION")});
+    if let Endpoint::Url(url) = endpoint {
+        marker["data"]["url"] = json!(url);
+    }
     marker
 }
 

@@ -17,9 +17,11 @@ use crate::{Endpoint, objects, webhooks};
 pub async fn uninstall(client: &Client, purge: bool) -> Result<usize> {
     // These come first: while they exist, nothing below works with `serve` dead.
     objects::delete(client, webhooks::configurations(&Endpoint::InCluster)).await?;
+    // A live `serve` stops when this goes, and so puts neither those nor the quotas back.
+    objects::delete(client, [objects::installation(&Endpoint::InCluster)]).await?;
     objects::delete(client, objects::guards()?.into_iter().rev()).await?;
-    // A live `serve` stops when this goes, and so does not put the quotas back.
-    objects::delete(client, [objects::installation()]).await?;
+    // In case it was quicker.
+    objects::delete(client, webhooks::configurations(&Endpoint::InCluster)).await?;
 
     let released = hand_over(client, None).await?;
     objects::delete(client, objects::state()).await?;

@@ -101,14 +101,18 @@ pub async fn follow(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::
     }
     let mut hub = OnHub { client, job: job.clone(), said: String::new(), tell };
     let [namespace, name] = ["namespace", "name"].map(|field| text(&job["metadata"][field]));
-    let mut tried = String::new();
+    let (mut tried, mut visited) = (String::new(), None::<(String, Client)>);
     loop {
         let Some(placement) = hub.look().await? else {
             return Ok(tell(Update::Note(&format!("Job {name} has been deleted."))).map(|()| 1)?);
         };
         if let Some(cluster) = placement.clusters.first().filter(|_| placement.copy != tried) {
             let find = async {
-                let member = visit(client, namespace, cluster).await?;
+                let member = match visited.take().filter(|(name, _)| name == cluster) {
+                    Some((_, member)) => member,
+                    None => visit(client, namespace, cluster).await?,
+                };
+                visited = Some((cluster.clone(), member.clone()));
                 let copy = get::<Job>(&member, namespace, name).await.map_err(refused)?;
                 anyhow::Ok((member, copy.filter(|copy| copy["metadata"]["uid"] == *placement.copy)))
             };

@@ -1,5 +1,5 @@
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
@@ -11,8 +11,30 @@ pub struct Document {
     pub file: String,
     pub object: Value,
     pub(crate) lines: Lines,
-    /// The whole file.
-    pub(crate) text: Arc<str>,
+    pub(crate) text: Arc<Text>,
+}
+
+/// A whole file.
+#[derive(Debug)]
+pub(crate) struct Text {
+    whole: String,
+    /// Where each line starts. As in YAML, a line ends with LF, CRLF or CR.
+    starts: OnceLock<Vec<u32>>,
+}
+
+impl Text {
+    pub(crate) fn new(whole: &str) -> Self {
+        Self { whole: whole.into(), starts: OnceLock::new() }
+    }
+
+    fn line(&self, index: usize) -> Option<&str> {
+        let starts = self.starts.get_or_init(|| {
+            let ends = self.whole.match_indices(['\n', '\r']).filter(|(at, _)| !self.whole[*at..].starts_with("\r\n"));
+            [0].into_iter().chain(ends.map(|(at, _)| at as u32 + 1)).collect()
+        });
+        let end = starts.get(index + 1).map_or(self.whole.len(), |&next| next as usize);
+        Some(self.whole[*starts.get(index)? as usize..end].trim_end_matches(['\n', '\r']))
+    }
 }
 
 /// The line of a value, and those of its fields or items.
@@ -21,6 +43,12 @@ pub(crate) struct Lines {
     pub(crate) line: u64,
     /// An item's key is its index.
     pub(crate) inner: Vec<(String, Lines)>,
+}
+
+impl Lines {
+    pub(crate) fn count(&self) -> usize {
+        1 + self.inner.iter().map(|(_, lines)| lines.count()).sum::<usize>()
+    }
 }
 
 impl Document {
@@ -49,7 +77,7 @@ impl Document {
     /// One line of its file, counted from 1.
     pub fn text_of(&self, line: u64) -> &str {
         let index = usize::try_from(line).unwrap_or(usize::MAX).saturating_sub(1);
-        self.text.lines().nth(index).unwrap_or_default()
+        self.text.line(index).unwrap_or_default()
     }
 
     /// An error that names the file, the line and the field.

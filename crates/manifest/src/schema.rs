@@ -1,19 +1,32 @@
-//! Checks an object against its CRD's schema, as the API server will, with friendlier words.
+//! Checks an object against its schema, as the API server will, with friendlier words.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use regex_lite::Regex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use sublet_api::Invalid;
 
 #[derive(Default)]
 pub(crate) struct Checker {
     patterns: BTreeMap<String, Option<Regex>>,
+    /// Only the schemas of Kubernetes' own kinds refer to others.
+    definitions: Rc<Map<String, Value>>,
 }
 
 impl Checker {
+    pub(crate) fn with_definitions(definitions: Map<String, Value>) -> Self {
+        Self { definitions: definitions.into(), ..Self::default() }
+    }
+
+    pub(crate) fn resolve<'a>(&'a self, schema: &'a Value) -> &'a Value {
+        resolve(schema, &self.definitions)
+    }
+
     /// Also removes fields that are null, as the API server does.
     pub(crate) fn check(&mut self, value: &mut Value, schema: &Value, field: &str) -> Result<(), Invalid> {
+        let definitions = self.definitions.clone();
+        let schema = resolve(schema, &definitions);
         let invalid = |message: String| Invalid { field: field.into(), message };
         self.check_alone(value, schema).map_err(invalid)?;
         if let Some(items) = value.as_array_mut() {
@@ -31,8 +44,8 @@ impl Checker {
                 })?,
                 None => &schema["additionalProperties"],
             };
-            // In a map, `key:` alone would silently vanish, so there it is held to the schema.
-            if !value.is_null() || known.is_none() {
+            // In a map of ours, `key:` alone would silently vanish, so there it is held to the schema.
+            if !value.is_null() || known.is_none() && definitions.is_empty() {
                 self.check(value, inner, &below(key))?;
             }
         }
@@ -50,7 +63,12 @@ impl Checker {
             _ if quantity => (value.is_u64() || value.is_string(), "a quantity such as 8, 500m or 64Gi"),
             Some("object") => (value.is_object(), "a map, or {} for an empty one"),
             Some("array") => (value.is_array(), "a list"),
+            Some("integer") if schema["format"] == "int32" && value.is_i64() => {
+                (value.as_i64().is_some_and(|number| i32::try_from(number).is_ok()), "a smaller number")
+            }
             Some("integer") => (value.is_i64(), "a whole number"),
+            Some("integer or string") => (value.is_i64() || value.is_string(), "a whole number or text"),
+            Some("number or string") => (value.is_number() || value.is_string(), "a number or a quantity such as 64Gi"),
             Some("boolean") => (value.is_boolean(), "true or false"),
             Some("string") if value.is_number() || value.is_boolean() => (false, "text; put it in quotes"),
             Some("string") => (value.is_string(), "text"),
@@ -91,21 +109,31 @@ impl Checker {
     }
 }
 
+/// k8s-openapi puts a reference beside its field's description, or in an `allOf`.
+fn resolve<'a>(schema: &'a Value, definitions: &'a Map<String, Value>) -> &'a Value {
+    let reference = schema["$ref"].as_str().or(schema["allOf"][0]["$ref"].as_str());
+    reference.and_then(|path| definitions.get(path.rsplit('/').next()?)).unwrap_or(schema)
+}
+
 fn describe(value: &Value) -> String {
     match value {
         Value::Null => "nothing".into(),
         Value::Array(_) => "a list".into(),
         Value::Object(_) => "a map".into(),
-        scalar => scalar.to_string(),
+        scalar => sublet_api::clip(&scalar.to_string()).into(),
     }
 }
 
-/// The nearest choice if one is near, or else all of them.
-pub(crate) fn suggest<'a>(wrong: &str, choices: impl Iterator<Item = &'a str>) -> String {
+/// The nearest choice if one is near or there are many, or else all of them.
+pub fn suggest<'a>(wrong: &str, choices: impl Iterator<Item = &'a str>) -> String {
+    const MOST_CHOICES: usize = 64;
     let choices: Vec<_> = choices.collect();
-    let distance = |choice: &str| strsim::osa_distance(&wrong.to_lowercase(), &choice.to_lowercase());
+    // No name of ours is longer, and the distance takes time by the length.
+    let wrong: String = wrong.chars().take(320).collect::<String>().to_lowercase();
+    let distance = |choice: &str| strsim::osa_distance(&wrong, &choice.to_lowercase());
     match choices.iter().min_by_key(|choice| distance(choice)) {
         Some(nearest) if distance(nearest) <= (nearest.len() / 3).max(1) => format!("did you mean {nearest}?"),
+        Some(nearest) if choices.len() > MOST_CHOICES => format!("the nearest is {nearest}"),
         _ => format!("expected one of {}", choices.join(", ")),
     }
 }

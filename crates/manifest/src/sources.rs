@@ -9,16 +9,31 @@ use walkdir::WalkDir;
 use crate::{Document, Error, parse};
 
 const MAX_MEBIBYTES: u64 = 16;
+/// For all files together.
+const MAX_MEBIBYTES_IN_ALL: usize = 64;
+const MAX_VALUES_IN_ALL: usize = 1_000_000;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Reads each path in turn. `-` is standard input; a folder stands for its YAML and JSON files.
 pub fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Document>, Error> {
-    let mut documents = Vec::new();
+    let (mut documents, mut bytes, mut values) = (Vec::new(), 0, 0);
     for path in paths {
         let files = if path.is_dir() { files_in(path, recursive)? } else { vec![path.clone()] };
         for file in files {
             let (name, text) = read_text(&file)?;
-            documents.extend(parse(&name, &text)?);
+            let too_much = |limit| {
+                Error::in_file(&name, format!("with it, the files have more than {limit}; pass fewer at a time"))
+            };
+            bytes += text.len();
+            if bytes > MAX_MEBIBYTES_IN_ALL << 20 {
+                return Err(too_much(format!("{MAX_MEBIBYTES_IN_ALL} MiB")));
+            }
+            let parsed = parse(&name, &text)?;
+            values += parsed.iter().map(|document| document.lines.count()).sum::<usize>();
+            if values > MAX_VALUES_IN_ALL {
+                return Err(too_much(format!("{MAX_VALUES_IN_ALL} values")));
+            }
+            documents.extend(parsed);
         }
     }
     Ok(documents)

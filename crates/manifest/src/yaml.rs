@@ -9,7 +9,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess};
 use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, Spanned, UserMessageFormatter};
 
-use crate::document::Lines;
+use crate::document::{Lines, Text};
 use crate::{Document, Error};
 
 const MAX_DEPTH: usize = 64;
@@ -39,7 +39,7 @@ pub fn parse(file: &str, text: &str) -> Result<Vec<Document>, Error> {
             line: error.location().map(|location| location.line()),
             message: format!("cannot be read as YAML or JSON: {}", error.render_with_formatter(&UserMessageFormatter)),
         })?;
-    let (mut documents, text) = (Vec::new(), Arc::<str>::from(text));
+    let (mut documents, text) = (Vec::new(), Arc::new(Text::new(text)));
     for node in nodes {
         let (object, lines) = Node::placed(node.referenced.line(), node);
         Document { file: file.into(), object, lines, text: text.clone() }.flatten(&mut documents)?;
@@ -139,6 +139,8 @@ impl<'de> de::Visitor<'de> for Visitor {
             inner.push((items.len().to_string(), lines));
             items.push(value);
         }
+        inner.shrink_to_fit();
+        items.shrink_to_fit();
         Ok(Node { value: items.into(), inner })
     }
 
@@ -149,6 +151,7 @@ impl<'de> de::Visitor<'de> for Visitor {
             inner.push((key.value.clone(), lines));
             fields.insert(key.value, value);
         }
+        inner.shrink_to_fit();
         Ok(Node { value: fields.into(), inner })
     }
 }
@@ -189,6 +192,14 @@ mod tests {
         let documents = parse("f", "a: 1\n---\nspec:\n  list:\n  - x: 1\n  - x: 2\n    a.b/c: 3\n").unwrap();
         let lines = ["", "spec.list", "spec.list[1].x", "spec.list[1].a.b/c", "spec.list[1].no"];
         assert_eq!(lines.map(|field| documents[1].line(field)), [3, 4, 6, 7, 6]);
+    }
+
+    #[test]
+    fn a_line_is_quoted_whatever_ends_it() {
+        for end in ["\n", "\r\n", "\r"] {
+            let document = parse("f", &["a: 1", "", "b: 2", ""].join(end)).unwrap().remove(0);
+            assert_eq!(document.text_of(document.line("b")), "b: 2");
+        }
     }
 
     #[test]

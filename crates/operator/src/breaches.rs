@@ -8,7 +8,7 @@ use kube::api::{ApiResource, ListParams};
 use kube::{Client, ResourceExt};
 use serde_json::Value;
 use sublet_policy::{Context, Hardware, Lookups, Site, Violation};
-use sublet_runtime::{Lookup, Raw, dynamic_api};
+use sublet_runtime::{Lookup, Raw, dynamic_api, for_each_listed};
 
 use crate::desired::Desired;
 use crate::world::World;
@@ -55,7 +55,9 @@ pub(crate) async fn find(client: &Client, before: &State<'_>, after: &State<'_>)
     let changed = tree.iter().filter(|(name, _)| !same_site || was.in_force(name) != tree.in_force(name));
     for (tenant, namespace) in changed.flat_map(|(name, _)| tree.namespaces(name).iter().map(move |n| (name, n))) {
         let alive = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        for pod in dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace).list(&alive).await? {
+        let (api, mut pods) = (dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace), Vec::new());
+        for_each_listed(&api, alive, |pod| pods.push(pod)).await?;
+        for pod in pods {
             let (name, mut pod) = (pod.name_any(), Raw::json(pod));
             pod["kind"] = "Pod".into();
             // The scheduler wrote this, not the pod's author.

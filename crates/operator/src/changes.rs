@@ -71,6 +71,10 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
         let tenant = holder.or(live.tenant.as_ref()).map_or(SHARED, String::as_str);
         changes.entry(tenant).or_default().push((id, action));
     }
+    // Walls that were rendered with defaults could cut a tenant off, or let it out.
+    if desired.environment.settings.unknown().is_some() {
+        changes.values_mut().for_each(|changes| changes.retain(|(id, _)| id.stage() == Stage::Access));
+    }
     changes
 }
 

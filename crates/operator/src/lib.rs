@@ -16,7 +16,9 @@ mod namespaces;
 mod observe;
 mod pools;
 mod preview;
+mod recount;
 mod round;
+mod settings;
 mod status;
 mod volumes;
 mod warnings;
@@ -28,7 +30,7 @@ use std::time::Duration;
 pub use breaches::Breach;
 use kube::Client;
 pub use preview::{Difference, Preview, Proposal, preview};
-use sublet_runtime::{Pulse, Watches};
+use sublet_runtime::Pulse;
 use tokio::time::{sleep, timeout};
 
 /// Lets a burst of events become one round.
@@ -36,13 +38,15 @@ const SETTLE: Duration = Duration::from_millis(20);
 
 /// Never returns.
 pub async fn run(client: Client, pulse: Pulse) {
-    let watches = Watches::default();
+    let watches = pulse.watches();
+    let _recount = recount::start(&client, pulse.watches());
     let mut observer = observe::Observer::open(&client, &watches, live::Detail::Fingerprint);
     let mut rounds = round::Rounds::new(&client);
     loop {
         observer.catch_up().await;
         pulse.beat();
-        let pause = rounds.run(&observer).await.unwrap_or(Pulse::INTERVAL);
+        let next = if watches.are_fresh() { rounds.run(&observer).await } else { None };
+        let pause = next.unwrap_or(Pulse::INTERVAL);
         if !pause.is_zero() {
             timeout(pause, watches.changed()).await.ok();
             sleep(SETTLE).await;

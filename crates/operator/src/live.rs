@@ -11,6 +11,8 @@ use sublet_api::Tenant;
 use sublet_api::names::{FIELD_MANAGER, label};
 use sublet_tenancy::{Id, Kind, Object};
 
+use crate::recount;
+
 pub(crate) type Fingerprint = u64;
 
 /// How much of each object to keep. A fingerprint is enough to see drift; a diff needs all.
@@ -76,6 +78,9 @@ pub(crate) fn our_part(kind: Kind, object: &DynamicObject) -> Object {
     };
     let mut body = object.data.as_object().filter(|_| kind != Kind::NAMESPACE).cloned().unwrap_or_default();
     body.retain(|field, value| field != "status" && !value.is_null());
+    if let Some(hard) = body.get_mut("spec").and_then(|spec| spec.get_mut("hard")?.as_object_mut()) {
+        hard.remove(recount::KEY);
+    }
     Object {
         id: Id { kind, namespace: object.namespace().unwrap_or_default(), name: object.name_any() },
         labels: ours("f:labels", object.labels()),

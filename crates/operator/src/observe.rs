@@ -15,7 +15,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::names::{self, label};
 use sublet_api::virtual_cluster::{self, Report};
-use sublet_api::{Audit, Bypass, GpuPool, Settings, Tenant, TenantStatus, Usage};
+use sublet_api::{Audit, Bypass, GpuPool, LastGood, Settings, Tenant, TenantStatus, Usage};
 use sublet_gpu::NodeHardware;
 use sublet_runtime::{Mirror, Nodes, Watches, dynamic_api};
 use sublet_tenancy::{Environment, Id, Kind, OperatorPod, Source};
@@ -53,8 +53,18 @@ impl Observer {
         let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client.clone());
         Self {
             tenants: watches.custom(client, |tenant| essentials(tenant).map(Arc::new)),
-            pools: watches.custom(client, |pool: GpuPool| Some(GpuPool { metadata: identity(pool.metadata), ..pool })),
-            settings: watches.custom(client, |settings: Settings| Some(Settings::new(names::SETTINGS, settings.spec))),
+            pools: watches.mirror_with_last(Api::all(client.clone()), all(), |new: GpuPool, last: Option<&GpuPool>| {
+                let spec = new.spec.or_last_good(last.map(|last| &last.spec));
+                Some(GpuPool { metadata: identity(new.metadata), spec, status: new.status })
+            }),
+            settings: watches.mirror_with_last(
+                Api::all(client.clone()),
+                all(),
+                |new: Settings, last: Option<&Settings>| {
+                    let spec = new.spec.or_last_good(last.map(|last| &last.spec));
+                    Some(Settings { metadata: identity(new.metadata), spec, status: new.status })
+                },
+            ),
             nodes: Nodes::with_gpus(client, watches),
             bypass: watches.mirror(
                 Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),

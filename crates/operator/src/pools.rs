@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 use sublet_api::{GpuPool, GpuPoolStatus, TenantStatus, Validate};
 use sublet_gpu::mig::Partitioning;
 use sublet_gpu::{Catalogue, Gpus, NodeHardware};
-
-use crate::world::World;
 use sublet_runtime::condition;
+
+use crate::settings::describe;
+use crate::world::World;
 
 /// The patch for each pool whose status is out of date.
 pub(crate) fn statuses(world: &World) -> Vec<(String, Value)> {
@@ -25,6 +26,9 @@ fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {
     let (held, lost): (Vec<_>, Vec<_>) = selected.partition(|node| pools.of_node(&node.labels) == name);
 
     let (ready, reason, message) = match (pool.validate().first(), lost.first()) {
+        _ if let Some(unreadable) = &pool.spec.unreadable => {
+            (false, TenantStatus::UNREADABLE, describe(unreadable, "nothing starts on its nodes"))
+        }
         (Some(wrong), _) => (false, "InvalidSpec", format!("{}: {}", wrong.field, wrong.message)),
         (_, Some(node)) => {
             let (node, holder) = (&node.name, pools.of_node(&node.labels));

@@ -10,7 +10,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::{GpuPool, Settings, Tenant, TenantStatus};
 use sublet_runtime::{Watches, explain, explained, refusal_code};
-use sublet_tenancy::{Fault, Id, Kind, Object, Tree};
+use sublet_tenancy::{Environment, Fault, Id, Kind, Object, Tree};
 use tokio::time::timeout;
 
 use crate::breaches::{self, Breach, State};
@@ -45,6 +45,8 @@ pub struct Preview {
     pub breaches: Vec<Breach>,
     pub warnings: Vec<String>,
     pub tree: Tree,
+    /// With the pools and the settings that would be in force.
+    pub environment: Environment,
     /// The proposed tenants that would not be ready, and the others that the proposal would break.
     pub faults: BTreeMap<String, Fault>,
 }
@@ -92,6 +94,7 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
         breaches,
         faults: concerned.filter_map(|(name, _)| fault(name)).collect(),
         tree: desired.tree,
+        environment: desired.environment,
     })
 }
 

@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
-use sublet_api::{GpuPool, Tenant, TenantStatus};
+use sublet_api::{GpuPool, Settings, Tenant, TenantStatus, names};
 use sublet_runtime::{explain, refusal_code};
 use sublet_tenancy::{Id, Object, Stage};
 use tokio::time::{Instant, timeout};
@@ -19,7 +19,7 @@ use crate::changes::{Action, SHARED, changes};
 use crate::desired::Desired;
 use crate::observe::Observer;
 use crate::world::World;
-use crate::{namespaces, pools, status, volumes, write};
+use crate::{namespaces, pools, settings, status, volumes, write};
 
 /// Keeps a round short, so that a flood of new tenants does not delay a repair for long.
 const TENANTS_A_ROUND: usize = 64;
@@ -96,11 +96,15 @@ impl Rounds {
             let api = Api::<GpuPool>::all(self.client.clone());
             failures.extend(bounded(api.patch_status(&name, &params, &Patch::Merge(patch))).await.err());
         }
+        if let Some(patch) = world.settings.as_ref().and_then(settings::status) {
+            let api = Api::<Settings>::all(self.client.clone());
+            failures.extend(bounded(api.patch_status(names::SETTINGS, &params, &Patch::Merge(patch))).await.err());
+        }
         for (name, patch) in volumes::patches(&observer.volumes, &self.desired.tree) {
             let api = Api::<PersistentVolume>::all(self.client.clone());
             failures.extend(bounded(api.patch_metadata(&name, &params, &Patch::Merge(patch))).await.err());
         }
-        failures.iter().for_each(|error| tracing::warn!(error, "cannot update a pool or a volume"));
+        failures.iter().for_each(|error| tracing::warn!(error, "cannot update a pool, a volume or the Settings"));
         failures.is_empty()
     }
 

@@ -20,9 +20,10 @@ mod time;
 mod understaffed;
 mod wait;
 
-pub use decide::{Holding, Holdings, holdings, plan};
+pub use decide::{Effect, Harm, Holding, Holdings, harm, holdings, plan};
 pub use input::{
-    Claim, Demand, DisruptionBudget, Job, Node, Owner, Pod, PodReader, Report, Snapshot, State, Surroundings, Volume,
+    Claim, Demand, DisruptionBudget, Job, Namespace, Node, Owner, Pod, PodReader, Report, Snapshot, State,
+    Surroundings, Terms, Volume,
 };
 pub use ledger::{Cause, Ledger, Relabel};
 pub use offer::offer;

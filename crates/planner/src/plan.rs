@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use sublet_gpu::Gpus;
 
-use crate::{Cause, Ledger, Pin, Pod, Relabel, Time, Wait};
+use crate::{Cause, Ledger, Pin, Pod, Relabel, Terms, Time, Wait};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan<'a> {
@@ -30,7 +30,11 @@ pub enum Order<'a> {
         at: Time,
         /// It passes its tenant's guarantee to replace another pod.
         replacement: bool,
+        /// `None` for a pod without GPUs.
+        terms: Option<Terms>,
     },
+    /// Write these on a pod that was released before terms were recorded.
+    Record { pod: &'a Pod, terms: Terms },
     Evict {
         /// Each with its grace period in seconds.
         pods: Vec<(&'a Pod, u32)>,
@@ -49,7 +53,10 @@ impl<'a> Order<'a> {
     /// Those that it writes to.
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> {
         let (one, several) = match self {
-            Self::Release { pod, .. } | Self::Hurry { pod, .. } | Self::Abandon { pod, .. } => (Some(*pod), &[][..]),
+            Self::Release { pod, .. }
+            | Self::Record { pod, .. }
+            | Self::Hurry { pod, .. }
+            | Self::Abandon { pod, .. } => (Some(*pod), &[][..]),
             Self::Evict { pods, .. } => (None, pods.as_slice()),
         };
         one.into_iter().chain(several.iter().map(|(pod, _)| *pod))

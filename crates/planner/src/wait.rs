@@ -58,6 +58,8 @@ pub enum Wait {
     NoTenant,
     #[error("it also waits behind the scheduling gate {0}")]
     OtherGate(String),
+    #[error("the API server does not take a ledger that is large enough to record its gang")]
+    LedgerFull,
     #[error("its turn has come, and it starts in a moment")]
     Starting,
 }
@@ -128,6 +130,7 @@ impl Wait {
             Self::OnHold(_) => ("OnHold", "ask an admin to remove hold from the Tenant"),
             Self::NoTenant => ("NoTenant", "ask an admin to bring the Tenant back, or delete the pod"),
             Self::OtherGate(_) => ("OtherGate", "see why the controller of that gate holds it"),
+            Self::LedgerFull => ("LedgerFull", "use fewer pods, or ask an admin what limits the size of ConfigMaps"),
             Self::Starting => ("Starting", NOTHING),
         }
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 use sublet_workload::ClaimedDevices;
 
-use crate::{Hardware, Member};
+use crate::{Hardware, Member, Occupancy};
 
 /// What holds for the whole cluster.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +31,8 @@ pub struct Lookups {
     pub owners: Arc<[Value]>,
     /// How many of the tenant's pods wait in the queue, as its status last said.
     pub waiting_pods: u32,
+    /// For a new workload: the tenant and each ancestor that refuses work when it is full.
+    pub occupancy: Vec<Occupancy>,
     /// The DRA claims and claim templates that exist, by kind and name.
     pub claims: BTreeMap<(String, String), ClaimedDevices>,
     /// Then a claim that is not in `claims` does not exist, and a pod has been mutated already.

@@ -11,8 +11,8 @@ pub(crate) const NONE: [&str; 0] = [];
 #[derive(Default)]
 pub(crate) struct Case {
     spec: TenantSpec,
-    site: Site,
-    nodes: Vec<Value>,
+    pub(crate) site: Site,
+    pub(crate) nodes: Vec<Value>,
     pub(crate) lookups: Lookups,
 }
 
@@ -69,7 +69,7 @@ impl Case {
         self
     }
 
-    fn in_context<T>(&self, act: impl FnOnce(&Context) -> T) -> T {
+    pub(crate) fn in_context<T>(&self, act: impl FnOnce(&Context) -> T) -> T {
         let catalogue = &self.site.settings.catalogue;
         let nodes: Vec<_> = self.nodes.iter().map(|node| NodeHardware::from_object(node, catalogue)).collect();
         let site = &Site { hardware: Hardware::new(&nodes, &self.site.pools, catalogue), ..self.site.clone() };

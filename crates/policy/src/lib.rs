@@ -2,6 +2,7 @@
 //! patch comes out. The webhook, `check` and `plan` all call these. Counts nothing, and never refuses
 //! for lack of free room.
 
+mod ask;
 mod changes;
 mod codes;
 mod context;
@@ -17,6 +18,7 @@ mod rule;
 mod rules;
 mod words;
 
+pub use ask::{Ask, Occupancy};
 pub use changes::{Mutation, mutate, mutate_workload};
 pub use codes::can_be_waived;
 pub use context::{Context, Lookups, Site, Volume};

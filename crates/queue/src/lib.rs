@@ -7,6 +7,7 @@
 
 mod compute;
 mod events;
+mod harm;
 mod meter;
 mod metrics;
 mod notices;
@@ -25,12 +26,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::Client;
 use sublet_planner::Time;
-use sublet_runtime::{Pulse, Watches, explain};
+use sublet_runtime::Pulse;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, block_in_place};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::events::Warnings;
+pub use crate::harm::harm;
 use crate::notices::Notices;
 use crate::orders::Orders;
 use crate::relabels::Relabels;
@@ -49,13 +51,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 pub async fn run(client: Client, pulse: Pulse) {
     // Before the pods are listed, so that the list is newer than all that the last leader knew.
     let mut store = Store::take_over(&client, &pulse).await;
-    let (_staleness, watches) = (staleness::watch(&client).await, Watches::default());
+    let (_staleness, watches) = (staleness::watch(&client).await, pulse.watches());
     let mut view = View::open(&client, &watches).await;
     store.resume(now());
     let (mut orders, mut relabels, warnings) = (Orders::new(&client), Relabels::default(), Warnings::start(&client));
     let (reporter, notices) = (Reporter::start(&client, &view.tenants), Notices::start(&client, &view.pods));
     let (latest, mut watchers) = (watch::Sender::new(None), JoinSet::new());
-    watchers.spawn(meter::run(client.clone(), latest.subscribe()));
+    watchers.spawn(meter::run(client.clone(), view.pods.clone(), latest.subscribe(), !store.is_new()));
     watchers.spawn(offers::run(client.clone(), latest.subscribe()));
     watchers.spawn(compute::watch(client.clone(), latest.subscribe()));
     watchers.spawn(reminders::run(client.clone(), latest.subscribe()));
@@ -64,12 +66,24 @@ pub async fn run(client: Client, pulse: Pulse) {
         view.catch_up().await;
         pulse.beat();
         let started = Instant::now();
-        let seen = Arc::new(view.seen());
+        let (is_fresh, seen) = (watches.are_fresh(), Arc::new(view.seen(store.ledger())));
+        pulse.report("objects", seen.problems());
+        if !is_fresh || seen.settings.unknown().is_some() {
+            latest.send_replace(None);
+            timeout(Pulse::INTERVAL, watches.changed()).await.ok();
+            sleep(RETRY).await;
+            store.resume(now());
+            continue;
+        }
         let mut plan = block_in_place(|| sublet_planner::plan(&seen.snapshot(now(), store.ledger().clone(), BATCH)));
         // Under a stream of events, planning takes at most a third of a core.
         let rested = started + started.elapsed() * 3;
 
         let (due, reports) = (orders.due(&plan.orders, &seen), started >= next_report);
+        // Usage is recorded even while the ledger cannot be written.
+        if reports {
+            latest.send_replace(Some(seen.clone()));
+        }
         let due_on_nodes = relabels.due(&plan.relabels);
         let will_act = !due.is_empty() || !due_on_nodes.is_empty();
         match store.commit(std::mem::take(&mut plan.ledger), will_act, reports).await {
@@ -78,8 +92,7 @@ pub async fn run(client: Client, pulse: Pulse) {
                 orders.carry_out(due).await;
             }
             Err(Failure::Deposed) => return tracing::error!("another leader has taken the ledger"),
-            Err(Failure::Api(error)) => {
-                tracing::warn!(error = explain(&error), "cannot store the ledger");
+            Err(Failure::Unreadable(_) | Failure::Api(_)) => {
                 sleep(RETRY).await;
                 continue;
             }
@@ -90,7 +103,6 @@ pub async fn run(client: Client, pulse: Pulse) {
             notices.post(&plan, &seen);
             warnings.post(&plan, &seen);
             metrics::show_plan(&plan, &seen);
-            latest.send_replace(Some(seen.clone()));
             next_report = Instant::now() + REPORT_PAUSE;
         } else {
             wake = next_report;

@@ -74,7 +74,7 @@ pub(crate) fn show_holdings(holdings: &Holdings) {
     }));
     CAPACITY.replace(holdings.capacity.iter().map(|&(pool, gpus)| ([pool], gpus.as_f64())));
     let none = holdings.capacity.iter().map(|&(pool, _)| (pool, Gpus::ZERO));
-    let held = holdings.pods.iter().map(|holding| (holding.pool, holding.gpus));
+    let held = holdings.pods.iter().map(|holding| (holding.node_pool, holding.gpus));
     POOL_USE.replace(none.chain(held).map(|(pool, gpus)| ([pool], gpus.as_f64())));
 }
 
@@ -99,7 +99,7 @@ impl Tally {
                 Self::Release { tenant, class: class(pod), seconds: at.since(pod.created) as f64 / 1000.0 }
             }
             Order::Evict { pods, cause, .. } => Self::Eviction { tenant, cause: *cause, pods: pods.len() as u64 },
-            Order::Hurry { .. } | Order::Abandon { .. } => Self::Nothing,
+            Order::Record { .. } | Order::Hurry { .. } | Order::Abandon { .. } => Self::Nothing,
         }
     }
 

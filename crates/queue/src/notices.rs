@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
 use sublet_api::Notice;
@@ -67,7 +67,7 @@ pub(crate) fn fingerprint(notice: &str) -> u64 {
 }
 
 fn notice(wait: &Wait) -> String {
-    Notice { code: wait.code(), message: &wait.to_string(), help: wait.help() }.to_string()
+    Notice { code: wait.code(), message: &sublet_api::clip(&wait.to_string()), help: wait.help() }.to_string()
 }
 
 async fn write(client: Client, pods: Arc<Mirror<Arc<SeenPod>>>, mut lists: watch::Receiver<VecDeque<Correction>>) {
@@ -115,5 +115,5 @@ async fn correct(client: &Client, pods: &Mirror<Arc<SeenPod>>, (listed, wait): &
     let scheduled = json!({"type": "PodScheduled", "status": "False", "reason": QUEUED, "message": text});
     let status = json!({"reason": QUEUED, "message": text, "conditions": [scheduled]});
     let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": seen.version}, "status": status}));
-    in_time(api.patch_status(name, &PatchParams::default(), &patch)).await.map(|_| true)
+    in_time(sublet_runtime::patch(&api, name, Some("status"), &patch)).await.map(|_| true)
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::batch::v1::Job;
-use kube::api::{Patch, PatchParams};
+use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
 use sublet_api::names::annotation;
@@ -45,7 +45,7 @@ pub(crate) async fn run(client: Client, mut latest: Latest) {
 async fn remind(client: &Client, (namespace, name): &Key) {
     let patch = Patch::Merge(json!({"metadata": {"annotations": {annotation::REMINDED: now().to_string()}}}));
     let (api, job) = (Api::<Job>::namespaced(client.clone(), namespace), format!("{namespace}/{name}"));
-    match in_time(api.patch_status(name, &PatchParams::default(), &patch)).await {
+    match in_time(sublet_runtime::patch(&api, name, Some("status"), &patch)).await {
         Ok(_) => tracing::info!(job, "reminded the Job controller"),
         Err(error) if refusal_code(&error) == Some(404) => {}
         Err(error) => tracing::warn!(job, error = explain(&error), "cannot remind the Job controller"),

@@ -41,7 +41,7 @@ impl Reporter {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
             reason: wait.code().into(),
-            message: wait.to_string(),
+            message: sublet_api::clip(&wait.to_string()).into(),
         };
         let report = plan.usage.iter().map(|(&tenant, usage)| {
             let waiting = plan.waiting.get(tenant).map_or(&[][..], Vec::as_slice);

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::api::{batch, core::v1 as core, policy, storage};
+use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
-use kube::{Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
-use sublet_api::names::{self, annotation};
+use sublet_api::names::{self, annotation, label};
 use sublet_api::{
-    GpuNode, GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Walls,
+    GpuNode, GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls,
 };
 use sublet_planner::{
-    Claim, DisruptionBudget, Job, Ledger, Node, Pod, PodReader, Report, Snapshot, Surroundings, Time, Volume,
+    Claim, DisruptionBudget, Job, Ledger, Namespace, Node, Pod, PodReader, Report, Snapshot, Surroundings, Time, Volume,
 };
-use sublet_runtime::{Key, Mirror, Nodes, Raw, Watches};
+use sublet_runtime::{Key, Mirror, Nodes, Problem, Raw, Watches};
 use sublet_workload::{items, text};
 use tokio::sync::watch;
 
@@ -56,6 +57,7 @@ impl SeenPod {
 #[derive(PartialEq)]
 pub(crate) struct SeenTenant {
     spec: Arc<TenantSpec>,
+    pub(crate) is_bypassed: bool,
     pub(crate) usage: Usage,
 }
 
@@ -68,7 +70,7 @@ impl SeenTenant {
             // Its pods are still counted, and no longer evicted.
             (spec.rules.mode, spec.rules.walls) = (Some(Mode::Audit), Walls::default());
         }
-        Some(Self { spec: Arc::new(spec), usage: status.usage })
+        Some(Self { spec: Arc::new(spec), is_bypassed, usage: status.usage })
     }
 }
 
@@ -84,6 +86,7 @@ pub(crate) struct View {
     volumes: Mirror<Volume>,
     late_classes: Mirror<()>,
     reports: Mirror<Arc<Report>>,
+    namespaces: Mirror<Arc<Namespace>>,
 }
 
 impl View {
@@ -99,7 +102,7 @@ impl View {
             tenants: Arc::new(watches.custom(client, SeenTenant::read)),
             nodes: Nodes::new(client, watches, |node, catalogue| Some(Arc::new(Node::from_object(node, catalogue)))),
             pools: watches.pools(client),
-            settings: watches.custom(client, Some),
+            settings: watches.settings(client),
             jobs: all::<batch::v1::Job, _>(client, watches, Job::from_object),
             disruption_budgets: all::<policy::v1::PodDisruptionBudget, _>(
                 client,
@@ -110,6 +113,11 @@ impl View {
             volumes: all::<core::PersistentVolume, _>(client, watches, |volume| Some(Volume::from_object(volume))),
             late_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
             reports: watches.custom(client, |node: GpuNode| Some(Arc::new(Report::new(&node)))),
+            namespaces: watches.mirror(
+                Api::<PartialObjectMeta<core::Namespace>>::all(client.clone()),
+                Config::default().labels(label::TENANT),
+                |namespace| Namespace::new(namespace.labels(), namespace.annotations()).map(Arc::new),
+            ),
         };
         tokio::join!(
             view.pods.synced(),
@@ -122,7 +130,8 @@ impl View {
             view.disruption_budgets.synced(),
             view.claims.synced(),
             view.volumes.synced(),
-            view.late_classes.synced()
+            view.late_classes.synced(),
+            view.namespaces.synced()
         );
         view
     }
@@ -132,7 +141,7 @@ impl View {
     }
 
     /// A copy, so that a long pass holds up no watch.
-    pub(crate) fn seen(&self) -> Seen {
+    pub(crate) fn seen(&self, ledger: &Ledger) -> Seen {
         let tenants: Vec<_> =
             self.tenants.read().iter().map(|((_, name), tenant)| (name.clone(), tenant.spec.clone())).collect();
         let held = tenants
@@ -151,6 +160,8 @@ impl View {
             volumes: self.volumes.read().clone(),
             late_classes: self.late_classes.read().clone(),
             reports: self.reports.read().clone(),
+            namespaces: self.namespaces.read().clone(),
+            ledger: ledger.without_decisions(),
         }
     }
 }
@@ -163,14 +174,15 @@ where
     watches.mirror(Raw::api::<K>(client), Config::default(), move |object| read(&Raw::json(object)))
 }
 
-/// The last one that was planned on, for those who work at their own pace.
+/// The last one that was planned on, for those who work at their own pace. `None` while none can be.
 pub(crate) type Latest = watch::Receiver<Option<Arc<Seen>>>;
 
 pub(crate) struct Seen {
     /// In the order of their namespaces and names.
     pub(crate) pods: Vec<Arc<SeenPod>>,
     pub(crate) pools: Pools,
-    tenants: Vec<(String, Arc<TenantSpec>)>,
+    /// By name.
+    pub(crate) tenants: Vec<(String, Arc<TenantSpec>)>,
     /// By namespace.
     pub(crate) tenant_of: BTreeMap<String, String>,
     nodes: Vec<Arc<Node>>,
@@ -181,11 +193,14 @@ pub(crate) struct Seen {
     volumes: BTreeMap<Key, Volume>,
     late_classes: BTreeMap<Key, ()>,
     reports: BTreeMap<Key, Arc<Report>>,
+    namespaces: BTreeMap<Key, Arc<Namespace>>,
+    /// The part of it that bears on counting.
+    pub(crate) ledger: Ledger,
 }
 
 impl Seen {
     pub(crate) fn snapshot(&self, now: Time, ledger: Ledger, batch: usize) -> Snapshot<'_> {
-        let Self { jobs, disruption_budgets, claims, volumes, late_classes, reports, .. } = self;
+        let Self { jobs, disruption_budgets, claims, volumes, late_classes, reports, namespaces, .. } = self;
         Snapshot {
             now,
             settings: &self.settings,
@@ -193,10 +208,29 @@ impl Seen {
             pools: &self.pools,
             nodes: self.nodes.iter().map(Arc::as_ref).collect(),
             pods: self.pods.iter().map(|seen| &seen.pod).collect(),
-            surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes, reports },
+            surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes, reports, namespaces },
             ledger,
             batch,
         }
+    }
+
+    /// Whether none of a tenant's GPU pods can start without the queue. A deleted tenant's cannot be made at all.
+    pub(crate) fn is_gated(&self, tenant: &str) -> bool {
+        let place = self.tenants.binary_search_by_key(&tenant, |(name, _)| name);
+        place.ok().is_none_or(|place| self.tenants[place].1.rules.enforces(Wall::Gpus))
+    }
+
+    /// The objects that keep work from starting, since they have no last good value.
+    pub(crate) fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::from_iter(Problem::of_settings(&self.settings));
+        for (pool, spec) in self.pools.specs() {
+            if let Some(unreadable) = spec.unreadable.as_ref().filter(|unreadable| !unreadable.has_last_good) {
+                let cause = format!("no work can start in pool {pool}, since its {unreadable}");
+                problems.push(Problem::new("PoolUnreadable", cause, format!("correct the GpuPool {pool}")));
+                break;
+            }
+        }
+        problems
     }
 
     pub(crate) fn find(&self, pod: &Pod) -> Option<&Arc<SeenPod>> {

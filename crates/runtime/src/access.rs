@@ -12,8 +12,10 @@ use kube::client::{Body, ClientBuilder};
 use kube::{Api, Client, Config};
 use serde::{Deserialize, Serialize};
 use sublet_api::fleet;
+use tokio_util::task::AbortOnDropHandle;
 use tower::util::MapRequestLayer;
 
+use crate::not_found::vetted;
 use crate::{explained, within};
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -68,7 +70,7 @@ impl Connection {
         });
         let builder = ClientBuilder::try_from(config).map_err(explained)?;
         let place = Access { token: String::new(), ..access.clone() };
-        Ok(Self { client: builder.with_layer(&sign).build(), place, header })
+        Ok(Self { client: vetted(builder.with_layer(&sign).build()), place, header })
     }
 
     /// Takes a newer token. False if that is for another place, or cannot be used.
@@ -97,13 +99,19 @@ pub async fn visit(hub: &Client, namespace: &str, cluster: &str) -> Result<Clien
     let connection = Connection::new(&pass(&secrets, cluster).await?)?;
     let client = connection.client.clone();
     within(PATIENCE, client.list_core_api_versions()).await.map_err(explained)?;
-    tokio::spawn(async move {
+    let renewal = AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             tokio::time::sleep(PASS_RENEWAL).await;
             pass(&secrets, &name).await.map(|pass| connection.renew(&pass)).ok();
         }
-    });
-    Ok(client)
+    }));
+    // The renewal ends with the last copy of this client.
+    let namespace = client.default_namespace().to_owned();
+    let send = move |request| {
+        let (_renewal, client) = (&renewal, client.clone());
+        async move { client.send(request).await }
+    };
+    Ok(Client::new(tower::service_fn(send), namespace))
 }
 
 async fn pass(secrets: &Api<Secret>, cluster: &str) -> Result<Access> {

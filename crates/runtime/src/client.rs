@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail};
 use http::Request;
 use http::header::WARNING;
-use kube::api::{ApiResource, DynamicObject, ListParams, PostParams};
+use kube::api::{ApiResource, DynamicObject, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Status;
 use kube::{Api, Client, Config, Resource, ResourceExt};
@@ -14,8 +14,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::not_found::vetted;
+
 const PATIENCE: Duration = Duration::from_secs(10);
-const FOR_A_PAGE: Duration = Duration::from_secs(20);
 
 /// Which cluster to talk to, chosen as kubectl chooses it.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +59,7 @@ impl Target {
             .map_err(|error| anyhow!("the kubeconfig's credentials cannot be used: {}", explain(&error)))?;
         // Unlike /version, discovery is refused to a client that the server does not recognise.
         let reason = match tokio::time::timeout(PATIENCE, client.list_core_api_versions()).await {
-            Ok(Ok(_)) => return Ok(client),
+            Ok(Ok(_)) => return Ok(vetted(client)),
             Ok(Err(error)) => explain(&error),
             Err(_) => "no answer".into(),
         };
@@ -146,22 +147,6 @@ pub async fn request_with_warnings(client: &Client, request: Request<Vec<u8>>) -
         Err(kube::Error::Api(serde_json::from_slice(&body).unwrap_or_else(bare)))
     };
     (answer.await, warnings)
-}
-
-/// A page at a time, since a whole list may be too large to hold.
-pub async fn for_each_listed<K>(api: &Api<K>, which: ListParams, mut take: impl FnMut(K)) -> kube::Result<()>
-where
-    K: Resource + Clone + Debug + DeserializeOwned,
-{
-    let mut page = which.limit(250);
-    loop {
-        let list = within(FOR_A_PAGE, api.list(&page)).await?;
-        list.items.into_iter().for_each(&mut take);
-        match list.metadata.continue_.filter(|token| !token.is_empty()) {
-            Some(token) => page = page.continue_token(&token),
-            None => return Ok(()),
-        }
-    }
 }
 
 /// Replaces an object that was read, or creates one that was not. Whoever wrote in between makes it a 409.

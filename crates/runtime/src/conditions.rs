@@ -17,7 +17,7 @@ pub fn condition(
         type_: kind.into(),
         status: status.into(),
         reason: reason.into(),
-        message,
+        message: sublet_api::clip(&message).into(),
         observed_generation: generation,
         last_transition_time: same.map_or_else(now, |old| old.last_transition_time.clone()),
     }

@@ -25,7 +25,7 @@ impl Announcement {
             involved_object: subject,
             type_: Some("Warning".into()),
             reason: Some(reason),
-            message: Some(message),
+            message: Some(sublet_api::clip(&message).into()),
             source: Some(EventSource { component: Some(names::EVENT_SOURCE.into()), host: None }),
             first_timestamp: now.clone(),
             last_timestamp: now,

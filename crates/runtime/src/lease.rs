@@ -7,11 +7,12 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::ObjectMeta;
-use kube::{Api, Client};
-use sublet_api::names;
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+use sublet_api::names::{self, annotation};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{explain, refusal_code, store};
+use crate::{Problem, Pulse, explain, refusal_code, store};
 
 /// How long others wait for a silent leader.
 const DURATION: Duration = Duration::from_secs(15);
@@ -24,13 +25,14 @@ pub struct Leadership {
     name: &'static str,
     identity: String,
     renewed: Instant,
+    problems: Vec<Problem>,
 }
 
 impl Leadership {
     /// Waits until this process leads.
     pub async fn acquire(client: &Client, name: &'static str) -> Self {
         let identity = format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond());
-        let mut this = Self { api: own_leases(client), name, identity, renewed: Instant::now() };
+        let mut this = Self { api: own_leases(client), name, identity, renewed: Instant::now(), problems: Vec::new() };
         let mut seen: Option<(Option<String>, Instant)> = None;
         loop {
             this.renewed = Instant::now();
@@ -49,10 +51,12 @@ impl Leadership {
         }
     }
 
-    /// Renews for as long as it can. Once this returns, the caller must stop acting.
-    pub async fn hold(&mut self) -> anyhow::Error {
+    /// Renews for as long as it can, and shows the role's problems on the Lease. Once this returns, the caller must
+    /// stop acting.
+    pub async fn hold(&mut self, pulse: &Pulse) -> anyhow::Error {
         loop {
             sleep(PERIOD).await;
+            self.problems = pulse.problems();
             let started = Instant::now();
             let renewal = self.write(Some(&self.identity), |lease| holder(lease) == Some(&self.identity));
             match timeout_at(self.renewed + RENEW_DEADLINE, renewal).await {
@@ -71,23 +75,17 @@ impl Leadership {
         timeout(PERIOD, self.write(None, |lease| holder(lease) == Some(&self.identity))).await.ok();
     }
 
-    /// Whether each role that writes has a leader. It compares two clocks, so it is only fit to be shown.
-    pub async fn is_held(client: &Client) -> kube::Result<bool> {
-        for name in [names::OPERATOR_LEASE, names::QUEUE_LEASE] {
-            let lease = own_leases(client).get_opt(name).await?.filter(|lease| holder(lease).is_some());
-            if lease.as_ref().and_then(expiry) < Some(Timestamp::now()) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
     /// Sets the holder if `may` agrees with the Lease as it is. A missing one is shown as empty.
     async fn write(&self, holder: Option<&String>, may: impl FnOnce(&Lease) -> bool) -> kube::Result<bool> {
         let metadata = ObjectMeta { name: Some(self.name.into()), ..Default::default() };
         let mut lease = self.api.get_opt(self.name).await?.unwrap_or(Lease { metadata, spec: None });
         if !may(&lease) {
             return Ok(false);
+        }
+        if self.problems.is_empty() {
+            lease.annotations_mut().remove(annotation::PROBLEMS);
+        } else {
+            lease.annotations_mut().insert(annotation::PROBLEMS.into(), json!(self.problems).to_string());
         }
         lease.spec = Some(LeaseSpec {
             holder_identity: holder.cloned(),
@@ -99,6 +97,33 @@ impl Leadership {
             Err(error) if refusal_code(&error) == Some(409) => Ok(false),
             written => written.map(|_| true),
         }
+    }
+}
+
+/// What the Leases of the operator and the queue say.
+#[derive(Clone, Default)]
+pub struct Leaders {
+    /// It compares two clocks, so it is only fit to be shown.
+    pub are_running: bool,
+    /// Each with its role.
+    pub problems: Vec<(&'static str, Problem)>,
+}
+
+impl Leaders {
+    pub async fn read(client: &Client) -> kube::Result<Self> {
+        let mut leaders = Self { are_running: true, problems: Vec::new() };
+        for role in [names::OPERATOR_LEASE, names::QUEUE_LEASE] {
+            let lease = own_leases(client).get_opt(role).await?;
+            let Some(lease) = lease.filter(|lease| holder(lease).is_some() && expiry(lease) >= Some(Timestamp::now()))
+            else {
+                leaders.are_running = false;
+                continue;
+            };
+            let written = lease.annotations().get(annotation::PROBLEMS);
+            let problems: Vec<Problem> = written.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+            leaders.problems.extend(problems.into_iter().map(|problem| (role, problem)));
+        }
+        Ok(leaders)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Reads usage records.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -21,7 +23,7 @@ pub async fn report(client: &Client, tenants: Option<&[String]>, query: &Query) 
 pub async fn stored(client: &Client, tenants: Option<&[String]>, query: &Query) -> Result<Stored> {
     let (api, now) = (Api::<UsageRecord>::all(client.clone()), Timestamp::now());
     let months = query.months(now);
-    let vouched = get(&api, [UsageRecord::METER.into()]).await?.pop().and_then(|meter| meter.through);
+    let meter = get(&api, [UsageRecord::METER.into()]).await?.pop().unwrap_or_default();
     let (current, months) = match tenants {
         Some(tenants) => {
             let of_months =
@@ -35,7 +37,28 @@ pub async fn stored(client: &Client, tenants: Option<&[String]>, query: &Query) 
             (list(&api, UsageRecord::CURRENT).await?, list(&api, &periods.join(",")).await?)
         }
     };
-    Ok(Stored { vouched, current, months })
+    Ok(Stored { vouched: meter.through, labels: meter.labels, current, months })
+}
+
+/// Each tenant that the client's user may bill, with its parent. For an admin that includes the deleted ones.
+pub async fn family_tree(client: &Client, own: Option<&[String]>) -> Result<BTreeMap<String, Option<String>>> {
+    let (api, mut parents) = (Api::<Tenant>::all(client.clone()), BTreeMap::new());
+    if own.is_none() {
+        let current = list(&Api::all(client.clone()), UsageRecord::CURRENT).await?;
+        parents.extend(current.into_iter().map(|record| (record.tenant, record.parent)));
+    }
+    let mut note = |tenant: Tenant| {
+        parents.insert(tenant.name_any(), tenant.in_force().unwrap_or(&tenant.spec).parent.clone());
+    };
+    match own {
+        None => for_each_listed(&api, ListParams::default(), note).await.map_err(unreadable)?,
+        Some(names) => {
+            for name in names {
+                api.get_opt(name).await.map_err(unreadable)?.map(&mut note);
+            }
+        }
+    }
+    Ok(parents)
 }
 
 /// What each member cluster holds of these tenants, or why it cannot be read, by the cluster's name.

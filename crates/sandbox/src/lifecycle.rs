@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Signal, geteuid, kill_process, kill_process_group};
-use sublet_runtime::{Leadership, Target, eventually, termination};
+use sublet_runtime::{Leaders, Target, eventually, termination};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
@@ -80,7 +80,7 @@ async fn follow(supervisor: &mut Child, folder: &Folder) -> Result<()> {
 async fn check_running(folder: &Folder, options: Options) -> Result<()> {
     ensure!(!folder.pause_mark().exists(), "it is paused, until sublet sandbox resume");
     let client = Target { kubeconfig: Some(folder.kubeconfig()), context: None }.connect().await?;
-    ensure!(options.without_sublet || Leadership::is_held(&client).await?, "Sublet does not run in it");
+    ensure!(options.without_sublet || Leaders::read(&client).await?.are_running, "Sublet does not run in it");
     ensure!(!options.real_node || folder.state("node.sh").exists(), "it has no real node");
     Ok(())
 }

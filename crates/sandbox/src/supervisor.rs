@@ -11,7 +11,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
 use rustix::process::{Pid, Signal, test_kill_process};
 use sublet_api::Role;
-use sublet_runtime::{Leadership, eventually, termination};
+use sublet_runtime::{Leaders, eventually, termination};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::signal::unix::{SignalKind, signal};
@@ -172,7 +172,7 @@ async fn start_sublet(client: &Client, folder: &Folder, port: u16, processes: &m
 }
 
 async fn sublet_is_ready(client: &Client) -> Result<()> {
-    ensure!(Leadership::is_held(client).await?, "it does not lead yet");
+    ensure!(Leaders::read(client).await?.are_running, "it does not lead yet");
     let role = Api::<ClusterRole>::all(client.clone()).get(&Role::Owner.cluster_role()).await?;
     ensure!(role.rules.is_some_and(|rules| !rules.is_empty()), "its roles are not aggregated yet");
     Ok(())

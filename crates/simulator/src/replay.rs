@@ -7,7 +7,7 @@ use serde_json::json;
 use sublet_api::names::GATE;
 use sublet_api::{Pools, WorkloadClass};
 use sublet_gpu::resource::GPU;
-use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Time};
+use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Terms, Time};
 use sublet_workload::Membership;
 
 use crate::measure::Meter;
@@ -36,7 +36,7 @@ struct Try {
 
 /// What an order comes to, for the job of that number.
 enum Step {
-    Start { job: usize, member: usize, node: String },
+    Start { job: usize, member: usize, node: String, terms: Option<Terms> },
     Evict { job: usize, grace: u32, is_requeued: bool },
 }
 
@@ -170,11 +170,11 @@ impl Replay<'_> {
         for order in &plan.orders {
             let Some((job, member)) = order.pods().next().and_then(place) else { continue };
             match order {
-                Order::Release { pin: Some(Pin::Hostname(node)), .. } => {
-                    steps.push(Step::Start { job, member, node: node.clone() })
+                Order::Release { pin: Some(Pin::Hostname(node)), terms, .. } => {
+                    steps.push(Step::Start { job, member, node: node.clone(), terms: terms.clone() })
                 }
-                Order::Release { .. } | Order::Hurry { .. } => {
-                    unreachable!("each pod is pinned by hostname, and only evictions delete one")
+                Order::Release { .. } | Order::Record { .. } | Order::Hurry { .. } => {
+                    unreachable!("each pod is pinned by hostname and gets its terms, and only evictions delete one")
                 }
                 Order::Evict { pods, cause, .. } => {
                     steps.push(Step::Evict { job, grace: pods[0].1, is_requeued: !cause.costs_a_retry() });
@@ -196,8 +196,9 @@ impl Replay<'_> {
         let (now, Step::Start { job, .. } | Step::Evict { job, .. }) = (self.now, &step);
         let (job, Some(attempt)) = (*job, self.tries.get_mut(job)) else { return };
         match step {
-            Step::Start { member, node, .. } => {
+            Step::Start { member, node, terms, .. } => {
                 let pod = &mut attempt.pods[member];
+                pod.terms = terms;
                 (pod.state, pod.released, pod.has_been_ready) = (State::Bound(node), Some(now), true);
                 if attempt.started.replace(now).is_none() {
                     attempt.ends = Some(Time(now.0 + attempt.work_left));

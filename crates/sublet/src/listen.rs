@@ -19,7 +19,7 @@ pub(crate) async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener>
 
 #[derive(Args)]
 pub(crate) struct Monitoring {
-    /// An address for /metrics, /healthz and /readyz over plain HTTP [default: none]
+    /// An address for /metrics, /healthz, /livez and /readyz over plain HTTP [default: none]
     #[arg(long, value_name = "IP:PORT")]
     monitoring_listen: Option<SocketAddr>,
 }

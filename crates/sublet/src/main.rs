@@ -25,7 +25,7 @@ struct Cli {
 enum Answer {
     Yes,
     No,
-    /// That of a job.
+    /// That of a job, or one of the command's own.
     Status(u8),
 }
 

@@ -72,7 +72,8 @@ impl Syncer {
     pub fn has_nothing_in(&self, namespace: &str) -> bool {
         self.places.get(namespace).is_some_and(|place| {
             let has_ended = |pod: &Arc<Seen>| matches!(text(&pod.json()["status"]["phase"]), "Succeeded" | "Failed");
-            place.copies(Kind::POD).read().values().all(has_ended)
+            place.is_fresh()
+                && place.copies(Kind::POD).read().values().all(has_ended)
                 && [Kind::CONFIG_MAP, Kind::SECRET].iter().all(|kind| place.copies(*kind).read().is_empty())
         })
     }

@@ -87,10 +87,13 @@ impl Pace {
     /// Starts the steps that have waited longest, and returns when to look again.
     fn pass(&mut self, now: Instant) -> Instant {
         let (mut before, mut due, mut wake) = (std::mem::take(&mut self.progress), Vec::new(), now + Pulse::INTERVAL);
+        let knows_originals = self.syncer.originals.are_fresh() && self.syncer.places.is_fresh();
         for pair in Pair::all(&self.syncer) {
             let id = (pair.place.name.clone(), pair.kind, pair.name.clone());
             let mut progress = before.remove(&id).unwrap_or_default();
             match progress.next(pair.versions(), now) {
+                // A watch wakes us when it is fresh again.
+                Some(at) if at <= now && !(knows_originals && pair.place.is_fresh()) => {}
                 Some(at) if at <= now => due.push((progress.behind_since().unwrap_or(at), id.clone(), pair)),
                 Some(at) => wake = wake.min(at),
                 None => {}

@@ -79,6 +79,10 @@ impl Originals {
         Self { namespaces: Mirror::default(), nodes: Mirror::default(), objects }
     }
 
+    pub(crate) fn are_fresh(&self) -> bool {
+        self.namespaces.is_fresh() && self.nodes.is_fresh() && self.objects.values().all(Mirror::is_fresh)
+    }
+
     pub(crate) fn of(&self, kind: Kind) -> Option<&Objects> {
         self.objects.get(&kind)
     }
@@ -115,6 +119,10 @@ impl Place {
         Self { name, copies }
     }
 
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.copies.values().all(Mirror::is_fresh)
+    }
+
     pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
         self.copies.keys().copied()
     }
@@ -141,6 +149,10 @@ impl Places {
             watches.mirror(Api::all(host.clone()), own, |tenant: Tenant| tenant.status?.in_force.map(Arc::new));
         tenant.synced().await;
         Self { tenant, open: RwLock::default() }
+    }
+
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.tenant.is_fresh()
     }
 
     pub(crate) fn spec(&self) -> Arc<TenantSpec> {

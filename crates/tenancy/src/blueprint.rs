@@ -5,6 +5,9 @@ use sublet_api::{Isolation, Member, TenantSpec, Wall, names};
 
 use crate::{Cluster, Environment, Fault, Object, Source, Tree, render};
 
+/// Enough to find one that is left after a whole branch was deleted.
+const MOST_ANCESTORS: usize = 16;
+
 /// All that one tenant's objects depend on, besides the `Environment`. While both stay equal, so do
 /// the objects.
 #[derive(Clone, Debug, PartialEq)]
@@ -13,6 +16,10 @@ pub struct Blueprint {
     pub(crate) spec: TenantSpec,
     /// Its own and its ancestors'.
     pub(crate) members: Vec<Member>,
+    /// The nearest few, the parent first.
+    pub(crate) ancestors: Vec<String>,
+    /// It or an ancestor refuses work that does not fit under its limit.
+    pub(crate) is_refused_when_full: bool,
     /// The pools that are open to it.
     pub(crate) pools: Vec<String>,
     /// The namespaces of the tenants that it lets in: a mesh knows names, not labels.
@@ -38,6 +45,8 @@ impl Blueprint {
 
         Some(Self {
             name: name.to_owned(),
+            ancestors: lineage.iter().skip(1).take(MOST_ANCESTORS).map(|&name| name.into()).collect(),
+            is_refused_when_full: family.clone().any(|spec| spec.refuses_above().is_some()),
             members: family.flat_map(|spec| spec.members.clone()).collect(),
             pools: pools.names().filter(|p| pools.is_open_to(p, &lineage)).map(String::from).collect(),
             peer_namespaces: peers.map(|peer| (peer.clone(), tree.namespaces(&peer).to_vec())).collect(),

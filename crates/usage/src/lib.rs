@@ -4,13 +4,13 @@
 //! moves on, so no second can be counted twice. It need not be written while its rates hold.
 
 mod meter;
-mod rates;
 mod record;
 mod report;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 pub use meter::{Change, Meter};
-pub use rates::{Rates, rates};
 pub use record::{day_of, with_days};
 pub use report::{Dimension, Line, Query, Report, Stored};
+pub use timeline::{Timeline, Timelines, timelines};

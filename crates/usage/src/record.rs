@@ -61,20 +61,22 @@ pub fn day_of(time: Timestamp) -> Date {
     TimeZone::UTC.to_datetime(time).date()
 }
 
-/// Adds its rates for the time up to `until`.
+/// Adds its rates for the time up to `until`. A tenant that holds nothing and is owed nothing has no days.
 pub(crate) fn advance(record: &mut UsageRecordSpec, until: Timestamp) {
-    pass(record, until, |day, rates, span| {
+    let from = record.through.filter(|_| !record.rates.is_empty()).unwrap_or(until);
+    for_each_day(&mut record.days, Gap { from, until }, |day, span| {
         let mut rows = Rows::from(std::mem::take(&mut day.rows));
-        rates
-            .iter()
-            .for_each(|rate| rows.add(&rate.key, rate.amounts, span.until.duration_since(span.from).as_secs_f64()));
+        for rate in &record.rates {
+            rows.add(&rate.key, rate.amounts, span.until.duration_since(span.from).as_secs_f64());
+        }
         day.rows = rows.into();
     });
+    record.through = record.through.max(Some(until));
 }
 
-/// Notes that nothing was measured up to `until`.
-pub(crate) fn skip(record: &mut UsageRecordSpec, until: Timestamp) {
-    pass(record, until, |day, _, span| {
+/// Notes that a part of the usage in this time is unknown.
+pub(crate) fn note_gap(record: &mut UsageRecordSpec, gap: Gap) {
+    for_each_day(&mut record.days, gap, |day, span| {
         let is_full = day.gaps.len() >= MOST_GAPS;
         match day.gaps.last_mut() {
             Some(last) if last.until >= span.from || is_full => last.until = span.until,
@@ -83,22 +85,21 @@ pub(crate) fn skip(record: &mut UsageRecordSpec, until: Timestamp) {
     });
 }
 
-/// Calls `note` for the part of the time in each day. A tenant that holds nothing and is owed nothing has no days.
-fn pass(record: &mut UsageRecordSpec, until: Timestamp, note: impl Fn(&mut UsageDay, &[UsageRow], Gap)) {
+/// Calls `note` for the part of the time in each day.
+fn for_each_day(days: &mut Vec<UsageDay>, Gap { from, until }: Gap, note: impl Fn(&mut UsageDay, Gap)) {
     // A clock that was wildly wrong is not to fill the record with days.
     let earliest = until.saturating_sub(jiff::SignedDuration::from_hours(24 * 440)).unwrap_or(until);
-    let mut from = record.through.unwrap_or(until).max(earliest);
-    while from < until && !record.rates.is_empty() {
+    let mut from = from.max(earliest);
+    while from < until {
         let date = day_of(from);
         let midnight = date.tomorrow().and_then(|next| TimeZone::UTC.to_timestamp(next.into())).unwrap_or(until);
-        let day = match record.days.iter().position(|day| day.date == date) {
-            Some(place) => &mut record.days[place],
-            None => record.days.push_mut(UsageDay { date, ..UsageDay::default() }),
-        };
-        note(day, &record.rates, Gap { from, until: midnight.min(until) });
+        let place = days.partition_point(|day| day.date < date);
+        if days.get(place).is_none_or(|day| day.date != date) {
+            days.insert(place, UsageDay { date, ..UsageDay::default() });
+        }
+        note(&mut days[place], Gap { from, until: midnight.min(until) });
         from = midnight;
     }
-    record.through = record.through.max(Some(until));
 }
 
 /// A month's days with these in the place of any of the same dates, and without those of the month that had its name before.

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use sublet_api::{Amounts, Gap, UsageKey, UsageRecord, UsageRecordSpec, fleet};
 
-use crate::record::{advance, day_of, skip};
+use crate::record::{advance, day_of, note_gap};
 
 /// A meter that has not been heard of for longer has stopped.
 const LATEST: SignedDuration = SignedDuration::from_secs(90);
@@ -70,14 +70,28 @@ pub struct Query {
     pub since: Date,
     pub until: Date,
     pub by: Vec<Dimension>,
+    /// For each tenant that is to count under an ancestor, that one.
+    pub rolled_up: BTreeMap<String, String>,
 }
 
 /// To be read in this order, so that a day that is being moved to its month is in one of them at least.
 #[derive(Clone, Default)]
 pub struct Stored {
     pub vouched: Option<Timestamp>,
+    /// Those that usage is recorded by now.
+    pub labels: Vec<String>,
     pub current: Vec<UsageRecordSpec>,
     pub months: Vec<UsageRecordSpec>,
+}
+
+impl Stored {
+    /// The labels that usage is recorded by, or has been in these records.
+    pub fn known_labels(&self) -> BTreeSet<&str> {
+        let records = || self.current.iter().chain(&self.months);
+        let of_days = records().flat_map(|record| &record.days).flat_map(|day| &day.rows);
+        let rows = of_days.chain(records().flat_map(|record| &record.rates));
+        rows.flat_map(|row| row.key.labels.keys()).chain(&self.labels).map(String::as_str).collect()
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -87,7 +101,7 @@ pub struct Report {
     /// Nothing later is in it.
     pub through: Option<Timestamp>,
     pub rows: Vec<Line>,
-    /// When nothing was measured, although some of these tenants held or were guaranteed GPUs.
+    /// When a part of these tenants' usage could not be known.
     pub gaps: Vec<Gap>,
 }
 
@@ -102,7 +116,8 @@ pub struct Line {
     pub own_gpu_hours: f64,
     pub borrowed_gpu_hours: f64,
     pub unused_gpu_hours: f64,
-    /// Absent where no price applied.
+    /// Hours that no price applied to have a line of their own, with no cost.
+    pub priced: bool,
     pub cost: Option<f64>,
     pub currency: Option<String>,
 }
@@ -126,8 +141,12 @@ impl Query {
         for (_, Stored { vouched, current, .. }) in &mut all {
             let has_stopped = vouched.is_some_and(|vouched| now.duration_since(vouched) > LATEST);
             for record in current {
-                vouched.iter().for_each(|vouched| advance(record, *vouched));
-                has_stopped.then(|| skip(record, now));
+                if let Some(vouched) = *vouched {
+                    advance(record, vouched);
+                }
+                if let Some(from) = record.through.filter(|_| has_stopped && !record.rates.is_empty()) {
+                    note_gap(record, Gap { from, until: now });
+                }
             }
         }
         let vouched = all.iter().filter_map(|(_, stored)| stored.vouched).max();
@@ -140,6 +159,7 @@ impl Query {
         let days: BTreeMap<_, _> = days.filter(|((_, date), _)| (self.since..=self.until).contains(date)).collect();
         let mut sums: BTreeMap<Vec<String>, BTreeMap<&str, Amounts>> = BTreeMap::new();
         for (&((cluster, tenant), date), day) in &days {
+            let tenant = self.rolled_up.get(tenant).unwrap_or(tenant);
             for row in &day.rows {
                 let key = self.by.iter().map(|dimension| dimension.of(cluster, tenant, date, &row.key)).collect();
                 sums.entry(key).or_default().entry(&row.key.currency).or_default().add(row.amounts, 1.0);
@@ -150,11 +170,9 @@ impl Query {
         Report { since: self.since, until: self.until, through: vouched, rows, gaps }
     }
 
-    /// One for each currency. What had no price goes with the first.
+    /// One for each currency, and then one for what had no price.
     fn lines(&self, key: Vec<String>, mut by_currency: BTreeMap<&str, Amounts>) -> Vec<Line> {
-        if let Some(free) = (by_currency.len() > 1).then(|| by_currency.remove("")).flatten() {
-            by_currency.values_mut().take(1).for_each(|first| first.add(free, 1.0));
-        }
+        let unpriced = by_currency.remove_entry("");
         let round = |number: f64| (number * 1e6).round() / 1e6;
         let line = |(currency, amounts): (&str, Amounts)| Line {
             key: self.by.iter().map(Dimension::to_string).zip(key.iter().cloned()).collect(),
@@ -162,10 +180,11 @@ impl Query {
             own_gpu_hours: round(amounts.own / 3600.0),
             borrowed_gpu_hours: round(amounts.borrowed / 3600.0),
             unused_gpu_hours: round(amounts.unused / 3600.0),
+            priced: !currency.is_empty(),
             cost: (!currency.is_empty()).then(|| round(amounts.cost)),
             currency: (!currency.is_empty()).then(|| currency.into()),
         };
-        by_currency.into_iter().map(line).collect()
+        by_currency.into_iter().chain(unpriced).map(line).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod audit;
 mod authorities;
+mod occupancy;
 mod refusals;
 mod review;
 mod server;
@@ -15,30 +16,31 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kube::Client;
-use sublet_runtime::Health;
+use sublet_runtime::{Health, Pulse};
 use tokio::net::TcpListener;
 
 pub struct Webhook {
     reviewer: Arc<review::Reviewer>,
     trust: trust::Trust,
     health: Health,
+    pulse: Pulse,
 }
 
 impl Webhook {
     /// Returns once the webhook configurations trust this process.
     pub async fn start(client: &Client, health: &Health) -> Result<Self> {
-        let (trust, reviewer) = tokio::join!(trust::Trust::establish(client), review::Reviewer::new(client));
-        Ok(Self { trust: trust?, reviewer: Arc::new(reviewer), health: health.clone() })
+        let pulse = health.register("webhook");
+        let (trust, reviewer) = tokio::join!(trust::Trust::establish(client), review::Reviewer::new(client, &pulse));
+        Ok(Self { trust: trust?, reviewer: Arc::new(reviewer), health: health.clone(), pulse })
     }
 
     /// Serves until `stop`, then finishes the requests in flight.
     pub async fn serve(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
-        let (tls, pulse) = (self.trust.server_config()?, self.health.register("webhook"));
-        let reviewer = self.reviewer.clone();
+        let (tls, reviewer) = (self.trust.server_config()?, self.reviewer.clone());
         tokio::select! {
             () = reviewer.forget_deleted_tenants() => {}
             () = server::serve(listener, tls, server::routes(self.reviewer, self.health), stop) => {}
-            () = self.trust.maintain(pulse) => {}
+            () = self.trust.maintain(self.pulse) => {}
         }
         Ok(())
     }

@@ -4,13 +4,14 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::Wall;
 use sublet_api::names::label;
-use sublet_policy::{Context, Violation, Volume};
+use sublet_policy::{Ask, Context, Lookups, Violation, Volume};
 use sublet_runtime::admission::Answer;
 use sublet_runtime::metrics::Counters;
-use sublet_runtime::{Lookup, Pulse, explain};
+use sublet_runtime::{Lookup, Problem, Pulse, explain};
 use sublet_workload::text;
 
 use crate::audit::Counter;
+use crate::occupancy::Admissions;
 use crate::refusals::{self, Refusals};
 use crate::site::Sites;
 use crate::tenants::Tenants;
@@ -30,18 +31,21 @@ pub(crate) struct Reviewer {
     tenants: Tenants,
     sites: Sites,
     lookup: Lookup,
+    admissions: Admissions,
     audits: Counter,
     refusals: Refusals,
 }
 
 impl Reviewer {
-    pub(crate) async fn new(client: &Client) -> Self {
-        let (tenants, sites) = tokio::join!(Tenants::new(client), Sites::start(client));
+    pub(crate) async fn new(client: &Client, pulse: &Pulse) -> Self {
+        let watches = pulse.watches();
+        let (tenants, sites) = tokio::join!(Tenants::new(client, &watches), Sites::start(client, pulse));
         Self {
             client: client.clone(),
             tenants,
             sites,
             lookup: Lookup::new(client),
+            admissions: Admissions::default(),
             audits: Counter::start(client),
             refusals: Refusals::start(client),
         }
@@ -81,6 +85,9 @@ impl Reviewer {
             });
         }
         let site = self.sites.current();
+        if let Some(problem) = Problem::of_settings(&site.settings).filter(|_| holder.spec.rules.enforces_admission()) {
+            return Ok(Answer::refuse(format!("Sublet cannot judge this: {problem}")));
+        }
         let mut lookups = self.lookup.gather(namespace, object, &site.settings.catalogue).await?;
         lookups.volume = self.volume(text(&object["spec"]["volumeName"])).await?;
         lookups.waiting_pods = holder.waiting_pods;
@@ -95,11 +102,31 @@ impl Reviewer {
             user: &request.user_info.username,
             lookups: &lookups,
         };
+        if step == Step::Validate && old.is_none() {
+            return self.judge_new(request, &context, &lineage).await;
+        }
         if step == Step::Validate || old.is_none() && sublet_policy::refuses_early(object, &context) {
             return Ok(self.judge(request, &context));
         }
         let mutation = sublet_policy::mutate(object, old, &context);
         Ok(Answer { patch: mutation.patch, warnings: mutation.warnings, refusal: None })
+    }
+
+    async fn judge_new(&self, request: &Request, context: &Context<'_>, lineage: &[String]) -> kube::Result<Answer> {
+        let families = self.tenants.refusing(lineage);
+        let Some(top) = families.last() else { return Ok(self.judge(request, context)) };
+        let asks = Ask::of_new(request.objects().0, context);
+        if asks.is_empty() {
+            return Ok(self.judge(request, context));
+        }
+        let turn = self.admissions.turn(top).await;
+        let occupancy = turn.count(&self.client, &families, context).await?;
+        let answer =
+            self.judge(request, &Context { lookups: &Lookups { occupancy, ..context.lookups.clone() }, ..*context });
+        if answer.refusal.is_none() && !request.dry_run {
+            turn.admit(asks);
+        }
+        Ok(answer)
     }
 
     fn judge(&self, request: &Request, context: &Context) -> Answer {

@@ -9,7 +9,7 @@ use sublet_api::fleet::MemberClusterStatus;
 use sublet_api::{GpuPool, MemberCluster, Pools, Settings, names};
 use sublet_gpu::{NodeHardware, Nvlink};
 use sublet_policy::{Hardware, Member, Site};
-use sublet_runtime::{Mirror, Nodes, Watches};
+use sublet_runtime::{Mirror, Nodes, Problem, Pulse};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,9 +22,9 @@ pub(crate) struct Sites {
 }
 
 impl Sites {
-    pub(crate) async fn start(client: &Client) -> Self {
-        let watches = Watches::default();
-        let settings = watches.custom(client, Some);
+    pub(crate) async fn start(client: &Client, pulse: &Pulse) -> Self {
+        let (watches, pulse) = (pulse.watches(), pulse.clone());
+        let settings = watches.settings(client);
         let (pools, links) = (watches.pools(client), watches.links(client));
         let members = watches.custom(client, |member| Some(what_admission_reads(member)));
         let mut nodes = Nodes::with_gpus(client, &watches);
@@ -32,6 +32,7 @@ impl Sites {
         let (sender, latest) = watch::channel(summarise(&settings, &pools, &nodes, &links, &members));
         let task = tokio::spawn(async move {
             loop {
+                pulse.report("settings", Problem::of_settings(&sender.borrow().settings));
                 watches.changed().await;
                 nodes.follow(&settings).await;
                 let start = Instant::now();

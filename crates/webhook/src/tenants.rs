@@ -1,5 +1,6 @@
 //! Which tenant holds a namespace.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Namespace;
@@ -30,6 +31,13 @@ impl Holder {
     }
 }
 
+/// A tenant with its sub-tenants.
+pub(crate) struct Family {
+    pub(crate) tenant: String,
+    pub(crate) limit: u32,
+    pub(crate) namespaces: BTreeSet<String>,
+}
+
 pub(crate) struct Tenants {
     client: Client,
     /// The tenant that each namespace's label names.
@@ -38,8 +46,7 @@ pub(crate) struct Tenants {
 }
 
 impl Tenants {
-    pub(crate) async fn new(client: &Client) -> Self {
-        let watches = Watches::default();
+    pub(crate) async fn new(client: &Client, watches: &Watches) -> Self {
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
         let labels = watches.mirror(namespaces, Config::default().labels(label::TENANT), |namespace| {
             namespace.labels().get(label::TENANT).cloned()
@@ -51,7 +58,7 @@ impl Tenants {
 
     pub(crate) async fn holding(&self, namespace: &str) -> kube::Result<Option<Arc<Holder>>> {
         let cached = self.labels.get(namespace).and_then(|tenant| self.holders.get(&tenant));
-        match cached.filter(|holder| holder.holds(namespace)) {
+        match cached.filter(|holder| holder.holds(namespace) && self.labels.is_fresh() && self.holders.is_fresh()) {
             Some(holder) => Ok(Some(holder)),
             None => self.read_live(namespace).await,
         }
@@ -69,6 +76,24 @@ impl Tenants {
             false => Some(&holders.get(&(String::new(), name.to_owned()))?.spec),
         };
         sublet_api::lineage(&holder.tenant, spec_of).into_iter().map(String::from).collect()
+    }
+
+    /// Each of a lineage that refuses work when it is full, the nearest first.
+    pub(crate) fn refusing(&self, lineage: &[String]) -> Vec<Family> {
+        let limit_of = |tenant: &String| Some((tenant.clone(), self.holders.get(tenant)?.spec.refuses_above()?));
+        let limits: Vec<_> = lineage.iter().filter_map(limit_of).collect();
+        let holders = self.holders.read();
+        let spec_of = |name: &str| Some(&holders.get(&(String::new(), name.to_owned()))?.spec);
+        let family = |(tenant, limit): (String, u32)| {
+            let mut namespaces = BTreeSet::new();
+            for holder in holders.values() {
+                if sublet_api::lineage(&holder.tenant, spec_of).contains(&tenant.as_str()) {
+                    namespaces.extend(holder.spec.namespaces.iter().flatten().cloned());
+                }
+            }
+            Family { tenant, limit, namespaces }
+        };
+        limits.into_iter().map(family).collect()
     }
 
     /// A namespace can be used the moment that it is made, before any watch has told us.

@@ -43,6 +43,16 @@ impl Gang {
             Template::all_in(object).iter().find_map(stated_size).or_else(|| stated_size(&Template::of_pod(object)));
         stages(object, stated).into_iter().filter(|gang| stated != Some(1) && gang.size() > 1).collect()
     }
+
+    /// All the pods of a known kind that have to run at once, in the order in which they start.
+    pub fn stages_of(object: &Value) -> Vec<Self> {
+        stages(object, Template::all_in(object).iter().find_map(stated_size))
+    }
+
+    /// The name and the size of the gang that a template's labels put its pods in.
+    pub fn stated<'a>(template: &Template<'a>) -> Option<(&'a str, u64)> {
+        template.label(GANG).or(template.label(KUEUE_GROUP)).zip(stated_size(template).filter(|size| *size > 1))
+    }
 }
 
 pub(crate) fn is_known(object: &Value) -> bool {

@@ -77,8 +77,8 @@ impl Membership {
     }
 
     /// Any member can write the annotation that a syncer does, and the ledger has to hold it.
-    fn is_sound(&self) -> bool {
-        self.gang.len() <= 400 && self.role.len() <= 63 && self.size > 0 && self.role_size <= self.size
+    pub fn is_sound(&self) -> bool {
+        self.gang.len() <= 448 && self.role.len() <= 253 && self.size > 0 && self.role_size <= self.size
     }
 
     /// Whether labels named the gang, and so a later one may take the same name.

@@ -138,6 +138,10 @@ spec:
                     description: Services with external IPs, which can intercept other tenants' traffic to those addresses.
                     nullable: true
                     type: boolean
+                  gpuDirect:
+                    description: GKE's device annotation on pods with GPUs, for GPUDirect. Such pods can reach any device of their node.
+                    nullable: true
+                    type: boolean
                   hostNetwork:
                     description: The host's network and ports. Such pods are outside the network wall.
                     nullable: true
@@ -145,6 +149,7 @@ spec:
                   hostPaths:
                     description: Host paths, and those below them. Whatever is there is shared with the node and its other pods.
                     items:
+                      maxLength: 262144
                       type: string
                     maxItems: 100
                     nullable: true
@@ -168,6 +173,7 @@ spec:
                   schedulers:
                     description: Other schedulers, by name. The queue still gates and pins their GPU pods.
                     items:
+                      maxLength: 262144
                       type: string
                     maxItems: 100
                     nullable: true
@@ -262,7 +268,7 @@ spec:
                           nullable: true
                           type: integer
                         whenFull:
-                          description: "What happens to a pod over `limit`: `queue` (the default) lets it wait, `refuse` answers 403."
+                          description: "What happens to a workload that does not fit under `limit`: `queue` (the default) lets it wait, `refuse` answers 403."
                           enum:
                           - queue
                           - refuse
@@ -291,12 +297,16 @@ spec:
                     properties:
                       cpu:
                         description: CPUs, such as `8` or `500m`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                         x-kubernetes-int-or-string: true
                       memory:
                         description: Memory, such as `64Gi`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -307,12 +317,16 @@ spec:
                     properties:
                       cpu:
                         description: CPUs, such as `8` or `500m`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                         x-kubernetes-int-or-string: true
                       memory:
                         description: Memory, such as `64Gi`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -323,12 +337,16 @@ spec:
                     properties:
                       cpu:
                         description: CPUs, such as `8` or `500m`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                         x-kubernetes-int-or-string: true
                       memory:
                         description: Memory, such as `64Gi`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -345,6 +363,10 @@ spec:
                 - null
                 nullable: true
                 type: string
+              evictOverMaxRun:
+                description: "Applies a new or lowered `maxRunSeconds` to guaranteed work that already runs. Default: false, and that work\nkeeps the time that it started with."
+                nullable: true
+                type: boolean
               gpus:
                 description: Its GPU budget. A card counts 1, and a slice its fraction of the card.
                 properties:
@@ -416,7 +438,7 @@ spec:
                     nullable: true
                     type: integer
                   whenFull:
-                    description: "What happens to a pod over `limit`: `queue` (the default) lets it wait, `refuse` answers 403."
+                    description: "What happens to a workload that does not fit under `limit`: `queue` (the default) lets it wait, `refuse` answers 403."
                     enum:
                     - queue
                     - refuse
@@ -452,24 +474,28 @@ spec:
                   batch-inference:
                     description: For batch inference.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   interactive:
                     description: For interactive work.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   real-time:
                     description: For real-time work.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   training:
                     description: For training.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -480,24 +506,28 @@ spec:
                   batch-inference:
                     description: For batch inference.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   interactive:
                     description: For interactive work.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   real-time:
                     description: For real-time work.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   training:
                     description: For training.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -561,13 +591,17 @@ spec:
                 properties:
                   annotations:
                     additionalProperties:
+                      maxLength: 262144
                       type: string
                     description: Annotations.
+                    maxProperties: 100000
                     type: object
                   labels:
                     additionalProperties:
+                      maxLength: 262144
                       type: string
                     description: "Labels, such as `environment: production`."
+                    maxProperties: 100000
                     type: object
                 type: object
               namespaces:
@@ -587,12 +621,16 @@ spec:
                     properties:
                       egress:
                         description: Bits a second, such as `10G`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                         x-kubernetes-int-or-string: true
                       ingress:
                         description: Bits a second, such as `10G`.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -706,18 +744,24 @@ spec:
                 properties:
                   cpu:
                     description: CPU that its pods may request, over all its namespaces and sub-tenants.
+                    maxLength: 262144
+                    maximum: 9.2e+18
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                     x-kubernetes-int-or-string: true
                   ephemeralStorage:
                     description: Ephemeral storage that its pods may request, in each namespace.
+                    maxLength: 262144
+                    maximum: 9.2e+18
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                     x-kubernetes-int-or-string: true
                   memory:
                     description: Memory that its pods may request, over all its namespaces and sub-tenants.
+                    maxLength: 262144
+                    maximum: 9.2e+18
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -725,13 +769,16 @@ spec:
                   objects:
                     additionalProperties:
                       format: uint64
+                      maximum: 9.2e+18
                       minimum: 0.0
                       type: integer
                     description: "The most objects of a resource in each namespace, such as `services: 20` or `jobs.batch: 500`."
+                    maxProperties: 100000
                     type: object
                   waitingPods:
                     description: "While this many of its pods wait in the queue, new work is refused. Default: 10000."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -739,6 +786,7 @@ spec:
               registries:
                 description: "Where images may come from, such as `nvcr.io` or `ghcr.io/acme`. Default: anywhere."
                 items:
+                  maxLength: 262144
                   minLength: 1
                   type: string
                 maxItems: 100
@@ -751,6 +799,7 @@ spec:
               runtimeClasses:
                 description: "The runtime classes that pods may name. Default: any."
                 items:
+                  maxLength: 262144
                   type: string
                 maxItems: 100
                 nullable: true
@@ -769,12 +818,15 @@ spec:
                       properties:
                         limit:
                           description: "The most that each namespace may claim of this class. Default: no limit."
+                          maxLength: 262144
+                          maximum: 9.2e+18
                           minimum: 0.0
                           nullable: true
                           pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                           x-kubernetes-int-or-string: true
                       type: object
                     description: "The storage classes allowed, by name. Default: all, without a limit."
+                    maxProperties: 100000
                     nullable: true
                     type: object
                 type: object
@@ -863,15 +915,18 @@ spec:
                   byCode:
                     additionalProperties:
                       format: uint64
+                      maximum: 9.2e+18
                       minimum: 0.0
                       type: integer
                     default: {}
                     description: How many of them broke each rule.
+                    maxProperties: 100000
                     type: object
                   warnings:
                     default: 0
                     description: How many there have been, dry runs aside.
                     format: uint64
+                    maximum: 9.2e+18
                     minimum: 0.0
                     type: integer
                 type: object
@@ -884,30 +939,38 @@ spec:
                       default: 0.0
                       description: The GPUs that it holds there.
                       format: double
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: number
                     guaranteed:
                       default: 0
                       description: Its guarantees there, as far as the member grants them.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
                     limit:
                       description: The most GPUs that it may hold there.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 0.0
                       nullable: true
                       type: integer
                     message:
                       default: ""
                       description: The same, as a sentence.
+                      maxLength: 262144
                       type: string
                     name:
                       default: ""
                       description: The name of the MemberCluster.
+                      maxLength: 262144
                       type: string
                     observedGeneration:
                       description: The generation of the Tenant that this speaks of.
                       format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       nullable: true
                       type: integer
                     ready:
@@ -917,13 +980,17 @@ spec:
                     reason:
                       default: ""
                       description: A stable code for why, or why not.
+                      maxLength: 262144
                       type: string
                     waitingGpus:
                       default: 0.0
                       description: The GPUs that its waiting pods there ask for.
                       format: double
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: number
                   type: object
+                maxItems: 100000
                 type: array
               conditions:
                 description: "`Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,\n`Propagated` is false where a copy from the parent is blocked, and `Bypassed` shows the switch."
@@ -933,22 +1000,29 @@ spec:
                     lastTransitionTime:
                       description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 262144
                       type: string
                     message:
                       description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      maxLength: 262144
                       type: string
                     observedGeneration:
                       description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
                       format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: integer
                     reason:
                       description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 262144
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 262144
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 262144
                       type: string
                   required:
                   - lastTransitionTime
@@ -957,6 +1031,7 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 100000
                 type: array
               inForce:
                 description: The last good spec, with inherited rules filled in. Admission and the queue follow this.
@@ -965,6 +1040,8 @@ spec:
               observedGeneration:
                 description: The generation that the conditions speak of.
                 format: int64
+                maximum: 9.2e+18
+                minimum: -9.2e+18
                 nullable: true
                 type: integer
               offer:
@@ -987,22 +1064,29 @@ spec:
                     default: 0.0
                     description: The part of those that is beyond its guarantee in their pool.
                     format: double
+                    maximum: 9.2e+18
+                    minimum: -9.2e+18
                     type: number
                   gpus:
                     default: 0.0
                     description: GPUs held by its pods and its sub-tenants' pods, from their release until they end.
                     format: double
+                    maximum: 9.2e+18
+                    minimum: -9.2e+18
                     type: number
                   guaranteed:
                     default: 0
                     description: Its guarantees in all pools.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
                   lent:
                     default: 0.0
                     description: The part of its guarantee that others use.
                     format: double
+                    maximum: 9.2e+18
+                    minimum: -9.2e+18
                     type: number
                   next:
                     default: []
@@ -1011,15 +1095,19 @@ spec:
                       properties:
                         message:
                           description: The same, as a sentence.
+                          maxLength: 262144
                           type: string
                         name:
                           description: The pod's name.
+                          maxLength: 262144
                           type: string
                         namespace:
                           description: The pod's namespace.
+                          maxLength: 262144
                           type: string
                         reason:
                           description: A stable code for why it waits.
+                          maxLength: 262144
                           type: string
                       required:
                       - message
@@ -1027,21 +1115,27 @@ spec:
                       - namespace
                       - reason
                       type: object
+                    maxItems: 100000
                     type: array
                   overLimit:
                     default: 0.0
                     description: What it holds above a `limit` that was lowered.
                     format: double
+                    maximum: 9.2e+18
+                    minimum: -9.2e+18
                     type: number
                   waitingGpus:
                     default: 0.0
                     description: The GPUs that its own waiting pods ask for.
                     format: double
+                    maximum: 9.2e+18
+                    minimum: -9.2e+18
                     type: number
                   waitingPods:
                     default: 0
                     description: How many of its own pods wait in the queue.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
                 type: object
@@ -1129,15 +1223,20 @@ spec:
                 properties:
                   allocatable:
                     additionalProperties:
+                      maxLength: 262144
+                      maximum: 9.2e+18
                       minimum: 0.0
                       pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                       x-kubernetes-int-or-string: true
                     description: "What it offers, such as `{cpu: 96, memory: 1Ti, nvidia.com/gpu: 8}`."
+                    maxProperties: 100000
                     type: object
                   labels:
                     additionalProperties:
+                      maxLength: 262144
                       type: string
                     description: Its labels, such as `nvidia.com/gpu.product`, besides those in `nodeSelector.matchLabels`.
+                    maxProperties: 100000
                     type: object
                   maxNodes:
                     description: "The most nodes that the autoscaler will add. Default: no end."
@@ -1149,6 +1248,9 @@ spec:
                 required:
                 - allocatable
                 type: object
+              evictRunningWork:
+                description: "Lets its tenants reclaim the guaranteed work that others ran on its nodes before the pool took them.\nDefault: false, and that work runs to its end."
+                type: boolean
               migOnDemand:
                 description: Lets waiting work have idle nodes cut into MIG slices, through NVIDIA's mig-manager. `{}` turns it on.
                 nullable: true
@@ -1156,6 +1258,7 @@ spec:
                   holdSeconds:
                     description: "How long a node keeps a layout at least, and how long it stays idle before it is turned back. Default: 300."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -1163,21 +1266,26 @@ spec:
                     additionalProperties:
                       additionalProperties:
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 0.0
                         type: integer
+                      maxProperties: 100000
                       type: object
                     description: "The entries of mig-manager's configuration that may be used, each with the slices of one card,\nsuch as `all-balanced: {1g.10gb: 2, 2g.20gb: 1, 3g.40gb: 1}`. Default: those that NVIDIA ships."
+                    maxProperties: 100000
                     nullable: true
                     type: object
                   maxNodes:
                     description: "The most nodes that are cut at one time. Default: all."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   timeoutSeconds:
                     description: "A change that takes longer has failed. Default: 900."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -1185,6 +1293,7 @@ spec:
               minRunSeconds:
                 description: "No work is evicted to make room before it has run this long. Default: 60."
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -1198,6 +1307,7 @@ spec:
                     items:
                       properties:
                         key:
+                          maxLength: 262144
                           type: string
                         operator:
                           enum:
@@ -1208,7 +1318,9 @@ spec:
                           type: string
                         values:
                           items:
+                            maxLength: 262144
                             type: string
+                          maxItems: 100000
                           minItems: 1
                           type: array
                       required:
@@ -1222,7 +1334,9 @@ spec:
                     type: array
                   matchLabels:
                     additionalProperties:
+                      maxLength: 262144
                       type: string
+                    maxProperties: 100000
                     type: object
                 type: object
               realTimeHeadroom:
@@ -1248,29 +1362,36 @@ spec:
             properties:
               conditions:
                 default: []
-                description: "`Ready` is false while the pool is invalid, or selects a node that another pool holds.\n`MigOnDemand` says which nodes are cut, and is false after a change has failed."
+                description: "`Ready` is false while the pool is invalid or unreadable, or selects a node that another pool holds.\n`MigOnDemand` says which nodes are cut, and is false after a change has failed."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
                     lastTransitionTime:
                       description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 262144
                       type: string
                     message:
                       description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      maxLength: 262144
                       type: string
                     observedGeneration:
                       description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
                       format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: integer
                     reason:
                       description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 262144
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 262144
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 262144
                       type: string
                   required:
                   - lastTransitionTime
@@ -1279,16 +1400,20 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 100000
                 type: array
               gpus:
                 default: 0.0
                 description: The cards on them.
                 format: double
+                maximum: 9.2e+18
+                minimum: -9.2e+18
                 type: number
               nodes:
                 default: 0
                 description: The GPU nodes in it.
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
             type: object
@@ -1378,9 +1503,12 @@ spec:
               cards:
                 additionalProperties:
                   format: double
+                  maximum: 9.2e+18
+                  minimum: -9.2e+18
                   type: number
                 default: {}
                 description: Its cards, by model.
+                maxProperties: 100000
                 type: object
               conditions:
                 default: []
@@ -1391,22 +1519,29 @@ spec:
                     lastTransitionTime:
                       description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 262144
                       type: string
                     message:
                       description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      maxLength: 262144
                       type: string
                     observedGeneration:
                       description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
                       format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: integer
                     reason:
                       description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 262144
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 262144
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 262144
                       type: string
                   required:
                   - lastTransitionTime
@@ -1415,16 +1550,20 @@ spec:
                   - status
                   - type
                   type: object
+                maxItems: 100000
                 type: array
               freeGpus:
                 default: 0.0
                 description: The GPUs that nobody holds.
                 format: double
+                maximum: 9.2e+18
+                minimum: -9.2e+18
                 type: number
               guaranteed:
                 default: 0
                 description: How many of those it guarantees.
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
               hardware:
@@ -1437,10 +1576,13 @@ spec:
                 default: 0.0
                 description: The most of those that one node has.
                 format: double
+                maximum: 9.2e+18
+                minimum: -9.2e+18
                 type: number
               limit:
                 description: The most GPUs that the member lets the hub's tenants hold.
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -1448,11 +1590,15 @@ spec:
                 default: 0.0
                 description: How many they hold.
                 format: double
+                maximum: 9.2e+18
+                minimum: -9.2e+18
                 type: number
               waitingGpus:
                 default: 0.0
                 description: How many their waiting pods ask for.
                 format: double
+                maximum: 9.2e+18
+                minimum: -9.2e+18
                 type: number
             type: object
         required:
@@ -1485,7 +1631,14 @@ spec:
     singular: settings
   scope: Cluster
   versions:
-  - name: v1alpha1
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
     schema:
       openAPIV3Schema:
         description: What holds for every tenant. Optional; there is at most one, named `default`.
@@ -1513,6 +1666,7 @@ spec:
                   - perCard
                   type: object
                 description: "How to count other resources and DRA device classes, such as `amd.com/gpu: {perCard: 1}`."
+                maxProperties: 100000
                 type: object
               cards:
                 additionalProperties:
@@ -1526,6 +1680,8 @@ spec:
                       type: integer
                     memory:
                       description: Its memory, for nodes whose labels do not say.
+                      maxLength: 262144
+                      maximum: 9.2e+18
                       minimum: 0.0
                       nullable: true
                       pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -1541,6 +1697,7 @@ spec:
                       type: string
                   type: object
                 description: More cards, or corrections, by the product name in the node label `nvidia.com/gpu.product`.
+                maxProperties: 100000
                 type: object
               defaultPool:
                 description: For the GPU nodes that no GpuPool selects.
@@ -1548,6 +1705,7 @@ spec:
                   minRunSeconds:
                     description: "No work is evicted to make room before it has run this long. Default: 60."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
@@ -1601,12 +1759,14 @@ spec:
                   failoverAfterSeconds:
                     description: "How long a member has to be unreachable before work that allows it is sent elsewhere. Default: 300."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   moveAfterSeconds:
                     description: "How long work waits in one member before it moves to another that has room. Default: 300."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -1731,30 +1891,35 @@ spec:
                   bindTimeoutSeconds:
                     description: "How long the scheduler may find no place for a pinned pod before it is evicted. Default: 60."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   disruptionBudgetSeconds:
                     description: "How long a disruption budget may delay an eviction. Default: 300."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   gpuMemoryGraceSeconds:
                     description: "How long a pod may stay above its `gpu-memory` on a shared card before it is evicted. Default: 60."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   halfLifeSeconds:
                     description: "After this long, past borrowing counts half against a tenant's share. 0 forgets it. Default: 3600."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
                   holdRoomAfterSeconds:
                     description: "Once work has waited this long, room is held for it. Default: 600."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
@@ -1764,12 +1929,14 @@ spec:
                   readyTimeoutSeconds:
                     description: "How long a gang may take to become ready, and an elastic pool to bring a node. Default: 1800."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   replacementSeconds:
                     description: "How long a service's replacement pod may keep its tenant above the guarantee. Default: 900."
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 1.0
                     nullable: true
                     type: integer
@@ -1784,6 +1951,10 @@ spec:
                         description: Services with external IPs, which can intercept other tenants' traffic to those addresses.
                         nullable: true
                         type: boolean
+                      gpuDirect:
+                        description: GKE's device annotation on pods with GPUs, for GPUDirect. Such pods can reach any device of their node.
+                        nullable: true
+                        type: boolean
                       hostNetwork:
                         description: The host's network and ports. Such pods are outside the network wall.
                         nullable: true
@@ -1791,6 +1962,7 @@ spec:
                       hostPaths:
                         description: Host paths, and those below them. Whatever is there is shared with the node and its other pods.
                         items:
+                          maxLength: 262144
                           type: string
                         maxItems: 100
                         nullable: true
@@ -1814,6 +1986,7 @@ spec:
                       schedulers:
                         description: Other schedulers, by name. The queue still gates and pins their GPU pods.
                         items:
+                          maxLength: 262144
                           type: string
                         maxItems: 100
                         nullable: true
@@ -1840,12 +2013,16 @@ spec:
                         properties:
                           cpu:
                             description: CPUs, such as `8` or `500m`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                             x-kubernetes-int-or-string: true
                           memory:
                             description: Memory, such as `64Gi`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -1856,12 +2033,16 @@ spec:
                         properties:
                           cpu:
                             description: CPUs, such as `8` or `500m`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                             x-kubernetes-int-or-string: true
                           memory:
                             description: Memory, such as `64Gi`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -1872,12 +2053,16 @@ spec:
                         properties:
                           cpu:
                             description: CPUs, such as `8` or `500m`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                             x-kubernetes-int-or-string: true
                           memory:
                             description: Memory, such as `64Gi`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -1894,6 +2079,10 @@ spec:
                     - null
                     nullable: true
                     type: string
+                  evictOverMaxRun:
+                    description: "Applies a new or lowered `maxRunSeconds` to guaranteed work that already runs. Default: false, and that work\nkeeps the time that it started with."
+                    nullable: true
+                    type: boolean
                   maxGracePeriodSeconds:
                     description: "Longer grace periods are cut to this. Default: 600."
                     format: uint32
@@ -1907,24 +2096,28 @@ spec:
                       batch-inference:
                         description: For batch inference.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       interactive:
                         description: For interactive work.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       real-time:
                         description: For real-time work.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       training:
                         description: For training.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
@@ -1935,24 +2128,28 @@ spec:
                       batch-inference:
                         description: For batch inference.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       interactive:
                         description: For interactive work.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       real-time:
                         description: For real-time work.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       training:
                         description: For training.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
@@ -1978,13 +2175,17 @@ spec:
                     properties:
                       annotations:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: Annotations.
+                        maxProperties: 100000
                         type: object
                       labels:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: "Labels, such as `environment: production`."
+                        maxProperties: 100000
                         type: object
                     type: object
                   network:
@@ -1995,12 +2196,16 @@ spec:
                         properties:
                           egress:
                             description: Bits a second, such as `10G`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                             x-kubernetes-int-or-string: true
                           ingress:
                             description: Bits a second, such as `10G`.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -2108,18 +2313,24 @@ spec:
                     properties:
                       cpu:
                         description: CPU that its pods may request, over all its namespaces and sub-tenants.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                         x-kubernetes-int-or-string: true
                       ephemeralStorage:
                         description: Ephemeral storage that its pods may request, in each namespace.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                         x-kubernetes-int-or-string: true
                       memory:
                         description: Memory that its pods may request, over all its namespaces and sub-tenants.
+                        maxLength: 262144
+                        maximum: 9.2e+18
                         minimum: 0.0
                         nullable: true
                         pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -2127,13 +2338,16 @@ spec:
                       objects:
                         additionalProperties:
                           format: uint64
+                          maximum: 9.2e+18
                           minimum: 0.0
                           type: integer
                         description: "The most objects of a resource in each namespace, such as `services: 20` or `jobs.batch: 500`."
+                        maxProperties: 100000
                         type: object
                       waitingPods:
                         description: "While this many of its pods wait in the queue, new work is refused. Default: 10000."
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 1.0
                         nullable: true
                         type: integer
@@ -2141,6 +2355,7 @@ spec:
                   registries:
                     description: "Where images may come from, such as `nvcr.io` or `ghcr.io/acme`. Default: anywhere."
                     items:
+                      maxLength: 262144
                       minLength: 1
                       type: string
                     maxItems: 100
@@ -2153,6 +2368,7 @@ spec:
                   runtimeClasses:
                     description: "The runtime classes that pods may name. Default: any."
                     items:
+                      maxLength: 262144
                       type: string
                     maxItems: 100
                     nullable: true
@@ -2165,12 +2381,15 @@ spec:
                           properties:
                             limit:
                               description: "The most that each namespace may claim of this class. Default: no limit."
+                              maxLength: 262144
+                              maximum: 9.2e+18
                               minimum: 0.0
                               nullable: true
                               pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                               x-kubernetes-int-or-string: true
                           type: object
                         description: "The storage classes allowed, by name. Default: all, without a limit."
+                        maxProperties: 100000
                         nullable: true
                         type: object
                     type: object
@@ -2279,10 +2498,12 @@ spec:
                           type: number
                         model:
                           description: Only for cards whose product name has these words, such as `H100`.
+                          maxLength: 262144
                           nullable: true
                           type: string
                         pool:
                           description: Only in this pool.
+                          maxLength: 262144
                           nullable: true
                           type: string
                         unusedGpuHour:
@@ -2306,38 +2527,93 @@ spec:
                     properties:
                       apiServer:
                         description: With `kube-apiserver` on its PATH.
+                        maxLength: 262144
                         nullable: true
                         type: string
                       controllerManager:
                         description: With `kube-controller-manager` on its PATH.
+                        maxLength: 262144
                         nullable: true
                         type: string
                       dns:
                         description: With `/coredns`.
+                        maxLength: 262144
                         nullable: true
                         type: string
                       etcd:
                         description: With `etcd` on its PATH.
+                        maxLength: 262144
                         nullable: true
                         type: string
                     type: object
                   memoryLimit:
                     description: "The most memory that each program of a control plane may take. Default: 2Gi."
+                    maxLength: 262144
+                    maximum: 9.2e+18
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                     x-kubernetes-int-or-string: true
                   storage:
                     description: "The size of that volume. Default: 5Gi."
+                    maxLength: 262144
+                    maximum: 9.2e+18
                     minimum: 0.0
                     nullable: true
                     pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                     x-kubernetes-int-or-string: true
                   storageClass:
                     description: "The class of each new control plane's volume. Default: the cluster's default class."
+                    maxLength: 262144
                     nullable: true
                     type: string
                 type: object
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready` is false while the spec is invalid or unreadable."
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      maxLength: 262144
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      maxLength: 262144
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 262144
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      maxLength: 262144
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 262144
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 100000
+                type: array
             type: object
         required:
         - spec
@@ -2345,6 +2621,8 @@ spec:
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -2388,6 +2666,7 @@ spec:
                 default: 0
                 description: How many physical cards there are.
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
               devices:
@@ -2399,15 +2678,19 @@ spec:
                       default: 0
                       description: The index of its card.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
                     fault:
                       description: What is wrong with its card.
+                      maxLength: 262144
                       nullable: true
                       type: string
                     freeMemory:
                       default: "0"
                       description: The part that can still be allocated.
+                      maxLength: 262144
+                      maximum: 9.2e+18
                       minimum: 0.0
                       nullable: true
                       pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -2415,16 +2698,21 @@ spec:
                     id:
                       default: ""
                       description: Its UUID.
+                      maxLength: 262144
                       type: string
                     memory:
                       default: "0"
                       description: All its memory.
+                      maxLength: 262144
+                      maximum: 9.2e+18
                       minimum: 0.0
                       nullable: true
                       pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                       x-kubernetes-int-or-string: true
                     otherMemory:
                       description: The memory of processes that are in no pod.
+                      maxLength: 262144
+                      maximum: 9.2e+18
                       minimum: 0.0
                       nullable: true
                       pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -2435,6 +2723,8 @@ spec:
                         properties:
                           allowedMemory:
                             description: "On a shared device: its `gpu-memory` for each slot, or else its even share."
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -2442,67 +2732,83 @@ spec:
                           idleSince:
                             description: Since when it has done no work on any of its devices. Set only once that has lasted a while.
                             format: date-time
+                            maxLength: 262144
                             nullable: true
                             type: string
                           name:
                             default: ""
                             description: The pod's name.
+                            maxLength: 262144
                             type: string
                           namespace:
                             default: ""
                             description: The pod's namespace.
+                            maxLength: 262144
                             type: string
                           overSeconds:
                             description: For how long it has been seen to. The longer that is, the more rarely it is brought up to date.
                             format: uint32
+                            maximum: 4294967295.0
                             minimum: 0.0
                             type: integer
                           overSince:
                             description: Since when it has used more than that.
                             format: date-time
+                            maxLength: 262144
                             nullable: true
                             type: string
                           slots:
                             default: 0
                             description: How many of the device's slots the kubelet gave it.
                             format: uint32
+                            maximum: 4294967295.0
                             minimum: 0.0
                             type: integer
                           straySince:
                             description: Since when it has had a process here, although it was never given this device.
                             format: date-time
+                            maxLength: 262144
                             nullable: true
                             type: string
                           uid:
                             default: ""
                             description: The pod's UID.
+                            maxLength: 262144
                             type: string
                           usedMemory:
                             default: "0"
                             description: What its processes have allocated.
+                            maxLength: 262144
+                            maximum: 9.2e+18
                             minimum: 0.0
                             nullable: true
                             pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
                             x-kubernetes-int-or-string: true
                         type: object
+                      maxItems: 100000
                       type: array
                     product:
                       default: ""
                       description: Its name, as the driver has it.
+                      maxLength: 262144
                       type: string
                     resource:
                       description: The name under which the kubelet offers it.
+                      maxLength: 262144
                       nullable: true
                       type: string
                     slots:
                       default: 0
                       description: "How many times the kubelet can hand it out: above 1 if it is shared, and 0 if it is withheld."
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
                     usedMemory:
                       default: "0"
                       description: The part that is in use, without the driver's own.
+                      maxLength: 262144
+                      maximum: 9.2e+18
                       minimum: 0.0
                       nullable: true
                       pattern: ^[0-9]{1,19}(\.[0-9]{1,9})?([KMGTPE]i|[mkMGTPE])?$
@@ -2510,13 +2816,16 @@ spec:
                     utilization:
                       description: The percentage of recent time in which it worked. The driver does not say for a MIG slice.
                       format: uint32
+                      maximum: 4294967295.0
                       minimum: 0.0
                       nullable: true
                       type: integer
                   type: object
+                maxItems: 100000
                 type: array
               driver:
                 description: The driver's version.
+                maxLength: 262144
                 nullable: true
                 type: string
               nvlinkGroups:
@@ -2524,13 +2833,17 @@ spec:
                 items:
                   items:
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
+                  maxItems: 100000
                   type: array
+                maxItems: 100000
                 nullable: true
                 type: array
               problem:
                 description: What keeps the agent from a full report. The queue then goes by the node's labels.
+                maxLength: 262144
                 nullable: true
                 type: string
             type: object
@@ -2586,21 +2899,25 @@ spec:
                   properties:
                     date:
                       description: In UTC.
+                      maxLength: 262144
                       type: string
                     gaps:
-                      description: When nothing was measured.
+                      description: When a part of its usage could not be known.
                       items:
                         properties:
                           from:
                             description: Its start.
+                            maxLength: 262144
                             type: string
                           until:
                             description: Its end.
+                            maxLength: 262144
                             type: string
                         required:
                         - from
                         - until
                         type: object
+                      maxItems: 100000
                       type: array
                     rows:
                       description: What was used.
@@ -2609,53 +2926,84 @@ spec:
                           borrowed:
                             description: GPU-seconds beyond it.
                             format: double
+                            maximum: 9.2e+18
+                            minimum: -9.2e+18
                             type: number
                           class:
                             description: The workload class.
+                            maxLength: 262144
                             type: string
                           cost:
                             description: At the prices of the time.
                             format: double
+                            maximum: 9.2e+18
+                            minimum: -9.2e+18
                             type: number
                           currency:
                             description: That of `cost`. Empty where no price applied.
+                            maxLength: 262144
                             type: string
                           labels:
                             additionalProperties:
+                              maxLength: 262144
                               type: string
                             description: Those of the pod's labels that Settings names.
+                            maxProperties: 100000
                             type: object
                           model:
                             description: The card's product name.
+                            maxLength: 262144
                             type: string
                           own:
                             description: GPU-seconds within the tenant's guarantee.
                             format: double
+                            maximum: 9.2e+18
+                            minimum: -9.2e+18
                             type: number
                           pool:
                             description: The pool.
+                            maxLength: 262144
                             type: string
                           unused:
                             description: GPU-seconds of the guarantee that the tenant did not use.
                             format: double
+                            maximum: 9.2e+18
+                            minimum: -9.2e+18
                             type: number
                           user:
                             description: Who submitted the work.
+                            maxLength: 262144
                             type: string
                         type: object
+                      maxItems: 100000
                       type: array
                   required:
                   - date
                   type: object
+                maxItems: 100000
                 type: array
               format:
                 default: 0
                 description: The version of this layout.
                 format: uint32
+                maximum: 4294967295.0
                 minimum: 0.0
                 type: integer
               holder:
                 description: "In the record `meter`: the leader that writes the records."
+                maxLength: 262144
+                type: string
+              labels:
+                description: "In the record `meter`: the labels that usage is recorded by."
+                items:
+                  maxLength: 262144
+                  type: string
+                maxItems: 100000
+                type: array
+              parent:
+                description: "In a current record: the tenant's last parent, which is so known after the Tenant is deleted."
+                maxLength: 262144
+                nullable: true
                 type: string
               rates:
                 description: What each second since `through` adds.
@@ -2664,46 +3012,64 @@ spec:
                     borrowed:
                       description: GPU-seconds beyond it.
                       format: double
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: number
                     class:
                       description: The workload class.
+                      maxLength: 262144
                       type: string
                     cost:
                       description: At the prices of the time.
                       format: double
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: number
                     currency:
                       description: That of `cost`. Empty where no price applied.
+                      maxLength: 262144
                       type: string
                     labels:
                       additionalProperties:
+                        maxLength: 262144
                         type: string
                       description: Those of the pod's labels that Settings names.
+                      maxProperties: 100000
                       type: object
                     model:
                       description: The card's product name.
+                      maxLength: 262144
                       type: string
                     own:
                       description: GPU-seconds within the tenant's guarantee.
                       format: double
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: number
                     pool:
                       description: The pool.
+                      maxLength: 262144
                       type: string
                     unused:
                       description: GPU-seconds of the guarantee that the tenant did not use.
                       format: double
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
                       type: number
                     user:
                       description: Who submitted the work.
+                      maxLength: 262144
                       type: string
                   type: object
+                maxItems: 100000
                 type: array
               tenant:
                 description: Empty in the record `meter`.
+                maxLength: 262144
                 type: string
               through:
                 description: "The days hold everything up to this time. In the record `meter`: all `rates` have held up to this time."
+                maxLength: 262144
                 nullable: true
                 type: string
             type: object
@@ -3228,6 +3594,54 @@ rules:
   verbs:
   - delete
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-pod-counter
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-status
+  namespace: sublet-system
+rules:
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - operator
+  - queue
+  resources:
+  - leases
+  verbs:
+  - get
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-status
+  namespace: sublet-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: sublet-status
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: system:authenticated
+---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: PriorityLevelConfiguration
 metadata:
@@ -3384,6 +3798,30 @@ rules:
   - patch
   - watch
 - apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - sublet
+  resources:
+  - mutatingwebhookconfigurations
+  - validatingwebhookconfigurations
+  verbs:
+  - create
+- apiGroups:
+  - scheduling.k8s.io
+  resourceNames:
+  - sublet-real-time
+  - sublet-training
+  - sublet-batch-inference
+  - sublet-interactive
+  - no-preemption.sublet.dev
+  resources:
+  - priorityclasses
+  verbs:
+  - create
+  - list
+  - patch
+  - watch
+- apiGroups:
   - ""
   resources:
   - replicationcontrollers
@@ -3475,6 +3913,14 @@ rules:
   - watch
 - apiGroups:
   - ""
+  resourceNames:
+  - bypass
+  resources:
+  - configmaps
+  verbs:
+  - get
+- apiGroups:
+  - ""
   resources:
   - secrets
   verbs:
@@ -3512,6 +3958,14 @@ rules:
   resources:
   - gpupools/status
   - tenants/status
+  verbs:
+  - patch
+- apiGroups:
+  - sublet.dev
+  resourceNames:
+  - default
+  resources:
+  - settings/status
   verbs:
   - patch
 - apiGroups:
@@ -3568,6 +4022,7 @@ rules:
   - sublet-editor
   - sublet-owner
   - sublet-syncer
+  - sublet-pod-counter
   - system:openshift:scc:anyuid
   - system:openshift:scc:nonroot-v2
   resources:
@@ -3945,6 +4400,7 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - namespaces
   - persistentvolumeclaims
   - persistentvolumes
   verbs:
@@ -4279,7 +4735,7 @@ spec:
   - expression: variables.gated || !oldObject.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue') || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
     message: only Sublet's queue may lift the scheduling gate sublet.dev/queue; the pod starts when its tenant's limits allow and a node has room
     reason: Forbidden
-  - expression: variables.annotations.all(key, !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)') || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
+  - expression: variables.annotations.all(key, !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)') && (!key.startsWith('devices.gke.io/') || variables.mayUseGpuDirect) || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
     message: "[cdi-annotation] this annotation injects devices that the pod was not given. Fix: remove it."
     reason: Forbidden
   - expression: "!oldObject.spec.?priorityClassName.orValue('').startsWith('sublet-') && oldObject.spec.?schedulerName.orValue('') != 'sublet-fleet' && !('sublet.dev/member-of' in variables.oldAnnotations) && !('sublet.dev/member-of' in variables.annotations) || [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels], [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]] .all(pair, pair[0].all(key, !(key.startsWith('sublet.dev/') || key == 'workload-class') || key == 'sublet.dev/priority' && has(oldObject.spec.schedulingGates) || key in pair[1] && pair[0][key] == pair[1][key])) || authorizer.group('sublet.dev').resource('queue').check('release').allowed()"
@@ -4303,6 +4759,8 @@ spec:
     name: oldAnnotations
   - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
     name: gated
+  - expression: "'sublet.dev/gpu-direct' in namespaceObject.metadata.?annotations.orValue({}) && dyn(object.spec.containers).exists(c, has(c.resources) && has(c.resources.limits) && 'nvidia.com/gpu' in c.resources.limits && c.resources.limits['nvidia.com/gpu'] != '0')"
+    name: mayUseGpuDirect
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -4347,7 +4805,7 @@ spec:
   - expression: oldObject != null || variables.gated || 'sublet.dev/bypass' in namespaceObject.metadata.labels || namespaceObject.metadata.labels[?'sublet.dev/mode'].orValue('') != 'enforce' || !(object.spec.?priorityClassName.orValue('') in ['sublet-real-time', 'sublet-training', 'sublet-batch-inference', 'sublet-interactive'])
     message: a pod in a sublet-* priority class must pass the queue
     reason: Forbidden
-  - expression: variables.annotations.all(key, !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)') || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
+  - expression: variables.annotations.all(key, !key.matches('^(cdi[.]k8s[.]io/|nvidia[.]cdi[.]k8s[.]io|devices[.]crio[.]io|io[.]kubernetes[.]cri-o[.]Devices)') && (!key.startsWith('devices.gke.io/') || variables.mayUseGpuDirect) || key in variables.oldAnnotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('gpus' in variables.walls) || 'cdi-annotation' in variables.exempt
     message: "[cdi-annotation] this annotation injects devices that the pod was not given. Fix: remove it."
     reason: Forbidden
   - expression: variables.containers.all(c, c.?env.orValue([]).all(e, e.name != 'NVIDIA_VISIBLE_DEVICES' || !has(e.valueFrom) && e.?value.orValue('') in ['', 'void', 'none'])) || !('gpus' in variables.walls) || 'visible-devices' in variables.exempt
@@ -4367,6 +4825,8 @@ spec:
     name: oldAnnotations
   - expression: object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'sublet.dev/queue')
     name: gated
+  - expression: "'sublet.dev/gpu-direct' in namespaceObject.metadata.?annotations.orValue({}) && dyn(object.spec.containers).exists(c, has(c.resources) && has(c.resources.limits) && 'nvidia.com/gpu' in c.resources.limits && c.resources.limits['nvidia.com/gpu'] != '0')"
+    name: mayUseGpuDirect
   - expression: "oldObject == null ? dyn(object.spec.containers + object.spec.?initContainers.orValue([])) : dyn(object.spec.?ephemeralContainers.orValue([]) .filter(c, !oldObject.spec.?ephemeralContainers.orValue([]).exists(old, old.name == c.name)))"
     name: containers
 ---

@@ -9,6 +9,7 @@ use super::Hardware;
 use crate::crd::DNS_LABEL;
 use crate::names::label;
 use crate::status::any_object;
+use crate::unreadable::salvaged;
 use crate::{TenantStatus, is_default};
 
 /// Another cluster that this one, its hub, may send work to.
@@ -45,7 +46,7 @@ pub struct MemberClusterSpec {
 
 /// The figures cover the pools that the hub may use, and stay as they were while the member is unreachable.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct MemberClusterStatus {
     /// `Ready` is `Unknown` while the hub cannot tell what the member does.
     pub conditions: Vec<Condition>,
@@ -67,6 +68,8 @@ pub struct MemberClusterStatus {
     #[schemars(schema_with = "any_object")]
     pub hardware: Hardware,
 }
+
+salvaged!(MemberClusterStatus, |status, _| status);
 
 /// The reason of a member's `Ready` condition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

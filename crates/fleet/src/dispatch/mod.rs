@@ -25,7 +25,7 @@ use sublet_runtime::{Pulse, explain, refusal_code};
 use sublet_syncer::remote::Kind;
 use sublet_syncer::{Next, Progress};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::act::{Learnt, Step};
 use self::choose::Chooser;
@@ -75,6 +75,10 @@ pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
     let mut dispatcher = Dispatcher { fleet, memories: BTreeMap::new(), steps: JoinSet::new() };
     loop {
         pulse.beat();
+        if !dispatcher.fleet.is_informed() {
+            timeout(Pulse::INTERVAL, changes.changed()).await.ok();
+            continue;
+        }
         let start = Instant::now();
         let survey = Survey::new(&dispatcher.fleet, &originals, &mut cache);
         survey.give_orders();

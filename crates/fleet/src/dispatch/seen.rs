@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
 use kube::Client;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
@@ -189,9 +188,8 @@ impl Copies {
         }
     }
 
-    pub(crate) fn is_complete(&self) -> bool {
-        self.pods.synced().now_or_never().is_some()
-            && self.workloads.iter().all(|(_, all)| all.synced().now_or_never().is_some())
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.pods.is_fresh() && self.workloads.iter().all(|(_, all)| all.is_fresh())
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use sublet_gpu::Gpus;
 
 use super::Pass;
-use super::reclaim::MOST_NAMED_PODS;
 use super::units::Fate;
 use crate::ledger::Eviction;
-use crate::{Cause, Pin, Pod, State};
+use crate::{Cause, Pin, Pod, State, Time};
 
 impl Pass<'_> {
     /// Says whether it changed which pods are to go.
@@ -110,19 +109,36 @@ impl Pass<'_> {
                 return self.evict(run, Cause::ReplacementOverdue, message, Some((seconds, Vec::new())));
             }
         }
-        let (leaf, class, since) = (self.runs[run].leaf, self.runs[run].class, self.runs[run].since);
-        let spec = leaf.and_then(|leaf| self.cluster.accounts.specs(leaf).next());
-        if let (Some((_, spec)), Some(class), Some(since)) = (spec, class, since)
-            && let Some(seconds) = spec.rules.max_run_seconds.get(class)
+        // The limit of now is the shortest that can apply, and spares most runs the look at their guarantee.
+        if let (Some(since), Some(seconds)) = (self.runs[run].since, self.max_run_now(run))
             && self.is_due(since.after(seconds))
+            && let Some((end, message)) = self.end_of_run_time(run)
+            && self.is_due(end)
         {
-            self.evict(
-                run,
-                Cause::MaxRunTime,
-                format!("It has run for {seconds} s, the longest that {class} work may."),
-                None,
-            );
+            self.evict(run, Cause::MaxRunTime, message, None);
         }
+    }
+
+    fn max_run_now(&self, run: usize) -> Option<u32> {
+        self.cluster.max_run_seconds(self.runs[run].leaf?, self.runs[run].class?)
+    }
+
+    /// With the message of its eviction. Guaranteed work keeps the time that it started with, if that was longer.
+    pub(super) fn end_of_run_time(&mut self, run: usize) -> Option<(Time, String)> {
+        let (mut seconds, class) = (self.max_run_now(run)?, self.runs[run].class?);
+        let terms = self.runs[run].pods.iter().filter_map(|&pod| self.cluster.pods[pod].terms.as_ref());
+        let promised = terms.map(|terms| terms.max_run_seconds).max_by_key(|limit| limit.map_or(u64::MAX, u64::from));
+        let (_, spec) = self.cluster.accounts.specs(self.runs[run].leaf?).next()?;
+        if let Some(promised) = promised.filter(|promised| promised.is_none_or(|promised| promised > seconds))
+            && spec.rules.evict_over_max_run != Some(true)
+        {
+            self.find_shelters();
+            if self.runs[run].shelter.is_some() {
+                seconds = promised?;
+            }
+        }
+        let message = format!("It has run for {seconds} s, the longest that {class} work may.");
+        Some((self.runs[run].since?.after(seconds), message))
     }
 
     /// Whether a replacement is the latest of a rollout that keeps work which may not borrow above the guarantee.
@@ -179,13 +195,20 @@ impl Pass<'_> {
             });
             let message = format!("Tenant {} holds more than its limit of {limit} GPUs.", accounts.all[account].tenant);
             let stays = |pass: &Self, run: &usize| matches!(pass.runs[*run].fate, Fate::Running | Fate::Frozen);
+            let count = |pass: &Self| runs.iter().filter(|run| stays(pass, run)).map(|&run| pass.runs[run].gpus).sum();
+            let mut staying: Gpus = count(self);
             for run in &runs {
-                let staying: Gpus = runs.iter().filter(|run| stays(self, run)).map(|&run| self.runs[run].gpus).sum();
                 if staying <= Gpus::cards(limit) {
                     break;
                 }
                 if self.runs[*run].fate == Fate::Running && self.runs[*run].may_be_reclaimed() {
                     self.evict(*run, Cause::OverLimit, message.clone(), None);
+                    // One that the ledger has no room for goes in a later pass, so no dearer one goes in its place.
+                    staying = if self.runs[*run].tail.is_empty() {
+                        staying.saturating_sub(self.runs[*run].gpus)
+                    } else {
+                        count(self)
+                    };
                 }
             }
         }
@@ -193,12 +216,11 @@ impl Pass<'_> {
 
     /// `setback` is the first pause in seconds, and the nodes that the next try should avoid.
     pub(super) fn evict(&mut self, run: usize, cause: Cause, message: String, setback: Option<(u32, Vec<String>)>) {
-        if self.open.size() > MOST_NAMED_PODS {
-            return;
-        }
+        let eviction = self.eviction_of(run, self.now, cause, message, None);
+        let Some(eviction) = eviction.filter(|eviction| self.open.has_room_for(eviction)) else { return };
         if let Some((pause, nodes)) = setback {
             self.open.set_back(self.cluster.pods[self.runs[run].pods[0]], cause, pause, nodes, self.now);
         }
-        self.doom(run, self.now, cause, message, None);
+        self.doom(run, eviction);
     }
 }

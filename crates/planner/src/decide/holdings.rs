@@ -10,9 +10,12 @@ use crate::{Pod, Snapshot};
 
 #[derive(Default)]
 pub struct Holdings<'a> {
+    /// Each tenant's are in the order in which its guarantee covers them.
     pub pods: Vec<Holding<'a>>,
-    /// By tenant and pool: what a tenant leaves of its guarantee. A parent's is without its children's.
-    pub unused: Vec<(&'a str, &'a str, Gpus)>,
+    /// By tenant and pool. A parent's is without its children's.
+    pub guarantees: Vec<(&'a str, &'a str, Gpus)>,
+    /// The tenants among these whose Tenant is deleted.
+    pub deleted: Vec<&'a str>,
     /// By pool, on the nodes that can take pods.
     pub capacity: Vec<(&'a str, Gpus)>,
 }
@@ -21,7 +24,10 @@ pub struct Holding<'a> {
     pub pod: &'a Pod,
     /// `None` in a namespace of no tenant.
     pub tenant: Option<&'a str>,
+    /// The one that it counts in.
     pub pool: &'a str,
+    /// The one that its node is in, which differs if the pools have changed under it.
+    pub node_pool: &'a str,
     /// The card's product name. Empty if that is unknown.
     pub model: String,
     pub gpus: Gpus,
@@ -43,6 +49,10 @@ pub fn holdings<'a>(snapshot: &'a Snapshot<'a>) -> Holdings<'a> {
     let mut seats: Vec<_> = seats.filter(|(_, seat)| seat.gpus > Gpus::ZERO).collect();
     seats.sort_by_key(|&(pod, seat): &(usize, _)| (cluster.leaves[pod], !seat.is_firm, snapshot.pods[pod].turn()));
     let mut holdings = Holdings::default();
+    for (&(leaf, pool), &gpus) in left.iter().filter(|(_, gpus)| **gpus > Gpus::ZERO) {
+        holdings.guarantees.push((accounts.all[leaf].tenant, pools[pool].name, gpus));
+    }
+    holdings.deleted = accounts.all.iter().filter(|it| it.deleted_at.is_some()).map(|it| it.tenant).collect();
     for (pod, seat) in seats {
         let leaf = cluster.leaves[pod];
         let borrowed = leaf.map_or(Gpus::ZERO, |leaf| {
@@ -56,14 +66,12 @@ pub fn holdings<'a>(snapshot: &'a Snapshot<'a>) -> Holdings<'a> {
             pod: snapshot.pods[pod],
             tenant: leaf.map(|leaf| accounts.all[leaf].tenant),
             pool: pools[seat.pool].name,
+            node_pool: pools[seat.room.map_or(seat.pool, |room| cluster.rooms.all[room].pool)].name,
             model: device.map(|(_, device)| device.card.product.clone()).unwrap_or_default(),
             gpus: seat.gpus,
             borrowed,
         });
     }
-    let unused = left.into_iter().map(|((leaf, pool), gpus)| (accounts.all[leaf].tenant, pools[pool].name, gpus));
-    holdings.unused =
-        unused.filter(|(tenant, _, gpus)| *gpus > Gpus::ZERO && snapshot.tenants.contains_key(tenant)).collect();
     holdings.capacity = pools.iter().filter(|pool| !pool.is_elastic).map(|pool| (pool.name, pool.capacity)).collect();
     holdings
 }

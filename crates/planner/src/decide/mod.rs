@@ -10,6 +10,7 @@
 
 mod claims;
 mod deadlines;
+mod harm;
 mod holdings;
 mod holds;
 mod layouts;
@@ -26,6 +27,7 @@ mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::harm::{Effect, Harm, harm};
 pub use self::holdings::{Holding, Holdings, holdings};
 use self::layouts::Layouts;
 use self::open::Open;
@@ -34,24 +36,8 @@ use crate::state::Cluster;
 use crate::{Plan, Snapshot, Time};
 
 pub fn plan<'a>(snapshot: &Snapshot<'a>) -> Plan<'a> {
-    let mut cluster = Cluster::new(snapshot);
-    let open = Open::take_over(&mut cluster);
     let warnings = police::warnings(snapshot);
-    let mut pass = Pass {
-        cluster,
-        open,
-        now: snapshot.now,
-        runs: Vec::new(),
-        runs_of: BTreeMap::new(),
-        works: Vec::new(),
-        lines: BTreeMap::new(),
-        started: Vec::new(),
-        holding: Vec::new(),
-        memo: Memo::default(),
-        layouts: Layouts::default(),
-        warnings: &warnings,
-        wake: None,
-    };
+    let mut pass = Pass::new(snapshot, &warnings);
     pass.follow_layouts();
     pass.group();
     if pass.enforce_deadlines() {
@@ -112,7 +98,27 @@ impl Memo {
     }
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    fn new(snapshot: &'a Snapshot<'a>, warnings: &'a police::Warnings<'a>) -> Self {
+        let mut cluster = Cluster::new(snapshot);
+        let open = Open::take_over(&mut cluster);
+        Self {
+            cluster,
+            open,
+            now: snapshot.now,
+            runs: Vec::new(),
+            runs_of: BTreeMap::new(),
+            works: Vec::new(),
+            lines: BTreeMap::new(),
+            started: Vec::new(),
+            holding: Vec::new(),
+            memo: Memo::default(),
+            layouts: Layouts::default(),
+            warnings,
+            wake: None,
+        }
+    }
+
     /// Whether a time has come. If not, the queue is woken then.
     fn is_due(&mut self, time: Time) -> bool {
         if time > self.now {

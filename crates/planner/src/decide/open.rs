@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::{HashMap, HashSet};
 
-use crate::ledger::{Eviction, Release, Setback};
+use crate::ledger::{Eviction, Release, Setback, encoded_len};
 use crate::state::{Cluster, Seat};
 use crate::{Cause, Ledger, Pin, Pod, State, Time};
 
 /// After this long without another failure, a setback is forgotten.
 const MEMORY_SECONDS: u32 = 3600;
 const MOST_SETBACKS: usize = 256;
+/// 0.1.0 stored keys of any length.
+const LONGEST_KEY: usize = 512;
 const MOST_AVOIDED: usize = 8;
 
 pub(super) struct Open<'a> {
@@ -24,6 +26,10 @@ pub(super) struct Open<'a> {
     pub(super) doomed: BTreeMap<usize, usize>,
     /// In a decision that is being given up. Nothing new is decided about them until that is done.
     pub(super) frozen: BTreeSet<usize>,
+    /// What the decisions take of the ledger's budget. A stored claim counts until it is renewed or dropped.
+    pub(super) bytes: usize,
+    /// The part of that which is evictions, by their claimant.
+    wave_bytes: BTreeMap<Option<String>, usize>,
 }
 
 impl<'a> Open<'a> {
@@ -36,8 +42,12 @@ impl<'a> Open<'a> {
             releases.chain(evictions).chain(stored.held_room.iter().flat_map(BTreeMap::keys)).collect();
         let by_uid =
             pods.iter().zip(0..).filter(|(pod, _)| named.contains(&pod.uid)).map(|(pod, i)| (pod.uid.as_str(), i));
-        let (in_flight, doomed, frozen) = Default::default();
-        let mut open = Self { ledger: Ledger::default(), pods, by_uid: by_uid.collect(), in_flight, doomed, frozen };
+        let deleted = cluster.accounts.all.iter().filter_map(|it| Some((it.tenant.to_owned(), it.deleted_at?)));
+        let ledger =
+            Ledger { lowered_budget: stored.lowered_budget, deleted_since: deleted.collect(), ..Ledger::default() };
+        let bytes = encoded_len(&ledger) + encoded_len(&stored.held_room) + encoded_len(&stored.relabels);
+        let (in_flight, doomed, frozen, wave_bytes) = Default::default();
+        let mut open = Self { ledger, pods, by_uid: by_uid.collect(), in_flight, doomed, frozen, bytes, wave_bytes };
 
         let mut pins = BTreeMap::new();
         for release in &stored.releases {
@@ -50,6 +60,7 @@ impl<'a> Open<'a> {
                 open.frozen.extend(release.abandoned.then_some(pod));
                 pins.insert(pod, &release.pods[&pods[pod].uid]);
             }
+            open.bytes += encoded_len(release) + 1;
             open.ledger.releases.push(release.clone());
         }
         for eviction in &stored.evictions {
@@ -65,7 +76,9 @@ impl<'a> Open<'a> {
         }
         open.ledger.history = stored.history.clone();
         open.ledger.setbacks = stored.setbacks.clone();
-        open.ledger.setbacks.retain(|_, setback| now < setback.until.after(MEMORY_SECONDS));
+        open.ledger
+            .setbacks
+            .retain(|key, setback| key.len() <= LONGEST_KEY && now < setback.until.after(MEMORY_SECONDS));
 
         for (index, pod) in pods.iter().enumerate() {
             let pinned = |pin: &Option<Pin>| pin.as_ref().map(|pin| cluster.rooms.pinned(pin)).unwrap_or_default();
@@ -112,8 +125,17 @@ impl<'a> Open<'a> {
         !eviction.abandoned && eviction.due <= now && eviction.pods.iter().any(has_gone)
     }
 
+    /// Whether the budget has room for it now. The first of a wave may be larger than a wave, since a gang goes whole.
+    pub(super) fn has_room_for(&self, eviction: &Eviction) -> bool {
+        let (budget, bytes) = (self.ledger.budget(), eviction.bytes_after(self.ledger.evictions.last()));
+        self.bytes + bytes <= budget.for_evictions()
+            && self.wave_bytes.get(&eviction.claimant).is_none_or(|wave| wave + bytes <= budget.for_a_wave())
+    }
+
     pub(super) fn add_eviction(&mut self, eviction: Eviction) -> usize {
-        let index = self.ledger.evictions.len();
+        let (index, bytes) = (self.ledger.evictions.len(), eviction.bytes_after(self.ledger.evictions.last()));
+        self.bytes += bytes;
+        *self.wave_bytes.entry(eviction.claimant.clone()).or_default() += bytes;
         for pod in self.living(&eviction) {
             match eviction.abandoned {
                 true => _ = self.frozen.insert(pod),
@@ -160,12 +182,5 @@ impl<'a> Open<'a> {
         {
             setbacks.remove(&oldest.clone());
         }
-    }
-
-    /// How many pods it names, which is what makes it large.
-    pub(super) fn size(&self) -> usize {
-        let Ledger { releases, evictions, held_room, .. } = &self.ledger;
-        let sizes = releases.iter().map(|r| r.pods.len()).chain(evictions.iter().map(|e| e.pods.len()));
-        sizes.chain(held_room.iter().map(BTreeMap::len)).sum()
     }
 }

@@ -9,7 +9,6 @@ use sublet_gpu::mig::Layout;
 use sublet_gpu::{Gpus, Inventory};
 
 use super::Pass;
-use super::reclaim::MOST_NAMED_PODS;
 use super::units::Progress;
 use super::victims::Cost;
 use crate::Wait;
@@ -106,7 +105,7 @@ impl Pass<'_> {
         if *misses >= MOST_MISSES || self.open.ledger.relabels.len() >= MOST_RELABELS {
             return false;
         }
-        let may_evict = !round.borrows && self.open.size() <= MOST_NAMED_PODS;
+        let may_evict = !round.borrows && self.open.bytes < self.open.ledger.budget().for_claims();
         for evicts in [false].into_iter().chain(may_evict.then_some(true)) {
             for (layout, rooms) in &options {
                 let candidates = self.candidates(work, rooms, evicts.then_some((standing, &mut *round)));

@@ -11,6 +11,8 @@ use crate::{Pin, Wait};
 
 /// How many more nodes the scheduler gets to choose from, for a constraint that only it can judge.
 const SPARES: usize = 3;
+/// The ledger could not hold several hostnames for each pod of a larger gang.
+const LARGEST_WITH_SPARES: usize = 512;
 
 /// Where a work may go.
 #[derive(Clone)]
@@ -133,7 +135,9 @@ impl Pass<'_> {
     fn add_spares(&mut self, index: usize, standing: Standing) {
         let (work, has_topology) = (&self.works[index], self.topology(index).is_some());
         let cluster = &mut self.cluster;
-        for &pod in work.pods.iter().filter(|_| work.uses_gpus && !has_topology) {
+        for &pod in
+            work.pods.iter().filter(|_| work.uses_gpus && !has_topology && work.pods.len() <= LARGEST_WITH_SPARES)
+        {
             let its_storage = cluster.snapshot.surroundings.storage_of(cluster.pods[pod]);
             if !(cluster.pods[pod].demand.is_opaque || its_storage.is_ok_and(|storage| storage.is_opaque)) {
                 continue;

@@ -6,12 +6,12 @@ use sublet_gpu::Gpus;
 use super::Pass;
 use super::units::{Fate, Run};
 use super::victims::{Cost, Found};
+use crate::ledger::encoded_len;
 use crate::state::{Accounts, Seat, Standing};
 use crate::{Cause, Time};
 
-/// Bounds on the ledger. Work beyond them gets its turn as these end.
+/// Each is checked in every pass. Work beyond them gets its turn as these end.
 const MOST_CLAIMS: usize = 64;
-pub(super) const MOST_NAMED_PODS: usize = 2048;
 /// A cheaper victim is worth a wait of up to this many milliseconds for its minimum run time.
 const WORTH_WAITING: u64 = 60_000;
 
@@ -61,7 +61,7 @@ impl Pass<'_> {
     }
 
     /// The cheapest way to make a work fit by any of these rights. An open claim, with the seats that it
-    /// holds, looks for no new victims.
+    /// holds, looks for new victims only while it has not named them all.
     pub(super) fn cheapest(
         &mut self,
         index: usize,
@@ -70,7 +70,8 @@ impl Pass<'_> {
         held: Option<&[(usize, Seat)]>,
     ) -> Option<Found> {
         let is_open = held.is_some();
-        if !is_open && (self.open.ledger.held_room.len() >= MOST_CLAIMS || self.open.size() > MOST_NAMED_PODS) {
+        let budget = self.open.ledger.budget().for_claims();
+        if !is_open && (self.open.ledger.held_room.len() >= MOST_CLAIMS || self.open.bytes >= budget) {
             return None;
         }
         self.find_shelters();
@@ -122,7 +123,7 @@ impl Pass<'_> {
                 None => self.memo.no_victims.extend(key),
             }
         }
-        best
+        best.filter(|found| is_open || self.open.bytes + encoded_len(&self.held_room(found)) <= budget)
     }
 
     /// Whether it would be within that guarantee without the pods of its own tenant that may go. Most
@@ -170,6 +171,7 @@ impl Pass<'_> {
 
     /// What it costs to evict a run for a work, if that is allowed.
     pub(super) fn price(&self, run: &Run, work: usize, standing: Standing, claimant: Option<&String>) -> Option<Cost> {
+        let snapshot = self.cluster.snapshot;
         match run.fate {
             Fate::Leaving => return Some(Cost::default()),
             Fate::Doomed(eviction) => {
@@ -181,7 +183,9 @@ impl Pass<'_> {
                     return Some(Cost::default());
                 }
             }
-            Fate::Running if claimant.is_none() && !self.cluster.snapshot.settings.queue.pause_evictions => {}
+            Fate::Running
+                if claimant.is_none_or(|claimant| snapshot.ledger.unfinished_claims.contains(claimant))
+                    && !snapshot.settings.queue.pause_evictions => {}
             Fate::Running | Fate::Frozen => return None,
         }
         let (accounts, pods) = (&self.cluster.accounts, || run.pods_to_go().map(|pod| self.cluster.pods[pod]));
@@ -204,15 +208,21 @@ impl Pass<'_> {
         // Never 0, which stands for what leaves anyway.
         let gpus = u128::from(seats.map(|seat| seat.gpus).sum::<Gpus>().parts()).max(1);
         let (when, until_ripe) = (|holds: bool| if holds { gpus } else { 0 }, self.ripe(run).since(self.now));
+        let guarded = when(pods().any(|pod| snapshot.surroundings.guard(pod)));
+        let lost_work = gpus * u128::from(self.now.since(run.since?));
+        if run.is_orphaned {
+            // Nobody answers for it, so it goes before any work of a living tenant's.
+            return Some(Cost([guarded, 0, 0, 0, 0, gpus, until_ripe.into(), lost_work]));
+        }
         Some(Cost([
-            when(pods().any(|pod| self.cluster.snapshot.surroundings.guard(pod))),
+            guarded,
             when(run.shelter.is_some()),
             when(until_ripe > WORTH_WAITING),
             when(!run.is_elastic),
             gpus,
             gpus * run.class.map_or(0, WorkloadClass::priority).unsigned_abs() as u128,
             until_ripe.into(),
-            gpus * u128::from(self.now.since(run.since?)),
+            lost_work,
         ]))
     }
 

@@ -6,19 +6,26 @@ use sublet_api::Rules;
 use sublet_gpu::Gpus;
 
 use super::Pass;
-use super::reclaim::MOST_NAMED_PODS;
 use super::units::{Fate, Progress};
-use crate::ledger::Release;
+use crate::ledger::{Release, encoded_len};
 use crate::state::{Accounts, Standing};
-use crate::{Order, Plan, Snapshot, Time, Usage, Wait};
+use crate::{Order, Plan, Snapshot, State, Terms, Time, Usage, Wait};
 
 const HEAD_OF_THE_LINE: usize = 16;
+/// In one plan, so that an upgrade holds up no eviction.
+const MOST_RECORDS: usize = 32;
 
 impl Pass<'_> {
     pub(super) fn report<'a>(mut self, snapshot: &Snapshot<'a>) -> Plan<'a> {
         self.drop_holds();
         self.record_releases(snapshot.batch);
         self.record_history();
+        self.open.ledger.fit_budget();
+        for account in 0..self.cluster.accounts.all.len() {
+            if let Some(until) = self.cluster.accounts.all[account].protected_until() {
+                self.is_due(until);
+            }
+        }
         let orders = self.orders(snapshot);
         let mut plan = Plan { orders, ..Plan::default() };
         let mut usages = self.usages();
@@ -88,19 +95,25 @@ impl Pass<'_> {
         });
         // A patch that keeps failing does not use up the batch.
         let is_fresh = |at: &&Time| self.now < at.after(2);
-        let (mut in_flight, mut named) = (self.open.in_flight.values().filter(is_fresh).count(), self.open.size());
+        let mut in_flight = self.open.in_flight.values().filter(is_fresh).count();
         for (work, replacement) in started {
             let pods = self.works[work].pods.clone();
-            if in_flight >= batch || named >= batch.saturating_add(MOST_NAMED_PODS * 2) {
+            let release = (in_flight < batch).then(|| {
+                let pins = pods.iter().map(|&pod| (self.open.name(pod), self.pin(pod))).collect();
+                let release = Release { at: self.now, pods: pins, replacement, abandoned: false };
+                (encoded_len(&release) + 1, release)
+            });
+            let budget = self.open.ledger.budget().for_releases();
+            let Some((bytes, release)) = release.filter(|(bytes, _)| self.open.bytes + bytes <= budget) else {
                 self.cluster.unseat_all(&pods);
                 self.works[work].stop(Wait::Starting);
                 self.is_due(self.now.after(1));
                 continue;
-            }
-            (in_flight, named) = (in_flight + pods.len(), named + pods.len());
+            };
+            in_flight += pods.len();
+            self.open.bytes += bytes;
             self.open.in_flight.extend(pods.iter().map(|&pod| (pod, self.now)));
-            let pods = pods.into_iter().map(|pod| (self.open.name(pod), self.pin(pod))).collect();
-            self.open.ledger.releases.push(Release { at: self.now, pods, replacement, abandoned: false });
+            self.open.ledger.releases.push(release);
         }
     }
 
@@ -121,7 +134,8 @@ impl Pass<'_> {
         let (mut orders, ledger, settings) = (Vec::new(), self.open.ledger.clone(), &snapshot.settings.queue);
         for release in &ledger.releases {
             self.is_due(release.at.after(settings.bind_timeout()));
-            orders.extend(self.open.gated(release).into_iter().map(|pod| snapshot.pods[pod]).map(|pod| {
+            orders.extend(self.open.gated(release).into_iter().map(|index| {
+                let pod = snapshot.pods[index];
                 match release.abandoned {
                     true => Order::Abandon { pod, mark: release.at },
                     false => Order::Release {
@@ -129,6 +143,7 @@ impl Pass<'_> {
                         pin: release.pods[&pod.uid].clone(),
                         at: release.at,
                         replacement: release.replacement,
+                        terms: self.terms(index),
                     },
                 }
             }));
@@ -157,7 +172,26 @@ impl Pass<'_> {
                 (pod.ends.is_some() && pod.grace_seconds > grace.max(1)).then_some(Order::Hurry { pod, grace }),
             );
         }
+        let lacks_terms = |&index: &usize| {
+            let pod = snapshot.pods[index];
+            pod.terms.is_none() && pod.released.is_some() && matches!(pod.state, State::Bound(_))
+        };
+        let staying = self.runs.iter().filter(|run| run.fate == Fate::Running && run.since.is_some());
+        let unrecorded = staying.flat_map(|run| run.pods.iter().copied()).filter(lacks_terms);
+        let records =
+            unrecorded.filter_map(|pod| Some(Order::Record { pod: snapshot.pods[pod], terms: self.terms(pod)? }));
+        orders.extend(records.take(MOST_RECORDS));
         orders
+    }
+
+    /// Those of now, for a pod with GPUs that has a seat.
+    fn terms(&self, pod: usize) -> Option<Terms> {
+        let (cluster, seat) = (&self.cluster, self.cluster.seats[pod].as_ref()?);
+        let class = cluster.shape(pod).demand.class.filter(|_| cluster.shape(pod).uses_gpus())?;
+        Some(Terms {
+            pool: seat.room.map(|_| cluster.rooms.pools[seat.pool].name.into()),
+            max_run_seconds: cluster.max_run_seconds(cluster.leaves[pod]?, class),
+        })
     }
 
     pub(super) fn grace_period_cap(&self, pod: usize) -> u32 {

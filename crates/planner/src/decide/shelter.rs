@@ -2,7 +2,7 @@
 //!
 //! Each guarantee is filled in the tenant's own order: class, `priority`, then age. A gang that does
 //! not fit whole is left out whole. What a tenant's own guarantee leaves out may be covered by an
-//! ancestor's, and then only its relatives can reclaim it.
+//! ancestor's, and then only its relatives can reclaim it. That does not hold for a deleted tenant's work.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -39,7 +39,7 @@ impl Pass<'_> {
                     .for_each(|seat| *amounts.entry(seat.pool).or_default() += seat.gpus);
                 let fits = |(&pool, &gpus): (&usize, &Gpus)| {
                     filled.get(&(account, pool)).copied().unwrap_or_default() + gpus
-                        <= accounts.balance(account, pool).guaranteed
+                        <= accounts.balance(account, pool).protected()
                 };
                 let has_its_core = run.core.is_none_or(|core| self.runs[core].shelter.is_some());
                 if !run.may_be_reclaimed() || has_its_core && amounts.iter().all(fits) {
@@ -49,7 +49,7 @@ impl Pass<'_> {
                         *filled.entry((above, pool)).or_default() += gpus;
                     }
                     self.runs[index].shelter = Some(account);
-                } else {
+                } else if !run.is_orphaned {
                     outside[accounts.all[account].path[1]].push(index);
                 }
             }
@@ -81,6 +81,6 @@ impl Pass<'_> {
 
 impl Run {
     pub(super) fn may_be_reclaimed(&self) -> bool {
-        self.since.is_some() && self.class.is_some_and(|class| class != WorkloadClass::RealTime)
+        self.since.is_some() && self.class.is_some_and(|class| class != WorkloadClass::RealTime || self.is_forfeit)
     }
 }

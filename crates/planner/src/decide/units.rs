@@ -92,9 +92,13 @@ pub(super) struct Run {
     pub(super) fate: Fate,
     /// The nearest account whose guarantee covers it. A borrower from everyone has none.
     pub(super) shelter: Option<usize>,
+    /// Its Tenant is deleted.
+    pub(super) is_orphaned: bool,
+    /// For so long that nothing protects it any more, not even its class.
+    pub(super) is_forfeit: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fate {
     Running,
     /// Nothing can be decided about it in this pass.
@@ -247,7 +251,10 @@ impl<'a> Pass<'a> {
         let since = with_gpus().map(released).min().unwrap_or_else(|| released(pods[0]));
         let is_frozen = fate == Fate::Running && pods.iter().any(|pod| self.open.frozen.contains(pod));
         leaf.into_iter().for_each(|leaf| self.runs_of.entry(leaf).or_default().push(self.runs.len()));
+        let protected_until = leaf.and_then(|leaf| cluster.accounts.all[leaf].protected_until());
         self.runs.push(Run {
+            is_orphaned: protected_until.is_some(),
+            is_forfeit: protected_until.is_some_and(|until| until <= self.now),
             leaf,
             tail: Vec::new(),
             core: None,
@@ -303,6 +310,9 @@ impl<'a> Pass<'a> {
             pods: Vec::new(),
         };
         pods.iter().find_map(obstacle).into_iter().for_each(|wait| work.stop(wait));
+        if !self.open.ledger.budget().holds_a_gang_of(pods.len()) {
+            work.stop(Wait::LedgerFull);
+        }
         if let Some((until, cause)) = setback.map(|setback| (setback.until, setback.cause))
             && !self.is_due(until)
         {
@@ -330,6 +340,9 @@ impl<'a> Pass<'a> {
             if let Some(account) = held.filter(|_| cluster.accounts.enforces_gpus(leaf)) {
                 let wait = Wait::OnHold(cluster.accounts.all[account].tenant.into());
                 line.works.iter().for_each(|&work| works[work].stop(wait.clone()));
+            }
+            if cluster.accounts.all[leaf].deleted_at.is_some() {
+                line.works.iter().for_each(|&work| works[work].stop(Wait::NoTenant));
             }
         }
     }

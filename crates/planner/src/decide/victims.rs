@@ -64,9 +64,10 @@ impl Pass<'_> {
         if self.topology(work).is_none_or(|(_, is_required)| !is_required) {
             scopes.push(Scope { pools: pools.to_vec(), rooms: None });
         }
-        let (taken, out) = Default::default();
+        let (taken, out, estimates) = Default::default();
         let Self { cluster, runs, works, .. } = self;
-        let mut search = Search { cluster, runs, work: &works[work], standing, candidates, by_room, taken, out };
+        let work = &works[work];
+        let mut search = Search { cluster, runs, work, standing, candidates, by_room, taken, out, estimates };
         let kept = held.and_then(|seats| search.keep(seats));
         kept.or_else(|| scopes.iter().filter_map(|scope| search.in_scope(scope)).min_by_key(|found| found.cost))
     }
@@ -84,6 +85,18 @@ struct Search<'p, 'a> {
     taken: BTreeSet<usize>,
     /// The pods that are out, each with its seat and the number of taken candidates that it is in.
     out: BTreeMap<usize, (Option<Seat>, u32)>,
+    estimates: Estimates,
+}
+
+/// What it would cost to make room on each node, kept from one pod of a gang to the next.
+#[derive(Default)]
+struct Estimates {
+    /// The shape that they are for.
+    shape: Option<usize>,
+    by_room: BTreeMap<usize, Cost>,
+    cheapest_first: BTreeSet<(Cost, usize)>,
+    /// The rooms that have changed since.
+    outdated: Vec<usize>,
 }
 
 /// The cheapest way found so far to make room for one pod.
@@ -96,6 +109,7 @@ struct Best {
 impl Search<'_, '_> {
     fn in_scope(&mut self, scope: &Scope) -> Option<Found> {
         let work = self.work;
+        self.estimates = Estimates::default();
         let is_seated = work.pods.iter().all(|&pod| self.seat(pod, scope));
         let seats = self.cluster.unseat_all(&work.pods);
         self.finish(seats, is_seated)
@@ -114,15 +128,7 @@ impl Search<'_, '_> {
 
     fn finish(&mut self, seats: Vec<(usize, Seat)>, is_seated: bool) -> Option<Found> {
         if is_seated {
-            // What is leaving anyway costs nothing, and need not be tried.
-            for candidate in self.taken.clone().into_iter().rev() {
-                if self.candidates[candidate].0 > Cost::default() {
-                    self.put_back(candidate);
-                    if !self.are_valid(&seats) {
-                        self.take(candidate);
-                    }
-                }
-            }
+            self.spare_the_needless(&seats);
         }
         let victims = self.taken.iter().map(|&candidate| self.candidates[candidate].1).collect();
         let cost = self.cost_of(self.taken.iter().copied());
@@ -130,21 +136,80 @@ impl Search<'_, '_> {
         is_seated.then_some(Found { seats, victims, cost })
     }
 
+    /// Puts back each victim that the seats can do without, the dearest first.
+    fn spare_the_needless(&mut self, seats: &[(usize, Seat)]) {
+        // What is leaving anyway costs nothing, and need not be tried.
+        let costly: Vec<_> =
+            self.taken.iter().rev().copied().filter(|&c| self.candidates[c].0 > Cost::default()).collect();
+        let mut seats_by_room: BTreeMap<usize, Vec<(usize, Seat)>> = BTreeMap::new();
+        for (pod, seat) in seats {
+            if let Some(room) = seat.room {
+                seats_by_room.entry(room).or_default().push((*pod, seat.clone()));
+            }
+        }
+        // Room on the nodes nearly always decides. Then one look at the whole gang serves for all victims.
+        for checks_each in [false, true] {
+            let mut spared = Vec::new();
+            for &candidate in &costly {
+                self.put_back(candidate);
+                if self.fit_beside(candidate, &seats_by_room) && (!checks_each || self.are_valid(seats)) {
+                    spared.push(candidate);
+                } else {
+                    self.take(candidate);
+                }
+            }
+            if checks_each || spared.is_empty() || self.are_valid(seats) {
+                return;
+            }
+            spared.into_iter().for_each(|candidate| self.take(candidate));
+        }
+    }
+
+    /// Whether the nodes of a candidate that stays have room for the seats on them.
+    fn fit_beside(&mut self, candidate: usize, seats_by_room: &BTreeMap<usize, Vec<(usize, Seat)>>) -> bool {
+        let mut fit = true;
+        for room in self.rooms_of(candidate) {
+            let Some(seats) = seats_by_room.get(&room) else { continue };
+            for (pod, seat) in seats {
+                fit &= self.cluster.rooms.fits(&self.cluster.rooms.all[room], self.cluster.shape(*pod));
+                self.cluster.seat(*pod, seat.clone());
+            }
+            for (pod, _) in seats {
+                self.cluster.unseat(*pod);
+            }
+        }
+        fit
+    }
+
+    /// For a candidate that is not taken.
+    fn rooms_of(&self, candidate: usize) -> BTreeSet<usize> {
+        let pods = self.runs[self.candidates[candidate].1].pods_to_go();
+        pods.filter_map(|pod| self.cluster.seats[pod].as_ref()).flat_map(Seat::rooms).collect()
+    }
+
+    fn choose_victim(&mut self, candidate: usize) {
+        self.estimates.outdated.extend(self.rooms_of(candidate));
+        self.take(candidate);
+    }
+
     fn seat(&mut self, pod: usize, scope: &Scope) -> bool {
         while let Some(shortfall) = self.shortfall(pod, scope) {
             let Some(candidate) = (0..self.candidates.len()).find(|&c| self.would_ease(c, &shortfall)) else {
                 return false;
             };
-            self.take(candidate);
+            self.choose_victim(candidate);
         }
         let wish = self.cluster.wish(pod, self.work.leaf, self.standing);
         let seat =
             find_seat(self.cluster, self.work, &wish, scope, &[], (|_| false, &mut Vec::new())).ok().or_else(|| {
                 let Best { room, victims, .. } = self.cheapest_node(pod, scope)?;
-                victims.into_iter().for_each(|candidate| self.take(candidate));
+                victims.into_iter().for_each(|candidate| self.choose_victim(candidate));
                 Some(self.cluster.seat_in(pod, Some(room)))
             });
-        seat.map(|seat| self.cluster.seat(pod, seat)).is_some()
+        let Some(seat) = seat else { return false };
+        self.estimates.outdated.extend(seat.room);
+        self.cluster.seat(pod, seat);
+        true
     }
 
     /// That of the first pool, if no pool's budgets allow the pod.
@@ -163,27 +228,44 @@ impl Search<'_, '_> {
             && run.pods_to_go().filter_map(|pod| self.cluster.seats[pod].as_ref()).any(is_in_pool)
     }
 
-    fn cheapest_node(&mut self, pod: usize, scope: &Scope) -> Option<Best> {
-        let (shape, rooms) = (self.cluster.shape(pod), &self.cluster.rooms);
-        let mut promising = Vec::new();
-        for (&room, here) in self.by_room.iter().filter(|(room, _)| scope.has(self.cluster, **room)) {
-            let missing = rooms.value(shape, rooms.all[room].kind).saturating_sub(rooms.all[room].idle);
-            let here = || here.iter().filter(|(candidate, _)| !self.taken.contains(candidate));
-            // An estimate: the cheapest that is enough alone, or the cheapest few that are together.
-            let alone = here().find(|(_, gpus)| **gpus >= missing).map(|(&candidate, _)| self.candidates[candidate].0);
-            let mut sums = here().scan((Cost::default(), Gpus::ZERO), |sum, (&candidate, &gpus)| {
-                *sum = (sum.0 + self.candidates[candidate].0, sum.1 + gpus);
-                Some(*sum)
-            });
-            let together = sums.find(|(_, gpus)| *gpus >= missing).map(|(cost, _)| cost);
-            if let Some(estimate) = alone.into_iter().chain(together).min().filter(|_| rooms.suits(shape, room)) {
-                promising.push((estimate, room));
+    /// The cheapest candidate on a node that is enough alone, or the cheapest few that are together.
+    fn estimate(&self, pod: usize, room: usize) -> Option<Cost> {
+        let (shape, rooms, here) = (self.cluster.shape(pod), &self.cluster.rooms, self.by_room.get(&room)?);
+        let missing = rooms.value(shape, rooms.all[room].kind).saturating_sub(rooms.all[room].idle);
+        let here = || here.iter().filter(|(candidate, _)| !self.taken.contains(candidate));
+        let alone = here().find(|(_, gpus)| **gpus >= missing).map(|(&candidate, _)| self.candidates[candidate].0);
+        let mut sums = here().scan((Cost::default(), Gpus::ZERO), |sum, (&candidate, &gpus)| {
+            *sum = (sum.0 + self.candidates[candidate].0, sum.1 + gpus);
+            Some(*sum)
+        });
+        let together = sums.find(|(_, gpus)| *gpus >= missing).map(|(cost, _)| cost);
+        alone.into_iter().chain(together).min().filter(|_| rooms.suits(shape, room))
+    }
+
+    fn update_estimates(&mut self, pod: usize, scope: &Scope) {
+        let shape = Some(self.cluster.shape_ids[pod]);
+        if self.estimates.shape != shape {
+            self.estimates =
+                Estimates { shape, outdated: self.by_room.keys().copied().collect(), ..Default::default() };
+        }
+        for room in std::mem::take(&mut self.estimates.outdated) {
+            if let Some(former) = self.estimates.by_room.remove(&room) {
+                self.estimates.cheapest_first.remove(&(former, room));
+            }
+            if scope.has(self.cluster, room)
+                && let Some(estimate) = self.estimate(pod, room)
+            {
+                self.estimates.by_room.insert(room, estimate);
+                self.estimates.cheapest_first.insert((estimate, room));
             }
         }
-        promising.sort();
+    }
 
+    fn cheapest_node(&mut self, pod: usize, scope: &Scope) -> Option<Best> {
+        self.update_estimates(pod, scope);
+        let promising = std::mem::take(&mut self.estimates.cheapest_first);
         let (mut best, mut searched) = (None, 0);
-        for (_, room) in promising {
+        for &(_, room) in &promising {
             let here: Vec<_> = self.by_room[&room].keys().rev().copied().filter(|c| !self.taken.contains(c)).collect();
             here.iter().for_each(|&candidate| self.take(candidate));
             if self.admits(pod, room) {
@@ -196,6 +278,7 @@ impl Search<'_, '_> {
                 break;
             }
         }
+        self.estimates.cheapest_first = promising;
         best
     }
 

@@ -2,6 +2,7 @@
 
 mod constraints;
 mod demand;
+mod namespace;
 mod neighbours;
 mod node;
 mod pod;
@@ -12,9 +13,10 @@ use std::collections::BTreeMap;
 
 pub(crate) use constraints::{Constraints, any_matches, is_empty};
 pub use demand::Demand;
+pub use namespace::Namespace;
 pub(crate) use neighbours::{Neighbours, Relation, Rule};
 pub use node::Node;
-pub use pod::{Owner, Pod, PodReader, State};
+pub use pod::{Owner, Pod, PodReader, State, Terms};
 pub use report::Report;
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 pub(crate) use surroundings::Storage;

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sublet_api::names::{GATE, annotation};
 use sublet_api::{WorkloadClass, fleet, virtual_cluster};
@@ -29,6 +29,7 @@ pub struct Pod {
     pub state: State,
     /// When the queue released it. A pod without this predates Sublet, or went around it.
     pub released: Option<Time>,
+    pub terms: Option<Terms>,
     /// For a pod that is being deleted, when its grace period ends.
     pub ends: Option<Time>,
     /// Once it is being deleted, that of the deletion.
@@ -39,6 +40,17 @@ pub struct Pod {
     pub is_replacement: bool,
     /// The mark of the last decision about it that was given up.
     pub abandoned: Option<Time>,
+}
+
+/// What held when a pod was released. Guaranteed work goes on under these after an admin's change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terms {
+    /// `None` where the scheduler chose the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_run_seconds: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -61,6 +73,13 @@ pub struct Owner {
     pub kind: String,
     pub name: String,
     pub uid: String,
+}
+
+impl Owner {
+    /// Kubernetes bounds no field of a reference, and ours end up in the ledger and in Events. No real owner has longer ones.
+    fn is_sound(&self) -> bool {
+        self.uid.len() <= 64 && [&self.api_version, &self.kind, &self.name].iter().all(|field| field.len() <= 317)
+    }
 }
 
 /// Lower goes first within a tenant: the class, then `priority`, then age.
@@ -108,7 +127,7 @@ impl PodReader {
         let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
         let annotated = |key| &metadata["annotations"][key];
         let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
-        let membership: Option<Membership> = serde_json::from_str(text(annotated(annotation::MEMBER_OF))).ok();
+        let membership = serde_json::from_str(text(annotated(annotation::MEMBER_OF))).ok().filter(Membership::is_sound);
         let (ends, ready_changed) =
             (Time::read(&metadata["deletionTimestamp"]), Time::read(&condition("Ready")["lastTransitionTime"]));
         let gates = || Template::of_pod(pod).gates();
@@ -133,10 +152,7 @@ impl PodReader {
         let claims =
             items(&spec["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
         let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
-        let virtual_owner = || {
-            let written = annotated(virtual_cluster::OWNER).as_str().filter(|written| written.len() <= 1024)?;
-            serde_json::from_str(written).ok()
-        };
+        let virtual_owner = || serde_json::from_str(annotated(virtual_cluster::OWNER).as_str()?).ok();
         // The kubelet first reports `Ready` as false when it takes the pod on. A later change proves that it was true.
         let was_ready =
             ready_changed.zip(Time::read(&status["startTime"])).is_some_and(|(at, start)| at > start.after(5));
@@ -146,12 +162,16 @@ impl PodReader {
             uid: text(&metadata["uid"]).into(),
             created: Time::read(&metadata["creationTimestamp"]).unwrap_or_default(),
             labels: BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default(),
-            owner: controller.and_then(|owner| Owner::deserialize(owner).ok()).or_else(virtual_owner),
+            owner: controller
+                .and_then(|owner| Owner::deserialize(owner).ok())
+                .or_else(virtual_owner)
+                .filter(Owner::is_sound),
             submitter: text(annotated(annotation::SUBMITTER)).into(),
             priority: text(annotated(annotation::PRIORITY)).parse().unwrap_or(0),
             demand: self.demand(&Demand::essence(pod, waits)),
             volume_claims: claims.filter(|_| waits).map(String::from).collect(),
             released: Time::read(annotated(annotation::RELEASED)).filter(|_| !waits),
+            terms: serde_json::from_str(text(annotated(annotation::TERMS))).ok().filter(|_| !waits),
             grace_seconds: (metadata["deletionGracePeriodSeconds"].as_u64())
                 .or(spec["terminationGracePeriodSeconds"].as_u64())
                 .map_or(30, |s| s.try_into().unwrap_or(u32::MAX)),

@@ -10,7 +10,7 @@ use serde_json::Value;
 use sublet_workload::{items, text};
 
 use super::neighbours::selector;
-use crate::{Pod, Report, Wait};
+use crate::{Namespace, Pod, Report, Wait};
 
 /// By namespace, which is empty for a kind without one, and name.
 type All<T> = BTreeMap<(String, String), T>;
@@ -25,6 +25,8 @@ pub struct Surroundings<'a> {
     pub late_classes: &'a All<()>,
     /// What the agent on each node says.
     pub reports: &'a All<Arc<Report>>,
+    /// Those that have a tenant's label.
+    pub namespaces: &'a All<Arc<Namespace>>,
 }
 
 impl Surroundings<'static> {
@@ -35,6 +37,7 @@ impl Surroundings<'static> {
         volumes: &All::new(),
         late_classes: &All::new(),
         reports: &All::new(),
+        namespaces: &All::new(),
     };
 }
 

@@ -6,11 +6,12 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use hashbrown::HashMap;
-use sublet_api::{Compute, TenantSpec, Wall};
+use sublet_api::{Compute, GpuAccount, TenantSpec, Wall};
 use sublet_gpu::{Gpus, Quantity};
 
+use super::deleted::deleted_tenants;
 use super::{Rooms, Seat, Shape};
-use crate::{Snapshot, Wait};
+use crate::{Snapshot, Time, Wait};
 
 /// By what right work starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,11 +37,18 @@ pub(crate) struct Balance {
     pub(crate) recently_borrowed: Gpus,
     /// The part of `guaranteed` that is never lent.
     pub(crate) kept: Gpus,
+    /// A guarantee in a pool that has since been dedicated to others. It covers only what still runs there.
+    lapsing: Gpus,
     /// The sum of `unlent` over its children.
     unlent_below: Gpus,
 }
 
 impl Balance {
+    /// How much running work is safe from reclaims.
+    pub(crate) fn protected(&self) -> Gpus {
+        self.guaranteed + self.lapsing
+    }
+
     pub(crate) fn borrowed(&self) -> Gpus {
         self.used.saturating_sub(self.guaranteed)
     }
@@ -61,12 +69,19 @@ pub(crate) struct Account<'a> {
     pub(crate) path: Vec<usize>,
     pub(crate) total: Gpus,
     pub(crate) pools: BTreeMap<usize, Balance>,
+    /// For the account of a deleted tenant's own pods.
+    pub(crate) deleted_at: Option<Time>,
     /// Kept only under a `maxPerNode`.
     by_room: BTreeMap<usize, Gpus>,
     compute: [Quantity; 2],
 }
 
 impl Account<'_> {
+    /// For a deleted tenant, when its guarantee ends.
+    pub(crate) fn protected_until(&self) -> Option<Time> {
+        Some(self.deleted_at?.after(GpuAccount::PROTECTED_SECONDS))
+    }
+
     pub(crate) fn weight(&self) -> u32 {
         self.spec.as_ref().and_then(|spec| spec.gpus.weight).unwrap_or(1)
     }
@@ -98,7 +113,6 @@ impl<'a> Accounts<'a> {
     pub(crate) fn new(snapshot: &'a Snapshot<'a>, rooms: &Rooms<'a>) -> Self {
         let tenants = &snapshot.tenants;
         let mut families: BTreeMap<Option<&str>, Vec<(&str, Cow<TenantSpec>)>> = BTreeMap::new();
-        let mut deleted: BTreeMap<&str, TenantSpec> = BTreeMap::new();
         for (&name, &spec) in tenants {
             // A cycle cannot be in force, except for the moment between two writes.
             let is_in_cycle =
@@ -106,11 +120,11 @@ impl<'a> Accounts<'a> {
                     .contains(&name);
             let parent = spec.parent.as_deref().filter(|_| !is_in_cycle);
             families.entry(parent).or_default().push((name, Cow::Borrowed(spec)));
-            if let Some(parent) = parent.filter(|parent| !tenants.contains_key(parent)) {
-                deleted.entry(parent).and_modify(|own| widen(own, spec)).or_insert_with(|| stand_in(spec));
-            }
         }
-        families.entry(None).or_default().extend(deleted.into_iter().map(|(name, spec)| (name, Cow::Owned(spec))));
+        let deleted = deleted_tenants(snapshot);
+        for (&name, tenant) in &deleted {
+            families.entry(tenant.parent).or_default().push((name, Cow::Owned(tenant.spec.clone())));
+        }
 
         let root = Account { path: vec![Self::ROOT], ..Account::default() };
         let pool_names = rooms.pools.iter().map(|pool| pool.name).collect();
@@ -126,6 +140,10 @@ impl<'a> Accounts<'a> {
                 let leaf = if accounts.all[next].children.is_empty() { next } else { accounts.add(next, tenant, None) };
                 let namespaces = tenants.get(tenant).into_iter().flat_map(|spec| spec.namespaces.iter().flatten());
                 accounts.leaves.extend(namespaces.map(|namespace| (namespace.as_str(), leaf)));
+                if let Some(deleted) = deleted.get(tenant) {
+                    accounts.leaves.extend(deleted.namespaces.iter().map(|&namespace| (namespace, leaf)));
+                    accounts.all[leaf].deleted_at = deleted.since;
+                }
             }
             next += 1;
         }
@@ -149,11 +167,14 @@ impl<'a> Accounts<'a> {
             let Account { spec: Some(spec), pools: balances, children, path, .. } = &mut self.all[index] else {
                 continue;
             };
-            for (name, guaranteed) in
-                spec.gpus.guarantees().filter(|(pool, _)| snapshot.pools.is_open_to(pool, &lineage))
-            {
-                let balance = balances.entry(pools[name]).or_default();
-                (balance.guaranteed, balance.kept) = (Gpus::cards(guaranteed), Gpus::cards(spec.gpus.kept_in(name)));
+            for (name, guaranteed) in spec.gpus.guarantees() {
+                if snapshot.pools.is_open_to(name, &lineage) {
+                    let balance = balances.entry(pools[name]).or_default();
+                    balance.guaranteed = Gpus::cards(guaranteed);
+                    balance.kept = Gpus::cards(spec.gpus.kept_in(name));
+                } else if snapshot.pools.spec(name).is_some_and(|pool| !pool.evict_running_work) {
+                    balances.entry(pools[name]).or_default().lapsing = Gpus::cards(guaranteed);
+                }
             }
             let (balances, children, parent) = (balances.clone(), children.clone(), path[1]);
             for (pool, balance) in balances {
@@ -304,31 +325,5 @@ impl<'a> Accounts<'a> {
             }
         }
         Ok(())
-    }
-}
-
-/// A deleted parent goes on limiting its children together. Each has kept a limit no higher than the
-/// parent's was, so the highest of theirs stands in for it.
-fn stand_in(child: &TenantSpec) -> TenantSpec {
-    let mut parent = TenantSpec { parent: None, hold: false, ..child.clone() };
-    (parent.gpus.weight, parent.gpus.lending_limit, parent.gpus.evict_over_limit) = (None, None, false);
-    parent.gpus.pools.values_mut().for_each(|budget| budget.lending_limit = None);
-    parent
-}
-
-fn widen(parent: &mut TenantSpec, child: &TenantSpec) {
-    fn higher<T: Ord + Copy>(own: &mut Option<T>, other: Option<T>) {
-        *own = own.zip(other).map(|(own, other)| own.max(other));
-    }
-    higher(&mut parent.gpus.limit, child.gpus.limit);
-    higher(&mut parent.gpus.max_per_node, child.gpus.max_per_node);
-    higher(&mut parent.rules.quota.cpu, child.rules.quota.cpu);
-    higher(&mut parent.rules.quota.memory, child.rules.quota.memory);
-    for (pool, budget) in &mut parent.gpus.pools {
-        higher(&mut budget.limit, child.gpus.pools.get(pool).and_then(|budget| budget.limit));
-    }
-    parent.gpus.guaranteed += child.gpus.guaranteed;
-    for (pool, budget) in &child.gpus.pools {
-        parent.gpus.pools.entry(pool.clone()).or_default().guaranteed += budget.guaranteed;
     }
 }

@@ -4,6 +4,7 @@
 mod accounts;
 mod cards;
 mod company;
+mod deleted;
 mod rooms;
 mod seats;
 mod shapes;

@@ -118,10 +118,27 @@ impl<'a> Cluster<'a> {
         Seat {
             room,
             spares: Vec::new(),
-            pool: room_itself.map_or(0, |room| room.pool),
+            pool: room_itself.map_or(0, |room| self.former_pool(pod, room.pool).unwrap_or(room.pool)),
             gpus: devices + self.claimed(pod),
             is_firm: !shape.demand.may_borrow || predates_us,
         }
+    }
+
+    /// The pool that a pod was released in, if its node is now in one where its tenant has no guarantee. It goes on
+    /// counting there, so that a new pool around a busy node makes no borrower of guaranteed work.
+    fn former_pool(&self, pod: usize, present: usize) -> Option<usize> {
+        let (name, present_name) = (self.pods[pod].terms.as_ref()?.pool.as_deref()?, self.rooms.pools[present].name);
+        if name == present_name || self.snapshot.pools.spec(present_name).is_some_and(|pool| pool.evict_running_work) {
+            return None;
+        }
+        let (leaf, former) = (self.leaves[pod]?, self.rooms.pools.iter().position(|pool| pool.name == name)?);
+        let is_guaranteed = |account: usize, pool| self.accounts.balance(account, pool).protected() > Gpus::ZERO;
+        let was_guaranteed = self.accounts.all[leaf].path.iter().any(|&account| is_guaranteed(account, former));
+        (was_guaranteed && !is_guaranteed(leaf, present)).then_some(former)
+    }
+
+    pub(crate) fn max_run_seconds(&self, leaf: usize, class: WorkloadClass) -> Option<u32> {
+        self.accounts.specs(leaf).next()?.1.rules.max_run_seconds.get(class)
     }
 
     /// The GPUs of its DRA claims that nobody has been charged for.

@@ -1,7 +1,10 @@
 //! Scenarios on raw objects, as the API server would send them, and seeded property tests.
 
+mod admin_changes;
+mod budget;
 mod cards;
 mod deadlines;
+mod deleted;
 mod fairness;
 mod gangs;
 mod limits;

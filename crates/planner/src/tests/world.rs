@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT};
+use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS};
 use sublet_api::{GpuPool, Pools, SettingsSpec, TenantSpec};
 use sublet_gpu::mig::{self, Phase};
 use sublet_workload::text;
@@ -19,7 +19,7 @@ pub(super) struct World {
     pub(super) pools: Vec<GpuPool>,
     pub(super) nodes: Vec<Value>,
     pub(super) pods: Vec<Value>,
-    /// Jobs, disruption budgets, claims, volumes, storage classes and GpuNodes.
+    /// Jobs, disruption budgets, claims, volumes, storage classes, namespaces and GpuNodes.
     pub(super) others: Vec<Value>,
     pub(super) ledger: Ledger,
     pub(super) batch: Option<usize>,
@@ -112,7 +112,7 @@ impl World {
         for mut old in evicted {
             let new = self.waiting(text(&old["metadata"]["namespace"]), text(&old["metadata"]["name"]), 0);
             if let Some(annotations) = old["metadata"]["annotations"].as_object_mut() {
-                annotations.retain(|key, _| ![RELEASED, REPLACEMENT, ABANDONED, POOL].contains(&key.as_str()));
+                annotations.retain(|key, _| ![RELEASED, REPLACEMENT, ABANDONED, POOL, TERMS].contains(&key.as_str()));
             }
             for field in ["labels", "annotations", "ownerReferences"] {
                 new["metadata"][field] = old["metadata"][field].take();
@@ -144,8 +144,13 @@ impl World {
         let (pools, mut reader) = (Pools::new(&self.pools), PodReader::default());
         let pods: Vec<_> = self.pods.iter().filter_map(|pod| reader.read(pod)).collect();
         // As it comes back from the API server.
-        let ledger = serde_json::from_value(json!(self.ledger)).unwrap();
+        let stored = serde_json::from_value(json!(self.ledger)).unwrap();
+        let ledger = Ledger { lowered_budget: self.ledger.lowered_budget, ..stored };
         let surroundings = Surroundings {
+            namespaces: &self.all("Namespace", |namespace| {
+                let map = |key| serde_json::from_value(namespace["metadata"][key].clone()).unwrap();
+                Namespace::new(&map("labels"), &map("annotations")).map(Into::into)
+            }),
             jobs: &self.all("Job", Job::from_object),
             disruption_budgets: &self.all("PodDisruptionBudget", DisruptionBudget::from_object),
             claims: &self.all("PersistentVolumeClaim", Claim::from_object),
@@ -173,7 +178,7 @@ impl World {
         self.messages.clear();
         for order in &plan.orders {
             match order {
-                Order::Release { pod, pin, at, replacement } => {
+                Order::Release { pod, pin, at, replacement, terms } => {
                     outcome[&pod.name] = match pin {
                         Some(Pin::Hostname(node) | Pin::Name(node)) => json!(node),
                         Some(pin) => json!(pin),
@@ -183,7 +188,8 @@ impl World {
                         let raw = self
                             .pod(&pod.name)
                             .annotate(RELEASED, &at.to_string())
-                            .annotate(REPLACEMENT, &replacement.to_string());
+                            .annotate(REPLACEMENT, &replacement.to_string())
+                            .annotate(TERMS, &json!(terms).to_string());
                         raw["spec"]["schedulingGates"] = json!([]);
                         for (field, value) in
                             pin.iter().flat_map(|pin| pin.spec_patch(pod, pools).as_object().cloned().unwrap())
@@ -209,6 +215,7 @@ impl World {
                         }
                     }
                 }
+                Order::Record { pod, terms } => _ = self.pod(&pod.name).annotate(TERMS, &json!(terms).to_string()),
                 Order::Hurry { pod, grace } => outcome[&pod.name] = json!(format!("hurried to {grace} s")),
                 Order::Abandon { pod, mark } => {
                     outcome[&pod.name] = json!("abandoned");

@@ -1,12 +1,12 @@
 //! Node affinity for the pods whose node the queue does not choose: those without GPUs, and those that
 //! get them through DRA.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value, json};
 use sublet_api::{CpuPods, GpuPoolSpec, Wall};
 use sublet_workload::{items, text};
 
+use crate::Hardware;
+use crate::hardware::{GPU_LABELS, GPU_PRESENT, HOSTNAME};
 use crate::patch::Patch;
 use crate::pod::Pod;
 use crate::rule::Rule;
@@ -19,7 +19,7 @@ pub(super) const RULE: Rule = Rule::new(
 
 const PREFERRED: &str = "affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
 const REQUIRED: &str = "affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
-/// Beyond this many alternatives, the pod is simply kept off all GPU nodes.
+/// Alternatives beyond these are left out, which only keeps the pod off more nodes.
 const MOST_TERMS: usize = 32;
 
 /// Requirements that must all hold.
@@ -47,9 +47,7 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     if closed.is_empty() {
         return;
     }
-    // A pool holds only GPU nodes, so any other node is outside it whatever its labels.
-    let mut ways = outside(&closed);
-    ways.extend((!pod.uses_gpus || ways.is_empty()).then(no_gpu));
+    let ways = outside(&closed, &pod.context.site.hardware);
     let has = |term: &Value, way: &Term| way.iter().all(|rule| items(&term["matchExpressions"]).contains(rule));
     let narrow = |term: &Value| -> Vec<Value> {
         if ways.iter().any(|way| has(term, way)) {
@@ -67,38 +65,68 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     patch.set(&pod.at(REQUIRED), terms.into());
 }
 
-/// The GPU operator sets the first label, and feature discovery the second.
 fn no_gpu() -> Term {
-    vec![
-        json!({"key": "nvidia.com/gpu.present", "operator": "NotIn", "values": ["true"]}),
-        json!({"key": "nvidia.com/gpu.count", "operator": "DoesNotExist"}),
-    ]
+    let absent = GPU_LABELS.map(|key| json!({"key": key, "operator": "DoesNotExist"}));
+    [json!({"key": GPU_PRESENT, "operator": "NotIn", "values": ["true"]})].into_iter().chain(absent).collect()
 }
 
 /// The ways in which a node can match none of these pools: for each, it fails one requirement.
-fn outside(pools: &[&GpuPoolSpec]) -> Vec<Term> {
+fn outside(pools: &[&GpuPoolSpec], hardware: &Hardware) -> Vec<Term> {
     let mut ways = vec![Term::new()];
-    // Pools that differ in one label's value, as a pool for each team does, become one requirement.
-    let mut excluded: BTreeMap<String, Vec<Value>> = BTreeMap::new();
     for pool in pools {
         let failures = failures(pool);
-        match &failures[..] {
-            [only] if only["operator"] == "NotIn" => {
-                excluded.entry(text(&only["key"]).into()).or_default().extend_from_slice(items(&only["values"]));
+        let mut next = Vec::new();
+        for way in ways {
+            if failures.is_empty() {
+                // It selects every node, so only the lack of a GPU is outside it.
+                next.push(without_gpus(hardware).iter().fold(way, and));
+            } else if failures.iter().any(|rule| implies(&way, rule)) {
+                next.push(way);
+            } else {
+                next.extend(failures.iter().map(|rule| and(way.clone(), rule)));
             }
-            _ if ways.len() * failures.len() > MOST_TERMS => return Vec::new(),
-            _ => {
-                let extend = |way: &Term| {
-                    failures.iter().map(|rule| [way.clone(), vec![rule.clone()]].concat()).collect::<Vec<_>>()
-                };
-                ways = ways.iter().flat_map(extend).collect();
+        }
+        next.sort_by_key(Vec::len);
+        ways = Vec::new();
+        for way in next {
+            let is_needless = |wider: &Term| wider.iter().all(|rule| implies(&way, rule));
+            if ways.len() < MOST_TERMS && !ways.iter().any(is_needless) {
+                ways.push(way);
             }
         }
     }
-    for (key, values) in excluded {
-        ways.iter_mut().for_each(|way| way.push(json!({"key": key, "operator": "NotIn", "values": values})));
-    }
     ways
+}
+
+fn implies(term: &Term, rule: &Value) -> bool {
+    let excludes_all = |own: &Value| items(&rule["values"]).iter().all(|value| items(&own["values"]).contains(value));
+    let is_alike = |own: &Value| own["key"] == rule["key"] && own["operator"] == "NotIn" && rule["operator"] == "NotIn";
+    term.iter().any(|own| own == rule || is_alike(own) && excludes_all(own))
+}
+
+fn without_gpus(hardware: &Hardware) -> Term {
+    let mut term = no_gpu();
+    let unlabelled: Vec<_> = hardware.unlabelled_hostnames().collect();
+    if !unlabelled.is_empty() {
+        term.push(json!({"key": HOSTNAME, "operator": "NotIn", "values": unlabelled}));
+    }
+    term
+}
+
+/// Pools that differ in one label's value, as a pool for each team does, become one requirement.
+fn and(mut term: Term, rule: &Value) -> Term {
+    let is_alike = |other: &&mut Value| other["key"] == rule["key"] && other["operator"] == "NotIn";
+    let alike = term.iter_mut().find(is_alike).filter(|_| rule["operator"] == "NotIn");
+    if let Some(values) = alike.and_then(|alike| alike["values"].as_array_mut()) {
+        for value in items(&rule["values"]) {
+            if !values.contains(value) {
+                values.push(value.clone());
+            }
+        }
+    } else if !term.contains(rule) {
+        term.push(rule.clone());
+    }
+    term
 }
 
 /// The opposite of each requirement of a pool's selector.
@@ -144,8 +172,30 @@ mod tests {
         let zone = json!({"key": "zone", "operator": "Exists"});
         let pod = with(pod(json!({})), &format!("/spec/{REQUIRED}"), json!([{"matchExpressions": [zone]}]));
         let not_closed = json!({"key": "pool", "operator": "NotIn", "values": ["theirs", "strict"]});
-        let expected =
-            json!([{"matchExpressions": [zone, not_closed]}, {"matchExpressions": [zone, no_gpu()[0], no_gpu()[1]]}]);
-        assert_eq!(affinity(&case, &pod, REQUIRED), Some(expected));
+        assert_eq!(affinity(&case, &pod, REQUIRED), Some(json!([{"matchExpressions": [zone, not_closed]}])));
+    }
+
+    #[test]
+    fn a_pool_for_each_of_many_teams_stays_closed_in_few_terms() {
+        let pool = |team: u32| {
+            let labels = json!({"gpu": "h100", "team": team.to_string()});
+            (format!("p{team:02}"), json!({"nodeSelector": {"matchLabels": labels}, "tenants": ["beta"]}))
+        };
+        let case = Case::new(json!({})).pools((0..40).map(pool).collect());
+        let other_than = |key: &str, values: Value| json!({"matchExpressions": [{"key": key, "operator": "NotIn", "values": values}]});
+        let teams = (0..40).map(|team| team.to_string()).collect();
+        let expected = json!([other_than("gpu", json!(["h100"])), other_than("team", teams)]);
+        assert_eq!(affinity(&case, &pod(json!({})), REQUIRED), Some(expected));
+    }
+
+    #[test]
+    fn a_pool_without_a_selector_is_closed_on_gpu_nodes_without_labels_too() {
+        let mut case = Case::new(json!({})).pools(json!({"all": {"nodeSelector": {}, "cpuPods": "forbid"}}));
+        let node =
+            json!({"metadata": {"labels": {HOSTNAME: "bare"}}, "status": {"allocatable": {"nvidia.com/gpu": 8}}});
+        case.nodes.push(node);
+        let terms = affinity(&case, &pod(json!({})), REQUIRED).unwrap();
+        let not_bare = json!({"key": HOSTNAME, "operator": "NotIn", "values": ["bare"]});
+        assert_eq!(terms, json!([{"matchExpressions": ([no_gpu(), vec![not_bare]].concat())}]));
     }
 }

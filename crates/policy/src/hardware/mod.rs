@@ -15,6 +15,12 @@ use sublet_gpu::mig::{self, Layout};
 use sublet_gpu::{Catalogue, Inventory, NodeHardware, Quantity};
 use sublet_workload::{items, text};
 
+pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
+/// The GPU Operator sets this to `true`.
+pub(crate) const GPU_PRESENT: &str = "nvidia.com/gpu.present";
+/// Feature discovery sets the first, and GKE the second.
+pub(crate) const GPU_LABELS: [&str; 2] = ["nvidia.com/gpu.count", "cloud.google.com/gke-accelerator"];
+
 /// Empty where nothing is known, and then no pod is refused for its hardware.
 #[derive(Clone, Debug, Default)]
 pub struct Hardware(Vec<Shape>);
@@ -30,6 +36,8 @@ pub(crate) struct Shape {
     compute: BTreeMap<&'static str, (Quantity, Quantity)>,
     /// Each value that a label has on one of them. `None` for nodes that do not exist yet.
     labels: Option<BTreeMap<String, BTreeSet<String>>>,
+    /// Of those that have no label which says that they have GPUs.
+    unlabelled_hostnames: Vec<String>,
     /// Shapes with the same number are the same nodes, each in another MIG layout.
     origin: usize,
     /// Its nodes have these devices only once work asks for them.
@@ -65,6 +73,10 @@ impl Hardware {
         Self(shapes)
     }
 
+    pub(crate) fn unlabelled_hostnames(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().flat_map(|shape| &shape.unlabelled_hostnames).map(String::as_str)
+    }
+
     /// From what a member cluster says of itself: a node of each shape, and how many it has of those.
     pub(crate) fn of_shapes<'a>(shapes: impl IntoIterator<Item = (&'a fleet::Shape, NodeHardware, u32)>) -> Self {
         let read = |((shape, node, count), origin): ((&fleet::Shape, NodeHardware, u32), usize)| {
@@ -79,7 +91,16 @@ impl Hardware {
 impl Shape {
     fn empty(pool: &str, like: &NodeHardware, origin: usize) -> Self {
         let (inventory, compute, labels) = (like.inventory.clone(), BTreeMap::new(), Some(BTreeMap::new()));
-        Self { pool: pool.into(), inventory, nodes: 0, compute, labels, origin, is_on_demand: false }
+        Self {
+            pool: pool.into(),
+            inventory,
+            nodes: 0,
+            compute,
+            labels,
+            unlabelled_hostnames: Vec::new(),
+            origin,
+            is_on_demand: false,
+        }
     }
 
     fn in_layout(&self, layout: &Layout, like: NodeHardware, pools: &Pools) -> Self {
@@ -92,6 +113,9 @@ impl Shape {
 
     fn add(&mut self, node: &NodeHardware) {
         self.nodes += 1;
+        if node.labels.get(GPU_PRESENT) != Some("true") && GPU_LABELS.iter().all(|key| node.labels.get(key).is_none()) {
+            self.unlabelled_hostnames.extend(node.labels.get(HOSTNAME).map(String::from));
+        }
         for resource in Compute::RESOURCES {
             let Some(&amount) = node.allocatable.get(resource).filter(|amount| !amount.is_zero()) else { continue };
             let (least, most) = self.compute.entry(resource).or_insert((amount, amount));

@@ -34,6 +34,7 @@ mod runtime_class;
 mod scheduler;
 mod service_exposure;
 mod storage_class;
+mod tenant_full;
 mod tenant_missing;
 pub(crate) mod visible_devices;
 mod volume_used;
@@ -64,6 +65,7 @@ pub(crate) const CHECKS: &[Check] = &[
     rollout::CHECK,
     failure_policy::CHECK,
     backlog::CHECK,
+    tenant_full::CHECK,
     container_bounds::CHECK,
     resize::CHECK,
     // No unrequested GPU.

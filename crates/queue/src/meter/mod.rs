@@ -1,31 +1,39 @@
-//! Records usage, off the path of releases. One loop follows the queue's snapshots, and another stores
-//! what has changed.
+//! Records usage, off the path of releases. One loop follows the watch of pods, and another stores what has changed.
 
 mod shelf;
+mod tenures;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::Client;
-use sublet_runtime::Pulse;
-use sublet_usage::{Meter, Rates};
+use sublet_planner::holdings;
+use sublet_runtime::{Journal, Mirror, Pulse, explain};
+use sublet_usage::{Meter, Timelines, timelines};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 
 use self::shelf::Shelf;
+use self::tenures::Tenures;
 use crate::metrics::show_holdings;
-use crate::view::{Latest, Seen};
+use crate::view::{Latest, Seen, SeenPod};
 
 /// Between two looks: at least the first, and in a large cluster more.
 const LOOK_PAUSE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
-/// Between two rounds of writes. With the next two, a report is at most a minute late.
-const STORE_PAUSE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(30)];
+/// A process that oversleeps by this much was paused, and has seen changes late.
+const LONGEST_BLINK: Duration = Duration::from_secs(2);
+/// Between two rounds of writes.
+const STORE_PAUSE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(20)];
 const PAUSE_FOR_EACH: Duration = Duration::from_millis(500);
 const VOUCH_PAUSE: Duration = Duration::from_secs(15);
+/// Pods that ended this long before a recovery's start still tell that they were not deleted.
+const LOOK_BACK: SignedDuration = SignedDuration::from_secs(10);
 
-/// Returns only when another leader has taken the records.
-pub(crate) async fn run(client: Client, latest: Latest) {
+type Pods = Arc<Mirror<Arc<SeenPod>>>;
+
+/// Returns only when another leader has taken the records. `had_a_ledger` is false after an uninstall.
+pub(crate) async fn run(client: Client, pods: Pods, latest: Latest, had_a_ledger: bool) {
     let (mut shelf, meter) = loop {
         match Shelf::take_over(&client).await {
             Ok(taken) => break taken,
@@ -34,41 +42,95 @@ pub(crate) async fn run(client: Client, latest: Latest) {
         sleep(STORE_PAUSE[0]).await;
     };
     let meter = Mutex::new(meter);
+    let follower = Follower { client, pods, meter: &meter, recoveries: None, was_gated: had_a_ledger };
     tokio::select! {
-        () = follow(&meter, latest) => {}
-        () = store(&meter, &mut shelf) => tracing::error!("another leader has taken the usage records"),
+        () = follower.run(latest.clone()) => {}
+        () = store(&meter, &mut shelf, latest) => tracing::error!("another leader has taken the usage records"),
     }
 }
 
-async fn follow(meter: &Mutex<Meter>, mut latest: Latest) {
-    let mut heard = Instant::now();
-    latest.mark_changed();
-    while let Ok(is_new) = latest.has_changed() {
-        let (started, now, seen) = (Instant::now(), Timestamp::now(), latest.borrow_and_update().clone());
-        heard = if is_new { started } else { heard };
-        // A queue that makes no plans may not see the cluster either.
-        if let Some(seen) = seen.filter(|_| heard.elapsed() < Pulse::INTERVAL * 3 / 2) {
-            let rates = is_new.then(|| block_in_place(|| measure(&seen)));
-            lock(meter).look(now, rates);
+struct Follower<'a> {
+    client: Client,
+    pods: Pods,
+    meter: &'a Mutex<Meter>,
+    /// The watch's count at the last look. `None` while changes may have been missed since then.
+    recoveries: Option<u64>,
+    /// Whether Sublet's gate has held tenants' pods back since that look.
+    was_gated: bool,
+}
+
+impl Follower<'_> {
+    async fn run(mut self, mut latest: Latest) {
+        let mut heard = Instant::now();
+        while let Ok(is_new) = latest.has_changed() {
+            let (started, seen) = (Instant::now(), latest.borrow_and_update().clone());
+            if is_new {
+                heard = started;
+            }
+            // A queue that makes no plans may not see the cluster either.
+            match (seen.filter(|_| heard.elapsed() < Pulse::INTERVAL * 3 / 2), self.pods.journal()) {
+                (Some(seen), Some(journal)) => self.look(&seen, is_new, journal).await,
+                _ => self.recoveries = None,
+            }
+            let (pause, asleep) = ((started.elapsed() * 20).clamp(LOOK_PAUSE[0], LOOK_PAUSE[1]), Instant::now());
+            sleep(pause).await;
+            if asleep.elapsed() > pause + LONGEST_BLINK {
+                self.recoveries = None;
+                // The watch has a backlog to read.
+                sleep(LONGEST_BLINK).await;
+            }
         }
-        sleep((started.elapsed() * 20).clamp(LOOK_PAUSE[0], LOOK_PAUSE[1])).await;
+    }
+
+    async fn look(&mut self, seen: &Seen, is_new: bool, journal: Journal<Arc<SeenPod>>) {
+        let (now, confirmed, recoveries) = (journal.at, journal.confirmed, Some(journal.recoveries));
+        if self.recoveries != recoveries {
+            let since = lock(self.meter).settled().saturating_sub(LOOK_BACK).unwrap_or_default();
+            self.recoveries = None;
+            match Tenures::stated(&self.client, journal.current, since).await {
+                Ok(tenures) => {
+                    let is_complete = |tenant: &str| self.was_gated && seen.is_gated(tenant);
+                    measure(seen, &tenures, |all| lock(self.meter).recover(now, all, is_complete));
+                    (self.recoveries, self.was_gated) = (recoveries, true);
+                }
+                Err(error) => tracing::warn!(error = explain(&error), "cannot list the pods that have ended"),
+            }
+        } else if is_new || !journal.changes.is_empty() {
+            measure(seen, &Tenures::watched(journal), |all| lock(self.meter).look(now, Some(all)));
+        } else {
+            lock(self.meter).look(now, None);
+        }
+        let mut meter = lock(self.meter);
+        if self.recoveries.is_some() {
+            meter.settle(confirmed);
+        }
+        for (tenant, spec) in &seen.tenants {
+            meter.note_parent(tenant, spec.parent.as_deref());
+        }
     }
 }
 
-fn measure(seen: &Seen) -> Rates {
-    let snapshot = seen.snapshot(crate::now(), Default::default(), 0);
-    let holdings = sublet_planner::holdings(&snapshot);
-    show_holdings(&holdings);
-    sublet_usage::rates(&holdings, &seen.settings.usage)
+fn measure(seen: &Seen, tenures: &Tenures, record: impl FnOnce(&Timelines)) {
+    block_in_place(|| {
+        let mut snapshot = seen.snapshot(crate::now(), seen.ledger.clone(), 0);
+        snapshot.pods = tenures.pods();
+        let mut holdings = holdings(&snapshot);
+        record(&timelines(&holdings, &seen.settings.usage, |pod| tenures.of(pod)));
+        holdings.pods.retain(|holding| tenures.of(holding.pod).end == Timestamp::MAX);
+        show_holdings(&holdings);
+    });
 }
 
-async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf) {
-    let (mut next_vouch, mut pause) = (Instant::now(), LOOK_PAUSE[0] * 2);
+async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf, latest: Latest) {
+    let mut next_vouch = Instant::now();
     loop {
-        sleep(pause).await;
+        // The first change after a quiet time is stored at once, so that a crash finds it there.
+        sleep(LOOK_PAUSE[0]).await;
         let (changes, time) = lock(meter).take_changes();
-        pause = PAUSE_FOR_EACH.mul_f64(changes.len() as f64).clamp(STORE_PAUSE[0], STORE_PAUSE[1]);
-        let is_due = !changes.is_empty() || next_vouch <= Instant::now() && lock(meter).is_running();
+        let labels = latest.borrow().as_ref().map(|seen| seen.settings.usage.labels.clone());
+        let has_new_labels = labels.is_some_and(|labels| shelf.set_labels(labels));
+        let has_moved_on = next_vouch <= Instant::now() && shelf.vouched() < Some(time) && lock(meter).is_running();
+        let (count, is_due) = (changes.len(), !changes.is_empty() || has_new_labels || has_moved_on);
         let failed = shelf.store(changes).await;
         if is_due && failed.is_empty() {
             shelf.vouch(time).await;
@@ -81,7 +143,10 @@ async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf) {
         if shelf.is_lost() {
             return;
         }
-        shelf.prune(time).await;
+        shelf.prune(Timestamp::now()).await;
+        if count > 0 {
+            sleep(PAUSE_FOR_EACH.mul_f64(count as f64).clamp(STORE_PAUSE[0], STORE_PAUSE[1])).await;
+        }
     }
 }
 

@@ -24,18 +24,24 @@ pub(super) struct Shelf {
     holder: String,
     /// Of the current records and of `meter`.
     versions: BTreeMap<String, String>,
+    /// What the record `meter` says.
+    vouched: Option<Timestamp>,
+    labels: Vec<String>,
     is_lost: AtomicBool,
     pruned: Option<Date>,
 }
 
 impl Shelf {
     pub(super) async fn take_over(client: &Client) -> Result<(Self, Meter)> {
-        let (api, holder) =
-            (Api::all(client.clone()), format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond()));
-        let mut shelf = Self { api, holder, versions: BTreeMap::new(), is_lost: false.into(), pruned: None };
-        let found = request(shelf.api.get_opt(UsageRecord::METER)).await?;
+        let (api, holder) = (
+            Api::<UsageRecord>::all(client.clone()),
+            format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond()),
+        );
+        let found = request(api.get_opt(UsageRecord::METER)).await?;
         let version = found.as_ref().and_then(ResourceExt::resource_version);
-        let vouched = found.map(understood).transpose()?.and_then(|meter| meter.through);
+        let UsageRecordSpec { through: vouched, labels, .. } = found.map(understood).transpose()?.unwrap_or_default();
+        let (versions, is_lost, pruned) = Default::default();
+        let mut shelf = Self { api, holder, versions, vouched, labels, is_lost, pruned };
         let taken =
             request(store(&shelf.api, &record(UsageRecord::METER, None, shelf.meter(vouched), version))).await?;
 
@@ -51,6 +57,15 @@ impl Shelf {
 
     pub(super) fn is_lost(&self) -> bool {
         self.is_lost.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn vouched(&self) -> Option<Timestamp> {
+        self.vouched
+    }
+
+    /// For the next write of `meter`. Says whether they have changed.
+    pub(super) fn set_labels(&mut self, labels: Vec<String>) -> bool {
+        std::mem::replace(&mut self.labels, labels) != self.labels
     }
 
     /// Returns those that could not be stored.
@@ -87,7 +102,10 @@ impl Shelf {
     /// Says that every stored rate has held up to a time.
     pub(super) async fn vouch(&mut self, time: Timestamp) {
         match self.replace(UsageRecord::METER, None, self.meter(Some(time))).await {
-            Ok(stored) => self.remember(&stored),
+            Ok(stored) => {
+                self.remember(&stored);
+                self.vouched = Some(time);
+            }
             Err(error) => tracing::warn!("cannot say that the usage records are current: {error:#}"),
         }
     }
@@ -141,6 +159,7 @@ impl Shelf {
         UsageRecordSpec {
             format: UsageRecord::FORMAT,
             holder: self.holder.clone(),
+            labels: self.labels.clone(),
             through,
             ..UsageRecordSpec::default()
         }

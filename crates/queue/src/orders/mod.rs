@@ -12,7 +12,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use sublet_api::Pools;
 use sublet_api::names::annotation;
-use sublet_planner::{Order, Pin, Pod, Time};
+use sublet_planner::{Order, Pin, Pod, Terms, Time};
 use sublet_runtime::{explain, refusal_code};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -20,7 +20,7 @@ use tokio::time::{Instant, timeout_at};
 
 use self::evict::Eviction;
 use self::target::Target;
-pub(crate) use self::target::Tracking;
+pub(crate) use self::target::{Tracking, is_for_size};
 use crate::metrics::Tally;
 use crate::view::Seen;
 
@@ -43,6 +43,7 @@ pub(crate) struct Task {
 
 enum Write {
     Release(Target, Value),
+    Record(Target, Value),
     Evict(Eviction),
     Hurry(Target, u32),
     Abandon(Target, Time),
@@ -96,10 +97,14 @@ impl Orders {
         };
         let task = |order: &Order| {
             let write = match order {
-                Order::Release { pod, pin, at, replacement } => Write::Release(
+                Order::Release { pod, pin, at, replacement, terms } => Write::Release(
                     target(pod, false)?,
-                    release_patch(pod, pin.as_ref(), *at, *replacement, &seen.pools),
+                    release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &seen.pools),
                 ),
+                Order::Record { pod, terms } => {
+                    let annotations = json!({annotation::TERMS: json!(terms).to_string()});
+                    Write::Record(target(pod, false)?, json!({"metadata": {"annotations": annotations}}))
+                }
                 Order::Evict { pods, cause, message, force } => Write::Evict(Eviction {
                     victims: pods
                         .iter()
@@ -171,6 +176,7 @@ impl Write {
     async fn send(self) -> kube::Result<()> {
         let (verb, pod, sent) = match self {
             Self::Release(mut target, patch) => ("release", target.to_string(), target.patch(patch).await),
+            Self::Record(mut target, patch) => ("record", target.to_string(), target.patch(patch).await),
             Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
             Self::Hurry(target, grace) => ("hurry", target.to_string(), target.delete(grace).await),
             Self::Track(mut target) => ("track", target.to_string(), target.track_again().await),
@@ -185,13 +191,21 @@ impl Write {
     }
 }
 
-fn release_patch(pod: &Pod, pin: Option<&Pin>, at: Time, replacement: bool, pools: &Pools) -> Value {
+fn release_patch(
+    pod: &Pod,
+    pin: Option<&Pin>,
+    at: Time,
+    replacement: bool,
+    terms: Option<&Terms>,
+    pools: &Pools,
+) -> Value {
     let mut spec = pin.map_or(json!({}), |pin| pin.spec_patch(pod, pools));
     // At this version of the pod, ours is the only gate.
     spec["schedulingGates"] = Value::Null;
     let annotations = json!({
         annotation::RELEASED: at.to_string(),
         annotation::POOL: if let Some(Pin::Pool(pool)) = pin { Some(pool) } else { None },
+        annotation::TERMS: terms.map(|terms| json!(terms).to_string()),
         annotation::REPLACEMENT: replacement.then_some("true"),
     });
     json!({"metadata": {"annotations": annotations}, "spec": spec})

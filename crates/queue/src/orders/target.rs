@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, Patch, Preconditions};
+use kube::core::Request;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use sublet_api::names::{JOB_TRACKING, annotation};
@@ -45,21 +46,25 @@ impl Target {
         DeleteParams::default().grace_period(grace.max(1)).preconditions(preconditions)
     }
 
+    /// The answer is the pod, which its owner can make unreadable.
     pub(super) async fn delete(&self, grace: u32) -> kube::Result<()> {
-        in_time(self.api.delete(&self.pod().name, &self.deletion(grace))).await.map(drop)
+        let request = Request::new(self.api.resource_url()).delete(&self.pod().name, &self.deletion(grace));
+        let client = self.api.clone().into_client();
+        in_time(client.request_text(request.map_err(kube::Error::BuildRequest)?)).await.map(drop)
     }
 
     pub(super) async fn patch(&mut self, patch: Value) -> kube::Result<()> {
-        let (params, patch) = (PatchParams::default(), self.guarded(patch));
-        let patched = in_time(self.api.patch_metadata(&self.pod().name, &params, &patch)).await?;
-        self.version = self.version.take().and(patched.metadata.resource_version);
-        Ok(())
+        self.write(None, patch).await
     }
 
     pub(super) async fn patch_status(&mut self, status: Value) -> kube::Result<()> {
-        let (params, patch) = (PatchParams::default(), self.guarded(json!({"status": status})));
-        let patched = in_time(self.api.patch_status(&self.pod().name, &params, &patch)).await?;
-        self.version = self.version.take().and(patched.metadata.resource_version);
+        self.write(Some("status"), json!({"status": status})).await
+    }
+
+    async fn write(&mut self, subresource: Option<&str>, patch: Value) -> kube::Result<()> {
+        let patch = self.guarded(patch);
+        let version = in_time(sublet_runtime::patch(&self.api, &self.pod().name, subresource, &patch)).await?;
+        self.version = self.version.take().and(Some(version));
         Ok(())
     }
 
@@ -112,7 +117,7 @@ impl Target {
 }
 
 /// A pod's annotations, and the pod as a whole, have a limit that its owner can fill.
-pub(super) fn is_for_size(error: &kube::Error) -> bool {
+pub(crate) fn is_for_size(error: &kube::Error) -> bool {
     let is_in = |message: &str| {
         ["metadata.annotations: Too long", "too large", "larger than max"].iter().any(|words| message.contains(words))
     };

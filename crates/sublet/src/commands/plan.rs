@@ -1,8 +1,10 @@
 use anyhow::Result;
 use clap::Args;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use similar::TextDiff;
 use sublet_operator::{Breach, Difference, Proposal};
+use sublet_planner::{Effect, Harm};
 use sublet_runtime::Target;
 
 use crate::Answer;
@@ -10,13 +12,16 @@ use crate::args::Files;
 use crate::config::{locate, warn_of_narrowing};
 use crate::output::{self, Format};
 
+/// The exit status for a change that would harm running work.
+const HARMFUL: u8 = 3;
+
 /// Show what applying Tenants, GpuPools or Settings would change in the cluster
 ///
-/// Also lists the running pods that would then break a rule, and warns of a limit below what a tenant holds and of
-/// guarantees that a pool cannot meet.
+/// Also lists the running work that the change would evict, fail or leave without its guarantee, and the pods that
+/// would then break a rule. It warns of a limit below what a tenant holds and of guarantees that a pool cannot meet.
 ///
 /// Like `kubectl diff`, exits with 0 if nothing would change and with 1 otherwise. A tenant in the
-/// files that would not become ready also gives 1.
+/// files that would not become ready also gives 1. A change that would harm running work gives 3.
 #[derive(Args)]
 pub(crate) struct Plan {
     #[command(flatten)]
@@ -34,7 +39,11 @@ impl Plan {
             pools: config.pools.values().map(|pool| pool.value.clone()).collect(),
             settings: config.settings().cloned(),
         };
-        let preview = sublet_operator::preview(&target.connect().await?, proposal).await?;
+        let client = target.connect().await?;
+        let preview = sublet_operator::preview(&client, proposal).await?;
+        let in_force = preview.tree.iter().filter_map(|(name, resolved)| Some((name, resolved.in_force.as_ref()?)));
+        let (pools, settings) = (&preview.environment.pools, &preview.environment.settings);
+        let harms = sublet_queue::harm(&client, in_force, pools, settings).await?;
         let (differences, faults) = (&preview.differences, &preview.faults);
 
         if let Some(format) = self.output {
@@ -51,6 +60,7 @@ impl Plan {
                 "changes": differences.iter().map(change).collect::<Value>(),
                 "notReady": faults.collect::<Value>(),
                 "breaches": preview.breaches.iter().map(breach).collect::<Value>(),
+                "harm": harms.iter().map(harm_as_json).collect::<Value>(),
                 "warnings": preview.warnings,
             });
             output::value(&plan, format)?;
@@ -66,14 +76,45 @@ impl Plan {
                     .iter()
                     .try_for_each(|violation| output::line(format!("in breach: pod {namespace}/{pod}: {violation}")))?;
             }
+            harms.iter().try_for_each(print_harm)?;
             let count = |verb| differences.iter().filter(|difference| action(difference) == verb).count();
             output::line(match ["create", "update", "delete"].map(count) {
                 [0, 0, 0] => "No changes.".into(),
                 [create, update, delete] => format!("{create} to create, {update} to update, {delete} to delete."),
             })?;
+            if !harms.is_empty() {
+                output::line(format!("It would harm {} running pods.", harms.len()))?;
+            }
+        }
+        if !harms.is_empty() {
+            return Ok(Answer::Status(HARMFUL));
         }
         Ok((differences.is_empty() && faults.is_empty()).into())
     }
+}
+
+fn harm_as_json(harm: &Harm) -> Value {
+    json!({
+        "tenant": harm.tenant,
+        "namespace": harm.namespace,
+        "pod": harm.pod,
+        "owner": harm.owner.as_ref().map(|owner| json!({"kind": owner.kind, "name": owner.name})),
+        "gpus": harm.gpus.rounded(),
+        "effect": harm.effect,
+        "at": harm.at.map(|at| at.to_string()),
+        "message": harm.message,
+    })
+}
+
+fn print_harm(Harm { namespace, pod, owner, effect, at, message, .. }: &Harm) -> Result<()> {
+    let verb = match effect {
+        Effect::Fail => "would fail",
+        Effect::Evict => "would be evicted",
+        Effect::Unprotect => "could be evicted",
+    };
+    let owner = owner.as_ref().map(|owner| format!(" of {} {}", owner.kind, owner.name)).unwrap_or_default();
+    let when = at.map(|at| format!(" at {:.0}", Timestamp::from(at))).unwrap_or_default();
+    output::line(format!("{verb}: pod {namespace}/{pod}{owner}{when}: {message}").replace(char::is_control, " "))
 }
 
 fn action(difference: &Difference) -> &'static str {

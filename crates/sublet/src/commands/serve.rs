@@ -18,7 +18,7 @@ pub(crate) struct Serve {
     /// The roles that this process plays
     #[arg(long, value_delimiter = ',', default_value = "webhook,operator,queue,fleet")]
     role: Vec<Role>,
-    /// The webhook's address for admission, /healthz and /readyz, all over TLS
+    /// The webhook's address for admission, /healthz, /livez and /readyz, all over TLS
     #[arg(long, default_value = "0.0.0.0:8443", value_name = "IP:PORT")]
     listen: SocketAddr,
     /// The address at which the API server reaches virtual nodes for logs and exec; an IPv6 one needs no brackets [default: none]
@@ -101,7 +101,10 @@ impl Serve {
         };
         let admission = async {
             let Some((webhook, listener)) = webhook else { return Ok(()) };
-            webhook.serve(listener, async { _ = stopped.wait().await }).await
+            tokio::select! {
+                served = webhook.serve(listener, async { _ = stopped.wait().await }) => served,
+                () = sublet_install::restore(client.clone(), health.register("restore")) => Ok(()),
+            }
         };
         tokio::try_join!(writers, admission)?;
         Ok((stopped.get() == Some(&true)).into())
@@ -126,11 +129,11 @@ impl Leader<'_> {
             _ = self.stopped.wait() => return,
         };
         tracing::info!(role = name, "leading");
-        let mut running = JoinSet::new();
-        running.spawn(role(self.health.register(name)));
+        let (mut running, pulse) = (JoinSet::new(), self.health.register(name));
+        running.spawn(role(pulse.clone()));
         let failure = tokio::select! {
             _ = self.stopped.wait() => None,
-            lost = leadership.hold() => Some(lost),
+            lost = leadership.hold(&pulse) => Some(lost),
             ended = running.join_next() => Some(anyhow!("the role has ended: {ended:?}")),
         };
         running.shutdown().await;

@@ -8,14 +8,14 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
 use sublet_api::{Audit, GpuNode, Tenant, TenantStatus, Usage};
-use sublet_runtime::{Leadership, NamedRights, Target, explained, refusal_code};
+use sublet_runtime::{Leaders, NamedRights, Orphans, Problem, Target, explained, refusal_code};
 
 use crate::Answer;
 use crate::output::{self, Format};
 
 /// Show whether Sublet runs, and what each tenant holds and waits for
 ///
-/// Exits with 1 if Sublet is not installed or not running, or a tenant is not ready.
+/// Exits with 1 if Sublet is not installed, not running or stuck, or a tenant is not ready.
 #[derive(Args)]
 pub(crate) struct Status {
     /// Only this tenant [default: all, or for a member their own]
@@ -48,28 +48,56 @@ impl Status {
             row.bypassed = bypass.covers(&row.name);
         }
         let all_bypassed = bypass.map(|bypass| bypass.all);
-        // A member may read neither of these, and then they are unknown.
+        // What a member may not read is unknown.
         let installed = sublet_install::installed_version(&client).await.ok().map(|version| version.is_some());
-        let running = Leadership::is_held(&client).await.ok();
+        let leaders = Leaders::read(&client).await.ok();
+        let running = leaders.as_ref().map(|leaders| leaders.are_running);
+        let mut problems = Vec::from_iter(leaders.into_iter().flat_map(|leaders| leaders.problems));
+        if installed == Some(true) {
+            let missing = sublet_install::missing_parts(&client).await.unwrap_or_default();
+            problems.extend(missing.into_iter().map(|problem| ("webhook", problem)));
+        }
+        let mut orphans = Orphans::find(&client).await.ok();
+        if let (Some(orphans), Some(tenant)) = (&mut orphans, &self.tenant) {
+            orphans.retain(|orphans| orphans.tenant == *tenant);
+        }
         let reports = Api::<GpuNode>::all(client.clone()).list(&ListParams::default()).await.ok();
         let doubts: Option<BTreeMap<_, _>> = reports
             .as_ref()
             .map(|reports| reports.iter().filter_map(|one| Some((one.name_any(), one.doubt()?))).collect());
-        let healthy = installed != Some(false) && running != Some(false) && tenants.iter().all(|row| row.ready);
+        let healthy = installed != Some(false)
+            && running != Some(false)
+            && problems.is_empty()
+            && tenants.iter().all(|row| row.ready);
 
         if let Some(format) = self.output {
-            output::value(
-                &json!({"installed": installed, "running": running, "bypass": all_bypassed, "doubtfulReports": doubts, "tenants": tenants}),
-                format,
-            )?;
+            let problem =
+                |(role, it): &(_, Problem)| json!({"role": role, "code": it.code, "cause": it.cause, "fix": it.fix});
+            let status = json!({
+                "installed": installed,
+                "running": running,
+                "problems": Vec::from_iter(problems.iter().map(problem)),
+                "bypass": all_bypassed,
+                "doubtfulReports": doubts,
+                "tenants": tenants,
+                "deletedTenants": orphans,
+            });
+            output::value(&status, format)?;
             return Ok(healthy.into());
         }
         match (installed, running) {
             (Some(false), _) => output::line("Sublet is not installed; run sublet install.")?,
             (_, Some(false)) => output::line("Sublet is installed but not running; start sublet serve.")?,
+            (_, Some(true)) if !problems.is_empty() => output::line("Sublet is running, but it is stuck.")?,
             (_, Some(true)) if tenants.is_empty() => output::line("Sublet is running. There are no Tenants yet.")?,
             (_, Some(true)) => output::line("Sublet is running.")?,
             (_, None) => {}
+        }
+        for (role, problem) in &problems {
+            output::line(format!("The {role}: {problem}"))?;
+        }
+        for orphans in orphans.iter().flatten() {
+            output::line(format!("Warning: {orphans}. Fix: {}.", orphans.fix()))?;
         }
         let bypassed: Vec<_> = tenants.iter().filter(|row| row.bypassed).map(|row| row.name.as_str()).collect();
         if all_bypassed == Some(true) || !bypassed.is_empty() {

@@ -1,18 +1,21 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::{Args, ValueEnum};
 use jiff::civil::Date;
 use jiff::{Span, Timestamp};
-use kube::Client;
+use kube::{Api, Client};
 use serde_json::json;
-use sublet_api::{UsageRecord, fleet};
+use sublet_api::{Settings, UsageRecord, fleet, names};
+use sublet_manifest::suggest;
 use sublet_runtime::{NamedRights, Target, explain, may_list, records};
-use sublet_usage::{Dimension, Line, Query, Report, day_of};
+use sublet_usage::{Dimension, Line, Query, Report, Stored, day_of};
 
 use crate::Answer;
 use crate::output::{self, Format};
+
+const NO_PRICE: &str = "no price";
 
 /// Show GPU-hours: own, borrowed, and guarantee left unused, with their cost
 ///
@@ -32,6 +35,9 @@ pub(crate) struct Usage {
     /// Only this tenant; may be repeated
     #[arg(long, value_name = "NAME")]
     tenant: Vec<String>,
+    /// Count each sub-tenant under its nearest ancestor that --tenant names, or else under its topmost one
+    #[arg(long)]
+    roll_up: bool,
     /// Print this instead of a table
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Output>,
@@ -46,9 +52,9 @@ enum Output {
 
 impl Usage {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
-        let query = self.query(day_of(Timestamp::now()))?;
+        let mut query = self.query(day_of(Timestamp::now()))?;
         let client = target.connect().await?;
-        let tenants = self.tenants(&client).await?;
+        let tenants = self.tenants(&client, &mut query).await?;
         let mut all = vec![(fleet::HUB.into(), records::stored(&client, tenants.as_deref(), &query).await?)];
         let mut missing = BTreeMap::new();
         for (cluster, stored) in records::in_members(&client, tenants.as_deref(), &query).await? {
@@ -57,6 +63,7 @@ impl Usage {
                 Err(error) => drop(missing.insert(cluster, error)),
             }
         }
+        check_labels(&client, &query, &all).await?;
         for (cluster, error) in &missing {
             eprintln!("warning: cluster {cluster} is left out, since it cannot be read: {error:#}");
         }
@@ -70,8 +77,12 @@ impl Usage {
             }
             None => print_table(&query, &report)?,
         }
+        let unpriced: f64 = report.rows.iter().filter(|line| !line.priced).map(|line| line.gpu_hours).sum();
+        if has_prices(&report) && unpriced > 0.0 {
+            eprintln!("warning: no price applied to {unpriced:.2} of these GPU-hours, so no cost includes them");
+        }
         for gap in &report.gaps {
-            eprintln!("Gap: nothing was measured from {:.0} to {:.0}.", gap.from, gap.until);
+            eprintln!("Gap: usage from {:.0} to {:.0} is known only in part.", gap.from, gap.until);
         }
         Ok(is_whole)
     }
@@ -90,24 +101,69 @@ impl Usage {
         let since =
             self.since.as_ref().map_or(Ok(days_up_to(until, 30)), |text| day("--since", text, Date::first_of_month))?;
         ensure!(since <= until, "--since is {since}, which is after {until}; choose an earlier day");
-        Ok(Query { since, until, by: self.by.clone() })
+        Ok(Query { since, until, by: self.by.clone(), rolled_up: BTreeMap::new() })
     }
 
-    async fn tenants(&self, client: &Client) -> Result<Option<Vec<String>>> {
+    /// Those to read, or `None` for all. Tells the query which of them count under an ancestor.
+    async fn tenants(&self, client: &Client, query: &mut Query) -> Result<Option<Vec<String>>> {
         let failed = |error| anyhow!("cannot tell what you may read: {}", explain(&error));
         if let Some(wrong) = self.tenant.iter().find(|name| !sublet_api::is_subdomain(name)) {
-            return Err(anyhow!("{wrong:?} is no tenant's name"));
+            bail!("{wrong:?} is no tenant's name");
         }
-        if !self.tenant.is_empty() {
-            return Ok(Some(self.tenant.clone()));
+        let mut own = None;
+        if !may_list::<UsageRecord>(client, "").await.map_err(failed)? {
+            let names = own.insert(Vec::from_iter(NamedRights::of(client).await.map_err(failed)?.tenants));
+            ensure!(!names.is_empty(), "you are a member of no tenant; ask an admin to add you to one");
         }
-        if may_list::<UsageRecord>(client, "").await.map_err(failed)? {
-            return Ok(None);
+        if self.tenant.is_empty() && !self.roll_up {
+            return Ok(own);
         }
-        let own = NamedRights::of(client).await.map_err(failed)?.tenants;
-        ensure!(!own.is_empty(), "you are a member of no tenant; ask an admin to add you to one");
-        Ok(Some(own.into_iter().collect()))
+        let parents = records::family_tree(client, own.as_deref()).await?;
+        if let Some(unknown) = self.tenant.iter().find(|name| !parents.contains_key(*name)) {
+            let problem = if own.is_some() { "you are a member of no tenant" } else { "there has been no tenant" };
+            ensure!(!parents.is_empty(), "{problem} {unknown}, nor any other");
+            bail!("{problem} {unknown}; {}", suggest(unknown, parents.keys().map(String::as_str)));
+        }
+        if self.roll_up {
+            query.rolled_up = roll_up(&parents, &self.tenant);
+        }
+        let named = BTreeSet::from_iter(self.tenant.iter().chain(query.rolled_up.keys()).cloned());
+        Ok(if self.tenant.is_empty() { own } else { Some(named.into_iter().collect()) })
     }
+}
+
+/// For each tenant, the nearest of `heads` at or above it. Without any, its topmost ancestor.
+fn roll_up(parents: &BTreeMap<String, Option<String>>, heads: &[String]) -> BTreeMap<String, String> {
+    let mut rolled_up = BTreeMap::new();
+    for tenant in parents.keys() {
+        let parent_of = |name: &&String| parents.get(*name)?.as_ref().filter(|parent| parents.contains_key(*parent));
+        let mut lineage = std::iter::successors(Some(tenant), parent_of).take(parents.len());
+        let head = if heads.is_empty() { lineage.last() } else { lineage.find(|name| heads.contains(name)) };
+        if let Some(head) = head {
+            rolled_up.insert(tenant.clone(), head.clone());
+        }
+    }
+    rolled_up
+}
+
+async fn check_labels(client: &Client, query: &Query, all: &[(String, Stored)]) -> Result<()> {
+    for dimension in &query.by {
+        let Dimension::Label(label) = dimension else { continue };
+        // The records learn of a new label a moment later, and only an admin may read the Settings.
+        let settings = Api::<Settings>::all(client.clone()).get_opt(names::SETTINGS).await.ok().flatten();
+        let mut known: BTreeSet<_> = all.iter().flat_map(|(_, stored)| stored.known_labels()).collect();
+        known.extend(settings.iter().flat_map(|settings| &settings.spec.usage.labels).map(String::as_str));
+        if !known.contains(label.as_str()) {
+            let hint =
+                if known.is_empty() { String::new() } else { format!(" ({})", suggest(label, known.into_iter())) };
+            bail!("usage is not recorded by the label {label}{hint}; an admin can add it to usage.labels in Settings");
+        }
+    }
+    Ok(())
+}
+
+fn has_prices(report: &Report) -> bool {
+    report.rows.iter().any(|line| line.priced)
 }
 
 fn hours(line: &Line) -> [f64; 4] {
@@ -115,7 +171,7 @@ fn hours(line: &Line) -> [f64; 4] {
 }
 
 fn print_table(query: &Query, report: &Report) -> Result<()> {
-    let has_prices = report.rows.iter().any(|line| line.cost.is_some());
+    let has_prices = has_prices(report);
     let names: Vec<_> = query.by.iter().map(|dimension| dimension.to_string().to_uppercase()).collect();
     let head = names
         .iter()
@@ -125,7 +181,9 @@ fn print_table(query: &Query, report: &Report) -> Result<()> {
     let cells = |line: &Line| {
         let keys = query.by.iter().map(|by| Some(line.key[&by.to_string()].clone()).filter(|key| !key.is_empty()));
         let cost = line.cost.zip(line.currency.as_ref()).map(|(cost, currency)| format!("{cost:.2} {currency}"));
-        let cells = keys.chain(hours(line).map(|hours| Some(format!("{hours:.2}")))).chain(has_prices.then_some(cost));
+        let cells = keys
+            .chain(hours(line).map(|hours| Some(format!("{hours:.2}"))))
+            .chain(has_prices.then(|| cost.or(Some(NO_PRICE.into()))));
         cells.map(|cell| cell.unwrap_or_else(|| "-".into())).collect::<Vec<_>>()
     };
     output::line(format!("From {} to {}, in UTC:", query.since, query.until))?;
@@ -138,11 +196,12 @@ fn print_csv(query: &Query, report: &Report) -> Result<()> {
         format!("{}{text}", if text.starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) { "'" } else { "" })
     };
     let (mut csv, names) = (csv::Writer::from_writer(Vec::new()), query.by.iter().map(Dimension::to_string));
+    let no_price = has_prices(report).then_some(NO_PRICE);
     let amounts = ["gpuHours", "ownGpuHours", "borrowedGpuHours", "unusedGpuHours", "cost", "currency"];
     csv.write_record(names.clone().chain(amounts.map(String::from)))?;
     for line in &report.rows {
         let keys = names.clone().map(|name| as_text(&line.key[&name]));
-        let price = [line.cost.map(|cost| cost.to_string()), line.currency.as_deref().map(as_text)];
+        let price = [line.cost.map(|cost| cost.to_string()), line.currency.as_deref().or(no_price).map(as_text)];
         csv.write_record(
             keys.chain(hours(line).map(|hours| hours.to_string())).chain(price.map(Option::unwrap_or_default)),
         )?;

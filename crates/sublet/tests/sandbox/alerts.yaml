@@ -25,6 +25,8 @@ tests:
   - {series: 'sublet_certificate_end_timestamp_seconds{certificate="authority"}', values: 30000000+0x130}
   - {series: 'sublet_member_state{cluster="lost", state="Unreachable"}', values: _x100 1+0x30}
   - {series: 'sublet_member_state{cluster="well", state="Ready"}', values: 1+0x130}
+  - {series: 'sublet_stuck{role="queue", cause="LedgerNotWritten"}', values: _x120 1+0x10}
+  - {series: 'sublet_stuck{role="webhook", cause="StaleWatch"}', values: _x125 1}
   promql_expr_test:
   - expr: sublet:pod_gpu_utilization:ratio + 0
     eval_time: 2m
@@ -33,7 +35,7 @@ tests:
     - {labels: '{tenant="alpha", namespace="a", pod="both"}', value: 0.5}
     - {labels: '{tenant="alpha", namespace="a", pod="mig"}', value: 0.25}
   - {expr: "count(sublet:source:up == 0)", eval_time: 2m, exp_samples: [{labels: "{}", value: 4}]}
-  - expr: &firing count by (alertname, tenant, pod, certificate, cluster) (ALERTS{alertstate="firing"})
+  - expr: &firing count by (alertname, tenant, pod, certificate, cluster, cause) (ALERTS{alertstate="firing"})
     eval_time: 9m
     exp_samples: []
   - expr: *firing
@@ -53,4 +55,5 @@ tests:
     - {labels: '{alertname="SubletIdleHolder", tenant="alpha", pod="idle"}', value: 1}
     - {labels: '{alertname="SubletTenantStarving", tenant="starved"}', value: 1}
     - {labels: '{alertname="SubletQueueDown"}', value: 1}
+    - {labels: '{alertname="SubletStuck", cause="LedgerNotWritten"}', value: 1}
     - {labels: '{alertname="SubletMemberNotReady", cluster="lost"}', value: 1}

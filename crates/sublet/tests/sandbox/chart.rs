@@ -57,6 +57,15 @@ fn the_chart_and_the_kustomization_come_from_one_source_and_apply() {
         ("get secrets/webhook-ca", "webhook operator fleet"),
         ("get secrets -n default", "operator fleet"),
         ("patch validatingwebhookconfigurations/sublet", "webhook"),
+        ("create validatingwebhookconfigurations/sublet", "webhook"),
+        ("create validatingwebhookconfigurations/other", ""),
+        ("create mutatingwebhookconfigurations", ""),
+        ("create priorityclasses/sublet-training", "webhook"),
+        ("create priorityclasses", ""),
+        ("patch priorityclasses/system-node-critical", ""),
+        ("patch settings/default --subresource status", "operator"),
+        ("patch settings/default", ""),
+        ("list pods -n default", "queue fleet agent"),
         ("create rolebindings -n default", "operator"),
         ("create pods --subresource eviction -n default", "queue"),
         ("patch nodes", "queue fleet"),
@@ -72,6 +81,11 @@ fn the_chart_and_the_kustomization_come_from_one_source_and_apply() {
             ["webhook", "operator", "queue", "fleet", "agent"].into_iter().filter(|role| may(role, what)).collect();
         assert_eq!(allowed.join(" "), who, "{what}");
     }
+    let anyone = system.with("--as anyone");
+    assert_eq!(
+        ["get leases/queue", "get leases/fleet", "list leases"].map(|what| anyone.can(what)),
+        [true, false, false]
+    );
 }
 
 #[test]

@@ -127,11 +127,3 @@ fn nodes_that_share_a_hostname_are_pinned_by_name() {
     team.editor.sees("pod b", "/spec/nodeName", "twin-2");
     team.editor.sees("pod b", &format!("{required}/0/matchFields/0/values"), json!(["twin-2"]));
 }
-
-#[test]
-fn a_tenant_can_ask_for_a_refusal_instead_of_a_wait() {
-    let team = Team::new("refuse", json!({"gpus": {"limit": 1, "whenFull": "refuse"}}));
-    team.sees_quotas_counted();
-    team.editor.apply(&gpu_pod("first", 1)).ok();
-    team.editor.apply(&gpu_pod("second", 1)).forbidden("exceeded quota: sublet-limits");
-}

@@ -75,11 +75,15 @@ fn usage_is_priced_as_it_stood_survives_a_crash_and_its_tenant_and_shows_the_out
     let csv = team.sublet("usage --by user -o csv").ok();
     assert!(csv.starts_with("user,gpuHours,") && csv.contains("\n\"'=cmd|' /C calc'!A0, \"\"x\"\"\","), "{csv}");
     assert!(!team.sublet("usage").ok().contains("beta"));
-    team.sublet("usage --tenant beta").bad_input("is forbidden");
+    team.sublet("usage --tenant beta").bad_input("you are a member of no tenant beta");
 
     // The last leader also left a day that it had not filed, and months of which one is too old.
     let port = serve.port;
+    other.editor.create(&gpu_pod("lost", 1)).ok();
+    eventually_eq(|| admin.get("usagerecord beta.current")["spec"]["rates"].to_string().contains("training"), true);
     drop(serve);
+    // Nothing is left to say when it ended.
+    other.editor.run("delete pod lost").ok();
     let record = |name: &str, period: &str, date| {
         let spec = json!({"format": 1, "tenant": "gone", "days": [{"date": date, "rows": [{"own": 3600}]}]});
         object("sublet.dev/v1alpha1", "UsageRecord", name, spec).label(UsageRecord::PERIOD, period)
@@ -104,13 +108,15 @@ fn usage_is_priced_as_it_stood_survives_a_crash_and_its_tenant_and_shows_the_out
     );
 
     admin.run("delete tenant alpha").ok();
+    team.clear();
     admin.sees("usagerecord alpha.current", "/spec/rates", Value::Null);
     let (last, all) = (row(), report(""));
     let time = |value: &Value| value.as_str().unwrap().parse::<Timestamp>().unwrap();
-    let missed = time(&all["gaps"][0]["until"]).duration_since(time(&all["gaps"][0]["from"])).as_secs_f64();
+    assert!(start < time(&all["gaps"][0]["from"]) && time(&all["gaps"][0]["from"]) < time(&all["gaps"][0]["until"]));
+    assert_eq!(report("--tenant alpha")["gaps"], json!([]));
     assert!(
         seconds(&last, "gpuHours") > seconds(&first, "gpuHours")
-            && seconds(&last, "gpuHours") / 4.0 + missed < Timestamp::now().duration_since(start).as_secs_f64()
+            && seconds(&last, "gpuHours") / 4.0 < Timestamp::now().duration_since(start).as_secs_f64()
     );
     assert!(
         last["cost"].as_f64() >= first["cost"].as_f64() && last["cost"].as_f64().unwrap() < seconds(&last, "gpuHours"),
@@ -120,7 +126,7 @@ fn usage_is_priced_as_it_stood_survives_a_crash_and_its_tenant_and_shows_the_out
         all["rows"].as_array().unwrap().iter().map(|row| &row["tenant"]).collect::<Vec<_>>(),
         ["alpha", "beta", "gone"]
     );
-    assert!(other.sublet("usage").stderr.starts_with("Gap: nothing was measured from "));
+    assert!(other.sublet("usage").stderr.starts_with("Gap: usage from "));
 
     cluster.sublet("usage --since tuesday").bad_input("write a day such as");
     cluster.sublet("usage --since 2026-02 --until 2026-01").bad_input("choose an earlier day");

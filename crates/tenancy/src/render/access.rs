@@ -12,6 +12,8 @@ const RBAC: &str = Kind::ROLE_BINDING.group;
 const READ: [&str; 3] = ["get", "list", "watch"];
 /// After the control plane's own schemas, and before the catch-alls for service accounts and users.
 const MATCHING_PRECEDENCE: u32 = 8000;
+/// Lets the webhook count a namespace's pods, for `whenFull: refuse`.
+const POD_COUNTER_ROLE: &str = "sublet-pod-counter";
 
 pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
     let mode = tenant.spec.rules.mode_of(Wall::Access);
@@ -33,6 +35,10 @@ pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
             objects.extend((!holders.is_empty()).then(|| binding(namespace, &name, &name, &holders)));
         }
         objects.extend(is_synced.then(|| binding(namespace, SYNCER_ROLE, SYNCER_ROLE, &syncer)));
+        if tenant.is_refused_when_full {
+            let webhook = Subject::ServiceAccount { namespace: names::SYSTEM_NAMESPACE, name: "sublet-webhook" };
+            objects.push(binding(namespace, POD_COUNTER_ROLE, POD_COUNTER_ROLE, &[webhook].into()));
+        }
     }
     objects.extend(own_names(tenant, &subjects(tenant, |_| true) | &syncer));
     if mode == WallMode::Enforce && !tenant.namespaces().is_empty() {

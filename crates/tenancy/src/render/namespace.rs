@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 use sublet_api::names::{annotation, label};
-use sublet_api::{PodSecurity, Wall, WallMode};
+use sublet_api::{GpuAccount, PodSecurity, Wall, WallMode};
 
 use super::{mesh, openshift};
 use crate::{Blueprint, Environment, Kind, Object};
@@ -53,6 +53,17 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) 
     let walls: Vec<_> = enforced.into_iter().map(Wall::name).collect();
     namespace.annotations.insert(annotation::WALLS.into(), walls.join(","));
     namespace.annotations.insert(annotation::NAMESPACES.into(), tenant.namespaces().join(","));
+    if rules.allow.gpu_direct == Some(true) {
+        namespace.annotations.insert(annotation::GPU_DIRECT.into(), "true".into());
+    }
+    let account = GpuAccount {
+        ancestors: tenant.ancestors.clone(),
+        guaranteed: tenant.spec.gpus.guarantees().map(|(pool, gpus)| (pool.into(), gpus)).collect(),
+        max_grace_period_seconds: rules.max_grace_period_seconds,
+    };
+    if account != GpuAccount::default() {
+        namespace.annotations.insert(annotation::GPU_ACCOUNT.into(), json!(account).to_string());
+    }
     namespace
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use sublet_api::{Wall, WhenFull, WorkloadClass, names};
+use sublet_api::{Wall, WorkloadClass, names};
 use sublet_gpu::{Quantity, resource};
 
 use crate::{Blueprint, Environment, Kind, Object};
@@ -47,13 +47,7 @@ fn backstop(tenant: &Blueprint, environment: &Environment) -> Hard {
 }
 
 fn limits(tenant: &Blueprint) -> Hard {
-    let (rules, gpus, mut hard) = (&tenant.spec.rules, &tenant.spec.gpus, Hard::new());
-    if rules.enforces(Wall::Gpus)
-        && gpus.when_full == Some(WhenFull::Refuse)
-        && let Some(limit) = gpus.limit
-    {
-        hard.insert(format!("requests.{}", resource::GPU), Quantity::from_units(limit.into()));
-    }
+    let (rules, mut hard) = (&tenant.spec.rules, Hard::new());
     if rules.enforces(Wall::Compute) {
         let ephemeral = rules.quota.ephemeral_storage;
         hard.extend(ephemeral.map(|amount| ("requests.ephemeral-storage".into(), amount)));

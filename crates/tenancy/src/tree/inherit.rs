@@ -32,6 +32,7 @@ fn rules(own: &mut Rules, base: &Rules) {
         or(own.max_run_seconds.slot(class), &base.max_run_seconds.get(class));
         or(own.max_idle_seconds.slot(class), &base.max_idle_seconds.get(class));
     }
+    or(&mut own.evict_over_max_run, &base.evict_over_max_run);
     or(&mut own.protect_interactive, &base.protect_interactive);
     or(&mut own.registries, &base.registries);
     or(&mut own.runtime_classes, &base.runtime_classes);

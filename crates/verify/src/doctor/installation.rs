@@ -42,9 +42,22 @@ pub(super) fn versions(survey: &Survey) -> Verdict {
 
 pub(super) fn leader(survey: &Survey) -> Verdict {
     survey.require_installation()?;
-    let problem =
-        (!survey.is_led.as_ref()?).then(|| error("no replica leads, so no waiting pod is released", RUN_SERVE));
+    let problem = (!survey.leaders.as_ref()?.are_running)
+        .then(|| error("no replica leads, so no waiting pod is released", RUN_SERVE));
     or_well(problem, "a replica runs the operator and the queue")
+}
+
+pub(super) fn progress(survey: &Survey) -> Verdict {
+    survey.require_installation()?;
+    let (leaders, missing) = (survey.leaders.as_ref()?, survey.missing_parts.as_ref()?);
+    let of_leaders =
+        leaders.problems.iter().map(|(role, it)| error(format!("the {role}: {} [{}]", it.cause, it.code), &it.fix));
+    let problems: Vec<_> =
+        of_leaders.chain(missing.iter().map(|it| error(format!("{} [{}]", it.cause, it.code), &it.fix))).collect();
+    if problems.is_empty() && !leaders.are_running {
+        return Err("no replica leads".into());
+    }
+    or_well(problems, "nothing keeps work from starting")
 }
 
 pub(super) fn webhook(survey: &Survey) -> Verdict {

@@ -4,6 +4,7 @@ mod add_ons;
 mod agents;
 mod hardware;
 mod installation;
+mod objects;
 mod survey;
 
 use kube::Client;
@@ -35,11 +36,14 @@ pub struct Finding {
 type Verdict = Result<Vec<Finding>, String>;
 type Check = fn(&Survey) -> Verdict;
 
-const CHECKS: [(&str, Check); 14] = [
+const CHECKS: [(&str, Check); 17] = [
     ("versions", installation::versions),
     ("leader", installation::leader),
+    ("progress", installation::progress),
     ("webhook", installation::webhook),
     ("certificates", installation::certificates),
+    ("objects", objects::readable),
+    ("deleted-tenants", objects::deleted_tenants),
     ("cni", add_ons::cni),
     ("gpu-labels", hardware::labels),
     ("device-plugin", add_ons::device_plugin),

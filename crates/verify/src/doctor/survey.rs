@@ -12,9 +12,9 @@ use kube::{Api, Client, Resource};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sublet_api::names::{self, label};
-use sublet_api::{GpuNode, GpuPool, GpuPoolStatus, Pools, Settings, Tenant};
+use sublet_api::{GpuNode, GpuPool, GpuPoolStatus, Pools, Settings, Tenant, Unreadable};
 use sublet_gpu::Catalogue;
-use sublet_runtime::{Leadership, Raw, dynamic_api, explain, for_each_listed, refusal_code};
+use sublet_runtime::{Leaders, Orphans, Problem, Raw, dynamic_api, explain, for_each_listed, refusal_code};
 use sublet_workload::text;
 
 /// Longer than the API server waits for our webhook.
@@ -28,7 +28,10 @@ pub(super) struct Survey {
     pub(super) kubernetes: Part<String>,
     /// The version of Sublet, if it is installed.
     pub(super) installed: Part<Option<String>>,
-    pub(super) is_led: Part<bool>,
+    pub(super) leaders: Part<Leaders>,
+    pub(super) missing_parts: Part<Vec<Problem>>,
+    pub(super) orphans: Part<Vec<Orphans>>,
+    pub(super) unreadable_settings: Option<Unreadable>,
     /// Our mutating and our validating configuration, where they exist.
     pub(super) webhooks: Part<Vec<Value>>,
     /// What became of a dry run of a GPU pod in a tenant's namespace: the pod, or the refusal.
@@ -67,7 +70,10 @@ impl Survey {
             installed: marker.map(|marker| {
                 marker.map(|marker| marker.data.unwrap_or_default().remove("version").unwrap_or_default())
             }),
-            is_led: read(Leadership::is_held(client)).await,
+            leaders: read(Leaders::read(client)).await,
+            missing_parts: read(sublet_install::missing_parts(client)).await,
+            orphans: read(Orphans::find(client)).await,
+            unreadable_settings: settings.as_ref().and_then(|settings| settings.spec.unreadable.clone()),
             webhooks: mutating.and_then(|mutating| Ok([mutating, validating?].concat())),
             dry_run: dry_run(client).await,
             nodes: list::<Node>(client, ListParams::default()).await,
@@ -136,7 +142,10 @@ impl Survey {
             now: Timestamp::from_second(1_800_000_000).expect("a time in range"),
             kubernetes: Ok("v1.34.3".into()),
             installed: Ok(Some(env!("CARGO_PKG_VERSION").into())),
-            is_led: Ok(true),
+            leaders: Ok(Leaders { are_running: true, problems: Vec::new() }),
+            missing_parts: Ok(Vec::new()),
+            orphans: Ok(Vec::new()),
+            unreadable_settings: None,
             webhooks: Ok(Vec::new()),
             dry_run: Err(String::new()),
             nodes: Ok(Vec::new()),

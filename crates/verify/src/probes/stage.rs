@@ -11,7 +11,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::names::label;
 use sublet_api::{Tenant, TenantStatus};
-use sublet_runtime::{Leadership, Target, eventually, explain, explained};
+use sublet_runtime::{Leaders, Target, eventually, explain, explained};
 
 use super::member::Member;
 
@@ -37,8 +37,9 @@ pub(super) struct Stage {
 impl Stage {
     /// Makes nothing yet.
     pub(super) async fn name(target: &Target, admin: Client, image: &str) -> Result<Self> {
-        let is_led = Leadership::is_held(&admin)
+        let is_led = Leaders::read(&admin)
             .await
+            .map(|leaders| leaders.are_running)
             .map_err(|error| anyhow!("verify needs an admin's rights: {}", explain(&error)))?;
         ensure!(is_led, "Sublet does not run in this cluster; sublet doctor says what is missing");
         let real =

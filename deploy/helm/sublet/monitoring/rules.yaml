@@ -71,6 +71,12 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: No replica runs Sublet's queue, so no GPU pod starts and no usage is recorded. Read its log.
+  - alert: SubletStuck
+    expr: max by (role, cause) (sublet_stuck) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "Sublet's {{ $labels.role }} role cannot do its work ({{ $labels.cause }}). sublet doctor and its /healthz have the fix."
   - alert: SubletMemberNotReady
     expr: max by (cluster) (sublet_member_state{state!="Ready"}) == 1
     for: 5m

@@ -52,5 +52,5 @@ securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true,
 
 {{- define "sublet.probes" -}}
 readinessProbe: {httpGet: {path: /readyz, port: monitoring}, periodSeconds: 2, timeoutSeconds: 3}
-livenessProbe: {httpGet: {path: /healthz, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
+livenessProbe: {httpGet: {path: /livez, port: monitoring}, periodSeconds: 10, timeoutSeconds: 5}
 {{- end }}

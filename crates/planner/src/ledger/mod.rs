@@ -1,11 +1,15 @@
 //! What the planner has to remember, because the pods do not show it yet or never will. It is stored
 //! before any of it is acted on. Pods are named by their UIDs.
 
-use std::collections::BTreeMap;
+mod budget;
+mod evictions;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sublet_gpu::mig::Record;
 
+pub(crate) use self::budget::encoded_len;
 use crate::history::History;
 use crate::{Pin, Time};
 
@@ -13,9 +17,13 @@ use crate::{Pin, Time};
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
     pub(crate) releases: Vec<Release>,
+    #[serde(with = "evictions")]
     pub(crate) evictions: Vec<Eviction>,
     /// Room that is held while it is being freed: for each piece of work, the node of each pod.
     pub(crate) held_room: Vec<BTreeMap<String, String>>,
+    /// The claimants that have more victims than are named yet.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) unfinished_claims: BTreeSet<String>,
     /// By the namespace, and the gang or the owner.
     pub(crate) setbacks: BTreeMap<String, Setback>,
     pub(crate) history: History,
@@ -23,12 +31,23 @@ pub struct Ledger {
     pub(crate) relabels: Vec<Relabel>,
     /// Since when each node that we have cut into slices has had no work.
     pub(crate) idle_since: BTreeMap<String, Time>,
+    /// Since when each tenant whose pods still run has had no Tenant.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) deleted_since: BTreeMap<String, Time>,
+    /// Each leader finds this out for itself.
+    #[serde(skip)]
+    pub(crate) lowered_budget: Option<usize>,
 }
 
 impl Ledger {
     /// For a new leader. The time without one is no reason to give up a release.
     pub fn resume(&mut self, now: Time) {
         self.releases.iter_mut().filter(|release| !release.abandoned).for_each(|release| release.at = now);
+    }
+
+    /// The part that bears on whose GPUs are whose, for those who only count.
+    pub fn without_decisions(&self) -> Self {
+        Self { deleted_since: self.deleted_since.clone(), ..Self::default() }
     }
 
     /// Whether it holds nothing that is still to be carried out.
@@ -41,6 +60,7 @@ impl Ledger {
         (&self.evictions, &self.held_room, &self.setbacks, &self.history)
             == (&stored.evictions, &stored.held_room, &stored.setbacks, &stored.history)
             && (&self.relabels, &self.idle_since) == (&stored.relabels, &stored.idle_since)
+            && (&self.unfinished_claims, &self.deleted_since) == (&stored.unfinished_claims, &stored.deleted_since)
             && self.releases.iter().all(|release| stored.releases.contains(release))
     }
 }

@@ -1,0 +1,88 @@
+//! The ledger's budget in bytes. A ConfigMap holds 1 MiB.
+//!
+//! New claims stop first, then new evictions, and releases last. So however much is being reclaimed, work that
+//! has room can still start. History takes what is left, and is dropped when that is too little.
+
+use std::io;
+
+use serde::Serialize;
+
+use super::Ledger;
+
+const FULL_BUDGET: usize = 896 << 10;
+/// Enough for one pod's release or eviction.
+const LEAST_BUDGET: usize = 1 << 10;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Budget(usize);
+
+impl Budget {
+    pub(crate) fn for_releases(self) -> usize {
+        self.0
+    }
+
+    pub(crate) fn for_evictions(self) -> usize {
+        self.0 * 11 / 14
+    }
+
+    pub(crate) fn for_claims(self) -> usize {
+        self.0 * 10 / 14
+    }
+
+    /// The victims of one claim that are named at a time. The others follow as these go.
+    pub(crate) fn for_a_wave(self) -> usize {
+        self.0 / 7
+    }
+
+    /// A pod's release takes its UID, and a hostname of up to 63 characters.
+    pub(crate) fn holds_a_gang_of(self, pods: usize) -> bool {
+        pods * 120 <= self.0
+    }
+}
+
+impl Ledger {
+    pub(crate) fn budget(&self) -> Budget {
+        Budget(self.lowered_budget.unwrap_or(FULL_BUDGET))
+    }
+
+    /// For when the API server has refused `refused` for its size. This drops history, and has the next plans decide
+    /// less at a time.
+    pub fn lower_budget(&mut self, refused: &Self) {
+        self.lowered_budget = Some((encoded_len(refused).min(self.budget().0) * 3 / 4).max(LEAST_BUDGET));
+        self.fit_budget();
+    }
+
+    pub fn restore_budget(&mut self) {
+        self.lowered_budget = None;
+    }
+
+    pub(crate) fn fit_budget(&mut self) {
+        if encoded_len(self) > self.budget().0 {
+            self.forget_history();
+        }
+    }
+
+    /// Drops what only makes later decisions better, and never a decision.
+    pub fn forget_history(&mut self) {
+        self.history = Default::default();
+        self.idle_since.clear();
+        self.setbacks.clear();
+    }
+}
+
+/// As JSON.
+pub(crate) fn encoded_len(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(usize::MAX, |()| counter.0)
+}

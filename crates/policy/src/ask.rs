@@ -1,0 +1,123 @@
+//! What a pod or a whole workload asks of its tenant's limit, for `whenFull: refuse`.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use sublet_api::fleet;
+use sublet_api::names::annotation::{CLAIMS, MEMBER_OF};
+use sublet_gpu::{Gpus, Inventory, Resources};
+use sublet_workload::{ClaimRef, Gang, Membership, Source, Template, Wish, items, text};
+
+use crate::Context;
+use crate::pod::Pod;
+
+#[derive(Clone, Debug)]
+pub struct Ask {
+    pub namespace: String,
+    /// Such as `Pod/a`, `Job/a`, or for a gang by labels `label/a`. A later ask replaces an earlier one of its name.
+    name: String,
+    /// For a pod, the names that its workload may have asked under. What it holds is then a part of that ask.
+    wholes: Vec<String>,
+    gpus: Gpus,
+}
+
+/// What a tenant and its sub-tenants hold and wait for.
+#[derive(Clone, Debug)]
+pub struct Occupancy {
+    pub tenant: String,
+    pub limit: u32,
+    pub asks: Vec<Ask>,
+}
+
+impl Ask {
+    /// None for what runs elsewhere, and for the parts of a workload that was judged whole.
+    pub fn of_new(object: &Value, context: &Context) -> Vec<Self> {
+        let pods: Vec<_> = Template::all_in(object).into_iter().map(|it| Pod::new(object, it, context)).collect();
+        if Wish::of(object).is_some() {
+            return Vec::new();
+        }
+        if let [pod] = &pods[..]
+            && pod.is_real
+        {
+            // To refuse one member would leave the others waiting for it.
+            let is_part = pod.membership().is_some_and(|membership| !stands_alone(object, membership));
+            return if is_part { Vec::new() } else { Self::of_pod(pod, pod.value(|_| true), pod.membership(), true) };
+        }
+        let is_part = items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] != "CronJob");
+        if is_part || object["kind"] == "CronJob" || object["spec"]["suspend"] == true {
+            return Vec::new();
+        }
+        let value = |pod: &Pod| pod.value(|claim| claim.kind == ClaimRef::TEMPLATE);
+        let mut name = format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"]));
+        let mut gpus = Gpus::ZERO;
+        for member in Gang::stages_of(object).iter().flat_map(|stage| &stage.0) {
+            let each = match &member.source {
+                Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at).map_or(Gpus::ZERO, value),
+                Source::Request(request) => Inventory::default().value_of(request, &context.site.settings.catalogue),
+            };
+            gpus += each.times(member.count);
+        }
+        if let Some((pod, (gang, size))) = pods.iter().find_map(|pod| Some((pod, Gang::stated(&pod.template)?))) {
+            (name, gpus) = (format!("label/{gang}"), value(pod).times(size));
+        } else if gpus == Gpus::ZERO {
+            gpus = pods.iter().map(value).sum::<Gpus>().times(object["spec"]["replicas"].as_u64().unwrap_or(1));
+        }
+        let ask = Self { namespace: context.namespace.into(), name, wholes: Vec::new(), gpus };
+        if gpus == Gpus::ZERO { Vec::new() } else { vec![ask] }
+    }
+
+    pub fn of_stored_pod(object: &Value, context: &Context) -> Vec<Self> {
+        if object["spec"]["schedulerName"] == fleet::SCHEDULER {
+            return Vec::new();
+        }
+        let (pod, annotations) =
+            (Pod::new(object, Template::of_pod(object), context), &object["metadata"]["annotations"]);
+        let claims: BTreeMap<String, Resources> = serde_json::from_str(text(&annotations[CLAIMS])).unwrap_or_default();
+        let claimed = claims.values().map(|gpus| Inventory::default().value_of(gpus, pod.catalogue())).sum();
+        let membership = serde_json::from_str(text(&annotations[MEMBER_OF])).ok();
+        Self::of_pod(&pod, pod.value(|_| false) + claimed, membership.as_ref(), pod.template.gates().next().is_some())
+    }
+
+    /// While a pod of a gang without an owner waits, it speaks for the whole gang.
+    fn of_pod(pod: &Pod, gpus: Gpus, membership: Option<&Membership>, waits: bool) -> Vec<Self> {
+        let (metadata, namespace) = (&pod.object["metadata"], pod.context.namespace.to_owned());
+        let mut asks = Vec::new();
+        let mut wholes = Vec::new();
+        for owner in items(&metadata["ownerReferences"]) {
+            let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
+            wholes.push(format!("{kind}/{name}"));
+            if let Some((deployment, _)) = name.rsplit_once('-').filter(|_| kind == "ReplicaSet") {
+                wholes.push(format!("Deployment/{deployment}"));
+            }
+        }
+        if let Some(membership) = membership {
+            let name = membership.gang.split('/').take(2).collect::<Vec<_>>().join("/");
+            if waits && stands_alone(pod.object, membership) {
+                let gpus = gpus.times(membership.size);
+                asks.push(Self { namespace: namespace.clone(), name: name.clone(), wholes: Vec::new(), gpus });
+            }
+            wholes.push(name);
+        }
+        wholes.dedup();
+        asks.push(Self { namespace, name: format!("Pod/{}", text(&metadata["name"])), wholes, gpus });
+        asks.retain(|ask| ask.gpus > Gpus::ZERO);
+        asks
+    }
+}
+
+/// Whether a pod's gang has no owner here that was judged for it, as with a gang by labels or from a virtual cluster.
+fn stands_alone(pod: &Value, membership: &Membership) -> bool {
+    membership.is_stated() || items(&pod["metadata"]["ownerReferences"]).is_empty()
+}
+
+/// What all these take together.
+pub(crate) fn total<'a>(asks: impl IntoIterator<Item = &'a Ask>) -> Gpus {
+    let asks: BTreeMap<_, _> = asks.into_iter().map(|ask| ((&ask.namespace, &ask.name), ask)).collect();
+    let mut left: BTreeMap<_, _> = asks.iter().map(|(key, ask)| (*key, ask.gpus)).collect();
+    for ask in asks.values() {
+        for whole in &ask.wholes {
+            left.entry((&ask.namespace, whole)).and_modify(|left| *left = left.saturating_sub(ask.gpus));
+        }
+    }
+    left.into_values().sum()
+}

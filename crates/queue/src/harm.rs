@@ -1,0 +1,40 @@
+//! What the queue would do to running work after an admin's change. Only reads.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use kube::Client;
+use sublet_api::{Pools, SettingsSpec, TenantSpec};
+use sublet_planner::{Harm, Ledger};
+use sublet_runtime::Watches;
+use tokio::time::timeout;
+
+use crate::now;
+use crate::view::View;
+
+/// `tenants` has each spec that would be in force.
+pub async fn harm(
+    client: &Client,
+    tenants: impl IntoIterator<Item = (&str, &TenantSpec)>,
+    pools: &Pools,
+    settings: &SettingsSpec,
+) -> Result<Vec<Harm>> {
+    let read = async {
+        let mut view = View::open(client, &Watches::default()).await;
+        view.catch_up().await;
+        view
+    };
+    let view = timeout(Duration::from_secs(60), read).await.ok();
+    let view = view.context("cannot read all that the queue reads; plan needs an admin's rights to list")?;
+    let (seen, now) = (view.seen(&Ledger::default()), now());
+    let before = seen.snapshot(now, Ledger::default(), usize::MAX);
+    let mut after = seen.snapshot(now, Ledger::default(), usize::MAX);
+    (after.pools, after.settings) = (pools, settings);
+    for (name, spec) in tenants {
+        let is_bypassed = view.tenants.read().get(&(String::new(), name.into())).is_some_and(|it| it.is_bypassed);
+        if !is_bypassed {
+            after.tenants.insert(name, spec);
+        }
+    }
+    Ok(sublet_planner::harm(&before, &after))
+}
