@@ -1,17 +1,22 @@
 //! Tenants, pools and settings from files, for the commands that take them.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use sublet_api::Pools;
-use sublet_manifest::Config;
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::json;
+use sublet_api::{Pools, Tenant};
+use sublet_manifest::{Config, Located};
 use sublet_tenancy::{Cluster, Fault, Tree};
+
+const MOST_MEBIBYTES_EXPANDED: usize = 48;
 
 pub(crate) fn read(files: &[PathBuf], recursive: bool) -> Result<Config> {
     let config = Config::new(sublet_manifest::read(files, recursive)?)?;
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
     let is_empty = config.tenants.is_empty() && config.pools.is_empty() && config.settings.is_empty();
     ensure!(!is_empty, "{}: found no Tenant, GpuPool or Settings of sublet.dev", names.join(", "));
+    check_expansion(&config).map_err(|limit| anyhow!("{}: {limit}", names.join(", ")))?;
     for other in &config.others {
         let kind = other.object["kind"].as_str().unwrap_or_default();
         eprintln!("warning: {}", other.error("", format!("skipped a {kind}, which is not one of Sublet's kinds")));
@@ -25,6 +30,27 @@ pub(crate) fn read(files: &[PathBuf], recursive: bool) -> Result<Config> {
         }
     }
     Ok(config)
+}
+
+/// A small file can stand for very much, since each tenant inherits from all its ancestors and from the Settings, and
+/// is rendered into each of its namespaces.
+fn check_expansion(config: &Config) -> Result<(), String> {
+    let defaults = config.settings().map_or(0, |settings| json!(settings.spec.tenant_defaults).to_string().len());
+    let size = |tenant: &Located<Tenant>| json!(tenant.value.spec).to_string().len();
+    let sizes: BTreeMap<_, _> = config.tenants.iter().map(|(name, tenant)| (name.as_str(), size(tenant))).collect();
+    let mut total = 0;
+    for (name, tenant) in &config.tenants {
+        let lineage = sublet_api::lineage(name, |name| Some(&config.tenants.get(name)?.value.spec));
+        let inherited = defaults + lineage.iter().map(|name| sizes[name]).sum::<usize>();
+        total += inherited * tenant.value.spec.namespaces_of(name).len().max(1);
+        if total > MOST_MEBIBYTES_EXPANDED << 20 {
+            return Err(format!(
+                "with what they inherit, in each of their namespaces, the Tenants come to more than \
+                 {MOST_MEBIBYTES_EXPANDED} MiB; pass fewer families at a time"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// The tenants as they would be in an empty cluster. A fault in one is an error.

@@ -1,10 +1,12 @@
 //! Standard output and the log. Printing returns an error where `println!` would panic.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 use sublet_jobs::Update;
 use tabwriter::TabWriter;
@@ -29,8 +31,39 @@ pub(crate) fn is_closed(error: &anyhow::Error) -> bool {
 
 pub(crate) fn value(value: &Value, format: Format) -> Result<()> {
     match format {
-        Format::Json => line(serde_json::to_string_pretty(value)?),
+        Format::Json => json(value),
         Format::Yaml => line(sublet_manifest::to_yaml(value)?),
+    }
+}
+
+/// As `value` prints a list, with only one item in memory at a time.
+pub(crate) fn list(items: impl Iterator<Item = Value>, format: Format) -> Result<()> {
+    let mut items = items.peekable();
+    if format == Format::Json || items.peek().is_none() {
+        return json(&Streamed::new(items));
+    }
+    items.try_for_each(|item| value(&Value::Array(vec![item]), Format::Yaml))
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout());
+    serde_json::to_writer_pretty(&mut out, value).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+/// A list whose items are made as they are written.
+pub(crate) struct Streamed<I>(RefCell<I>);
+
+impl<I> Streamed<I> {
+    pub(crate) fn new(items: I) -> Self {
+        Self(RefCell::new(items))
+    }
+}
+
+impl<I: Iterator<Item = Value>> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(&mut *self.0.borrow_mut())
     }
 }
 

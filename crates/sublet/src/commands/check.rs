@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
+use sublet_api::Invalid;
 use sublet_gpu::{Catalogue, NodeHardware, Quantity};
-use sublet_manifest::Document;
-use sublet_policy::{Context, Hardware, Judgement, Lookups, Site, Violation};
+use sublet_manifest::{Document, StrictReader};
+use sublet_policy::{Context, Hardware, Judgement, Lookups, Site, Verdict, Violation};
 use sublet_workload::{ClaimRef, ClaimedDevices, text};
 
 use crate::args::Files;
@@ -14,7 +15,7 @@ use crate::{Answer, config};
 
 /// Judge manifests as if a member submitted them, with no cluster
 ///
-/// Exits with 1 if any would be refused.
+/// Exits with 1 if any would be refused, be it for a rule or for a field that Kubernetes does not know.
 #[derive(Args)]
 pub(crate) struct Check {
     #[command(flatten)]
@@ -64,10 +65,19 @@ impl Check {
         let documents = self.manifests.read()?;
         let is_claim = |d: &&Document| [ClaimRef::SHARED, ClaimRef::TEMPLATE].contains(&text(&d.object["kind"]));
         let claims: Vec<_> = documents.iter().filter(is_claim).collect();
-        let mut entries = Vec::new();
+        let (mut entries, mut reader) = (Vec::new(), StrictReader::default());
         for of_file in documents.chunk_by(|a, b| a.file == b.file) {
             let lookups = &lookups(&claims, &of_file[0].file, &site.settings.catalogue);
             for document in of_file {
+                // A folder of manifests may hold a chart's values too.
+                if ["apiVersion", "kind", "metadata", "spec"].iter().all(|field| document.object[field].is_null()) {
+                    eprintln!("warning: {}", document.error("", "skipped, since it is no Kubernetes object"));
+                    continue;
+                }
+                if let Err(wrong) = reader.check(&document.object) {
+                    entries.push(Entry { document, judgement: malformed(wrong) });
+                    continue;
+                }
                 let written = own.iter().find(|name| document.object["metadata"]["namespace"] == **name);
                 let namespace = self.namespace.as_ref().or(written).or(own.first()).map_or("", String::as_str);
                 let context = Context { site, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups };
@@ -76,7 +86,7 @@ impl Check {
             }
         }
         match self.output {
-            Some(format) => output::value(&entries.iter().map(Entry::json).collect(), format)?,
+            Some(format) => output::list(entries.iter().map(Entry::json), format)?,
             None => print(&entries)?,
         }
         Ok(entries.iter().all(|entry| entry.allowed() != Some(false)).into())
@@ -101,6 +111,18 @@ impl Check {
         }
         Ok(Some(nodes))
     }
+}
+
+/// No rule is asked, since it would judge something else than what was meant.
+fn malformed(Invalid { field, message }: Invalid) -> Judgement {
+    let violation = Violation {
+        code: "malformed",
+        message: format!("{field}: {message}"),
+        fix: "correct it, or the API server refuses the file".into(),
+        field: field.replace('/', "~1"),
+    };
+    let verdict = Verdict { violations: vec![violation], ..Verdict::default() };
+    Judgement { template: None, accelerators: Default::default(), verdict }
 }
 
 /// Of two claims with one name, that in the pod's own file wins.

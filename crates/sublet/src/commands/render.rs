@@ -2,13 +2,13 @@ use std::net::SocketAddr;
 
 use anyhow::Result;
 use clap::Args;
-use serde_json::json;
-use sublet_tenancy::{Blueprint, Object};
+use serde::Serialize;
+use sublet_tenancy::Blueprint;
 
 use crate::Answer;
 use crate::args::Files;
 use crate::config::{locate, resolve, warn_of_narrowing};
-use crate::output::{self, Format};
+use crate::output::{self, Format, Streamed};
 
 /// Print the objects that Tenants stand for, with no cluster
 ///
@@ -26,6 +26,14 @@ pub(crate) struct Render {
     output: Format,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct List<T> {
+    api_version: &'static str,
+    items: T,
+    kind: &'static str,
+}
+
 impl Render {
     pub(crate) fn run(self) -> Result<Answer> {
         let config = self.files.config()?;
@@ -33,23 +41,21 @@ impl Render {
         cluster.environment.api_server = self.api_server.into_iter().collect();
         warn_of_narrowing(&tree);
 
-        let mut objects = Vec::new();
-        for (name, blueprint) in
-            tree.iter().filter_map(|(name, _)| Some((name, Blueprint::new(name, &tree, &cluster)?)))
-        {
+        // One tenant's at a time, since all of them can be a thousand times the size of the files.
+        let objects_of = |(name, _)| {
+            let Some(blueprint) = Blueprint::new(name, &tree, &cluster) else { return Vec::new() };
             if let Some(gap) = blueprint.gap(&cluster.environment) {
                 eprintln!("warning: {}", locate(&config, name, &gap));
             }
-            objects.extend(blueprint.objects(&cluster.environment).iter().map(Object::to_json));
-        }
+            blueprint.objects(&cluster.environment)
+        };
+        let objects = tree.iter().flat_map(objects_of).map(|object| object.to_json());
         match self.output {
-            Format::Json => {
-                output::value(&json!({"apiVersion": "v1", "kind": "List", "items": objects}), Format::Json)?
-            }
+            Format::Json => output::json(&List { api_version: "v1", items: Streamed::new(objects), kind: "List" })?,
             Format::Yaml => {
-                for object in &objects {
+                for object in objects {
                     output::line("---")?;
-                    output::value(object, Format::Yaml)?;
+                    output::value(&object, Format::Yaml)?;
                 }
             }
         }

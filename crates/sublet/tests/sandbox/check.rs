@@ -64,7 +64,7 @@ fn text_shows_the_offending_line_and_json_has_an_entry_for_each_template() {
     assert_eq!(fields(&found[0]), json!(["<stdin>", 9, "Sweep", "sweep", false, {"nvidia.com/gpu": 4}]));
     assert_eq!(fields(&found[1]), json!(["<stdin>", 19, "Model", "model-", null, {}]));
     assert!(found[1]["warnings"][0].as_str().unwrap().contains("holds no pod template"));
-    assert_eq!((found.len(), entries(stdin, &spec, "", "kind: Namespace\n").len()), (2, 0));
+    assert_eq!((found.len(), entries(stdin, &spec, "", "apiVersion: v1\nkind: Namespace\n").len()), (2, 0));
 
     let audited = entries(stdin, &json!({"mode": "audit"}), "", UNKNOWN_KIND);
     assert_eq!((&audited[0]["allowed"], audited[0]["warnings"].as_array().unwrap().len()), (&json!(true), 2));
@@ -88,4 +88,31 @@ fn bad_input_is_not_a_verdict() {
     check(stdin, &json!({}), &format!("--nodes {examples}"), "").bad_input("found no Node");
     check(stdin, &json!({}), "-n other", "").bad_input("has only the namespaces tenant-a");
     sublet(&format!("check -f - --tenants {examples} --tenant delta"), "").bad_input("it has alpha, beta, gamma");
+}
+
+#[test]
+fn what_a_strict_api_server_refuses_is_never_allowed() {
+    let team = Team::new("strict", json!({}));
+    let good = job("train", &gpu_pod("", 1)).to_string();
+    assert_eq!(entries(Path::new("-"), &json!({}), "", &good)[0]["allowed"], true);
+    for (right, wrong, said) in [
+        (r#""resources""#, r#""resource""#, "resource: unknown field; did you mean resources?"),
+        (r#""kind":"Job""#, r#""kind":"job""#, "there is no kind job; did you mean Job?"),
+        (r#""template""#, r#""Template""#, "did you mean template?"),
+        (r#""template""#, r#""parallelism":"2","template""#, "spec.parallelism: found \"2\", expected a whole"),
+        (r#""restartPolicy":"Never""#, r#""restartPolicy":"Never","hostPID":"yes""#, "hostPID: found \"yes\""),
+    ] {
+        let slipped = good.replace(right, wrong);
+        assert_eq!(
+            team.editor.with_input("create --dry-run=server --validate=strict -f -", &slipped).code,
+            Some(1),
+            "{wrong}"
+        );
+        let outcome = check(Path::new("-"), &json!({}), "", &slipped);
+        assert!(outcome.code == Some(1) && outcome.stdout.contains(said), "{outcome:#?}");
+        assert!(
+            outcome.stdout.contains("[malformed]") && outcome.stdout.contains("0 allowed, 1 refused"),
+            "{outcome:#?}"
+        );
+    }
 }

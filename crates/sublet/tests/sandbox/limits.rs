@@ -51,6 +51,46 @@ fn a_manifest_may_have_as_many_values_and_aliases_as_stated() {
 }
 
 #[test]
+fn all_files_together_may_be_as_large_as_stated() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let check_files = |texts: &[&str]| {
+        for (text, number) in texts.iter().zip(0..) {
+            std::fs::write(folder.path().join(format!("{number}.yaml")), text).unwrap();
+        }
+        let tenants = repository("examples/tenants.yaml");
+        capped(&format!("check -f {:?} --tenants {tenants:?} --tenant alpha -o json", folder.path()), "")
+    };
+    let half = holding(&format!("[{}]", "1,".repeat(500_000 - 11)));
+    assert_eq!(check_files(&[&half, &half]).ok(), "[]");
+    check_files(&[&half, &half, "a: 1"]).bad_input("2.yaml: with it, the files have more than 1000000 values");
+    let largest: &str = &holding(&"x".repeat(LARGEST_FILE - holding("").len()));
+    assert_eq!(check_files(&[largest; 4]).ok(), "[]");
+    check_files(&[largest; 5]).bad_input("4.yaml: with it, the files have more than 64 MiB");
+}
+
+#[test]
+fn many_tenants_and_deep_families_are_rendered_within_the_cap() {
+    let render = |tenants: Vec<Value>| {
+        let files = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&files, list(tenants).to_string()).unwrap();
+        let mut command = capped_command(1024, &format!("render -o json -f {:?}", files.path()));
+        // The output can be larger than this test should hold.
+        let output = command.stdout(std::process::Stdio::null()).output().unwrap();
+        (output.status.code(), String::from_utf8(output.stderr).unwrap())
+    };
+    let chain = |length: u64, spec: Value| {
+        let link = |i| if i == 0 { spec.clone() } else { json!({"parent": format!("t{}", i - 1)}) };
+        (0..length).map(|i| tenant(&format!("t{i}"), link(i))).collect()
+    };
+    let flat = (0..soak_setting("TENANTS", 1000)).map(|i| tenant(&format!("t{i}"), json!({}))).collect();
+    assert_eq!(render(flat), (Some(0), String::new()));
+    assert_eq!(render(chain(soak_setting("DEPTH", 100), json!({}))), (Some(0), String::new()));
+    let members: Value = (0..1000).map(|i| json!({"user": format!("{i:0200}")})).collect();
+    let (code, said) = render(chain(300, json!({"members": members})));
+    assert!(code == Some(2) && said.contains("the Tenants come to more than 48 MiB"), "{said}");
+}
+
+#[test]
 fn a_trace_may_have_as_many_rows_and_nodes_as_stated() {
     // `make soak` replays all million. Here the last row proves that they are read.
     simulate("", &("a,0,1,1\n".repeat(999_999) + "a,0,1,0")).bad_input("<stdin>:1000001: gpus is \"0\"");
