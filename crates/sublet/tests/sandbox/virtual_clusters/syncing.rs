@@ -203,12 +203,15 @@ fn it_shows_its_own_nodes_with_gpus_only_where_they_are_and_its_storage_classes(
 #[test]
 fn more_namespaces_give_no_more_storage_and_a_quota_counts_each_service_once() {
     let [(first, host), (second, other_host)] = ["budget-a", "budget-b"].map(|name| shared().namespace(name));
-    // A quota's first count can miss what is made beside it, and the next is minutes away.
+    // A quota admits nothing before its first count.
     host.sees("resourcequota sublet-limits", "/status/used/count~1services", "0");
     first.create(&list([claim("a", "virtual-fast", "6Gi"), service("a"), service("b")])).ok();
     host.sees("pvc a", "/kind", "PersistentVolumeClaim");
     first.patch("service b", json!({"spec": {"selector": {"app": "c"}}})).ok();
     host.sees("service b", "/spec/selector/app", "c");
+    // Copies are made in any order, and a count that runs beside a create is corrected only by the next.
+    host.sees("service a", "/kind", "Service");
+    host.sees("resourcequota sublet-limits", "/status/used/count~1services", "2");
     first.create(&service("c")).forbidden("exceeded quota");
 
     second.create(&claim("b", "virtual-fast", "6Gi")).forbidden("may claim 10Gi of virtual-fast");
