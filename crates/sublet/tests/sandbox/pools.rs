@@ -43,3 +43,22 @@ fn a_dedicated_pool_is_used_and_seen_by_its_tenants_only() {
     admin.run("delete gpupool mine").ok();
     stranger.sees_running("p");
 }
+
+#[test]
+fn a_pool_is_closed_on_nodes_without_nvidias_labels() {
+    let stage = Stage::new("bare-pools");
+    let (team, admin) = (stage.team("alpha", json!({})), stage.cluster.admin());
+    admin.create(&list([node("no-gpus", "stage", 0), node("open", "stage", 4)])).ok();
+    let hosts = |names: &[&str]| json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]});
+    let theirs = pool("theirs", json!({"nodeSelector": hosts(&["n0", "no-gpus"]), "tenants": ["beta"]}));
+    admin.create(&list([theirs, pool("strict", json!({"nodeSelector": hosts(&["n1"]), "cpuPods": "forbid"}))])).ok();
+    let on = |node| pod(node, json!({})).on_nodes("stage").set("/spec/nodeSelector/kubernetes.io~1hostname", node);
+    eventually(|| {
+        let affinity = team.editor.dry_run(&on("open")).json()["spec"]["affinity"].to_string();
+        if affinity.contains("n0") && affinity.contains("n1") { Ok(()) } else { Err(affinity) }
+    });
+    for (node, outcome) in [("open", "True"), ("n0", "False"), ("n1", "False"), ("no-gpus", "False")] {
+        team.editor.create(&on(node)).ok();
+        team.editor.run(&format!("wait pod/{node} --for condition=PodScheduled={outcome}")).ok();
+    }
+}

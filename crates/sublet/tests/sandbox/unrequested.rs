@@ -69,3 +69,25 @@ fn env_from_works_but_cannot_carry_the_variable() {
     let created = team.editor.dry_run(&gpu_pod("p", 1).set("/spec/containers/0/envFrom", sources)).json();
     assert_eq!(created["spec"]["containers"][0]["env"], Value::Null, "void would hide the card that it asked for");
 }
+
+#[test]
+fn gkes_device_annotation_takes_a_grant_even_while_sublet_is_down() {
+    const KEY: &str = "devices.gke.io/container.main";
+    let mut stage = Stage::new("gke");
+    let (plain, granted) =
+        (stage.team("plain", json!({})), stage.team("direct", json!({"allow": {"gpuDirect": true}})));
+    let [with_gpu, without] =
+        [Stage::pod("p", 1), pod("p", json!({}))].map(|pod| pod.annotate(KEY, "- path: /dev/nvidia0"));
+    plain.editor.dry_run(&with_gpu).forbidden("[cdi-annotation]");
+    plain.editor.dry_run(&job("j", &without)).forbidden("ask an admin for allow.gpuDirect");
+    granted.editor.dry_run(&without).forbidden("[cdi-annotation]");
+    granted.editor.dry_run(&with_gpu).ok();
+
+    stage.serve.kill();
+    stage.cluster.sublet("bypass on").ok();
+    eventually(|| granted.editor.dry_run(&with_gpu).result());
+    granted.editor.dry_run(&without).forbidden("[cdi-annotation]");
+    plain.editor.dry_run(&with_gpu).forbidden("[cdi-annotation]");
+    plain.editor.create(&pod("p", json!({}))).ok();
+    plain.editor.run(&format!("annotate pod p {KEY}=x")).forbidden("[cdi-annotation]");
+}

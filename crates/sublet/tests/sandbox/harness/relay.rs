@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use super::{Cluster, Message, eventually, json};
 
 /// A way to the sandbox's real API server that can delay the queue's writes and break its connections.
-/// It answers nothing by itself.
+/// It answers nothing by itself, but for a bare 404 where it plays a proxy that has lost its route.
 pub struct Relay {
     pub kubeconfig: PathBuf,
     proxy: Child,
@@ -30,6 +30,8 @@ struct State {
     /// Each write since the trap was sprung, with the connection that waits for its answer.
     held: Vec<(Message, TcpStream)>,
     pods_are_stalled: bool,
+    /// With how many requests have been answered so.
+    not_found: Option<usize>,
     connections: Vec<TcpStream>,
     upstream: String,
 }
@@ -82,6 +84,20 @@ impl Relay {
         self.shared.state.lock().unwrap().pods_are_stalled = true;
     }
 
+    /// Until `find_route`, only Leases get through, so that the leader stays.
+    pub fn lose_route(&self) {
+        self.shared.state.lock().unwrap().not_found = Some(0);
+        self.drop_connections();
+    }
+
+    pub fn answered_not_found(&self) -> usize {
+        self.shared.state.lock().unwrap().not_found.unwrap_or(0)
+    }
+
+    pub fn find_route(&self) {
+        self.shared.state.lock().unwrap().not_found = None;
+    }
+
     pub fn drop_connections(&self) {
         let mut state = self.shared.state.lock().unwrap();
         state.connections.drain(..).for_each(|connection| _ = connection.shutdown(Shutdown::Both));
@@ -125,6 +141,11 @@ fn pass_on(client: TcpStream, shared: &Arc<Shared>) -> io::Result<()> {
     while let Ok(request) = Message::read(&mut requests) {
         let (line, mut state) = (&request.head[0], shared.state.lock().unwrap());
         *watches_pods.lock().unwrap() = line.starts_with("GET /api/v1/pods?") && line.contains("watch=true");
+        if let Some(count) = state.not_found.as_mut().filter(|_| !line.contains("/leases/")) {
+            *count += 1;
+            (&client).write_all(b"HTTP/1.1 404 Not Found\r\nContent-Length: 9\r\n\r\nno route\n")?;
+            continue;
+        }
         if is_a_decision(&request) && (state.is_sprung || state.trap.as_mut().is_some_and(|trap| trap(line))) {
             state.is_sprung = true;
             state.held.push((request, client.try_clone()?));

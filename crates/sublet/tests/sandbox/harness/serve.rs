@@ -59,6 +59,55 @@ impl Serve {
         Self::spawn(cluster, port, &cluster.kubeconfig(), &flags)
     }
 
+    /// All roles, with `port` as for `with_roles`.
+    pub fn monitored(cluster: &Cluster, webhook: u16, kubeconfig: &Path) -> Self {
+        let port = Self::free_port();
+        Self::spawn(
+            cluster,
+            port,
+            kubeconfig,
+            &format!("--listen 127.0.0.1:{webhook} --monitoring-listen 127.0.0.1:{port}"),
+        )
+    }
+
+    /// All roles, played by another binary.
+    pub fn of_binary(cluster: &Cluster, port: u16, binary: &Path) -> Self {
+        let mut command = Command::new(binary);
+        command.args(["serve", "--listen", &format!("127.0.0.1:{port}")]);
+        Self::run(cluster, port, &cluster.kubeconfig(), command)
+    }
+
+    /// The status and the text of `/healthz` or the like.
+    pub fn probe(&self, path: &str) -> (u16, String) {
+        super::http(self.port, &format!("GET {path}"), &[], "").unwrap()
+    }
+
+    /// Waits until health, `status`, `doctor` and the alert's metric all say so, with a fix.
+    #[track_caller]
+    pub fn sees_stuck(&self, cluster: &Cluster, code: &str, cause: &str) {
+        let says = |text: &str| text.contains(&format!("[{code}]")) && text.contains(cause) && text.contains("Fix: ");
+        eventually(|| {
+            Some(self.probe("/healthz"))
+                .filter(|(status, text)| *status == 503 && says(text))
+                .ok_or(self.probe("/healthz"))
+        });
+        for command in ["status", "doctor"] {
+            eventually(|| match cluster.sublet(command) {
+                outcome if outcome.code == Some(1) && says(&outcome.stdout) => Ok(()),
+                outcome => Err(outcome),
+            });
+        }
+        assert!(self.metrics().contains(&format!("cause=\"{code}\"}} 1")), "{}", self.metrics());
+        assert_eq!(self.probe("/livez").0, 200);
+    }
+
+    #[track_caller]
+    pub fn sees_well(&self, cluster: &Cluster) {
+        super::eventually_eq(|| self.probe("/healthz"), (200, "ok\n".to_owned()));
+        eventually(|| cluster.sublet("status").result());
+        assert!(!self.metrics().contains("sublet_stuck{"));
+    }
+
     /// For one that `with_roles` has started.
     pub fn metrics(&self) -> String {
         super::http(self.port, "GET /metrics", &[], "").unwrap().1
