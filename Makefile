@@ -33,12 +33,21 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 
-## A long, seeded storm of faults, more fuzzing and the largest inputs. `make soak SEED=7` plays another.
+## A long, seeded storm of faults, more fuzzing, the largest inputs and an upgrade. `make soak SEED=7` plays another.
 SEED ?= 1
-soak: programs
+RELEASED := e84c415
+FORMER := $(TARGET)/released/$(RELEASED)/target/debug/sublet
+soak: programs $(FORMER)
 	SOAK_SEED=$(SEED) SOAK_FAULTS=10000 $(CARGO) test --locked --workspace --lib tests::storm:: -q -- --nocapture
-	SOAK_SEED=$(SEED) SOAK_FUZZ=20 SOAK_ROWS=1000000 $(SANDBOX_TESTS) fuzz:: limits::
+	SOAK_SEED=$(SEED) SOAK_FUZZ=20 SOAK_ROWS=1000000 SOAK_TENANTS=30000 SOAK_DEPTH=1000 $(SANDBOX_TESTS) fuzz:: limits::
 	SOAK_SEED=$(SEED) SOAK_FAULTS=200 SOAK_WAIT=1 $(SANDBOX_TESTS) soak:: reminders:: --nocapture
+	SOAK_FORMER="$(FORMER)" $(SANDBOX_TESTS) upgrade::
+
+# The release to upgrade from, built from this repository's history.
+$(FORMER):
+	@mkdir -p "$(TARGET)/released/$(RELEASED)"
+	git archive $(RELEASED) | tar --extract --directory "$(TARGET)/released/$(RELEASED)"
+	cd "$(TARGET)/released/$(RELEASED)" && $(CARGO) build --locked --target-dir target
 
 ## The figures in docs/performance.md. `make bench ONLY=queue` runs one benchmark.
 bench:
@@ -50,7 +59,7 @@ dist:
 	@mkdir -p "$(TARGET)/dist"
 	name=$$("$(TARGET)/release/sublet" --version | tr ' ' -)-$$(rustc --print host-tuple) && \
 	tar --create --gzip --file "$(TARGET)/dist/$$name.tar.gz" --owner 0 --group 0 --transform "s|^|$$name/|" \
-	  CONTRIBUTING.md LICENSE README.md deploy docs examples --directory "$(TARGET)/release" sublet kubectl-sublet && \
+	  CHANGELOG.md CONTRIBUTING.md LICENSE README.md deploy docs examples --directory "$(TARGET)/release" sublet kubectl-sublet && \
 	cd "$(TARGET)/dist" && sha256sum "$$name.tar.gz" | tee "$$name.tar.gz.sha256"
 
 build:

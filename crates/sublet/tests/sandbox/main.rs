@@ -59,6 +59,7 @@ mod storage;
 mod stuck;
 mod unreadable;
 mod unrequested;
+mod upgrade;
 mod usage;
 mod verify;
 mod virtual_clusters;
