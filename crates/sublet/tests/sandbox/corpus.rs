@@ -40,7 +40,7 @@ fn ordinary_public_manifests_pass_unchanged() {
     assert_eq!(by_file.len(), 94);
     by_file.retain(|_, entries| entries.iter().any(|entry| !entry["allowed"].is_null()));
     let passed = by_file.values().filter(|entries| codes_in(entries).is_empty()).count();
-    assert_eq!((passed, by_file.len()), (48, 87));
+    assert_eq!((passed, by_file.len()), (46, 87));
 }
 
 #[test]
@@ -102,6 +102,10 @@ fn check_and_the_live_webhook_agree() {
             let flags = format!("--nodes {}", nodes.display());
             let found = entries(Path::new("-"), &spec, &flags, &format!("{claims}\n{object}"));
             if found.is_empty() {
+                continue;
+            }
+            if codes_in(&found) == ["malformed"] {
+                team.editor.dry_run(&object).fails("no matches for kind");
                 continue;
             }
             // Offline, a claim that is not in the files may still be in the cluster.

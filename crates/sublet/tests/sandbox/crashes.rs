@@ -224,7 +224,7 @@ fn a_ledger_of_a_later_version_stops_the_queue_and_is_kept() {
     system.patch("configmap ledger", json!({"data": {"ledger.json": later}})).ok();
     system.run("delete leases operator queue").ok();
     rig.serve = Serve::start(&rig.cluster, rig.serve.port);
-    rig.serve.sees_logged("or delete that to start afresh: its format is 2, and this version reads 1");
+    rig.serve.sees_logged("the ledger cannot be read: its format is 2, and this version reads 1");
     rig.claim();
     assert_eq!((rig.owner.gated().len(), rig.ledger()), (1, json!({"format": 2})));
     system.run("delete configmap ledger").ok();

@@ -60,7 +60,8 @@ fn all_files_together_may_be_as_large_as_stated() {
         let tenants = repository("examples/tenants.yaml");
         capped(&format!("check -f {:?} --tenants {tenants:?} --tenant alpha -o json", folder.path()), "")
     };
-    let half = holding(&format!("[{}]", "1,".repeat(500_000 - 11)));
+    // Here keys do not count.
+    let half = holding(&format!("[{}]", "1,".repeat(500_000 - 6)));
     assert_eq!(check_files(&[&half, &half]).ok(), "[]");
     check_files(&[&half, &half, "a: 1"]).bad_input("2.yaml: with it, the files have more than 1000000 values");
     let largest: &str = &holding(&"x".repeat(LARGEST_FILE - holding("").len()));

@@ -117,5 +117,8 @@ fn prometheus_scrapes_us_and_every_query_of_the_dashboard_has_an_answer() {
     owner.editor.create(&gpu_pod("owed", 2)).ok();
     sees(r#"sublet_tenant_guarantee_unmet{tenant="owner"}"#, "1");
     cluster.admin().run("delete tenant guest").ok();
+    sees(r#"absent(sublet_tenant_used_gpus{tenant="guest"})"#, "1");
+    sees(r#"sum(sublet_class_used_gpus{tenant="guest"})"#, "30");
+    guest.clear();
     sees(r#"absent({job="sublet", tenant="guest"})"#, "1");
 }
