@@ -21,12 +21,13 @@ use crate::observe::Observer;
 use crate::world::World;
 use crate::{namespaces, warnings};
 
-/// Objects that would be applied over the live ones. Those that it does not name stay.
+/// Objects that would be applied over the live ones. Those that it does not name stay, unless it prunes.
 #[derive(Default)]
 pub struct Proposal {
     pub tenants: Vec<Tenant>,
     pub pools: Vec<GpuPool>,
     pub settings: Option<Settings>,
+    pub prunes: bool,
 }
 
 /// `before` is `None` for an object that would be made, and `after` for one that would be deleted.
@@ -100,6 +101,13 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
 
 fn propose(world: &mut World, proposal: Proposal) -> Vec<Difference> {
     let mut differences = Vec::new();
+    if proposal.prunes {
+        let pools: BTreeSet<_> = proposal.pools.iter().map(ResourceExt::name_any).collect();
+        let tenants: BTreeSet<_> = proposal.tenants.iter().map(ResourceExt::name_any).collect();
+        differences.extend(world.pools.extract_if(.., |name, _| !pools.contains(name)).map(|(_, it)| deletion(&it)));
+        let pruned = world.tenants.extract_if(.., |name, _| !tenants.contains(name));
+        differences.extend(pruned.map(|(_, tenant)| deletion(tenant.as_ref())));
+    }
     if let Some(settings) = proposal.settings {
         differences.extend(spec_difference(world.settings.as_ref(), &settings));
         world.settings = Some(settings);
@@ -115,6 +123,11 @@ fn propose(world: &mut World, proposal: Proposal) -> Vec<Difference> {
         world.tenants.insert(tenant.name_any(), Arc::new(proposed));
     }
     differences
+}
+
+fn deletion<K: Resource<DynamicType = ()> + serde::Serialize>(live: &K) -> Difference {
+    let before = Some(json!({"spec": json!(live)["spec"]}));
+    Difference { kind: K::kind(&()).into(), namespace: String::new(), name: live.name_any(), before, after: None }
 }
 
 fn spec_difference<K: Resource<DynamicType = ()> + serde::Serialize>(live: Option<&K>, new: &K) -> Option<Difference> {

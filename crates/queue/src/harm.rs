@@ -12,10 +12,11 @@ use tokio::time::timeout;
 use crate::now;
 use crate::view::View;
 
-/// `tenants` has each spec that would be in force.
+/// `tenants` has each spec that would be in force, and `deleted` the Tenants that would go.
 pub async fn harm(
     client: &Client,
     tenants: impl IntoIterator<Item = (&str, &TenantSpec)>,
+    deleted: impl IntoIterator<Item = &str>,
     pools: &Pools,
     settings: &SettingsSpec,
 ) -> Result<Vec<Harm>> {
@@ -35,6 +36,9 @@ pub async fn harm(
         if !is_bypassed {
             after.tenants.insert(name, spec);
         }
+    }
+    for name in deleted {
+        after.tenants.remove(name);
     }
     Ok(sublet_planner::harm(&before, &after))
 }

@@ -23,6 +23,9 @@ impl Pass<'_> {
             }
         }
         self.give_up_releases(is_paused);
+        if (0..self.runs.len()).any(|run| self.may_be_spared(run)) {
+            self.find_shelters();
+        }
         if !is_paused {
             for run in 0..self.runs.len() {
                 if self.may_be_evicted(run) {
@@ -123,17 +126,25 @@ impl Pass<'_> {
         self.cluster.max_run_seconds(self.runs[run].leaf?, self.runs[run].class?)
     }
 
+    /// Whether its run time has been lowered, and it is not yet recorded as keeping its own.
+    pub(super) fn may_be_spared(&self, run: usize) -> bool {
+        let Some(seconds) = self.max_run_now(run) else { return false };
+        let mut terms = self.runs[run].pods.iter().filter_map(|&pod| self.cluster.pods[pod].terms.as_ref());
+        terms.any(|terms| !terms.is_spared && terms.max_run_seconds.is_none_or(|promised| promised > seconds))
+    }
+
     /// With the message of its eviction. Guaranteed work keeps the time that it started with, if that was longer.
     pub(super) fn end_of_run_time(&mut self, run: usize) -> Option<(Time, String)> {
         let (mut seconds, class) = (self.max_run_now(run)?, self.runs[run].class?);
         let terms = self.runs[run].pods.iter().filter_map(|&pod| self.cluster.pods[pod].terms.as_ref());
+        let is_spared = terms.clone().any(|terms| terms.is_spared);
         let promised = terms.map(|terms| terms.max_run_seconds).max_by_key(|limit| limit.map_or(u64::MAX, u64::from));
         let (_, spec) = self.cluster.accounts.specs(self.runs[run].leaf?).next()?;
         if let Some(promised) = promised.filter(|promised| promised.is_none_or(|promised| promised > seconds))
             && spec.rules.evict_over_max_run != Some(true)
         {
             self.find_shelters();
-            if self.runs[run].shelter.is_some() {
+            if is_spared || self.runs[run].shelter.is_some() {
                 seconds = promised?;
             }
         }

@@ -33,11 +33,19 @@ pub struct Harm {
     pub message: String,
 }
 
+/// Whose guarantee covers a pod.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cover {
+    None,
+    Family,
+    Own,
+}
+
 /// What is in store for one running pod.
 struct Prospect<'a> {
     tenant: &'a str,
     gpus: Gpus,
-    is_guaranteed: bool,
+    cover: Cover,
     end: Option<(Time, Cause, String)>,
 }
 
@@ -46,7 +54,7 @@ pub fn harm(before: &Snapshot, after: &Snapshot) -> Vec<Harm> {
     let warnings = [police::warnings(before), police::warnings(after)];
     let former = prospects(before, &warnings[0]);
     let mut harms = Vec::new();
-    for (index, Prospect { tenant, gpus, is_guaranteed, end }) in prospects(after, &warnings[1]) {
+    for (index, Prospect { tenant, gpus, cover, end }) in prospects(after, &warnings[1]) {
         let former = former.get(&index);
         let former_end = former.and_then(|former| Some(former.end.as_ref()?.0));
         let (effect, at, message) = match end.filter(|(at, ..)| former_end.is_none_or(|former| *at < former)) {
@@ -54,8 +62,12 @@ pub fn harm(before: &Snapshot, after: &Snapshot) -> Vec<Harm> {
                 let effect = if cause.costs_a_retry() { Effect::Fail } else { Effect::Evict };
                 (effect, (at > after.now).then_some(at), message)
             }
-            None if !is_guaranteed && former.is_none_or(|former| former.is_guaranteed) => {
-                (Effect::Unprotect, None, "No guarantee would cover it any more, so it could be reclaimed.".into())
+            None if cover < former.map_or(Cover::Family, |former| former.cover) => {
+                let message = match cover {
+                    Cover::None => "No guarantee would cover it any more, so it could be reclaimed.",
+                    _ => "Only an ancestor's guarantee would cover it, so a relative could reclaim it.",
+                };
+                (Effect::Unprotect, None, message.into())
             }
             None => continue,
         };
@@ -79,12 +91,20 @@ fn prospects<'a>(snapshot: &'a Snapshot<'a>, warnings: &'a police::Warnings<'a>)
         let run = &pass.runs[index];
         let Some(leaf) = run.leaf.filter(|_| run.fate == Fate::Running && run.since.is_some()) else { continue };
         let run_time = pass.end_of_run_time(index).map(|(at, message)| (at, Cause::MaxRunTime, message));
+        let run_time = run_time.filter(|_| !snapshot.settings.queue.pause_evictions);
+        let cover = match pass.runs[index].shelter {
+            // A deleted tenant's guarantee is about to end.
+            _ if pass.runs[index].is_orphaned => Cover::None,
+            Some(account) if account == leaf => Cover::Own,
+            Some(_) => Cover::Family,
+            None => Cover::None,
+        };
         for &pod in &pass.runs[index].pods {
             let eviction = by_uid.get(&snapshot.pods[pod].uid).map(|it| (it.due, it.cause, it.message.clone()));
             let prospect = Prospect {
                 tenant: pass.cluster.accounts.all[leaf].tenant,
                 gpus: pass.cluster.seats[pod].as_ref().map_or(Gpus::ZERO, |seat| seat.gpus),
-                is_guaranteed: pass.runs[index].shelter.is_some(),
+                cover,
                 end: eviction.or_else(|| run_time.clone()),
             };
             prospects.insert(pod, prospect);

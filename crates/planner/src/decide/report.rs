@@ -172,16 +172,39 @@ impl Pass<'_> {
                 (pod.ends.is_some() && pod.grace_seconds > grace.max(1)).then_some(Order::Hurry { pod, grace }),
             );
         }
-        let lacks_terms = |&index: &usize| {
-            let pod = snapshot.pods[index];
-            pod.terms.is_none() && pod.released.is_some() && matches!(pod.state, State::Bound(_))
-        };
-        let staying = self.runs.iter().filter(|run| run.fate == Fate::Running && run.since.is_some());
-        let unrecorded = staying.flat_map(|run| run.pods.iter().copied()).filter(lacks_terms);
-        let records =
-            unrecorded.filter_map(|pod| Some(Order::Record { pod: snapshot.pods[pod], terms: self.terms(pod)? }));
-        orders.extend(records.take(MOST_RECORDS));
+        orders.extend(self.records(snapshot));
         orders
+    }
+
+    /// Brings the terms of running pods up to date. Those that 0.1.0 released have none.
+    fn records<'a>(&self, snapshot: &Snapshot<'a>) -> Vec<Order<'a>> {
+        let mut records = Vec::new();
+        for (place, run) in self.runs.iter().enumerate() {
+            if run.fate != Fate::Running || run.since.is_none() {
+                continue;
+            }
+            let is_spared = run.shelter.is_some() && self.may_be_spared(place);
+            for &index in &run.pods {
+                let (pod, Some(seat)) = (snapshot.pods[index], &self.cluster.seats[index]) else { continue };
+                if pod.released.is_none() || !matches!(pod.state, State::Bound(_)) || seat.room.is_none() {
+                    continue;
+                }
+                let pool = self.cluster.rooms.pools[seat.pool].name;
+                let terms = match &pod.terms {
+                    None => self.terms(index),
+                    Some(old) if is_spared && !old.is_spared => Some(Terms { is_spared, ..old.clone() }),
+                    Some(old) if old.pool.as_ref().is_some_and(|former| former != pool) => {
+                        Some(Terms { pool: Some(pool.into()), ..old.clone() })
+                    }
+                    Some(_) => None,
+                };
+                records.extend(terms.map(|terms| Order::Record { pod, terms }));
+                if records.len() == MOST_RECORDS {
+                    return records;
+                }
+            }
+        }
+        records
     }
 
     /// Those of now, for a pod with GPUs that has a seat.
@@ -191,6 +214,7 @@ impl Pass<'_> {
         Some(Terms {
             pool: seat.room.map(|_| cluster.rooms.pools[seat.pool].name.into()),
             max_run_seconds: cluster.max_run_seconds(cluster.leaves[pod]?, class),
+            is_spared: false,
         })
     }
 

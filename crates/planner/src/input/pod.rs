@@ -51,6 +51,9 @@ pub struct Terms {
     pub pool: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_run_seconds: Option<u32>,
+    /// It was guaranteed under a shorter run time than this, and keeps its own even if it borrows later.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_spared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -124,7 +124,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// The pool that a pod was released in, if its node is now in one where its tenant has no guarantee. It goes on
+    /// The pool that a pod was released in, if its node is now in another, and its guarantee has not moved along. It goes on
     /// counting there, so that a new pool around a busy node makes no borrower of guaranteed work.
     fn former_pool(&self, pod: usize, present: usize) -> Option<usize> {
         let (name, present_name) = (self.pods[pod].terms.as_ref()?.pool.as_deref()?, self.rooms.pools[present].name);
@@ -134,7 +134,18 @@ impl<'a> Cluster<'a> {
         let (leaf, former) = (self.leaves[pod]?, self.rooms.pools.iter().position(|pool| pool.name == name)?);
         let is_guaranteed = |account: usize, pool| self.accounts.balance(account, pool).protected() > Gpus::ZERO;
         let was_guaranteed = self.accounts.all[leaf].path.iter().any(|&account| is_guaranteed(account, former));
-        (was_guaranteed && !is_guaranteed(leaf, present)).then_some(former)
+        let [there, here] = [former, present].map(|pool| self.accounts.balance(leaf, pool).protected());
+        if here == Gpus::ZERO || there == Gpus::ZERO {
+            return (was_guaranteed && here == Gpus::ZERO).then_some(former);
+        }
+        let is_from_there = |&other: &usize| {
+            self.leaves[other] == Some(leaf)
+                && self.pods[other].terms.as_ref().is_some_and(|it| it.pool.as_deref() == Some(name))
+        };
+        let held: Gpus =
+            (0..self.pods.len()).filter(is_from_there).map(|other| self.shape(other).value_by_name()).sum();
+        // A guarantee that was divided between the two has to cover the pods of both.
+        (held <= there || held > there + here && there > here).then_some(former)
     }
 
     pub(crate) fn max_run_seconds(&self, leaf: usize, class: WorkloadClass) -> Option<u32> {

@@ -98,3 +98,50 @@ fn a_guarantee_that_moves_with_its_nodes_goes_on_covering_and_a_lowered_one_is_l
     lowered.tenant("a", json!({"gpus": {"guaranteed": 4}}));
     assert_eq!(harms(&before, &lowered), [("kept".into(), Effect::Unprotect)]);
 }
+
+#[test]
+fn work_that_was_spared_a_new_run_time_keeps_its_own_when_it_comes_to_borrow() {
+    let mut world = world(json!({"gpus": {"guaranteed": 8}}), &[8]);
+    world.running("a", "old", "n0", 8);
+    world.step();
+    world.tenant("a", with_max_run(100, false));
+    assert_eq!(world.step(), json!({}));
+    world.tenant("a", json!({"maxRunSeconds": {"training": 100}}));
+    assert_eq!(world.step(), json!({}));
+}
+
+#[test]
+fn a_small_share_of_the_new_pool_or_an_earlier_move_does_not_end_guaranteed_work() {
+    for has_moved in [false, true] {
+        let mut world = world(json!({"gpus": {"guaranteed": 8}}), &[8]);
+        world.running("a", "kept", "n0", 8);
+        world.step();
+        if has_moved {
+            world.pool("shared", json!({"nodeSelector": {}}));
+            world.tenant("a", json!({"gpus": {"pools": {"shared": {"guaranteed": 8}}}}));
+            world.step();
+        } else {
+            world.tenant("a", json!({"gpus": {"guaranteed": 8, "pools": {"theirs": {"guaranteed": 2}}}}));
+        }
+        world.pool("theirs", json!({"nodeSelector": {}, "tenants": ["a", "b"]}));
+        world.tenant("b", json!({"gpus": {"pools": {"theirs": {"guaranteed": 6}}}}));
+        world.waiting("b", "next", 6);
+        assert_eq!(world.step(), json!({"next": "NoRoom"}), "{has_moved}");
+    }
+}
+
+#[test]
+fn a_guarantee_that_moves_to_a_sibling_and_the_end_of_a_pause_are_listed() {
+    let mut before = world(json!({"parent": "lab", "gpus": {"guaranteed": 8}}), &[8]);
+    before.tenant("lab", json!({"gpus": {"guaranteed": 8}}));
+    before.running("a", "gang", "n0", 8);
+    let mut after = before.clone();
+    after.tenant("a", json!({"parent": "lab"}));
+    assert_eq!(harms(&before, &after), [("gang".into(), Effect::Unprotect)]);
+
+    let mut resumed = world(with_max_run(100, true), &[8]);
+    resumed.running("a", "late", "n0", 8);
+    let mut paused = resumed.clone();
+    paused.settings = json!({"queue": {"pauseEvictions": true}});
+    assert_eq!(harms(&paused, &resumed), [("late".into(), Effect::Fail)]);
+}

@@ -26,6 +26,9 @@ const HARMFUL: u8 = 3;
 pub(crate) struct Plan {
     #[command(flatten)]
     files: Files,
+    /// Take the Tenants and GpuPools that the files do not name for deleted
+    #[arg(long)]
+    prune: bool,
     /// Print JSON or YAML instead of a diff
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
@@ -38,12 +41,14 @@ impl Plan {
             tenants: config.tenants.values().map(|tenant| tenant.value.clone()).collect(),
             pools: config.pools.values().map(|pool| pool.value.clone()).collect(),
             settings: config.settings().cloned(),
+            prunes: self.prune,
         };
         let client = target.connect().await?;
         let preview = sublet_operator::preview(&client, proposal).await?;
         let in_force = preview.tree.iter().filter_map(|(name, resolved)| Some((name, resolved.in_force.as_ref()?)));
         let (pools, settings) = (&preview.environment.pools, &preview.environment.settings);
-        let harms = sublet_queue::harm(&client, in_force, pools, settings).await?;
+        let deleted = preview.differences.iter().filter(|it| it.kind == "Tenant" && it.after.is_none());
+        let harms = sublet_queue::harm(&client, in_force, deleted.map(|it| it.name.as_str()), pools, settings).await?;
         let (differences, faults) = (&preview.differences, &preview.faults);
 
         if let Some(format) = self.output {

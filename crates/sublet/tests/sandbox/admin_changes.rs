@@ -52,4 +52,12 @@ fn a_new_run_time_or_pool_spares_guaranteed_work_unless_asked_and_plan_says_so_f
     assert_eq!(harm(&stage, &insistent), ["own evict"]);
     new.admin.apply(&insistent).ok();
     new.sees_running("b");
+
+    // A pull request that removes the pool, or the Tenant.
+    let owner = new.object(json!({"gpus": {"pools": {"theirs": {"guaranteed": 8}}}}));
+    assert_eq!(harm(&stage, &owner), [""; 0]);
+    for kept in [owner, insistent] {
+        let pruned = stage.cluster.plan("--prune", &kept);
+        assert!(pruned.code == HARMFUL && pruned.stdout.contains("could be evicted: pod tenant-new/a"), "{pruned:#?}");
+    }
 }
