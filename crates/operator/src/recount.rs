@@ -21,6 +21,8 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) const KEY: &str = "sublet.dev/recount";
 /// A count would miss a create that is charged and not stored yet, so it waits until none is under way.
 const QUIET: Duration = Duration::from_secs(2);
+/// A busy namespace is never quiet.
+const LONGEST_WAIT: Duration = Duration::from_secs(4);
 /// A create fails if it meets four writes of its quota in a row, so ours keep apart.
 const PAUSE: Duration = Duration::from_millis(500);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -50,14 +52,19 @@ async fn run(client: Client, watches: Watches) {
     quotas.synced().await;
     // For each quota, the charge that it has been counted again after.
     let mut counted: BTreeMap<Key, Instant> = quotas.read().iter().map(|(key, it)| (key.clone(), it.charged)).collect();
+    let mut waiting_since: BTreeMap<Key, Instant> = BTreeMap::new();
     loop {
         let mut due: Vec<_> = quotas.read().iter().map(|(key, it)| (key.clone(), it.charged)).collect();
         due.retain(|(key, charged)| counted.get(key) != Some(charged));
         if due.is_empty() {
             counted.retain(|key, _| quotas.read().contains_key(key));
+            waiting_since.clear();
             watches.changed().await;
         }
-        due.retain(|(_, charged)| charged.elapsed() >= QUIET);
+        due.retain(|(key, charged)| {
+            let since = *waiting_since.entry(key.clone()).or_insert(*charged);
+            charged.elapsed() >= QUIET || since.elapsed() >= LONGEST_WAIT
+        });
         let mut begun = Vec::new();
         for (key, charged) in due {
             if set_key(&client, &key, Some("0")).await {
@@ -67,6 +74,7 @@ async fn run(client: Client, watches: Watches) {
         sleep(PAUSE).await;
         for (key, charged) in begun {
             if set_key(&client, &key, None).await {
+                waiting_since.remove(&key);
                 counted.insert(key, charged);
             }
         }

@@ -11,6 +11,8 @@ use sublet_workload::{ClaimRef, Gang, Membership, Source, Template, Wish, items,
 use crate::Context;
 use crate::pod::Pod;
 
+const JUDGED_OWNERS: [&str; 4] = ["DaemonSet", "Job", "ReplicaSet", "StatefulSet"];
+
 #[derive(Clone, Debug)]
 pub struct Ask {
     pub namespace: String,
@@ -41,6 +43,9 @@ impl Ask {
         {
             // To refuse one member would leave the others waiting for it.
             let is_part = pod.membership().is_some_and(|membership| !stands_alone(object, membership));
+            // A retry or a rollout waits in the queue, where a refusal would leave its owner half made.
+            let owners = items(&object["metadata"]["ownerReferences"]);
+            let is_part = is_part || owners.iter().any(|owner| JUDGED_OWNERS.contains(&text(&owner["kind"])));
             return if is_part { Vec::new() } else { Self::of_pod(pod, pod.value(|_| true), pod.membership(), true) };
         }
         let is_part = items(&object["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] != "CronJob");
@@ -61,6 +66,11 @@ impl Ask {
             (name, gpus) = (format!("label/{gang}"), value(pod).times(size));
         } else if gpus == Gpus::ZERO {
             gpus = pods.iter().map(value).sum::<Gpus>().times(object["spec"]["replicas"].as_u64().unwrap_or(1));
+        }
+        if object["kind"] == "Job" {
+            let [parallelism, completions] = ["parallelism", "completions"].map(|field| object["spec"][field].as_u64());
+            let at_once = parallelism.unwrap_or(1).min(completions.unwrap_or(u64::MAX));
+            gpus = gpus.max(pods.iter().map(value).sum::<Gpus>().times(at_once));
         }
         let ask = Self { namespace: context.namespace.into(), name, wholes: Vec::new(), gpus };
         if gpus == Gpus::ZERO { Vec::new() } else { vec![ask] }

@@ -63,6 +63,15 @@ mod tests {
     }
 
     #[test]
+    fn a_job_of_several_waves_asks_for_one_and_its_pods_are_never_refused() {
+        let pod = gpu_pod(Some("training"));
+        let waves = |name| named(with(job(5, pod.clone()), "/spec/completions", 50), name);
+        let retry = with(pod.clone(), "/metadata/ownerReferences", json!([{"kind": "Job", "name": "earlier"}]));
+        let filler = named(job(3, pod.clone()), "filler");
+        assert_eq!(admitted([waves("a"), waves("b"), filler, retry, pod.clone()]), [true, false, true, true, false]);
+    }
+
+    #[test]
     fn the_first_pod_of_a_gang_by_labels_asks_for_all_of_it() {
         let member = |gang: &str, index: u32| {
             let labels = json!({"workload-class": "training", "sublet.dev/gang": gang, "sublet.dev/gang-size": "5"});

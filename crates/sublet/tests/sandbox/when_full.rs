@@ -57,15 +57,22 @@ fn slices_count_as_their_share_of_a_card() {
 
 #[test]
 fn a_create_that_fails_uses_up_no_cpu_for_long() {
-    let team = Team::new("repeated", json!({"quota": {"cpu": 4}}));
+    let team = Team::new("repeated", json!({"quota": {"cpu": 4, "memory": "64Gi"}}));
     team.sees_quotas_counted();
     let with_cpu = |name| pod(name, json!({"requests": {"cpu": 1}}));
     team.editor.create(&with_cpu("one")).ok();
     for _ in 0..3 {
         team.editor.create(&with_cpu("one")).fails("AlreadyExists");
     }
-    // By itself, Kubernetes would take five minutes.
-    team.admin.sees("resourcequota sublet-backstop", "/status/used/requests.cpu", "1");
-    team.editor.create(&list(["two", "three", "four"].map(with_cpu))).ok();
+    // By itself, Kubernetes would take five minutes. These pods keep the quota busy meanwhile.
+    let mut small = (0..).map(|i| pod(&format!("small{i}"), json!({"requests": {"cpu": 0, "memory": "1Mi"}})));
+    eventually(|| {
+        let _ = team.editor.create(&small.next().unwrap());
+        let used = team.admin.get("resourcequota sublet-backstop")["status"]["used"].take();
+        if used["requests.cpu"] == "1" { Ok(()) } else { Err(used) }
+    });
+    for name in ["two", "three", "four"] {
+        eventually(|| team.editor.create(&with_cpu(name)).result());
+    }
     team.editor.create(&with_cpu("five")).forbidden("exceeded quota");
 }
