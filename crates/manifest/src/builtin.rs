@@ -13,22 +13,29 @@ use sublet_api::Invalid;
 
 use crate::schema::{Checker, suggest};
 
-/// With the kinds that have a schema here, these are all that the groups `""`, `apps` and `batch` have.
-const RARE_KINDS: [(&str, &str); 7] = [
+/// With the kinds that have a schema here, these are all that the `KNOWN_GROUPS` have.
+const RARE_KINDS: [(&str, &str); 10] = [
+    ("networking.k8s.io/v1", "IPAddress"),
+    ("networking.k8s.io/v1", "IngressClass"),
+    ("networking.k8s.io/v1", "ServiceCIDR"),
+    ("policy/v1", "Eviction"),
     ("apps/v1", "ControllerRevision"),
     ("v1", "Binding"),
     ("v1", "ComponentStatus"),
     ("v1", "Endpoints"),
     ("v1", "Event"),
     ("v1", "Node"),
-    ("v1", "PersistentVolume"),
 ];
+
+const KNOWN_GROUPS: [&str; 6] = ["", "apps", "batch", "networking.k8s.io", "policy", "rbac.authorization.k8s.io"];
+const QUANTITY: &str = r"^\s*[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?\s*$";
 
 const MAKE_PODS: [&str; 7] = ["CronJob", "DaemonSet", "Deployment", "Job", "Pod", "ReplicaSet", "StatefulSet"];
 
 /// Other projects' kinds that make pods, by group. Their schemas are their own, but for the pods.
-const WORKLOADS: [(&str, &[&str]); 7] = [
+const WORKLOADS: [(&str, &[&str]); 8] = [
     ("argoproj.io", &["Rollout"]),
+    ("batch.volcano.sh", &["Job"]),
     ("jobset.x-k8s.io", &["JobSet"]),
     ("kubeflow.org", &["JAXJob", "MPIJob", "Notebook", "PaddleJob", "PyTorchJob", "TFJob", "XGBoostJob"]),
     ("leaderworkerset.x-k8s.io", &["LeaderWorkerSet"]),
@@ -61,6 +68,7 @@ impl Default for StrictReader {
             kind::<core::v1::ConfigMap>(all),
             kind::<core::v1::LimitRange>(all),
             kind::<core::v1::Namespace>(all),
+            kind::<core::v1::PersistentVolume>(all),
             kind::<core::v1::PersistentVolumeClaim>(all),
             kind::<core::v1::Pod>(all),
             kind::<core::v1::PodTemplate>(all),
@@ -72,6 +80,8 @@ impl Default for StrictReader {
             kind::<networking::v1::Ingress>(all),
             kind::<networking::v1::NetworkPolicy>(all),
             kind::<policy::v1::PodDisruptionBudget>(all),
+            kind::<rbac::v1::ClusterRole>(all),
+            kind::<rbac::v1::ClusterRoleBinding>(all),
             kind::<rbac::v1::Role>(all),
             kind::<rbac::v1::RoleBinding>(all),
             kind::<resource::v1::ResourceClaim>(all),
@@ -80,7 +90,7 @@ impl Default for StrictReader {
         kinds.extend(RARE_KINDS.map(|(version, kind)| (kind, (version, Value::Null))));
         let pod = all.subschema_for::<core::v1::PodSpec>().into();
         let mut definitions = all.take_definitions(false);
-        definitions.insert(Quantity::schema_name().into(), json!({"type": "number or string"}));
+        definitions.insert(Quantity::schema_name().into(), json!({"type": "number or string", "pattern": QUANTITY}));
         definitions.insert(IntOrString::schema_name().into(), json!({"type": "integer or string"}));
         for (name, schema) in &mut definitions {
             // Many a field that the schema requires has a default.
@@ -116,12 +126,18 @@ impl StrictReader {
             }
             return self.check_pods(&object["spec"], "spec");
         }
+        let mut ours = ["GpuPool", "Settings", "Tenant"].into_iter().filter(|_| group == "sublet.dev");
+        if let Some(known) = ours.find(|known| known.eq_ignore_ascii_case(kind) && *known != kind) {
+            return invalid("kind", format!("there is no kind {kind}; did you mean {known}?"));
+        }
         if group.contains('.') && !group.ends_with(".k8s.io") {
             return Ok(());
         }
         let is_in_group = |version: &str| version.split_once('/').map_or("", |(group, _)| group) == group;
         match self.kinds.iter().find(|(known, _)| known.eq_ignore_ascii_case(kind)) {
-            Some((_, (served, _))) if group.contains('.') && !is_in_group(served) => Ok(()),
+            Some((known, (served, _))) if group.contains('.') && !is_in_group(served) && !MAKE_PODS.contains(known) => {
+                Ok(())
+            }
             Some((known, _)) if *known != kind => {
                 invalid("kind", format!("there is no kind {kind}; did you mean {known}?"))
             }
@@ -132,11 +148,13 @@ impl StrictReader {
                 self.checker.check(&mut object, schema, "")
             }
             // These groups serve older versions too.
-            Some((_, (served, _))) if is_in_group(served) && ["autoscaling", "resource.k8s.io"].contains(&group) => {
+            Some((_, (served, _)))
+                if is_in_group(served) && (version == "autoscaling/v1" || group == "resource.k8s.io") =>
+            {
                 Ok(())
             }
             Some((_, (served, _))) => invalid("apiVersion", format!("found {version}, expected {served}")),
-            None if ["", "apps", "batch"].contains(&group) => {
+            None if KNOWN_GROUPS.contains(&group) => {
                 invalid("kind", format!("{version} has no kind {kind}; {}", suggest(kind, self.kinds.keys().copied())))
             }
             None => Ok(()),
@@ -178,6 +196,11 @@ mod tests {
     #[test]
     fn each_slip_is_named_with_its_place() {
         assert_eq!(slip(JOB), None);
+        assert_eq!(slip(&JOB.replace("readinessProbe", "args: [null], readinessProbe")), None);
+        assert!(slip("apiVersion: networking.k8s.io/v1\nkind: Ingres").unwrap().ends_with("did you mean Ingress?"));
+        assert!(slip("apiVersion: sublet.dev/v1alpha1\nkind: tenant").unwrap().ends_with("did you mean Tenant?"));
+        let list = crate::parse("f", "kind: List\nitem: [{kind: Pod}]").err().unwrap();
+        assert!(list.to_string().contains("item: unknown field; did you mean items?"), "{list}");
         let container = "spec.template.spec.containers[0]";
         for (right, wrong, said) in [
             ("resources", "resource", format!("{container}.resource: unknown field; did you mean resources?")),
@@ -190,6 +213,12 @@ mod tests {
             ("kind: Job", "kind: job", "kind: there is no kind job; did you mean Job?".into()),
             ("kind: Job", "kind: Jbo", "kind: batch/v1 has no kind Jbo; did you mean Job?".into()),
             ("kind: Job", "Kind: Job", "kind: it is missing or misspelt".into()),
+            ("batch/v1", "batch.k8s.io/v1", "apiVersion: found batch.k8s.io/v1, expected batch/v1".into()),
+            (
+                "cpu: 0.5",
+                "memory: 1GB",
+                format!("{container}.resources.limits.memory: found \"1GB\", expected a number"),
+            ),
             ("batch/v1", "v1", "apiVersion: found v1, expected batch/v1".into()),
             (
                 "spec: {template",

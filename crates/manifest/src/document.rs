@@ -100,6 +100,16 @@ impl Document {
             into.push(self);
             return Ok(());
         }
+        const FIELDS: [&str; 4] = ["apiVersion", "items", "kind", "metadata"];
+        if !self.object["items"].is_array() {
+            let mut fields = self.object.as_object().into_iter().flatten();
+            if let Some((field, _)) = fields.find(|(field, _)| !FIELDS.contains(&field.as_str())) {
+                return Err(self.error(field, format!("unknown field; {}", crate::suggest(field, FIELDS.into_iter()))));
+            }
+            if !self.object["items"].is_null() {
+                return Err(self.error("items", "this is no list; put a - before each item"));
+            }
+        }
         let lines = self.lines.inner.into_iter().rfind(|(key, _)| key == "items").unwrap_or_default().1;
         let Value::Array(items) = self.object["items"].take() else { return Ok(()) };
         for (object, (_, lines)) in items.into_iter().zip(lines.inner) {

@@ -31,7 +31,10 @@ impl Checker {
         self.check_alone(value, schema).map_err(invalid)?;
         if let Some(items) = value.as_array_mut() {
             for (i, item) in items.iter_mut().enumerate() {
-                self.check(item, &schema["items"], &format!("{field}[{i}]"))?;
+                // Kubernetes' own kinds read an empty item as empty text.
+                if !item.is_null() || schema["items"]["type"] != "string" || definitions.is_empty() {
+                    self.check(item, &schema["items"], &format!("{field}[{i}]"))?;
+                }
             }
         }
         let (Some(fields), known) = (value.as_object_mut(), schema["properties"].as_object()) else { return Ok(()) };
@@ -99,7 +102,7 @@ impl Checker {
         let regex = self.patterns.entry(pattern.into()).or_insert_with(|| Regex::new(pattern).ok());
         if regex.as_ref().is_some_and(|regex| !regex.is_match(text)) {
             let expected = match () {
-                () if quantity => expected,
+                () if quantity || schema["type"] == "number or string" => expected,
                 () if pattern.contains('/') => "NAMESPACE/NAME",
                 () => "lower-case letters and digits, with - between them",
             };
