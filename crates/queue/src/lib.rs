@@ -45,6 +45,8 @@ const BATCH: usize = 128;
 /// What only informs people is worked out no more often than this.
 const REPORT_PAUSE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
+/// Writes that fail for less time, as while an API server restarts, are no reason for an alarm.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Returns only when another leader has taken the ledger or the usage records. The client must not retry by itself.
@@ -68,6 +70,7 @@ pub async fn run(client: Client, pulse: Pulse) {
         let started = Instant::now();
         let (is_fresh, seen) = (watches.are_fresh(), Arc::new(view.seen(store.ledger())));
         pulse.report("objects", seen.problems());
+        pulse.report("orders", orders.problem(&seen));
         if !is_fresh || seen.settings.unknown().is_some() {
             latest.send_replace(None);
             timeout(Pulse::INTERVAL, watches.changed()).await.ok();

@@ -15,12 +15,10 @@ use sublet_runtime::{Problem, Pulse, explain, refusal_code, store};
 use tokio::time::{Instant, sleep};
 
 use crate::orders::is_for_size;
-use crate::{RETRY, in_time};
+use crate::{RETRY, STUCK_AFTER, in_time};
 
 const KEY: &str = "ledger.json";
 const FORMAT: u32 = 1;
-/// Writes that fail for less time, as while an API server restarts, are no reason for an alarm.
-const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// After this long without a refusal, the whole budget is tried again.
 const LOWERED_FOR: Duration = Duration::from_secs(10);
 

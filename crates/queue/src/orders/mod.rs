@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use sublet_api::Pools;
 use sublet_api::names::annotation;
 use sublet_planner::{Order, Pin, Pod, Terms, Time};
-use sublet_runtime::{explain, refusal_code};
+use sublet_runtime::{Problem, explain, refusal_code};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -21,6 +21,7 @@ use tokio::time::{Instant, timeout_at};
 use self::evict::Eviction;
 use self::target::Target;
 pub(crate) use self::target::{Tracking, is_for_size};
+use crate::STUCK_AFTER;
 use crate::metrics::Tally;
 use crate::view::Seen;
 
@@ -62,11 +63,19 @@ pub(crate) struct Orders {
     client: Client,
     /// For releases and for the rest, so that slow evictions hold up no start.
     slots: [Arc<Semaphore>; 2],
-    running: JoinSet<(Vec<String>, kube::Result<()>)>,
+    running: JoinSet<(Vec<String>, bool, kube::Result<()>)>,
     /// By the pod's UID.
     attempts: HashMap<String, Attempts>,
     /// When the orders were last gone through.
     looked: Instant,
+    /// While no release has succeeded since one was refused.
+    refusal: Option<Refusal>,
+}
+
+struct Refusal {
+    since: Instant,
+    uid: String,
+    error: String,
 }
 
 impl Orders {
@@ -78,7 +87,21 @@ impl Orders {
             running: JoinSet::new(),
             attempts: HashMap::new(),
             looked: Instant::now(),
+            refusal: None,
         }
+    }
+
+    pub(crate) fn problem(&mut self, seen: &Seen) -> Option<Problem> {
+        let refusal = self.refusal.as_ref()?;
+        let Some(pod) = seen.pods.iter().map(|seen| &seen.pod).find(|pod| pod.uid == refusal.uid && pod.waits()) else {
+            self.refusal = None;
+            return None;
+        };
+        // Members of other tenants can read this too.
+        let error = refusal.error.replace(&format!("\"{}\"", pod.name), "...");
+        let cause = format!("no work has started since the API server refused to release a pod: {error}");
+        let fix = "let Sublet's queue update tenants' pods, in the policy or webhook that refuses it";
+        (refusal.since.elapsed() > STUCK_AFTER).then(|| Problem::new("ReleaseRefused", cause, fix))
     }
 
     /// The orders that are neither under way nor pausing.
@@ -131,10 +154,11 @@ impl Orders {
         let (mut left, deadline) = (tasks.len(), Instant::now() + PATIENCE);
         for Task { uids, write, tally } in tasks {
             uids.iter().for_each(|uid| self.attempts.entry(uid.clone()).or_default().next = None);
-            let slots = self.slots[usize::from(!matches!(write, Write::Release(..)))].clone();
+            let is_release = matches!(write, Write::Release(..));
+            let slots = self.slots[usize::from(!is_release)].clone();
             self.running.spawn(async move {
                 let _slot = slots.acquire().await;
-                (uids, write.send().await.map(|()| tally.count()))
+                (uids, is_release, write.send().await.map(|()| tally.count()))
             });
         }
         while left > 0 && timeout_at(deadline, self.finish_one()).await.is_ok() {
@@ -157,8 +181,17 @@ impl Orders {
 
     async fn finish_one(&mut self) {
         let Some(finished) = self.running.join_next().await else { return std::future::pending().await };
-        let (uids, outcome) = finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+        let (uids, is_release, outcome) =
+            finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
         let now = Instant::now();
+        match &outcome {
+            Ok(()) if is_release => self.refusal = None,
+            Err(error) if is_release && !matches!(refusal_code(error), None | Some(404 | 409)) => {
+                let since = self.refusal.as_ref().map_or(now, |earlier| earlier.since);
+                self.refusal = Some(Refusal { since, uid: uids[0].clone(), error: explain(error) });
+            }
+            _ => {}
+        }
         for uid in uids {
             let attempts = self.attempts.entry(uid).or_default();
             let pause = match outcome.as_ref().map_err(refusal_code) {

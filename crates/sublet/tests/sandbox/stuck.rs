@@ -141,3 +141,27 @@ fn classes_and_webhook_configurations_are_restored_except_under_a_bypass_or_afte
     assert_eq!(stage.serve.exit_status(), Some(0));
     assert_eq!(admin.names("mutatingwebhookconfigurations,validatingwebhookconfigurations"), [""; 0]);
 }
+
+#[test]
+fn a_policy_that_refuses_every_release_is_an_alarm() {
+    const API: &str = "admissionregistration.k8s.io/v1";
+    let stage = Stage::new("stuck-release");
+    let team = stage.team("alpha", json!({"hold": true}));
+    team.editor.create(&Stage::pod("secret-name", 1)).ok();
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
+    let spec = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "no cost centre"}]});
+    let binding = object(
+        API,
+        "ValidatingAdmissionPolicyBinding",
+        "cost",
+        json!({"policyName": "cost", "validationActions": ["Deny"]}),
+    );
+    team.admin.apply(&list([object(API, "ValidatingAdmissionPolicy", "cost", spec), binding])).ok();
+    eventually(|| team.admin.run("label --dry-run=server pod secret-name a=b").failure("no cost centre").map(drop));
+    team.change(json!({}));
+    stage.serve.sees_stuck(&stage.cluster, "ReleaseRefused", "no cost centre");
+    assert!(!stage.serve.probe("/healthz").1.contains("secret-name"));
+    team.admin.run("delete validatingadmissionpolicybinding cost").ok();
+    team.sees_running("secret-name");
+    stage.serve.sees_well(&stage.cluster);
+}
