@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{UsageSettings, is_default};
 
 /// One tenant's use of GPUs: the day under way in `TENANT.current`, and a month in each of `TENANT.0` to
 /// `TENANT.13`. The names repeat, so that RBAC can list them.
@@ -30,9 +30,9 @@ pub struct UsageRecordSpec {
     /// In the record `meter`: the leader that writes the records.
     #[serde(skip_serializing_if = "is_default")]
     pub holder: String,
-    /// In the record `meter`: the labels that usage is recorded by.
+    /// In the record `meter`: the labels and prices that usage was last recorded by.
     #[serde(skip_serializing_if = "is_default")]
-    pub labels: Vec<String>,
+    pub settings: Option<UsageSettings>,
     /// In a current record: the tenant's last parent, which is so known after the Tenant is deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub parent: Option<String>,

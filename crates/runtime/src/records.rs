@@ -37,7 +37,7 @@ pub async fn stored(client: &Client, tenants: Option<&[String]>, query: &Query) 
             (list(&api, UsageRecord::CURRENT).await?, list(&api, &periods.join(",")).await?)
         }
     };
-    Ok(Stored { vouched: meter.through, labels: meter.labels, current, months })
+    Ok(Stored { vouched: meter.through, labels: meter.settings.unwrap_or_default().labels, current, months })
 }
 
 /// Each tenant that the client's user may bill, with its parent. For an admin that includes the deleted ones.

@@ -118,11 +118,16 @@ impl Meter {
         (self.settled, self.looked) = (now, now);
     }
 
-    /// For a living tenant that has a record.
+    /// For a living tenant. The parent of one with a record gets a record too, so that the family outlives its Tenants.
     pub fn note_parent(&mut self, tenant: &str, parent: Option<&str>) {
-        if let Some(record) = self.records.get_mut(tenant).filter(|record| record.parent.as_deref() != parent) {
+        let Some(record) = self.records.get_mut(tenant) else { return };
+        if record.parent.as_deref() != parent {
             record.parent = parent.map(String::from);
             self.changed.insert(tenant.into());
+        }
+        if let Some(parent) = parent.filter(|parent| !self.records.contains_key(*parent)) {
+            self.record(parent);
+            self.changed.insert(parent.into());
         }
     }
 

@@ -103,6 +103,8 @@ pub struct Report {
     pub rows: Vec<Line>,
     /// When a part of these tenants' usage could not be known.
     pub gaps: Vec<Gap>,
+    #[serde(rename = "tenantsWithGaps")]
+    pub tenants_with_gaps: BTreeSet<String>,
 }
 
 /// In GPU-hours, to six places.
@@ -167,7 +169,9 @@ impl Query {
         }
         let rows = sums.into_iter().flat_map(|(key, by_currency)| self.lines(key, by_currency)).collect();
         let gaps = joined(days.values().flat_map(|day| day.gaps.iter().copied()).collect());
-        Report { since: self.since, until: self.until, through: vouched, rows, gaps }
+        let with_gaps = days.iter().filter(|(_, day)| !day.gaps.is_empty());
+        let tenants_with_gaps = with_gaps.map(|(((_, tenant), _), _)| tenant.to_string()).collect();
+        Report { since: self.since, until: self.until, through: vouched, rows, gaps, tenants_with_gaps }
     }
 
     /// One for each currency, and then one for what had no price.

@@ -2993,13 +2993,6 @@ spec:
                 description: "In the record `meter`: the leader that writes the records."
                 maxLength: 262144
                 type: string
-              labels:
-                description: "In the record `meter`: the labels that usage is recorded by."
-                items:
-                  maxLength: 262144
-                  type: string
-                maxItems: 100000
-                type: array
               parent:
                 description: "In a current record: the tenant's last parent, which is so known after the Tenant is deleted."
                 maxLength: 262144
@@ -3063,6 +3056,74 @@ spec:
                   type: object
                 maxItems: 100000
                 type: array
+              settings:
+                description: "In the record `meter`: the labels and prices that usage was last recorded by."
+                nullable: true
+                properties:
+                  currency:
+                    description: "What the prices are in. Default: `USD`."
+                    maxLength: 16
+                    minLength: 1
+                    nullable: true
+                    type: string
+                  labels:
+                    description: The pod labels by which usage is recorded too, such as `project`.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 4
+                    type: array
+                  prices:
+                    description: The first that matches applies. A change holds from then on.
+                    items:
+                      properties:
+                        borrowedGpuHour:
+                          description: "For a borrowed one. Default: the same."
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                        class:
+                          description: Only for this class.
+                          enum:
+                          - real-time
+                          - training
+                          - batch-inference
+                          - interactive
+                          - null
+                          nullable: true
+                          type: string
+                        gpuHour:
+                          description: For an hour of one whole card.
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          type: number
+                        model:
+                          description: Only for cards whose product name has these words, such as `H100`.
+                          maxLength: 262144
+                          nullable: true
+                          type: string
+                        pool:
+                          description: Only in this pool.
+                          maxLength: 262144
+                          nullable: true
+                          type: string
+                        unusedGpuHour:
+                          description: "For one that is guaranteed and not used, and so has no model or class. Default: nothing."
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
+                      required:
+                      - gpuHour
+                      type: object
+                    maxItems: 200
+                    type: array
+                type: object
               tenant:
                 description: Empty in the record `meter`.
                 maxLength: 262144

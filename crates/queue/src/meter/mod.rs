@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
+use sublet_api::UsageSettings;
 use sublet_planner::holdings;
 use sublet_runtime::{Journal, Mirror, Pulse, explain};
 use sublet_usage::{Meter, Timelines, timelines};
@@ -23,9 +24,10 @@ use crate::view::{Latest, Seen, SeenPod};
 const LOOK_PAUSE: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(3)];
 /// A process that oversleeps by this much was paused, and has seen changes late.
 const LONGEST_BLINK: Duration = Duration::from_secs(2);
-/// Between two rounds of writes.
-const STORE_PAUSE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(20)];
-const PAUSE_FOR_EACH: Duration = Duration::from_millis(500);
+/// For each record of a round of writes. It is short, since a crash loses the starts that are not stored yet.
+const PAUSE_FOR_EACH: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const RETRY: Duration = Duration::from_secs(5);
 const VOUCH_PAUSE: Duration = Duration::from_secs(15);
 /// Pods that ended this long before a recovery's start still tell that they were not deleted.
 const LOOK_BACK: SignedDuration = SignedDuration::from_secs(10);
@@ -39,10 +41,12 @@ pub(crate) async fn run(client: Client, pods: Pods, latest: Latest, had_a_ledger
             Ok(taken) => break taken,
             Err(error) => tracing::error!("usage is not being recorded: {error:#}"),
         }
-        sleep(STORE_PAUSE[0]).await;
+        sleep(RETRY).await;
     };
     let meter = Mutex::new(meter);
-    let follower = Follower { client, pods, meter: &meter, recoveries: None, was_gated: had_a_ledger };
+    // Before the first record, there is no time that could have been missed.
+    let was_gated = had_a_ledger || shelf.vouched().is_none();
+    let follower = Follower { client, pods, meter: &meter, recoveries: None, was_gated, settings: shelf.settings() };
     tokio::select! {
         () = follower.run(latest.clone()) => {}
         () = store(&meter, &mut shelf, latest) => tracing::error!("another leader has taken the usage records"),
@@ -57,6 +61,8 @@ struct Follower<'a> {
     recoveries: Option<u64>,
     /// Whether Sublet's gate has held tenants' pods back since that look.
     was_gated: bool,
+    /// Those of that look. Prices that were set since then must not reach back.
+    settings: Option<UsageSettings>,
 }
 
 impl Follower<'_> {
@@ -90,19 +96,24 @@ impl Follower<'_> {
             match Tenures::stated(&self.client, journal.current, since).await {
                 Ok(tenures) => {
                     let is_complete = |tenant: &str| self.was_gated && seen.is_gated(tenant);
-                    measure(seen, &tenures, |all| lock(self.meter).recover(now, all, is_complete));
+                    let earlier = self.settings.as_ref().unwrap_or(&seen.settings.usage);
+                    measure(seen, earlier, &tenures, |all| lock(self.meter).recover(now, all, is_complete));
+                    measure(seen, &seen.settings.usage, &tenures, |all| lock(self.meter).look(now, Some(all)));
                     (self.recoveries, self.was_gated) = (recoveries, true);
                 }
                 Err(error) => tracing::warn!(error = explain(&error), "cannot list the pods that have ended"),
             }
         } else if is_new || !journal.changes.is_empty() {
-            measure(seen, &Tenures::watched(journal), |all| lock(self.meter).look(now, Some(all)));
+            measure(seen, &seen.settings.usage, &Tenures::watched(journal), |all| {
+                lock(self.meter).look(now, Some(all))
+            });
         } else {
             lock(self.meter).look(now, None);
         }
         let mut meter = lock(self.meter);
         if self.recoveries.is_some() {
             meter.settle(confirmed);
+            self.settings = Some(seen.settings.usage.clone());
         }
         for (tenant, spec) in &seen.tenants {
             meter.note_parent(tenant, spec.parent.as_deref());
@@ -110,12 +121,12 @@ impl Follower<'_> {
     }
 }
 
-fn measure(seen: &Seen, tenures: &Tenures, record: impl FnOnce(&Timelines)) {
+fn measure(seen: &Seen, settings: &UsageSettings, tenures: &Tenures, record: impl FnOnce(&Timelines)) {
     block_in_place(|| {
         let mut snapshot = seen.snapshot(crate::now(), seen.ledger.clone(), 0);
         snapshot.pods = tenures.pods();
         let mut holdings = holdings(&snapshot);
-        record(&timelines(&holdings, &seen.settings.usage, |pod| tenures.of(pod)));
+        record(&timelines(&holdings, settings, |pod| tenures.of(pod)));
         holdings.pods.retain(|holding| tenures.of(holding.pod).end == Timestamp::MAX);
         show_holdings(&holdings);
     });
@@ -127,10 +138,10 @@ async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf, latest: Latest) {
         // The first change after a quiet time is stored at once, so that a crash finds it there.
         sleep(LOOK_PAUSE[0]).await;
         let (changes, time) = lock(meter).take_changes();
-        let labels = latest.borrow().as_ref().map(|seen| seen.settings.usage.labels.clone());
-        let has_new_labels = labels.is_some_and(|labels| shelf.set_labels(labels));
+        let settings = latest.borrow().as_ref().map(|seen| seen.settings.usage.clone());
+        let has_new_settings = settings.is_some_and(|settings| shelf.set_settings(settings));
         let has_moved_on = next_vouch <= Instant::now() && shelf.vouched() < Some(time) && lock(meter).is_running();
-        let (count, is_due) = (changes.len(), !changes.is_empty() || has_new_labels || has_moved_on);
+        let (count, is_due) = (changes.len(), !changes.is_empty() || has_new_settings || has_moved_on);
         let failed = shelf.store(changes).await;
         if is_due && failed.is_empty() {
             shelf.vouch(time).await;
@@ -139,14 +150,13 @@ async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf, latest: Latest) {
             lock(meter).renew_all();
             next_vouch = Instant::now() + VOUCH_PAUSE;
         }
+        let pause = if failed.is_empty() { PAUSE_FOR_EACH.mul_f64(count as f64).min(LONGEST_PAUSE) } else { RETRY };
         failed.into_iter().for_each(|change| lock(meter).put_back(change));
         if shelf.is_lost() {
             return;
         }
         shelf.prune(Timestamp::now()).await;
-        if count > 0 {
-            sleep(PAUSE_FOR_EACH.mul_f64(count as f64).clamp(STORE_PAUSE[0], STORE_PAUSE[1])).await;
-        }
+        sleep(pause).await;
     }
 }
 

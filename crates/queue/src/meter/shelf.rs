@@ -10,7 +10,7 @@ use jiff::civil::Date;
 use jiff::{Span, Timestamp};
 use kube::api::{DeleteParams, ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
-use sublet_api::{UsageRecord, UsageRecordSpec};
+use sublet_api::{UsageRecord, UsageRecordSpec, UsageSettings};
 use sublet_runtime::records::understood;
 use sublet_runtime::{explained, for_each_listed, refusal_code, store};
 use sublet_usage::{Change, Meter, day_of, with_days};
@@ -26,7 +26,7 @@ pub(super) struct Shelf {
     versions: BTreeMap<String, String>,
     /// What the record `meter` says.
     vouched: Option<Timestamp>,
-    labels: Vec<String>,
+    settings: Option<UsageSettings>,
     is_lost: AtomicBool,
     pruned: Option<Date>,
 }
@@ -39,9 +39,9 @@ impl Shelf {
         );
         let found = request(api.get_opt(UsageRecord::METER)).await?;
         let version = found.as_ref().and_then(ResourceExt::resource_version);
-        let UsageRecordSpec { through: vouched, labels, .. } = found.map(understood).transpose()?.unwrap_or_default();
+        let UsageRecordSpec { through: vouched, settings, .. } = found.map(understood).transpose()?.unwrap_or_default();
         let (versions, is_lost, pruned) = Default::default();
-        let mut shelf = Self { api, holder, versions, vouched, labels, is_lost, pruned };
+        let mut shelf = Self { api, holder, versions, vouched, settings, is_lost, pruned };
         let taken =
             request(store(&shelf.api, &record(UsageRecord::METER, None, shelf.meter(vouched), version))).await?;
 
@@ -64,8 +64,12 @@ impl Shelf {
     }
 
     /// For the next write of `meter`. Says whether they have changed.
-    pub(super) fn set_labels(&mut self, labels: Vec<String>) -> bool {
-        std::mem::replace(&mut self.labels, labels) != self.labels
+    pub(super) fn set_settings(&mut self, settings: UsageSettings) -> bool {
+        self.settings.replace(settings) != self.settings
+    }
+
+    pub(super) fn settings(&self) -> Option<UsageSettings> {
+        self.settings.clone()
     }
 
     /// Returns those that could not be stored.
@@ -159,7 +163,7 @@ impl Shelf {
         UsageRecordSpec {
             format: UsageRecord::FORMAT,
             holder: self.holder.clone(),
-            labels: self.labels.clone(),
+            settings: self.settings.clone(),
             through,
             ..UsageRecordSpec::default()
         }

@@ -78,11 +78,14 @@ impl Usage {
             None => print_table(&query, &report)?,
         }
         let unpriced: f64 = report.rows.iter().filter(|line| !line.priced).map(|line| line.gpu_hours).sum();
-        if has_prices(&report) && unpriced > 0.0 {
+        if report.rows.iter().any(|line| line.priced) && unpriced > 0.0 {
             eprintln!("warning: no price applied to {unpriced:.2} of these GPU-hours, so no cost includes them");
         }
         for gap in &report.gaps {
             eprintln!("Gap: usage from {:.0} to {:.0} is known only in part.", gap.from, gap.until);
+        }
+        if !report.gaps.is_empty() {
+            eprintln!("Tenants with gaps: {}.", Vec::from_iter(report.tenants_with_gaps).join(", "));
         }
         Ok(is_whole)
     }
@@ -107,9 +110,6 @@ impl Usage {
     /// Those to read, or `None` for all. Tells the query which of them count under an ancestor.
     async fn tenants(&self, client: &Client, query: &mut Query) -> Result<Option<Vec<String>>> {
         let failed = |error| anyhow!("cannot tell what you may read: {}", explain(&error));
-        if let Some(wrong) = self.tenant.iter().find(|name| !sublet_api::is_subdomain(name)) {
-            bail!("{wrong:?} is no tenant's name");
-        }
         let mut own = None;
         if !may_list::<UsageRecord>(client, "").await.map_err(failed)? {
             let names = own.insert(Vec::from_iter(NamedRights::of(client).await.map_err(failed)?.tenants));
@@ -120,6 +120,7 @@ impl Usage {
         }
         let parents = records::family_tree(client, own.as_deref()).await?;
         if let Some(unknown) = self.tenant.iter().find(|name| !parents.contains_key(*name)) {
+            let unknown = &unknown.escape_debug().to_string();
             let problem = if own.is_some() { "you are a member of no tenant" } else { "there has been no tenant" };
             ensure!(!parents.is_empty(), "{problem} {unknown}, nor any other");
             bail!("{problem} {unknown}; {}", suggest(unknown, parents.keys().map(String::as_str)));
@@ -162,28 +163,18 @@ async fn check_labels(client: &Client, query: &Query, all: &[(String, Stored)]) 
     Ok(())
 }
 
-fn has_prices(report: &Report) -> bool {
-    report.rows.iter().any(|line| line.priced)
-}
-
 fn hours(line: &Line) -> [f64; 4] {
     [line.gpu_hours, line.own_gpu_hours, line.borrowed_gpu_hours, line.unused_gpu_hours]
 }
 
 fn print_table(query: &Query, report: &Report) -> Result<()> {
-    let has_prices = has_prices(report);
     let names: Vec<_> = query.by.iter().map(|dimension| dimension.to_string().to_uppercase()).collect();
-    let head = names
-        .iter()
-        .map(String::as_str)
-        .chain(["GPU-HOURS", "OWN", "BORROWED", "UNUSED"])
-        .chain(has_prices.then_some("COST"));
+    let head = names.iter().map(String::as_str).chain(["GPU-HOURS", "OWN", "BORROWED", "UNUSED", "COST"]);
     let cells = |line: &Line| {
         let keys = query.by.iter().map(|by| Some(line.key[&by.to_string()].clone()).filter(|key| !key.is_empty()));
         let cost = line.cost.zip(line.currency.as_ref()).map(|(cost, currency)| format!("{cost:.2} {currency}"));
-        let cells = keys
-            .chain(hours(line).map(|hours| Some(format!("{hours:.2}"))))
-            .chain(has_prices.then(|| cost.or(Some(NO_PRICE.into()))));
+        let cells =
+            keys.chain(hours(line).map(|hours| Some(format!("{hours:.2}")))).chain([cost.or(Some(NO_PRICE.into()))]);
         cells.map(|cell| cell.unwrap_or_else(|| "-".into())).collect::<Vec<_>>()
     };
     output::line(format!("From {} to {}, in UTC:", query.since, query.until))?;
@@ -196,12 +187,11 @@ fn print_csv(query: &Query, report: &Report) -> Result<()> {
         format!("{}{text}", if text.starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) { "'" } else { "" })
     };
     let (mut csv, names) = (csv::Writer::from_writer(Vec::new()), query.by.iter().map(Dimension::to_string));
-    let no_price = has_prices(report).then_some(NO_PRICE);
     let amounts = ["gpuHours", "ownGpuHours", "borrowedGpuHours", "unusedGpuHours", "cost", "currency"];
     csv.write_record(names.clone().chain(amounts.map(String::from)))?;
     for line in &report.rows {
         let keys = names.clone().map(|name| as_text(&line.key[&name]));
-        let price = [line.cost.map(|cost| cost.to_string()), line.currency.as_deref().or(no_price).map(as_text)];
+        let price = [line.cost.map(|cost| cost.to_string()), line.currency.as_deref().or(Some(NO_PRICE)).map(as_text)];
         csv.write_record(
             keys.chain(hours(line).map(|hours| hours.to_string())).chain(price.map(Option::unwrap_or_default)),
         )?;

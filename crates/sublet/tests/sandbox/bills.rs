@@ -65,6 +65,7 @@ fn a_crash_and_a_pause_leave_no_gap_and_count_nothing_twice() {
     let watch = watch_until_ended(&team, 4);
     team.editor.create(&list(["a", "b", "c", "d"].map(|name| Stage::pod(name, 1)))).ok();
     eventually_eq(|| team.running().len(), 4);
+    let started = Instant::now();
     let sees_more_billed = |stage: &Stage, seconds: f64| {
         let before = stage.billed("steady");
         eventually(|| {
@@ -72,8 +73,18 @@ fn a_crash_and_a_pause_leave_no_gap_and_count_nothing_twice() {
         });
     };
     sees_more_billed(&stage, 1.0);
+    stage.serve.kill();
+    let before_the_price = started.elapsed();
+    let prices = json!({"spec": {"usage": {"prices": [{"gpuHour": 1}]}}});
+    stage.cluster.admin().patch("settings default", prices).ok();
     stage.restart();
     sees_more_billed(&stage, 1.0);
+    let rows = eventually(|| {
+        let rows = stage.cluster.sublet("usage -o json").json()["rows"].take();
+        if rows[0]["priced"] == true { Ok(rows) } else { Err(rows) }
+    });
+    let unpriced = rows[1]["gpuHours"].as_f64().unwrap() * 3600.0;
+    assert!(unpriced >= 4.0 * before_the_price.as_secs_f64(), "the price reached back: {rows}");
 
     // A successor has to wait out the Lease of the one that is paused.
     stage.serve.pause();
@@ -118,6 +129,11 @@ fn hours_without_a_price_a_parents_total_and_slips_in_names_are_plain_to_see() {
         assert!(unpriced.len() == 1 && unpriced[0].starts_with("speech"), "{outcome:#?}");
         assert!(outcome.stderr.contains("no price applied"), "{outcome:#?}");
     }
+    assert!(usage("--tenant speech -o csv").ok().ends_with(",no price"));
+    admin.sees("usagerecord research.current", "/spec/tenant", "research");
+    admin.run("delete tenants vision speech research").ok();
+    assert_eq!(usage("--tenant research --roll-up -o json").json()["rows"], rows);
+    usage("--tenant Vision").bad_input("did you mean vision?");
     usage("--tenant vison").bad_input("there has been no tenant vison; did you mean vision?");
     usage("--by label:projcet").bad_input("not recorded by the label projcet (did you mean project?)");
 }

@@ -113,7 +113,7 @@ fn usage_is_priced_as_it_stood_survives_a_crash_and_its_tenant_and_shows_the_out
     let (last, all) = (row(), report(""));
     let time = |value: &Value| value.as_str().unwrap().parse::<Timestamp>().unwrap();
     assert!(start < time(&all["gaps"][0]["from"]) && time(&all["gaps"][0]["from"]) < time(&all["gaps"][0]["until"]));
-    assert_eq!(report("--tenant alpha")["gaps"], json!([]));
+    assert_eq!(json!([report("--tenant alpha")["gaps"], all["tenantsWithGaps"]]), json!([[], ["beta"]]));
     assert!(
         seconds(&last, "gpuHours") > seconds(&first, "gpuHours")
             && seconds(&last, "gpuHours") / 4.0 < Timestamp::now().duration_since(start).as_secs_f64()
@@ -126,7 +126,7 @@ fn usage_is_priced_as_it_stood_survives_a_crash_and_its_tenant_and_shows_the_out
         all["rows"].as_array().unwrap().iter().map(|row| &row["tenant"]).collect::<Vec<_>>(),
         ["alpha", "beta", "gone"]
     );
-    assert!(other.sublet("usage").stderr.starts_with("Gap: usage from "));
+    assert!(other.sublet("usage").stderr.contains("Gap: usage from "));
 
     cluster.sublet("usage --since tuesday").bad_input("write a day such as");
     cluster.sublet("usage --since 2026-02 --until 2026-01").bad_input("choose an earlier day");
