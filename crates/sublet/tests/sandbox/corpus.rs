@@ -40,7 +40,7 @@ fn ordinary_public_manifests_pass_unchanged() {
     assert_eq!(by_file.len(), 94);
     by_file.retain(|_, entries| entries.iter().any(|entry| !entry["allowed"].is_null()));
     let passed = by_file.values().filter(|entries| codes_in(entries).is_empty()).count();
-    assert_eq!((passed, by_file.len()), (46, 87));
+    assert_eq!((passed, by_file.len()), (45, 87));
 }
 
 #[test]

@@ -72,7 +72,8 @@ fn a_cluster_as_a_release_left_it_goes_on() {
     let day = jiff::Timestamp::now().to_zoned(jiff::tz::TimeZone::UTC).date().first_of_month().yesterday().unwrap();
     let (month, then) = (UsageRecord::period(day), UsageRecord::month_name("former", jiff::civil::date(2026, 11, 1)));
     for stored in stored_objects() {
-        let stored = stored.to_string().replace("2026-11-29", &day.to_string());
+        let stored = stored.to_string().replace("2026-12-01", &day.tomorrow().unwrap().to_string());
+        let stored = stored.replace("2026-11-29", &day.to_string());
         let stored = stored
             .replace("\"2026-11\"", &format!("{month:?}"))
             .replace(&then, &UsageRecord::month_name("former", day));
