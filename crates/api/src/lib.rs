@@ -10,6 +10,8 @@ pub mod fleet;
 mod gpu_account;
 mod gpu_node;
 mod gpu_pool;
+mod holder;
+mod job_progress;
 mod mig;
 pub mod names;
 mod network;
@@ -35,6 +37,8 @@ pub use fleet::MemberCluster;
 pub use gpu_account::GpuAccount;
 pub use gpu_node::{GpuDevice, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuUser};
 pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
+pub use holder::{Holder, OwnWalls};
+pub use job_progress::{JobProgress, Outcome};
 pub use mig::MigOnDemand;
 pub use network::{Bandwidth, Mesh, Network, Peer};
 pub use notice::Notice;
@@ -46,7 +50,9 @@ pub use rules::{
 };
 pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec, SettingsStatus};
 pub use status::{Audit, TenantStatus, Usage, WaitingPod};
-pub use tenant::{GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage};
+pub use tenant::{
+    Derived, GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage,
+};
 pub use unreadable::{LastGood, Unreadable};
 pub use usage_record::{Amounts, Gap, UsageDay, UsageKey, UsageRecord, UsageRecordSpec, UsageRow};
 pub use usage_settings::{Price, UsageSettings};

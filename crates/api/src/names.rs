@@ -84,6 +84,14 @@ pub mod annotation {
     pub const PROBLEMS: &str = "sublet.dev/problems";
     /// On an adopted namespace: the labels and annotations that it had before, as JSON.
     pub const BEFORE_ADOPTION: &str = "sublet.dev/before-adoption";
+    /// On a namespace: who holds it and who did, as JSON.
+    pub const HOLDER: &str = "sublet.dev/holder";
+    /// On a namespace: how far the former team's grants have been withdrawn, as JSON.
+    pub const HANDOVER: &str = "sublet.dev/handover";
+    /// On an adopted namespace: its own Pod Security level and NetworkPolicies, as JSON.
+    pub const OWN_WALLS: &str = "sublet.dev/own-walls";
+    /// On a namespace that was made for a hub's tenant: the UID of that hub's `kube-system`.
+    pub const HUB: &str = "sublet.dev/hub";
     /// On a pod: orders one tenant's own work within a class.
     pub const PRIORITY: &str = "sublet.dev/priority";
     /// On a pod: `"false"` keeps it within its tenant's guarantee.
@@ -106,6 +114,8 @@ pub mod annotation {
     pub const SUBMITTER: &str = "sublet.dev/submitter";
     /// Set on a pod: when the queue released it. Only such a pod is ever evicted.
     pub const RELEASED: &str = "sublet.dev/released";
+    /// Set on a pod: `"true"` if its gate was lifted with no decision of the queue's, as by a bypass.
+    pub const UNQUEUED: &str = "sublet.dev/unqueued";
     /// Set on a pod: the pool and the run time that it was released with, as JSON.
     pub const TERMS: &str = "sublet.dev/terms";
     /// Set on a pod: the elastic pool that it was released to.

@@ -12,7 +12,8 @@ use crate::{TenantSpec, is_default};
 #[serde(remote = "Self", rename_all = "camelCase")]
 pub struct TenantStatus {
     /// `Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,
-    /// `Propagated` is false where a copy from the parent is blocked, and `Bypassed` shows the switch.
+    /// `Propagated` is false where a copy from the parent is blocked, `Bypassed` shows the switch, and `InDoubt` says that
+    /// its virtual cluster does not know all of its work on the host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
     /// The generation that the conditions speak of.
@@ -57,7 +58,9 @@ impl TenantStatus {
     pub const NARROWED: &str = "Narrowed";
     pub const BYPASSED: &str = "Bypassed";
     pub const PROPAGATED: &str = "Propagated";
+    pub const IN_DOUBT: &str = "InDoubt";
     /// Reasons for which `Ready` is false.
+    pub const HANDING_OVER: &str = "HandingOver";
     pub const UNREADABLE: &str = "Unreadable";
     pub const CONTROL_PLANE_NOT_READY: &str = "ControlPlaneNotReady";
 

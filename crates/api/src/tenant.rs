@@ -8,7 +8,7 @@ use crate::crd::DNS_LABEL;
 use crate::fleet::ClusterBudget;
 use crate::unreadable::salvaged;
 use crate::virtual_cluster::VirtualClusterSpec;
-use crate::{Rules, TenantStatus, Unreadable, Wall, is_default, names};
+use crate::{PodSecurity, Rules, TenantStatus, Unreadable, Wall, is_default, names};
 
 /// A team: its members, its namespaces, its GPU budget and the walls around it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,6 +45,10 @@ pub struct TenantSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 250), inner(pattern(DNS_LABEL), length(max = 63)))]
     pub namespaces: Option<Vec<String>>,
+    /// Other tenants whose namespaces and virtual cluster it may take over once they have let go, even if they are deleted or have other members.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(length(max = 4500), inner(pattern(DNS_LABEL), length(max = 63)))]
+    pub takes_over_from: Vec<String>,
     /// Its GPU budget. A card counts 1, and a slice its fraction of the card.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: GpuBudget,
@@ -67,6 +71,10 @@ pub struct TenantSpec {
     pub virtual_cluster: VirtualClusterSpec,
     #[serde(flatten)]
     pub rules: Rules,
+    /// Only in a spec in force.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(skip)]
+    pub derived: Derived,
     /// Set where the stored spec has a field that this version cannot read.
     #[serde(skip)]
     pub unreadable: Option<Unreadable>,
@@ -74,7 +82,44 @@ pub struct TenantSpec {
 
 salvaged!(TenantSpec, |spec, unreadable| TenantSpec { unreadable, ..spec });
 
+/// What the operator has worked out about a tenant, for the other roles.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Derived {
+    /// Namespaces that it no longer lists, and that nobody else has got yet. Their walls stand and their work counts,
+    /// but its members have no access.
+    #[serde(skip_serializing_if = "is_default")]
+    pub closed_namespaces: BTreeSet<String>,
+    /// Adopted namespaces that stay at the Pod Security level `restricted`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restricted_namespaces: BTreeSet<String>,
+    /// Members of its last good ancestors that its written ones do not have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withheld_members: Vec<Member>,
+    /// For a tenant with `clusters`: the tenants that its namespaces came from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_holders: BTreeSet<String>,
+    /// Which of `podSecurity`, `ingress`, `egress` and `internet` it has from a parent or the defaults.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inherited: BTreeSet<String>,
+    /// The name of its virtual cluster, where that is not its own, as after a rename.
+    #[serde(skip_serializing_if = "is_default")]
+    pub virtual_cluster: Option<String>,
+}
+
 impl TenantSpec {
+    /// What the control plane and the host namespaces of a tenant of this name are named after.
+    pub fn virtual_cluster_of<'a>(&'a self, tenant: &'a str) -> &'a str {
+        self.derived.virtual_cluster.as_deref().unwrap_or(tenant)
+    }
+
+    pub fn pod_security_in(&self, namespace: &str) -> PodSecurity {
+        if self.derived.restricted_namespaces.contains(namespace) {
+            return PodSecurity::Restricted;
+        }
+        self.rules.pod_security.unwrap_or_default()
+    }
+
     /// The namespaces that a tenant of this name asks for.
     pub fn namespaces_of(&self, tenant: &str) -> Vec<String> {
         self.namespaces.clone().unwrap_or_else(|| vec![names::default_namespace(tenant)])
@@ -138,6 +183,17 @@ pub enum Subject<'a> {
     ServiceAccount { namespace: &'a str, name: &'a str },
 }
 
+impl Subject<'_> {
+    /// Stays the same in every release, since stored digests are made of it.
+    pub(crate) fn path(self) -> String {
+        match self {
+            Self::User(name) => format!("user/{name}"),
+            Self::Group(name) => format!("group/{name}"),
+            Self::ServiceAccount { namespace, name } => format!("account/{namespace}/{name}"),
+        }
+    }
+}
+
 impl Member {
     /// `None` unless the member names exactly one.
     pub fn subject(&self) -> Option<Subject<'_>> {
@@ -153,7 +209,8 @@ impl Member {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// Declared from the most rights to the fewest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Role {
     Owner,

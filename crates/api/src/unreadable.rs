@@ -24,7 +24,7 @@ impl Unreadable {
         Self { fields: vec![field.into()], message: clip(&error.to_string()).into(), has_last_good: false }
     }
 
-    pub(crate) fn covers(&self, field: &str) -> bool {
+    pub fn covers(&self, field: &str) -> bool {
         self.fields.iter().any(|other| other == field)
     }
 

@@ -1,6 +1,6 @@
 //! What the operator, a virtual cluster's syncer and its members have to agree on: settings, names and the report.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,11 @@ pub const ORIGINAL: &str = "virtual.sublet.dev/uid";
 pub const GANG: &str = "virtual.sublet.dev/gang";
 /// Likewise, its controller.
 pub const OWNER: &str = "virtual.sublet.dev/owner";
+
+/// An annotation on a report: the objects that its tenant's ancestors propagate, as `KIND/NAME` with commas between them.
+pub const PROPAGATED: &str = "virtual.sublet.dev/propagated";
+/// The key in a report with which an admin settles a doubt. Its value is the `session` that was in doubt.
+pub const SETTLED: &str = "settled";
 
 const DIGEST_LENGTH: usize = 16;
 const TENANT_STEM: usize = 16;
@@ -94,6 +99,14 @@ pub struct Report {
     pub snapshots: String,
     /// In PEM.
     pub authority: String,
+    /// One start of the control plane.
+    pub session: String,
+    /// Some of the pods and Services on the host that its data does not know.
+    pub in_doubt: Vec<String>,
+    /// The propagated objects that `taken` speaks of. A syncer that has not looked gives none.
+    pub checked: Option<BTreeSet<String>>,
+    /// Those whose name a virtual namespace uses, as `HOST-NAMESPACE/KIND/NAME`.
+    pub taken: BTreeSet<String>,
 }
 
 impl Report {
@@ -104,20 +117,41 @@ impl Report {
             server: text("server"),
             snapshots: text("snapshots"),
             authority: text("ca.crt"),
+            session: text("session"),
+            in_doubt: text("inDoubt").lines().map(String::from).collect(),
+            checked: data.get("checked").map(|all| all.lines().map(String::from).collect()),
+            taken: text("taken").lines().map(String::from).collect(),
         }
     }
 
     pub fn to_data(&self) -> BTreeMap<&'static str, String> {
-        BTreeMap::from([
+        let lines = |all: &BTreeSet<String>| Vec::from_iter(all.iter().map(String::as_str)).join("\n");
+        let mut data = BTreeMap::from([
             ("namespaces", self.namespaces.join("\n")),
             ("server", self.server.clone()),
             ("snapshots", self.snapshots.clone()),
             ("ca.crt", self.authority.clone()),
-        ])
+            ("session", self.session.clone()),
+        ]);
+        // Until it has looked, what an earlier syncer found stays.
+        if let Some(checked) = &self.checked {
+            data.insert("checked", lines(checked));
+            data.insert("taken", lines(&self.taken));
+            data.insert("inDoubt", self.in_doubt.join("\n"));
+        }
+        data
     }
 }
 
-/// The name of a tenant's StatefulSet, and of its Service, report and service account. It may have 52 characters.
+/// The name of the ConfigMap in which a syncer records how far its Jobs have come. It outlives the volume.
+pub fn job_records(tenant: &str) -> String {
+    format!("{}{JOB_RECORDS}", control_plane(tenant))
+}
+
+pub const JOB_RECORDS: &str = ".jobs";
+
+/// The name of a virtual cluster's StatefulSet, and of its Service, report and service account. It may have 52
+/// characters. Here and below, `tenant` is the name that the virtual cluster was made under.
 pub fn control_plane(tenant: &str) -> String {
     // A shortened name is longer than any whole one, so the two cannot meet.
     match tenant.len() {
@@ -162,11 +196,7 @@ impl Pass {
     pub const LONGEST_SECONDS: i64 = 12 * 3600;
 
     pub fn of_member(subject: Subject, role: Role) -> Self {
-        let name = match subject {
-            Subject::User(name) => format!("user/{name}"),
-            Subject::Group(name) => format!("group/{name}"),
-            Subject::ServiceAccount { namespace, name } => format!("account/{namespace}/{name}"),
-        };
+        let name = subject.path();
         Self { role, holder: stem(&name, 63).trim_end_matches('-').into(), digest: digest(&name) }
     }
 

@@ -1,6 +1,7 @@
 //! The one use of a member's own kubeconfig. Running it again changes the share, and ends all earlier tokens.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -8,8 +9,9 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
+use sublet_api::names::annotation::HUB;
 use sublet_api::{GpuPool, MemberCluster, Tenant, fleet, names};
-use sublet_runtime::{Access, Connection, Target, eventually, explain, explained, refusal_code, store};
+use sublet_runtime::{Access, Connection, Target, dynamic_api, eventually, explain, explained, refusal_code, store};
 use sublet_syncer::remote::{Kind, Remote, Verb};
 
 use crate::share::{self, CLUSTER_ROLE_BINDING, TENANT};
@@ -33,9 +35,27 @@ pub struct Joining {
     pub labels: BTreeMap<String, String>,
     pub virtual_node: bool,
     pub dedicated_to: Option<String>,
+    /// The member's owner gives this hub what an earlier one has left under the same share.
+    pub take_over: bool,
 }
 
-pub async fn join(hub: &Client, joining: &Joining) -> Result<()> {
+/// A namespace that an earlier hub has left in the member.
+pub struct Leftover {
+    pub namespace: String,
+    pub tenant: String,
+    /// Such as `Jobs: 2`, for each kind that it has any of.
+    pub contents: Vec<String>,
+}
+
+impl fmt::Display for Leftover {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "namespace {} of tenant {}", self.namespace, self.tenant)?;
+        if self.contents.is_empty() { Ok(()) } else { write!(f, " ({})", self.contents.join(", ")) }
+    }
+}
+
+/// Returns what it has found of an earlier hub.
+pub async fn join(hub: &Client, joining: &Joining) -> Result<Vec<Leftover>> {
     let client = joining.member.connect().await.context("--member-kubeconfig")?;
     let place = Access::to(&joining.member.anonymous().await?).context("--member-kubeconfig")?;
     let own_way = Connection::new(&place).context("--member-kubeconfig")?;
@@ -43,14 +63,32 @@ pub async fn join(hub: &Client, joining: &Joining) -> Result<()> {
     ensure!(hub_id != member_id, "--member-kubeconfig leads to the hub itself; give that of another cluster");
     let (mut cluster, joined_as) =
         (wanted_cluster(hub, joining, &member_id).await?, format!("{hub_id}/{}", joining.name));
-    let tenants = check_member(&client, joining, &joined_as).await?;
+    let tenants = check_member(&client, joining).await?;
+    let leftovers = leftovers(&client, &tenants, &joining.share.name, &hub_id).await.map_err(unreadable)?;
+    check_share(&tenants, joining, &joined_as, &leftovers)?;
     if let Some(owner) = &joining.dedicated_to {
-        let was_dedicated = cluster.spec.dedicated_to.replace(owner.clone()).is_some();
+        let was_dedicated = cluster.spec.dedicated_to.replace(owner.clone()).is_some() || joining.take_over;
         check_it_holds_no_other(&client, &tenants, (&joining.share.name, owner), was_dedicated).await?;
     }
 
     let (member, name) = (Remote(client), &joining.share.name);
     let on_member = |error| anyhow!("the member refuses: {}", explain(&error));
+    for Leftover { namespace, .. } in &leftovers {
+        // The member's operator gives a namespace only to the hub that it names.
+        let hub = if joining.take_over { &hub_id } else { "earlier" };
+        let path = Kind::NAMESPACE.path("", namespace);
+        let is_named = member
+            .get(&path)
+            .await
+            .map_err(on_member)?
+            .is_some_and(|it| it["metadata"]["annotations"][HUB].is_string());
+        if joining.take_over || !is_named {
+            member
+                .call(Verb::Patch, &path, &json!({"metadata": {"annotations": {HUB: hub}}}))
+                .await
+                .map_err(on_member)?;
+        }
+    }
     let tenant = member.call(Verb::Apply, &TENANT.path("", name), &json!(joining.share.tenant(&joined_as))).await;
     let tenant: Tenant = serde_json::from_value(tenant.map_err(on_member)?)?;
     let is_dedicated = cluster.spec.dedicated_to.is_some();
@@ -85,10 +123,58 @@ pub async fn join(hub: &Client, joining: &Joining) -> Result<()> {
         }
     }
     .map_err(on_hub)?;
-    credential.store(&Remote(hub.clone()), &cluster).await.map_err(on_hub)
+    credential.store(&Remote(hub.clone()), &cluster).await.map_err(on_hub)?;
+    Ok(leftovers)
 }
 
-async fn identity(client: &Client) -> Result<String> {
+async fn leftovers(member: &Client, tenants: &[Tenant], share: &str, hub: &str) -> kube::Result<Vec<Leftover>> {
+    let present = tenants.iter().find(|tenant| tenant.name_any() == share).and_then(fleet::hub_of);
+    let in_share = ListParams::default().labels(&format!("{}={share}", names::label::SHARE));
+    let mut found = Vec::new();
+    for namespace in Api::<Namespace>::all(member.clone()).list_metadata(&in_share).await? {
+        if namespace.annotations().get(HUB).map(String::as_str).or(present) == Some(hub) {
+            continue;
+        }
+        let (name, mut contents) = (namespace.name_any(), Vec::new());
+        for kind in [Kind::JOB, Kind::DEPLOYMENT, Kind::POD, Kind::SECRET, Kind::CLAIM] {
+            let count =
+                dynamic_api(member, &kind.resource(), &name).list_metadata(&ListParams::default()).await?.items.len();
+            if count > 0 {
+                contents.push(format!("{}s: {count}", kind.name));
+            }
+        }
+        let tenant = namespace.labels().get(names::label::TENANT).cloned().unwrap_or_default();
+        found.push(Leftover { namespace: name, tenant, contents });
+    }
+    Ok(found)
+}
+
+fn check_share(tenants: &[Tenant], joining: &Joining, joined_as: &str, leftovers: &[Leftover]) -> Result<()> {
+    let share = &joining.share.name;
+    for tenant in tenants {
+        let (name, joined) = (tenant.name_any(), tenant.annotations().get(fleet::JOINED_AS));
+        match joined {
+            Some(its) if its == joined_as && name != *share => {
+                bail!("it has joined with the share {name}; add --share {name}")
+            }
+            Some(its) if name == *share && its != joined_as && !joining.take_over => {
+                let held: Vec<_> = leftovers.iter().map(ToString::to_string).collect();
+                bail!(
+                    "the member has a Tenant {share} already, which is another hub's share with {}; choose another name with \
+                     --share, or give all that to this hub with --take-over",
+                    if held.is_empty() { "nothing in it".into() } else { held.join(", ") }
+                )
+            }
+            None if name == *share => {
+                bail!("the member has a Tenant {share} already; choose another name with --share")
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn identity(client: &Client) -> Result<String> {
     let system = Api::<Namespace>::all(client.clone()).get("kube-system").await;
     Ok(system
         .map_err(|error| anyhow!("{}; joining takes an admin's rights", explain(&error)))?
@@ -120,7 +206,10 @@ async fn wanted_cluster(hub: &Client, joining: &Joining, member_id: &str) -> Res
     }
     cluster.labels_mut().extend(joining.labels.clone());
     cluster.annotations_mut().insert(IDENTITY.into(), member_id.into());
-    cluster.spec.virtual_node |= joining.virtual_node;
+    // Its Node outlasts a lost MemberCluster, and would be deleted with all its pods.
+    let node = Remote(hub.clone()).get(&Kind::NODE.path("", &fleet::virtual_node(name))).await.map_err(explained)?;
+    let had_a_node = cluster.metadata.uid.is_none() && node.is_some_and(|node| crate::node::stands_for(&node, name));
+    cluster.spec.virtual_node |= joining.virtual_node || had_a_node;
     Ok(cluster)
 }
 
@@ -129,28 +218,17 @@ fn unreadable(error: kube::Error) -> anyhow::Error {
 }
 
 /// Returns its Tenants.
-async fn check_member(member: &Client, joining: &Joining, joined_as: &str) -> Result<Vec<Tenant>> {
+async fn check_member(member: &Client, joining: &Joining) -> Result<Vec<Tenant>> {
     let guard = Remote(member.clone()).get(&GUARD.path("", "sublet-hubs")).await.map_err(unreadable)?;
     ensure!(guard.is_some(), "Sublet is not installed on the member; run sublet install there first");
-    let (all, share) = (ListParams::default(), &joining.share.name);
+    let all = ListParams::default();
     let pools = Api::<GpuPool>::all(member.clone()).list(&all).await.map_err(unreadable)?;
     let known: Vec<_> =
         [names::DEFAULT_POOL.into()].into_iter().chain(pools.iter().map(ResourceExt::name_any)).collect();
     for (pool, _) in &joining.share.pools {
         ensure!(known.contains(pool), "the member has no pool {pool}; it has {}", known.join(", "));
     }
-    let tenants = Api::<Tenant>::all(member.clone()).list(&all).await.map_err(unreadable)?.items;
-    for tenant in &tenants {
-        let is_ours = tenant.annotations().get(fleet::JOINED_AS).is_some_and(|its| its == joined_as);
-        match (tenant.name_any(), is_ours) {
-            (name, false) if name == *share => {
-                bail!("the member has a Tenant {share} already; choose another name with --share, or delete that one")
-            }
-            (name, true) if name != *share => bail!("it has joined with the share {name}; add --share {name}"),
-            _ => {}
-        }
-    }
-    Ok(tenants)
+    Ok(Api::<Tenant>::all(member.clone()).list(&all).await.map_err(unreadable)?.items)
 }
 
 /// The owner's members become admins, and could read whatever another tenant has there, or has left there.

@@ -11,6 +11,7 @@
 
 mod credential;
 mod dispatch;
+mod doubts;
 mod join;
 mod kubelet;
 mod leave;
@@ -18,6 +19,7 @@ mod link;
 mod member;
 mod node;
 mod passes;
+mod placed;
 mod report;
 mod share;
 mod tenants;
@@ -35,8 +37,9 @@ use tokio::sync::{OnceCell, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
 pub use self::credential::Credential;
-pub use self::join::{Joining, join};
-pub use self::leave::{Farewell, leave};
+pub use self::doubts::{Doubts, doubts};
+pub use self::join::{Joining, Leftover, join};
+pub use self::leave::{Farewell, Leaving};
 use self::link::Link;
 use self::member::{Member, State};
 pub use self::share::Share;
@@ -44,6 +47,8 @@ pub use self::share::Share;
 /// What the role's tasks share.
 struct Fleet {
     hub: Remote,
+    /// The UID of the hub's `kube-system`.
+    identity: String,
     /// Woken by every watch but those of the syncers' originals.
     watches: Watches,
     /// Passes that on to each task.
@@ -90,6 +95,16 @@ pub async fn run(client: Client, kubelet: Option<TcpListener>, pulse: Pulse) {
     }
 }
 
+async fn own_identity(client: &Client) -> String {
+    loop {
+        match join::identity(client).await {
+            Ok(identity) => return identity,
+            Err(error) => tracing::warn!("cannot read the namespace kube-system: {error:#}"),
+        }
+        tokio::time::sleep(Pulse::INTERVAL).await;
+    }
+}
+
 impl Fleet {
     async fn open(client: Client, watches: Watches) -> Self {
         let secrets = Api::namespaced(client.clone(), fleet::NAMESPACE);
@@ -100,6 +115,7 @@ impl Fleet {
             settings: watches.mirror_with_last(Api::all(client.clone()), Config::default(), |new: Settings, last| {
                 Some(Arc::new(new.spec.or_last_good(last.map(Arc::as_ref))))
             }),
+            identity: own_identity(&client).await,
             hub: Remote(client),
             watches,
             changes: watch::Sender::new(()),

@@ -9,13 +9,13 @@ use kube::runtime::watcher::Config;
 use sublet_api::fleet::Offer;
 use sublet_api::{Tenant, Usage};
 use sublet_runtime::{Connection, Mirror};
-use sublet_syncer::Syncer;
 use sublet_syncer::remote::Remote;
+use sublet_syncer::{Census, Syncer};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Fleet;
-use crate::dispatch::Copies;
+use crate::dispatch::{Copies, Findings};
 use crate::passes::Passes;
 use crate::tenants::{self, Refusal};
 
@@ -31,6 +31,8 @@ pub(crate) struct Link {
     share: Mirror<Arc<SeenShare>>,
     /// By namespace.
     copies: Mutex<BTreeMap<String, Arc<Copies>>>,
+    /// What the dispatcher's last pass has made of them.
+    findings: Mutex<BTreeMap<String, Findings>>,
     /// By tenant.
     refusals: Mutex<BTreeMap<String, Refusal>>,
 }
@@ -74,6 +76,7 @@ impl Link {
             share_name: share_name.into(),
             share,
             copies: Mutex::default(),
+            findings: Mutex::default(),
             refusals: Mutex::default(),
         }))
     }
@@ -89,6 +92,22 @@ impl Link {
         all
     }
 
+    pub(crate) fn findings(&self) -> MutexGuard<'_, BTreeMap<String, Findings>> {
+        lock(&self.findings)
+    }
+
+    /// Of all kinds of copies, in the namespaces where all of them have been looked at.
+    pub(crate) fn census(&self) -> BTreeMap<String, Census> {
+        let (mut of_syncer, mut all) = (self.syncer.census().unwrap_or_default(), BTreeMap::new());
+        for (namespace, Findings { census, .. }) in self.findings().iter() {
+            if let Some(Census { newest, in_doubt }) = of_syncer.remove(namespace) {
+                let in_doubt = [census.in_doubt.clone(), in_doubt].concat();
+                all.insert(namespace.clone(), Census { newest: newest.max(census.newest), in_doubt });
+            }
+        }
+        all
+    }
+
     pub(crate) fn refusals(&self) -> MutexGuard<'_, BTreeMap<String, Refusal>> {
         lock(&self.refusals)
     }
@@ -101,8 +120,9 @@ impl Link {
         while !syncing.is_finished() {
             if let Some(share) = self.share().filter(|_| self.share.is_fresh() && fleet.is_informed()) {
                 self.follow_namespaces(fleet, &share.offer);
-                upkeep.run(fleet, self, &share).await;
+                // First, so that no earlier pass opens a namespace for the tenant that it goes to.
                 passes.renew(fleet, self, &share.offer).await;
+                upkeep.run(fleet, self, &share).await;
             }
             sleep(REST).await;
             timeout(RETRY, changes.changed()).await.ok();

@@ -82,6 +82,7 @@ impl Upkeep {
     }
 }
 
+/// It has no owner, since its pods would be deleted with a MemberCluster that is only lost.
 /// It allots no pods, so no scheduler ever goes by its sums. A pod is bound to it once its copy has a real node.
 fn node(cluster: &MemberCluster, kubelet: Option<SocketAddr>) -> Value {
     let (VirtualNode { cluster: member, mut labels, .. }, status) =
@@ -98,7 +99,7 @@ fn node(cluster: &MemberCluster, kubelet: Option<SocketAddr>) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": fleet::virtual_node(&member), "labels": labels, "ownerReferences": [crate::share::owner(cluster)]},
+        "metadata": {"name": fleet::virtual_node(&member), "labels": labels},
         "spec": {"taints": [{"key": fleet::TAINT, "value": member, "effect": "NoSchedule"}], "unschedulable": cluster.spec.drain},
         "status": {
             "capacity": room,

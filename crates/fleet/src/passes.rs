@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
+use sublet_api::Holder;
 use sublet_api::fleet::{self, Offer};
 use sublet_runtime::{explain, within};
 use sublet_syncer::remote::{Kind, Verb};
@@ -17,50 +18,80 @@ use tokio::time::Instant;
 
 use crate::dispatch::ORIGINAL;
 use crate::link::Link;
-use crate::{Fleet, credential, share};
+use crate::tenants::Tenants;
+use crate::{Fleet, credential};
 
-/// How long someone who is removed from the Tenant can go on reading.
+/// How long someone who leaves a group can go on reading.
 const LIFE: SignedDuration = SignedDuration::from_hours(1);
 const RENEWAL: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(5);
 /// So that a thousand of them do not hold up a change to a Tenant.
 const MOST_A_ROUND: usize = 16;
 
-/// When each namespace's is due.
+/// An annotation on a reader: a digest of who may have its tokens.
+const READERS: &str = "fleet.sublet.dev/readers";
+
+/// For each namespace: what its last turn was for, and when the next is due.
 #[derive(Default)]
-pub(crate) struct Passes(BTreeMap<String, Instant>);
+pub(crate) struct Passes(BTreeMap<String, (Turn, Instant)>);
+
+#[derive(Clone, PartialEq)]
+struct Turn {
+    readers: String,
+    /// The member holds the namespace for the same tenant. Otherwise the earlier passes are only ended.
+    is_owners: bool,
+}
 
 impl Passes {
     pub(crate) async fn renew(&mut self, fleet: &Fleet, link: &Link, offer: &Offer) {
-        let mut namespaces = Vec::new();
-        for (name, there) in offer.tenants.iter().filter(|(_, there)| !there.stamp.is_empty()) {
-            let Some(tenant) = fleet.tenants.get(name) else { continue };
-            let spec = tenant.in_force().filter(|spec| spec.cluster(&link.cluster).is_some());
-            // The member's word is no reason to write into any other namespace.
-            namespaces.extend(
-                spec.iter().flat_map(|spec| spec.namespaces_of(name)).filter(|it| there.namespaces.contains(it)),
+        let (tenants, mut turns) = (Tenants(fleet.all_tenants()), BTreeMap::new());
+        let in_force = offer.tenants.iter().filter(|(_, there)| !there.stamp.is_empty());
+        let holders: BTreeMap<_, _> =
+            in_force.flat_map(|(name, it)| it.namespaces.iter().map(move |ns| (ns, name))).collect();
+        for name in tenants.0.keys() {
+            let Some(spec) = tenants.spec(name).filter(|spec| spec.cluster(&link.cluster).is_some()) else { continue };
+            let family = tenants.lineage(name).into_iter().filter_map(|name| tenants.spec(name));
+            let readers = Holder::team(
+                family.flat_map(|it| &it.members).filter(|it| !spec.derived.withheld_members.contains(it)),
             );
+            // The member's word is no reason to write into any other namespace.
+            for namespace in spec.namespaces.iter().flatten() {
+                if let Some(holder) = holders.get(namespace) {
+                    turns.insert(namespace.clone(), Turn { readers: readers.clone(), is_owners: *holder == name });
+                }
+            }
         }
-        self.0.retain(|namespace, _| namespaces.contains(namespace));
-        namespaces.retain(|namespace| self.0.get(namespace).is_none_or(|due| *due <= Instant::now()));
-        if namespaces.len() > MOST_A_ROUND {
+        self.0.retain(|namespace, _| turns.contains_key(namespace));
+        turns.retain(|namespace, turn| {
+            self.0.get(namespace).is_none_or(|(last, due)| last != turn || *due <= Instant::now())
+        });
+        if turns.len() > MOST_A_ROUND {
             fleet.watches.wake();
         }
-        for namespace in namespaces.into_iter().take(MOST_A_ROUND) {
-            let issued = issue(fleet, link, &namespace).await;
+        for (namespace, turn) in turns.into_iter().take(MOST_A_ROUND) {
+            let issued = issue(fleet, link, &namespace, &turn).await;
             if let Err(error) = &issued {
                 tracing::warn!(cluster = link.cluster, namespace, error = explain(error), "cannot issue a pass");
             }
-            self.0.insert(namespace, Instant::now() + if issued.is_ok() { RENEWAL } else { RETRY });
+            self.0.insert(namespace, (turn, Instant::now() + if issued.is_ok() { RENEWAL } else { RETRY }));
         }
     }
 }
 
-async fn issue(fleet: &Fleet, link: &Link, namespace: &str) -> kube::Result<()> {
-    let reader = share::reader(&link.share_name);
-    let account =
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": reader, "labels": {ORIGINAL: ""}}});
-    link.remote.call(Verb::Apply, &Kind::SERVICE_ACCOUNT.path(namespace, &reader), &account).await?;
+async fn issue(fleet: &Fleet, link: &Link, namespace: &str, turn: &Turn) -> kube::Result<()> {
+    let reader = fleet::reader(&link.share_name);
+    let path = Kind::SERVICE_ACCOUNT.path(namespace, &reader);
+    // Its tokens end with it, so whoever has left the tenant can no longer read.
+    if link.remote.get(&path).await?.is_some_and(|it| it["metadata"]["annotations"][READERS] != *turn.readers) {
+        link.remote.call(Verb::Delete, &path, &json!({})).await?;
+    }
+    if !turn.is_owners {
+        return Ok(());
+    }
+    let metadata = json!({"name": reader, "labels": {ORIGINAL: ""}, "annotations": {READERS: turn.readers}});
+    link.remote
+        .call(Verb::Apply, &path, &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
+        .await?;
     let (token, _) = credential::token(&link.remote, namespace, &reader, LIFE).await?;
     let pass = ByteString(json!(link.connection.with_token(token)).to_string().into());
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": fleet::PASSES}, "data": {&link.cluster: pass}});

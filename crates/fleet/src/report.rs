@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::member::State;
 use crate::share::TENANT;
 use crate::tenants::{self, Tenants};
-use crate::{Fleet, node};
+use crate::{Fleet, doubts, node};
 
 static STATES: Gauges<2> =
     Gauges::new("sublet_member_state", ["cluster", "state"], "1 for the state that a member is in.");
@@ -38,7 +38,7 @@ const MEMBER_CLUSTER: Kind = Kind::new("MemberCluster", TENANT.api_version, "mem
 const REST: Duration = Duration::from_millis(100);
 /// Each write wakes every role on the hub.
 const REST_AFTER_WRITING: Duration = Duration::from_millis(750);
-const AT_LEAST_EVERY: Duration = Duration::from_secs(3);
+const AT_LEAST_EVERY: Duration = Duration::from_secs(2);
 
 /// Never returns.
 pub(crate) async fn run(fleet: Arc<Fleet>, kubelet: Option<SocketAddr>) {
@@ -84,7 +84,11 @@ fn status_of(cluster: &MemberCluster, state: &State) -> MemberClusterStatus {
         let (generation, reason) = (cluster.metadata.generation, state.health.name());
         let ready =
             condition(&status.conditions, generation, (TenantStatus::READY, holds), &reason, state.message.clone());
-        status.conditions = vec![ready];
+        status.conditions.retain(|it| it.type_ != TenantStatus::READY);
+        status.conditions.insert(0, ready);
+    }
+    if let Some(link) = &state.link {
+        doubts::note(&mut status, cluster, link.census());
     }
     let Some(share) = share else { return status };
     let largest = share.offer.free_nodes().map(|(_, node, _)| node.inventory.total()).max();

@@ -23,11 +23,6 @@ pub struct Share {
     pub pools: Vec<(String, Option<u32>)>,
 }
 
-/// The service account, in each of the hub's namespaces there, whose tokens are its tenants' passes.
-pub(crate) fn reader(share: &str) -> String {
-    format!("sublet-{share}-reader")
-}
-
 /// The binding that makes a dedicated member's tenant its admins.
 pub(crate) fn admins(share: &str) -> String {
     format!("sublet:hub:{share}:admins")
@@ -88,7 +83,7 @@ pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(String, Value)
     let mut everywhere = vec![
         // The admission policy sublet-hubs keeps these to its own.
         json!({"verbs": ["create", "delete", "patch"], "apiGroups": [names::GROUP], "resources": ["tenants"]}),
-        rule("create", "", "serviceaccounts/token", &reader(&share)),
+        rule("create", "", "serviceaccounts/token", &fleet::reader(&share)),
     ];
     let mut objects = vec![object(Kind::SERVICE_ACCOUNT, fleet::NAMESPACE, &share, json!({}))];
     if is_dedicated {

@@ -48,6 +48,8 @@ items:
   - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpupools/status, tenants/status]}
   - {verbs: [patch], apiGroups: [sublet.dev], resources: [settings/status], resourceNames: [default]}
   - {verbs: [manage], apiGroups: [sublet.dev], resources: [tenants]}
+  # It can patch a pod only in a namespace where it has bound itself to sublet-caretaker.
+  - {verbs: [release], apiGroups: [sublet.dev], resources: [queue]}
   - {verbs: *read, apiGroups: [""], resources: [nodes, services]}
   - {verbs: [list, patch, watch], apiGroups: [""], resources: [persistentvolumes]}
   - {verbs: *read, apiGroups: [storage.k8s.io], resources: [storageclasses]}
@@ -57,7 +59,7 @@ items:
     apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames: [sublet-viewer, sublet-editor, sublet-owner, sublet-syncer, sublet-pod-counter,
-      "system:openshift:scc:anyuid", "system:openshift:scc:nonroot-v2"]
+      sublet-caretaker, sublet-dispatcher, sublet-hub, "system:openshift:scc:anyuid", "system:openshift:scc:nonroot-v2"]
 - apiVersion: *rbac
   kind: Role
   metadata: {namespace: sublet-system, name: "sublet:operator"}
@@ -111,6 +113,7 @@ items:
   - {verbs: [update], apiGroups: [batch, apps], resources: [deployments/status, jobs/status]}
   - {verbs: *read, apiGroups: [""], resources: [configmaps, secrets]}
   - {verbs: [get], apiGroups: [""], resources: [serviceaccounts]}
+  - {verbs: [get], apiGroups: [""], resources: [namespaces], resourceNames: [kube-system]}
   - {verbs: [create, patch], apiGroups: [""], resources: [secrets], resourceNames: [sublet-fleet]}
   - {verbs: [create, update], apiGroups: [""], resources: [events]}
   # For virtual nodes.

@@ -123,6 +123,32 @@ items:
   metadata: {name: sublet-pod-counter}
   rules:
   - {verbs: [list], apiGroups: [""], resources: [pods]}
+# For the operator. It is bound only inside a namespace that is being released, or is going to another team.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata: {name: sublet-caretaker}
+  rules:
+  - {verbs: [list, patch], apiGroups: [""], resources: [pods]}
+  - {verbs: [patch], apiGroups: [""], resources: [pods/status]}
+  - {verbs: [list], apiGroups: [batch], resources: [jobs]}
+  - {verbs: [create, delete, get, list, patch], apiGroups: [""], resources: [serviceaccounts]}
+  - {verbs: [create], apiGroups: [""], resources: [events]}
+  # RBAC asks for this of whoever takes one subject out of a binding.
+  - {verbs: [bind], apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, roles]}
+# For the fleet role. It is bound only inside the namespaces of tenants that list clusters.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata: {name: sublet-dispatcher}
+  rules:
+  - {verbs: [patch], apiGroups: [apps], resources: [deployments]}
+  - {verbs: [list, watch], apiGroups: [""], resources: [serviceaccounts, services]}
+  - {verbs: [list, watch], apiGroups: [policy], resources: [poddisruptionbudgets]}
+# For a hub, so that a Job which starts again skips what it has finished. It is bound only inside the hub's namespaces.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata: {name: sublet-hub}
+  rules:
+  - {verbs: [patch], apiGroups: [batch], resources: [jobs/status]}
 # So that `sublet status` can tell a member too whether work can start.
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: Role

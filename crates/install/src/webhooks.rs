@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use http::Uri;
 use serde_json::{Value, json};
+use sublet_api::fleet::STAND_IN;
 use sublet_api::names::annotation::{CLUSTER_SELECTOR, FAILOVER, SPREAD};
 use sublet_api::names::{self, GATE, label};
 use sublet_gpu::Need;
@@ -76,7 +77,11 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
         json!([rule("batch", &["jobs"], &["CREATE", "UPDATE"]), rule("apps", &["deployments"], &["CREATE", "UPDATE"])]);
     hold["objectSelector"] = json!({"matchLabels": {label::FLEET: "true"}});
     let placement = |of| format!("{of}.metadata.?annotations[?'{}']", names::annotation::PLACEMENT);
-    let is_loose = "request.resource.resource == 'jobs' ? !has(object.spec.managedBy) : !has(object.spec.paused)";
+    let is_loose = format!(
+        "request.resource.resource == 'jobs' ? !has(object.spec.managedBy) : oldObject == null \
+         || object.spec.template != oldObject.spec.template \
+         || !object.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{STAND_IN}')"
+    );
     let is_moved = format!("oldObject != null && {} != {}", placement("object"), placement("oldObject"));
     hold["matchConditions"] = json!([condition("loose-or-moved", &format!("({is_loose}) || {is_moved}"))]);
 
@@ -104,9 +109,14 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
         ]);
         [for_new_pods(&validate), validate]
     });
+    // It only ever warns.
+    let mut autoscalers = webhook(endpoint, "validate", "enforce");
+    autoscalers["name"] = json!(format!("autoscalers.validate.{}", names::GROUP));
+    autoscalers["rules"] = json!([rule("autoscaling", &["horizontalpodautoscalers"], &["CREATE", "UPDATE"])]);
+    (autoscalers["failurePolicy"], autoscalers["timeoutSeconds"]) = (json!("Ignore"), json!(2));
     [
         configuration("Mutating", [for_new_pods(&mutate), mutate, sign, hold]),
-        configuration("Validating", validate.concat()),
+        configuration("Validating", validate.concat().into_iter().chain([autoscalers])),
     ]
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 use sublet_api::fleet::{self, Placement};
 use sublet_api::names::label;
 use sublet_runtime::{refusal_code, visit};
-use sublet_workload::text;
+use sublet_workload::{stand_in, text};
 use tokio::time::sleep;
 
 use crate::Update;
@@ -41,26 +41,27 @@ pub struct Part {
 
 pub(crate) fn is_dispatched(object: &Value) -> bool {
     object["metadata"]["labels"][label::FLEET] == "true"
-        && (object["spec"]["managedBy"] == fleet::MANAGER || object["spec"]["paused"] == true)
+        && (object["spec"]["managedBy"] == fleet::MANAGER || stand_in::is_gated(&object["spec"]["template"]["spec"]))
 }
 
 /// What `NAME` or `KIND/NAME` stands for, wherever it runs.
 pub async fn locate(client: &Client, namespace: &str, asked: &str) -> Result<Located> {
     let (here, (kind, name)) = (work_named(client, namespace, asked).await, kind_and_name(asked)?);
     let original = match &here {
-        Ok((_, job)) => job.clone(),
-        Err(_) if ["", "deploy", "deployment"].contains(&&*kind) => {
+        Ok((_, Some(job))) => Some(job.clone()),
+        _ if ["", "deploy", "deployment"].contains(&&*kind) => {
             get::<Deployment>(client, namespace, name).await.ok().flatten()
         }
-        Err(_) => None,
+        _ => None,
     };
     let Some(original) = original.filter(is_dispatched) else {
         let (pods, job) = here?;
         let parts = vec![Part { client: client.clone(), pods, cluster: None, job: job.clone() }];
         return Ok(Located { job, parts, unread: Vec::new(), original: None });
     };
+    let is_a_job = here.is_ok_and(|(_, job)| job.is_some());
     let (mut parts, mut unread, asked) =
-        (Vec::new(), Vec::new(), format!("{}/{name}", if here.is_ok() { "job" } else { "deploy" }));
+        (Vec::new(), Vec::new(), format!("{}/{name}", if is_a_job { "job" } else { "deploy" }));
     for cluster in Placement::of(&original).unwrap_or_default().clusters {
         match visit(client, namespace, &cluster).await {
             Ok(client) => {
@@ -70,7 +71,7 @@ pub async fn locate(client: &Client, namespace: &str, asked: &str) -> Result<Loc
             Err(error) => unread.push(format!("Cluster {cluster} cannot be read from here: {error:#}.")),
         }
     }
-    Ok(Located { job: here.is_ok().then(|| original.clone()), parts, unread, original: Some(original) })
+    Ok(Located { job: is_a_job.then(|| original.clone()), parts, unread, original: Some(original) })
 }
 
 /// Where its pods say nothing or not all, the hub's own word comes first.

@@ -18,7 +18,7 @@ pub async fn prepare(client: Option<&Client>, namespace: &str, submission: &Subm
         Some(client) => tenant_of(client, namespace).await,
         None => None,
     };
-    let security = tenant.and_then(|tenant| tenant.in_force()?.rules.pod_security).unwrap_or_default();
+    let security = tenant.and_then(|tenant| Some(tenant.in_force()?.pod_security_in(namespace))).unwrap_or_default();
     submission.objects(
         namespace,
         security,

@@ -63,7 +63,12 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
             || world.cluster.labelled.contains_key(namespace);
         let action = match id.stage() {
             Stage::Access if is_ours => Action::Prune,
-            Stage::Copy if holder.is_some_and(|holder| has_lost_an_ancestor(desired, holder, namespace)) => continue,
+            Stage::Copy
+                if holder.is_some_and(|holder| has_lost_an_ancestor(desired, holder, namespace))
+                    && live.copied_from.as_ref().is_some_and(|source| is_left_behind(id, source, desired, world)) =>
+            {
+                continue;
+            }
             Stage::Wall | Stage::Copy if walls_go => Action::Prune,
             Stage::Namespace if walls_go => Action::Release,
             _ => continue,
@@ -76,6 +81,13 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
         changes.values_mut().for_each(|changes| changes.retain(|(id, _)| id.stage() == Stage::Access));
     }
     changes
+}
+
+/// Whether a copy's source is still marked, in a namespace whose Tenant is gone.
+fn is_left_behind(copy: &Id, namespace: &String, desired: &Desired, world: &World) -> bool {
+    let mut sources = world.cluster.sources.get(namespace).into_iter().flatten();
+    sources.any(|source| source.kind == copy.kind && source.name == copy.name)
+        && world.cluster.labelled.get(namespace).is_some_and(|holder| !desired.tenants.contains_key(holder))
 }
 
 /// Its copies are then part of its last good state: their sources are out of sight, not unmarked.

@@ -29,6 +29,8 @@ pub(crate) struct Desired {
     /// The tenants that have a spec in force.
     pub(crate) tenants: BTreeMap<String, Rendered>,
     pub(crate) pool_roles: Vec<Object>,
+    /// What each syncer has in doubt, by the name of its control plane.
+    pub(crate) in_doubt: BTreeMap<String, Vec<String>>,
 }
 
 impl Desired {
@@ -58,6 +60,9 @@ impl Desired {
                 sets.any(|(id, _)| !world.objects.get(id).is_some_and(|set| set.has_a_ready_pod));
             self.tenants.insert(name.clone(), rendered);
         }
+
+        let doubting = world.cluster.reports.iter().filter(|(_, report)| !report.in_doubt.is_empty());
+        self.in_doubt = doubting.map(|(name, report)| (name.clone(), report.in_doubt.clone())).collect();
 
         let mut nodes: BTreeMap<_, Vec<_>> = environment.pools.names().map(|pool| (pool, Vec::new())).collect();
         for node in &world.nodes {

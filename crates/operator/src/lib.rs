@@ -9,8 +9,10 @@
 
 mod attempts;
 mod breaches;
+mod caretaker;
 mod changes;
 mod desired;
+mod handover;
 mod live;
 mod namespaces;
 mod observe;
@@ -40,6 +42,7 @@ const SETTLE: Duration = Duration::from_millis(20);
 pub async fn run(client: Client, pulse: Pulse) {
     let watches = pulse.watches();
     let _recount = recount::start(&client, pulse.watches());
+    let _handover = handover::start(&client, pulse.watches());
     let mut observer = observe::Observer::open(&client, &watches, live::Detail::Fingerprint);
     let mut rounds = round::Rounds::new(&client);
     loop {

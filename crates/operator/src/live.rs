@@ -8,9 +8,10 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
 use sublet_api::Tenant;
-use sublet_api::names::{FIELD_MANAGER, label};
-use sublet_tenancy::{Id, Kind, Object};
+use sublet_api::names::{FIELD_MANAGER, annotation, label};
+use sublet_tenancy::{Id, Kind, Object, Record};
 
+use crate::handover::Progress;
 use crate::recount;
 
 pub(crate) type Fingerprint = u64;
@@ -29,6 +30,10 @@ pub(crate) struct Live {
     pub(crate) is_terminating: bool,
     /// For a StatefulSet.
     pub(crate) has_a_ready_pod: bool,
+    /// For a namespace.
+    pub(crate) record: Option<Arc<Record>>,
+    /// For a propagated copy: the namespace of its source.
+    pub(crate) copied_from: Option<String>,
     /// Always kept for a namespace, since releasing one depends on what it has.
     pub(crate) whole: Option<Arc<Whole>>,
 }
@@ -51,6 +56,14 @@ impl Live {
             fingerprint: fingerprint(&ours, owner.map(|owner| owner.uid.as_str())),
             is_terminating: object.metadata.deletion_timestamp.is_some(),
             has_a_ready_pod: object.data["status"]["readyReplicas"].as_u64() > Some(0),
+            record: (kind == Kind::NAMESPACE).then(|| {
+                let done = Progress::of(object.annotations()).done;
+                Arc::new(Record::new(object.labels(), object.annotations(), done))
+            }),
+            copied_from: object
+                .annotations()
+                .get(annotation::COPIED_FROM)
+                .and_then(|it| Some(it.split_once('/')?.0.into())),
             whole: keep.then(|| {
                 Arc::new(Whole { ours, labels: object.labels().clone(), annotations: object.annotations().clone() })
             }),

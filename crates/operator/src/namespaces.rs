@@ -11,6 +11,7 @@ use sublet_runtime::{lift_gates, refusal_code};
 use sublet_tenancy::Object;
 
 use crate::attempts::Outcome;
+use crate::caretaker::Caretaker;
 use crate::live::Whole;
 use crate::write;
 
@@ -19,10 +20,7 @@ const LONGEST_KEPT: usize = 512;
 
 pub(crate) async fn apply(client: &Client, wanted: &Object, live: &Whole) -> kube::Result<Outcome> {
     let mut changes = give_back(live, wanted, false);
-    if !live.labels.contains_key(label::TENANT) && !live.labels.contains_key(label::MANAGED) {
-        let mut annotations = live.annotations.clone();
-        annotations.retain(|key, value| value.len() <= LONGEST_KEPT && key != annotation::BEFORE_ADOPTION);
-        let before = json!({"labels": live.labels, "annotations": annotations});
+    if let Some(before) = before_adoption(live, wanted) {
         changes["annotations"][annotation::BEFORE_ADOPTION] = json!(before.to_string());
     }
     if changes == json!({"labels": {}, "annotations": {}}) {
@@ -35,26 +33,50 @@ pub(crate) async fn apply(client: &Client, wanted: &Object, live: &Whole) -> kub
     Ok(outcome)
 }
 
+/// The record of what the namespace had by itself, if that is to change.
+fn before_adoption(live: &Whole, wanted: &Object) -> Option<Value> {
+    if !live.labels.contains_key(label::TENANT) && !live.labels.contains_key(label::MANAGED) {
+        let mut annotations = live.annotations.clone();
+        annotations.retain(|key, value| value.len() <= LONGEST_KEPT && !key.starts_with("sublet.dev/"));
+        return Some(json!({"labels": live.labels, "annotations": annotations}));
+    }
+    // Its Pod Security level may have been set while that wall was only audited.
+    let (key, mut before) = (label::POD_SECURITY_ENFORCE, recorded(live));
+    let is_enforced = live.annotations.contains_key(annotation::POD_SECURITY);
+    let level = live.labels.get(key).filter(|_| !is_enforced && wanted.labels.contains_key(key))?;
+    if before["labels"][key] == **level {
+        return None;
+    }
+    before["labels"][key] = json!(level);
+    Some(before)
+}
+
+fn recorded(live: &Whole) -> Value {
+    let before = live.annotations.get(annotation::BEFORE_ADOPTION).and_then(|text| serde_json::from_str(text).ok());
+    before.filter(|before: &Value| before["labels"].is_object()).unwrap_or_else(|| json!({"labels": {}}))
+}
+
 /// For a namespace that no Tenant lists any more.
 pub(crate) async fn release(client: &Client, live: &Whole) -> kube::Result<Outcome> {
     let (name, kept) = (&live.ours.id.name, sublet_tenancy::released_namespace(&live.ours));
     let mut changes = give_back(live, &kept, true);
     changes["labels"][label::TENANT] = Value::Null;
     changes["annotations"][annotation::BEFORE_ADOPTION] = Value::Null;
+    let caretaker = Caretaker::enter(client, name, "sublet-release").await?;
     // Before, since nothing would remind us after a crash; and after, for pods made in between.
     lift_gates(client, Some(name)).await?;
     match merge(client, &kept, changes).await {
         Err(error) if refusal_code(&error) != Some(404) => return Err(error),
         _ => lift_gates(client, Some(name)).await?,
     };
+    caretaker.leave().await?;
     Ok(Outcome::Done(None))
 }
 
 /// For each key of ours that is not in `kept`: its value before adoption, or null. On a release, that
 /// former value also goes before the one in `kept`.
 pub(crate) fn give_back(live: &Whole, kept: &Object, release: bool) -> Value {
-    let before = live.annotations.get(annotation::BEFORE_ADOPTION);
-    let before: Value = before.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let before = recorded(live);
     let changes = |map: &str, ours: &BTreeMap<String, String>, kept: &BTreeMap<String, String>| {
         let going = ours.keys().filter(|key| release || !kept.contains_key(*key));
         let former = |key: &String| before[map][key].as_str().or(kept.get(key).map(String::as_str)).map(String::from);

@@ -8,6 +8,7 @@ use futures::future::join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{DynamicObject, ObjectMeta, PartialObjectMeta};
 use kube::runtime::watcher::Config;
@@ -15,10 +16,10 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::names::{self, label};
 use sublet_api::virtual_cluster::{self, Report};
-use sublet_api::{Audit, Bypass, GpuPool, LastGood, Settings, Tenant, TenantStatus, Usage};
+use sublet_api::{Audit, Bypass, GpuPool, LastGood, Settings, Tenant, TenantStatus, Usage, fleet};
 use sublet_gpu::NodeHardware;
 use sublet_runtime::{Mirror, Nodes, Watches, dynamic_api};
-use sublet_tenancy::{Environment, Id, Kind, OperatorPod, Source};
+use sublet_tenancy::{Environment, Id, Kind, OperatorPod, OwnPolicy, Source};
 
 use crate::live::{self, Detail, Live};
 use crate::volumes::Volume;
@@ -38,7 +39,8 @@ pub(crate) struct Observer {
     dns: Mirror<Vec<SocketAddr>>,
     sources: [Mirror<Arc<Source>>; 2],
     operator: Mirror<OperatorPod>,
-    requests: Mirror<Vec<String>>,
+    reports: Mirror<Report>,
+    own_policies: Mirror<Arc<OwnPolicy>>,
     objects: BTreeMap<Kind, Mirror<Live>>,
     pub(crate) volumes: Mirror<Volume>,
 }
@@ -87,10 +89,15 @@ impl Observer {
                 all().fields("metadata.name=sublet-operator"),
                 operator_pod,
             ),
-            requests: watches.mirror(
+            reports: watches.mirror(
                 Api::namespaced(client.clone(), virtual_cluster::NAMESPACE),
                 all().labels(label::MANAGED),
-                |report: ConfigMap| Some(Report::from_data(&report.data?).namespaces),
+                |report: ConfigMap| Some(Report::from_data(&report.data?)),
+            ),
+            own_policies: watches.mirror(
+                Api::all(client.clone()),
+                all().labels(&format!("!{}", label::MANAGED)),
+                own_policy,
             ),
             volumes: watches.mirror(Api::all(client.clone()), all(), Volume::new),
             objects: BTreeMap::new(),
@@ -125,7 +132,8 @@ impl Observer {
             self.bypass.synced(),
             self.volumes.synced(),
             self.operator.synced(),
-            self.requests.synced(),
+            self.reports.synced(),
+            self.own_policies.synced(),
             join_all(self.api_server.iter().chain([&self.dns]).map(Mirror::synced)),
             join_all(self.sources.iter().map(Mirror::synced)),
             join_all(self.objects.values().map(Mirror::synced)),
@@ -151,6 +159,7 @@ impl Observer {
                 } else if kind == Kind::NAMESPACE {
                     cluster.unlabelled.insert(name.clone());
                 }
+                cluster.records.extend(live.record.clone().map(|record| (name.clone(), record)));
                 world.objects.insert(Id { kind, namespace: namespace.clone(), name: name.clone() }, live.clone());
             }
         }
@@ -162,7 +171,10 @@ impl Observer {
         for mirror in &self.api_server {
             cluster.environment.api_server.extend(mirror.read().values().flatten());
         }
-        cluster.requests = by_name(&self.requests);
+        cluster.reports = by_name(&self.reports);
+        for ((namespace, _), policy) in self.own_policies.read().iter() {
+            cluster.own_policies.entry(namespace.clone()).or_default().push(policy.clone());
+        }
         cluster.environment.operator = self.operator.read().values().next().cloned();
         cluster.environment.dns = self.dns.read().values().flatten().map(SocketAddr::ip).collect();
         cluster.environment.bypass = self.bypass.read().values().next().cloned().unwrap_or_default();
@@ -187,7 +199,16 @@ fn essentials(tenant: Tenant) -> Option<Tenant> {
         status.clusters.iter_mut().for_each(|standing| (standing.gpus, standing.waiting_gpus) = (0.0, 0.0));
         TenantStatus { usage: Usage::default(), audit: Audit::default(), offer: None, ..status }
     });
-    metadata.deletion_timestamp.is_none().then(|| Tenant { metadata: identity(metadata), spec, status })
+    let joined_as = metadata.annotations.as_ref().and_then(|all| all.get_key_value(fleet::JOINED_AS));
+    let annotations = joined_as.map(|(key, value)| [(key.clone(), value.clone())].into());
+    let is_there = metadata.deletion_timestamp.is_none();
+    is_there.then(|| Tenant { metadata: ObjectMeta { annotations, ..identity(metadata) }, spec, status })
+}
+
+fn own_policy(policy: NetworkPolicy) -> Option<Arc<OwnPolicy>> {
+    let spec = policy.spec?;
+    let (pod_selector, policy_types) = (json!(spec.pod_selector), spec.policy_types.unwrap_or_default());
+    Some(Arc::new(OwnPolicy { name: policy.metadata.name?, pod_selector, policy_types }))
 }
 
 fn source(kind: Kind, object: &DynamicObject) -> Option<Arc<Source>> {

@@ -45,6 +45,8 @@ pub struct Preview {
     pub differences: Vec<Difference>,
     pub breaches: Vec<Breach>,
     pub warnings: Vec<String>,
+    /// A sentence for each namespace that would go to another team.
+    pub withdrawals: Vec<String>,
     pub tree: Tree,
     /// With the pools and the settings that would be in force.
     pub environment: Environment,
@@ -70,6 +72,10 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     let mut world = observer.world();
     let mut differences = propose(&mut world, proposal);
     world.derive_cluster();
+    // It shows how things end up, and a namespace is closed only for a moment of its handover.
+    for record in world.cluster.records.values_mut() {
+        Arc::make_mut(record).handovers_done = u32::MAX;
+    }
     let mut desired = Desired::default();
     desired.update(&world);
 
@@ -89,8 +95,15 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     let breaches = breaches::find(client, &State::new(&current, &live), &State::new(&desired, &world)).await;
     let breaches = breaches.map_err(|error| anyhow!("cannot read the running pods: {}", explain(&error)))?;
     let of_limits = warnings::of_limits(client, &current, &desired).await.map_err(explained)?;
+    let withdrawals = warnings::of_moves(client, &current, &desired, &world).await.map_err(explained)?;
     Ok(Preview {
-        warnings: [warnings::of_pools(&desired, &world, &proposed_pools), of_limits].concat(),
+        withdrawals,
+        warnings: [
+            warnings::of_pools(&desired, &world, &proposed_pools),
+            of_limits,
+            warnings::of_clusters(&current, &desired),
+        ]
+        .concat(),
         differences,
         breaches,
         faults: concerned.filter_map(|(name, _)| fault(name)).collect(),

@@ -73,13 +73,20 @@ impl Rounds {
             .into_iter()
             .chain(served)
             .map(|name| Job { name, changes: changes.get(name).map_or(&[], Vec::as_slice) });
-        let jobs: Vec<_> = jobs.filter(|job| self.is_due(job, &world)).take(TENANTS_A_ROUND).collect();
+        let mut jobs: Vec<_> = jobs.filter(|job| self.is_due(job, &world)).take(TENANTS_A_ROUND).collect();
         let mut next = (jobs.len() == TENANTS_A_ROUND).then_some(Duration::ZERO);
+        if let Some(last) = jobs.last() {
+            self.cursor = last.name.to_owned();
+        }
 
-        let work: Vec<_> = jobs.iter().map(|job| self.work(job, &world)).collect();
-        let reports: Vec<_> = stream::iter(work).buffered(AT_ONCE).collect().await;
-        for (job, report) in jobs.iter().zip(reports) {
-            self.cursor = job.name.to_owned();
+        // A namespace that was nobody's for a moment would leave its work without a guarantee.
+        let gainers: Vec<_> = jobs.extract_if(.., |job| self.gains_a_namespace(job.name, &world)).collect();
+        let mut reports = Vec::new();
+        for jobs in [&gainers, &jobs] {
+            let work: Vec<_> = jobs.iter().map(|job| self.work(job, &world)).collect();
+            reports.extend(stream::iter(work).buffered(AT_ONCE).collect::<Vec<_>>().await);
+        }
+        for (job, report) in gainers.iter().chain(&jobs).zip(reports) {
             report.outcomes.into_iter().for_each(|(id, action, outcome)| self.attempts.record(id, action, outcome));
             self.written.extend(report.written.map(|tenant| (job.name.to_owned(), (Instant::now(), tenant))));
             next = next.into_iter().chain(report.status_failed.then_some(RETRY)).min();
@@ -122,6 +129,11 @@ impl Rounds {
             }
             false
         });
+    }
+
+    fn gains_a_namespace(&self, tenant: &str, world: &World) -> bool {
+        let mut labels = self.desired.tree.namespaces(tenant).iter().filter_map(|it| world.cluster.labelled.get(it));
+        labels.any(|holder| holder != tenant)
     }
 
     fn due_in(&self, id: &Id, world: &World) -> Option<Duration> {

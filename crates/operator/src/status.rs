@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sublet_api::fleet::{ClusterBudget, Standing};
 use sublet_api::{Tenant, TenantSpec, TenantStatus, Wall, virtual_cluster};
 use sublet_runtime::condition;
-use sublet_tenancy::Id;
+use sublet_tenancy::{Blueprint, Id};
 
 use crate::attempts::Outcome;
 use crate::desired::Desired;
@@ -18,7 +18,9 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
     let condition = |state, reason: &str, message| condition(before, generation, state, reason, message);
     let resolved = desired.tree.get(&name).cloned().unwrap_or_default();
 
-    let gap = desired.tenants.get(&name).and_then(|rendered| rendered.blueprint.gap(&desired.environment));
+    let blueprint = desired.tenants.get(&name).map(|rendered| &rendered.blueprint);
+    let gap = blueprint.and_then(|blueprint| blueprint.gap(&desired.environment));
+    let virtual_name = blueprint.map_or(name.as_str(), Blueprint::virtual_cluster);
     let failure = outcomes.iter().find_map(|(id, outcome)| match outcome {
         Outcome::Failed(error) => Some(format!("cannot write {id}: {error}")),
         _ => None,
@@ -32,7 +34,7 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
         (_, Some(failure), ..) => condition(not_ready, "ApplyFailed", failure),
         (_, _, Some(gap), _) => condition(not_ready, gap.reason(), gap.to_string()),
         _ if desired.tenants.get(&name).is_some_and(|rendered| rendered.awaits_control_plane) => {
-            let (namespace, pod) = (virtual_cluster::NAMESPACE, virtual_cluster::control_plane_pod(&name));
+            let (namespace, pod) = (virtual_cluster::NAMESPACE, virtual_cluster::control_plane_pod(virtual_name));
             let message = match desired.environment.operator {
                 Some(_) => {
                     format!("its control plane is not ready; kubectl -n {namespace} describe pod {pod} says why")
@@ -58,9 +60,20 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
         let message = format!("its parent cuts it back: {}", resolved.narrowed.join("; "));
         conditions.push(condition((TenantStatus::NARROWED, true), "WiderThanParent", message));
     }
-    if let Some((id, _)) = outcomes.iter().find(|(_, outcome)| **outcome == Outcome::NameTaken) {
+    let taken = outcomes.iter().find(|(_, outcome)| **outcome == Outcome::NameTaken).map(|(id, _)| id.to_string());
+    if let Some(id) = taken.or_else(|| blueprint?.name_taken()) {
         let message = format!("{id} is the tenant's own, so it is not overwritten by the parent's; rename one");
         conditions.push(condition((TenantStatus::PROPAGATED, false), "NameTaken", message));
+    }
+    let in_doubt = desired.in_doubt.get(&virtual_cluster::control_plane(virtual_name));
+    if let Some(objects) = in_doubt.filter(|_| resolved.in_force.as_ref().is_some_and(TenantSpec::has_virtual_cluster))
+    {
+        let message = format!(
+            "its virtual cluster has empty or older data, which does not know {} on the host. That work goes on, and \
+             nothing is synced until sublet restore or sublet settle",
+            objects.join(", ")
+        );
+        conditions.push(condition((TenantStatus::IN_DOUBT, true), "DataMissing", message));
     }
     if desired.environment.bypass.covers(&name) {
         let message = "admission and the queue are switched off; sublet bypass off ends that".into();

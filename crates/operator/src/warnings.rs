@@ -1,9 +1,10 @@
 //! What a change is allowed to do, though its author may not mean it.
 
 use kube::{Api, Client};
-use sublet_api::{Overpromise, Tenant};
+use sublet_api::{GpuAccount, Overpromise, Tenant};
 
 use crate::desired::Desired;
+use crate::handover::{Move, Survey};
 use crate::world::World;
 
 pub(crate) fn of_pools(desired: &Desired, world: &World, proposed: &[String]) -> Vec<String> {
@@ -45,4 +46,51 @@ pub(crate) async fn of_limits(client: &Client, before: &Desired, after: &Desired
         }
     }
     Ok(warnings)
+}
+
+/// For each namespace that would go to another team.
+pub(crate) async fn of_moves(
+    client: &Client,
+    before: &Desired,
+    after: &Desired,
+    world: &World,
+) -> kube::Result<Vec<String>> {
+    let records = || world.cluster.records.iter().filter_map(|(name, it)| Some((name.as_str(), it.holder.as_ref()?)));
+    let members = |name: &str| {
+        let tree = if after.tree.in_force(name).is_some() { &after.tree } else { &before.tree };
+        tree.members(name).into_iter().cloned().collect()
+    };
+    let mut sentences = Vec::new();
+    for (namespace, holder) in after.tenants.values().flat_map(|rendered| rendered.blueprint.holders()) {
+        let old = world.cluster.records.get(namespace).and_then(|record| record.holder.as_ref());
+        if let Some(old) = old.filter(|old| old.handovers < holder.handovers) {
+            let moved = Move::new((namespace, holder), records(), members);
+            let what = Survey::take(client, &moved).await?.describe(&moved);
+            sentences.push(format!(
+                "the move of namespace {namespace} from tenant {} to {} {what}",
+                old.tenant, holder.tenant
+            ));
+        }
+    }
+    Ok(sentences)
+}
+
+/// For each member cluster that a tenant would leave.
+pub(crate) fn of_clusters(before: &Desired, after: &Desired) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, resolved) in before.tree.iter() {
+        for cluster in resolved.in_force.iter().flat_map(|spec| &spec.clusters).map(|cluster| &cluster.name) {
+            let lists_it = |tenant: &&str| after.tree.in_force(tenant).is_some_and(|it| it.cluster(cluster).is_some());
+            let heirs = || after.tenants.keys().map(String::as_str).filter(lists_it);
+            let is_kept = |namespace| heirs().any(|heir| after.tree.namespaces(heir).contains(namespace));
+            if !lists_it(&name) && !before.tree.namespaces(name).iter().all(is_kept) {
+                warnings.push(format!(
+                    "tenant {name} would leave cluster {cluster}: its work there would go on, no more would start, \
+                     and its guarantee there would end after {} minutes",
+                    GpuAccount::PROTECTED_SECONDS / 60
+                ));
+            }
+        }
+    }
+    warnings
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 use serde_json::Value;
+use sublet_api::fleet::SCHEDULER;
 use sublet_api::{Wall, WallMode};
-use sublet_workload::{Resources, Template, Wish};
+use sublet_workload::{Resources, Template, Wish, stand_in};
 
 use crate::pod::Pod;
 use crate::rule::{Check, Finding, Findings, Subject};
@@ -72,6 +73,10 @@ pub struct Judgement {
 
 /// One judgement for each template. With `old` it is an update, which is refused only for what it adds.
 pub fn judge_each(object: &Value, old: Option<&Value>, context: &Context) -> Vec<Judgement> {
+    // Its Deployment was judged, and no scheduler will ever look at its pods.
+    if stand_in::is_one(object) && (object["kind"] != "Pod" || object["spec"]["schedulerName"] == SCHEDULER) {
+        return Vec::new();
+    }
     let mut judgements = match Wish::of(object) {
         Some(wish) => fleet::judge_each(object, old, &wish, context),
         None => fleet::judge_local(object, old, context),
@@ -147,6 +152,9 @@ pub fn judge(object: &Value, old: Option<&Value>, context: &Context) -> Verdict 
 /// Whether Kubernetes would refuse a new pod before our validation could. To report all violations at
 /// once, the pod then has to be refused when it comes to be mutated.
 pub fn refuses_early(pod: &Value, context: &Context) -> bool {
+    if stand_in::is_one(pod) {
+        return false;
+    }
     let pods = pods_in(pod, context);
     let early = CHECKS.iter().filter(|check| check.0.iter().any(|rule| rule.early));
     let mut verdict = Verdict::default();

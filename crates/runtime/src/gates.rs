@@ -2,6 +2,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
+use sublet_api::names::annotation::{RELEASED, UNQUEUED};
 use sublet_api::names::{GATE, QUEUED};
 
 use crate::{for_each_listed, patch, refusal_code};
@@ -13,7 +14,11 @@ pub async fn lift_gates(client: &Client, namespace: Option<&str>) -> kube::Resul
         namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name))
     };
     // Removing by name leaves other gates alone, and needs no retry on a conflict.
-    let lift = Patch::Strategic(json!({"spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}));
+    // Without the marks, the queue would later take these for pods from before its time, which it never evicts.
+    let marks = json!({RELEASED: format!("{:.0}", jiff::Timestamp::now()), UNQUEUED: "true"});
+    let lift = Patch::Strategic(
+        json!({"metadata": {"annotations": marks}, "spec": {"schedulingGates": [{"$patch": "delete", "name": GATE}]}}),
+    );
     let mut gated = Vec::new();
     let note = |pod: Pod| {
         if pod.spec.iter().flat_map(|spec| &spec.scheduling_gates).flatten().any(|gate| gate.name == GATE) {

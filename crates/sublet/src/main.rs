@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod config;
+mod consent;
 mod listen;
 mod output;
 

@@ -164,9 +164,17 @@ async fn judge_service(syncer: &Syncer, service: &Value, target: &Target<'_>) ->
 
 fn new_namespace(syncer: &Syncer, name: &str) -> Answer {
     let is_whole =
-        host_namespace(&syncer.tenant, name).starts_with(&format!("{}{name}--", host_namespace_prefix(&syncer.tenant)));
+        host_namespace(&syncer.name, name).starts_with(&format!("{}{name}--", host_namespace_prefix(&syncer.name)));
+    let place = syncer.places.get(&host_namespace(&syncer.name, name));
+    let hidden =
+        place.map(|it| Vec::from_iter(it.copies(Kind::CLAIM).read().keys().take(8).map(|(_, name)| name.clone())));
     match over_the_cap(syncer, name) {
         Some(refusal) => Answer::refuse(refusal),
+        None if let Some(claims) = hidden.filter(|claims| !claims.is_empty()) => Answer::warn(&format!(
+            "an earlier namespace of this name has left the claims {}; a claim of the same name gets its volume, and deleting \
+             this namespace deletes them",
+            claims.join(", ")
+        )),
         None if is_whole => Answer::default(),
         None => {
             Answer::warn("in a namespace with so long a name, what `hostname -f` prints in a pod cannot be resolved")
@@ -179,7 +187,7 @@ fn over_the_cap(syncer: &Syncer, name: &str) -> Option<String> {
     let needed = namespaces.iter().filter(|((_, name), _)| !WITHOUT_HOST_NAMESPACE.contains(&name.as_str()));
     let taken: BTreeSet<_> = needed.map(|(_, host)| host.clone()).chain(syncer.places.granted()).collect();
     let cap = syncer.places.spec().virtual_cluster.namespace_cap();
-    let is_over = taken.len() >= cap && !taken.contains(&host_namespace(&syncer.tenant, name));
+    let is_over = taken.len() >= cap && !taken.contains(&host_namespace(&syncer.name, name));
     is_over.then(|| {
         format!(
             "[namespace-cap] this virtual cluster has all of its {cap} namespaces. Fix: delete one, or ask an admin \

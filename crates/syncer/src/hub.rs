@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use jiff::Timestamp;
 use kube::Client;
 use sublet_runtime::Watches;
 use sublet_workload::{VirtualNode, text};
@@ -30,6 +31,10 @@ pub struct Wanted {
     pub workloads: BTreeMap<(Kind, String), String>,
     /// Only where its tenant on the hub lists the member. The member's word is no reason to write into a namespace.
     pub takes_events: bool,
+    /// The member holds it for the same tenant, with the same members. Nothing is sent otherwise.
+    pub is_owners: bool,
+    /// The hub has known every copy that was made there up to this time.
+    pub known_until: Option<Timestamp>,
 }
 
 /// The watches that all of a hub's syncers share.

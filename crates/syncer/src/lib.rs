@@ -10,8 +10,10 @@
 //! `translate` is pure. The guest's admin controls every original, and the host's walls judge every copy.
 
 pub mod admission;
+mod evidence;
 mod hardware;
 mod hub;
+mod job_records;
 mod pace;
 mod places;
 mod progress;
@@ -23,20 +25,28 @@ mod steps;
 mod storage;
 mod translate;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
+use futures::future::OptionFuture;
 use kube::Client;
 use sublet_runtime::{Lookup, Pulse, Watches};
 
+use self::evidence::Evidence;
+pub use self::evidence::{Census, History, MOST_NAMED, Witnessed};
 pub use self::hub::{Hub, Orders, Wanted};
+use self::job_records::JobRecords;
 use self::places::{Originals, Places};
 pub use self::progress::{Next, Progress};
-use self::remote::Remote;
+use self::remote::{Kind, Remote};
 pub use self::translate::data_used_by;
 
 pub struct Options {
     pub tenant: String,
+    /// The name that the virtual cluster was made under.
+    pub name: String,
+    pub history: History,
     /// Where pods find the guest's API server and its DNS.
     pub address: Ipv4Addr,
     /// Neither client may retry by itself.
@@ -47,6 +57,7 @@ pub struct Options {
 pub struct Syncer {
     /// Empty for a hub, whose namespaces are of many tenants.
     tenant: String,
+    name: String,
     /// `None` for a hub, which pods in another cluster cannot reach.
     address: Option<Ipv4Addr>,
     /// Only for a hub.
@@ -57,18 +68,27 @@ pub struct Syncer {
     owners: Lookup,
     originals: Arc<Originals>,
     places: Places,
+    evidence: Mutex<Evidence>,
+    /// `None` for a hub.
+    job_records: Option<JobRecords>,
     /// Held from adding up the claims until the next one is written.
     claiming: tokio::sync::Mutex<()>,
 }
 
 impl Syncer {
     /// Returns once it has seen all originals. Before that, every copy would look like an orphan.
-    pub async fn start(Options { tenant, address, guest, host }: Options) -> Arc<Self> {
+    pub async fn start(Options { tenant, name, history, address, guest, host }: Options) -> Arc<Self> {
         let watches = Watches::default();
-        let (originals, places) =
-            tokio::join!(Originals::open(&guest, &watches, &tenant), Places::open(&host, &watches, &tenant));
+        let (originals, places, job_records) = tokio::join!(
+            Originals::open(&guest, &watches, &name),
+            Places::open(&host, &watches, &tenant),
+            JobRecords::open(&guest, &host, &name),
+        );
         Arc::new(Self {
             tenant,
+            name,
+            evidence: Mutex::new(Evidence::new(history)),
+            job_records: Some(job_records),
             address: Some(address),
             places,
             ..Self::new(guest, host, watches, Arc::new(originals))
@@ -77,23 +97,87 @@ impl Syncer {
 
     fn new(guest: Client, host: Client, watches: Watches, originals: Arc<Originals>) -> Self {
         let (owners, guest, host) = (Lookup::new(&guest), Remote(guest), Remote(host));
-        let (tenant, address, orders, places, claiming) = Default::default();
-        Self { tenant, address, orders, guest, host, watches, owners, originals, places, claiming }
+        let (tenant, name, address, orders, places, evidence, job_records, claiming) = Default::default();
+        Self {
+            tenant,
+            name,
+            address,
+            orders,
+            guest,
+            host,
+            watches,
+            owners,
+            originals,
+            places,
+            evidence,
+            job_records,
+            claiming,
+        }
     }
 
     /// Never returns. The first beat says that pods can run in `default`.
     pub async fn run(self: Arc<Self>, pulse: Pulse) {
-        tokio::join!(pace::run(self.clone(), Some(pulse)), hardware::run(&self));
+        let records = OptionFuture::from(self.job_records.as_ref().map(JobRecords::keep));
+        tokio::join!(pace::run(self.clone(), Some(pulse)), hardware::run(&self), records);
+    }
+
+    fn evidence(&self) -> MutexGuard<'_, Evidence> {
+        self.evidence.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// By host namespace. `None` until it has looked.
+    pub fn census(&self) -> Option<BTreeMap<String, Census>> {
+        self.evidence().census.clone()
+    }
+
+    /// Whoever runs a virtual cluster's syncer has to store this in the guest's data whenever it changes.
+    pub fn history(&self) -> History {
+        self.evidence().history.clone()
+    }
+
+    /// Takes the guest's data for right, as after a restore.
+    pub fn settle(&self) {
+        self.evidence().history.is_rewound = true;
+        self.wake();
+    }
+
+    fn is_rewound(&self) -> bool {
+        self.evidence().history.is_rewound
+    }
+
+    fn trusts_tokens_of(&self, session: &str) -> bool {
+        let history = &self.evidence().history;
+        !history.is_rewound || history.session == session
+    }
+
+    /// For just before a restore.
+    pub async fn record_jobs(&self) -> kube::Result<()> {
+        OptionFuture::from(self.job_records.as_ref().map(JobRecords::flush)).await.unwrap_or(Ok(()))
+    }
+
+    /// Where the guest uses these names itself. Each is `KIND/NAME`, and comes back with a host namespace before it.
+    pub fn names_in_use(&self, names: &BTreeSet<String>) -> BTreeSet<String> {
+        let mut used = BTreeSet::new();
+        for ((_, namespace), host) in self.originals.namespaces.read().iter() {
+            for (kind, name) in names.iter().filter_map(|key| key.split_once('/')) {
+                let is_there =
+                    |known: Kind| known.name == kind && self.originals.find(known, namespace, name).is_some();
+                if is_there(Kind::SECRET) || is_there(Kind::CONFIG_MAP) {
+                    used.insert(format!("{host}/{kind}/{name}"));
+                }
+            }
+        }
+        used
     }
 
     fn target<'a>(&'a self, namespace: &'a str) -> translate::Target<'a> {
-        translate::Target { tenant: &self.tenant, namespace, address: self.address }
+        translate::Target { tenant: &self.tenant, name: &self.name, namespace, address: self.address }
     }
 
     /// Whether one of the guest's pods runs at this address, by the host's word.
     pub fn has_pod_at(&self, address: &str) -> bool {
         let is_there = |pod: &Arc<seen::Seen>| pod.address.as_deref() == Some(address);
-        self.places.all().iter().any(|place| place.copies(remote::Kind::POD).read().values().any(is_there))
+        self.places.all().iter().any(|place| place.copies(Kind::POD).read().values().any(is_there))
     }
 
     /// Makes the guest's Service `kubernetes` lead to its own API server.

@@ -27,6 +27,8 @@ static DELAYS: Histograms<2> = Histograms::new(
 );
 const BUCKETS: [f64; 7] = [0.01, 0.1, 0.5, 2.0, 10.0, 60.0, 300.0];
 
+/// After this long, a namespace that does not open no longer holds up the others.
+const TO_OPEN: Duration = Duration::from_secs(30);
 const AT_ONCE: usize = 16;
 /// Between two passes, this many times the work of one.
 const REST: u32 = 8;
@@ -42,12 +44,13 @@ struct Pace {
     opening: JoinSet<Place>,
     /// Each granted namespace, with the task that has opened it or does so now.
     known: BTreeMap<String, AbortHandle>,
+    started: Instant,
 }
 
 pub(crate) async fn run(syncer: Arc<Syncer>, pulse: Option<Pulse>) {
-    let default = host_namespace(&syncer.tenant, "default");
+    let default = host_namespace(&syncer.name, "default");
     let (progress, steps, opening, known) = Default::default();
-    let mut pace = Pace { syncer: syncer.clone(), progress, steps, opening, known };
+    let mut pace = Pace { syncer: syncer.clone(), progress, steps, opening, known, started: Instant::now() };
     let mut opened = None;
     loop {
         let start = Instant::now();
@@ -88,12 +91,17 @@ impl Pace {
     fn pass(&mut self, now: Instant) -> Instant {
         let (mut before, mut due, mut wake) = (std::mem::take(&mut self.progress), Vec::new(), now + Pulse::INTERVAL);
         let knows_originals = self.syncer.originals.are_fresh() && self.syncer.places.is_fresh();
-        for pair in Pair::all(&self.syncer) {
+        let mut pairs = Pair::all(&self.syncer);
+        let may_act = knows_originals && self.review(&mut pairs, now);
+        if self.syncer.orders.is_none() && (!may_act || self.syncer.is_rewound()) {
+            wake = now + Duration::from_secs(1);
+        }
+        for pair in pairs {
             let id = (pair.place.name.clone(), pair.kind, pair.name.clone());
             let mut progress = before.remove(&id).unwrap_or_default();
             match progress.next(pair.versions(), now) {
                 // A watch wakes us when it is fresh again.
-                Some(at) if at <= now && !(knows_originals && pair.place.is_fresh()) => {}
+                Some(at) if at <= now && !(may_act && pair.place.is_fresh()) => {}
                 Some(at) if at <= now => due.push((progress.behind_since().unwrap_or(at), id.clone(), pair)),
                 Some(at) => wake = wake.min(at),
                 None => {}
@@ -116,6 +124,19 @@ impl Pace {
             PENDING.replace([(tenant, behind().count() as f64)]);
         }
         behind().next().map_or(wake, |_| wake.min(now + Duration::from_secs(1)))
+    }
+
+    /// Whether steps may be taken. A virtual cluster's data has to know all of its work on the host, or its controllers
+    /// would start that again.
+    fn review(&self, pairs: &mut [Pair], now: Instant) -> bool {
+        let (syncer, is_virtual) = (&self.syncer, self.syncer.orders.is_none());
+        let mut evidence = syncer.evidence();
+        let is_opening = self.known.keys().any(|name| syncer.places.get(name).is_none());
+        if is_virtual && evidence.census.is_none() && is_opening && self.started.elapsed() < TO_OPEN {
+            return false;
+        }
+        evidence.review(syncer, pairs, now);
+        !is_virtual || pairs.iter().all(|pair| !pair.is_in_doubt)
     }
 
     fn record(&mut self, ended: Result<Outcome, tokio::task::JoinError>) {

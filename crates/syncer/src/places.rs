@@ -48,6 +48,8 @@ pub(crate) struct Originals {
     /// What `translate::node` shows of each, as a digest.
     pub(crate) nodes: Mirror<String>,
     objects: BTreeMap<Kind, Objects>,
+    /// The host namespaces of those that were seen to be deleted.
+    deleted: Arc<RwLock<BTreeSet<String>>>,
 }
 
 impl Originals {
@@ -55,9 +57,21 @@ impl Originals {
         let (tenant, all) = (tenant.to_owned(), Config::default);
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(guest.clone());
         let picture = |node| Some(translate::digest(&translate::node(&Raw::json(node))));
+        let deleted = Arc::<RwLock<BTreeSet<String>>>::default();
+        let noted = deleted.clone();
+        let note = move |namespace: PartialObjectMeta<Namespace>| {
+            let (host, mut deleted) =
+                (host_namespace(&tenant, &namespace.name_any()), noted.write().unwrap_or_else(PoisonError::into_inner));
+            if namespace.metadata.deletion_timestamp.is_some() {
+                deleted.insert(host.clone());
+            } else {
+                deleted.remove(&host);
+            }
+            Some(host)
+        };
         let this = Self {
-            namespaces: watches
-                .mirror(namespaces, all(), move |namespace| Some(host_namespace(&tenant, &namespace.name_any()))),
+            deleted,
+            namespaces: watches.mirror(namespaces, all(), note),
             nodes: watches.mirror(Raw::api::<Node>(guest), all(), picture),
             objects: Kind::COPIED.map(|kind| (kind, watch(guest, watches, kind, "", all()))).into(),
         };
@@ -76,7 +90,11 @@ impl Originals {
         };
         let objects: BTreeMap<_, _> = Kind::OF_A_HUB.map(open).into();
         join_all(objects.values().map(Mirror::synced)).await;
-        Self { namespaces: Mirror::default(), nodes: Mirror::default(), objects }
+        Self { namespaces: Mirror::default(), nodes: Mirror::default(), objects, deleted: Arc::default() }
+    }
+
+    pub(crate) fn was_deleted(&self, host_namespace: &str) -> bool {
+        self.deleted.read().unwrap_or_else(PoisonError::into_inner).contains(host_namespace)
     }
 
     pub(crate) fn are_fresh(&self) -> bool {

@@ -19,13 +19,13 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub(crate) const BUDGET: Self = Self::new("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets");
+    pub const BUDGET: Self = Self::new("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets");
     pub const CLAIM: Self = Self::new("PersistentVolumeClaim", "v1", "persistentvolumeclaims");
     pub const CONFIG_MAP: Self = Self::new("ConfigMap", "v1", "configmaps");
     pub const DEPLOYMENT: Self = Self::new("Deployment", "apps/v1", "deployments");
     pub const JOB: Self = Self::new("Job", "batch/v1", "jobs");
     pub(crate) const EVENT: Self = Self::new("Event", "v1", "events");
-    pub(crate) const NAMESPACE: Self = Self::new("Namespace", "v1", "namespaces");
+    pub const NAMESPACE: Self = Self::new("Namespace", "v1", "namespaces");
     pub const NODE: Self = Self::new("Node", "v1", "nodes");
     pub const POD: Self = Self::new("Pod", "v1", "pods");
     pub const SECRET: Self = Self::new("Secret", "v1", "secrets");

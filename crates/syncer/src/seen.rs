@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
 use sublet_api::fleet::{self, Placement};
 use sublet_api::virtual_cluster::ORIGINAL;
-use sublet_workload::text;
+use sublet_workload::{Template, text};
 
 use crate::remote::Kind;
 use crate::translate::{self, keys};
@@ -19,6 +20,13 @@ pub(crate) struct Seen {
     pub(crate) original: String,
     /// Its annotation `keys::STAMP`.
     pub(crate) stamp: String,
+    pub(crate) created: Timestamp,
+    /// For a virtual cluster's copy: its annotation `keys::MADE_FROM`.
+    pub(crate) made_from: (String, u64),
+    /// For a pod's copy: it is still behind the syncer's gate.
+    pub(crate) has_never_run: bool,
+    /// For a pod's copy: the Secret with its tokens.
+    pub(crate) tokens: Option<String>,
     /// For a pod's original: its ConfigMaps and Secrets, by their names on the host.
     pub(crate) uses: Vec<(Kind, String)>,
     /// For a pod that runs at an address of its own.
@@ -39,7 +47,12 @@ impl PartialEq for Seen {
 
 impl Seen {
     pub(crate) fn of_metadata(metadata: &ObjectMeta) -> Self {
+        let made_from = metadata.annotations.as_ref().and_then(|all| all.get(keys::MADE_FROM)?.split_once('/'));
         Self {
+            created: metadata.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default(),
+            made_from: made_from.map(|(session, revision)| (session.into(), version(revision))).unwrap_or_default(),
+            has_never_run: false,
+            tokens: None,
             uid: metadata.uid.clone().unwrap_or_default(),
             version: metadata.resource_version.as_deref().map_or(0, version),
             original: metadata.labels.as_ref().and_then(|all| all.get(ORIGINAL).cloned()).unwrap_or_default(),
@@ -71,6 +84,9 @@ impl Seen {
                 seen.cluster = Placement::of(&object).and_then(|mut it| it.clusters.pop()).unwrap_or_default();
             } else if is_original {
                 seen.uses = translate::uses(spec);
+            } else {
+                seen.has_never_run = Template::of_pod(&object).gates().any(|gate| gate == keys::GATE);
+                seen.tokens = translate::tokens_in(spec);
             }
         }
         seen.json = object.to_string().into();

@@ -31,6 +31,8 @@ pub(crate) struct Pair {
     pub(crate) copy: Option<Arc<Seen>>,
     /// For a pod, the Secret with its tokens.
     pub(crate) tokens: Option<Arc<Seen>>,
+    /// The copy has no original, and nothing says that it was deleted.
+    pub(crate) is_in_doubt: bool,
 }
 
 impl Pair {
@@ -50,7 +52,16 @@ impl Pair {
 
     fn of_place(syncer: &Syncer, namespace: &str, place: Arc<Place>) -> Vec<Self> {
         let (kind, name, original, copy, tokens) = (Kind::NAMESPACE, String::new(), None, None, None);
-        let blank = Self { place: place.clone(), namespace: namespace.into(), kind, name, original, copy, tokens };
+        let blank = Self {
+            place: place.clone(),
+            namespace: namespace.into(),
+            kind,
+            name,
+            original,
+            copy,
+            tokens,
+            is_in_doubt: false,
+        };
         let originals = |kind| -> Vec<_> {
             let Some(all) = syncer.originals.of(kind).map(|objects| objects.read()) else { return Vec::new() };
             let own = all.range((namespace.into(), String::new())..).take_while(|((its, _), _)| its == namespace);
@@ -96,12 +107,17 @@ impl Pair {
             }
             pairs.extend(sides.into_iter().map(|(name, [original, copy])| {
                 let pod = original.as_ref().filter(|_| kind == Kind::POD);
-                let tokens = pod.and_then(|pod| place.find(Kind::SECRET, &translate::tokens_name(&pod.uid)));
+                let tokens = pod.and_then(|pod| place.find(Kind::SECRET, &tokens_name(pod, copy.as_deref())));
                 Self { kind, name, original, copy, tokens, ..blank.clone() }
             }));
         }
         pairs
     }
+}
+
+/// A copy that was taken back after a restore keeps the Secret of its first original.
+pub(crate) fn tokens_name(original: &Seen, copy: Option<&Seen>) -> String {
+    copy.and_then(|copy| copy.tokens.clone()).unwrap_or_else(|| translate::tokens_name(&original.uid))
 }
 
 pub(crate) struct Step {
@@ -143,13 +159,31 @@ impl Step {
             Verb::Create => self.pair.kind.path(&self.pair.place.name, ""),
             _ => self.copy_path() + below,
         };
-        let written = self.write(1, &self.syncer.host, verb, &path, body).await;
+        let mut body = body.clone();
+        if matches!(verb, Verb::Create | Verb::Replace) {
+            self.sign(&mut body);
+        }
+        let written = self.write(1, &self.syncer.host, verb, &path, &body).await;
         if let Err(error @ kube::Error::Api(status)) = &written
             && is_refusal(error)
         {
             self.warn(&self.target().reword(&status.message)).await;
         }
         written
+    }
+
+    /// Says on a virtual cluster's copy which data it was made from.
+    pub(crate) fn sign(&self, copy: &mut Value) {
+        if let Some(original) = self.pair.original.as_ref().filter(|_| self.syncer.orders.is_none()) {
+            let session = self.syncer.evidence().history.session.clone();
+            copy["metadata"]["annotations"][keys::MADE_FROM] = json!(format!("{session}/{}", original.version));
+        }
+    }
+
+    /// Whether nothing of the original may be sent now, since the namespace is not known to be its owner's there.
+    pub(crate) fn is_withheld(&self) -> bool {
+        let orders = self.syncer.orders();
+        orders.is_some_and(|orders| !orders.namespaces.get(&*self.pair.namespace).is_some_and(|it| it.is_owners))
     }
 
     async fn write(&self, side: usize, remote: &Remote, verb: Verb, path: &str, body: &Value) -> kube::Result<Value> {

@@ -5,7 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde_json::Value;
-use sublet_api::{Bypass, Mesh, Platform, Pools, SettingsSpec, fleet, names, virtual_cluster};
+use sublet_api::names::{self, annotation, label};
+use sublet_api::virtual_cluster::{self, Report};
+use sublet_api::{Bypass, Holder, Mesh, OwnWalls, Platform, PodSecurity, Pools, SettingsSpec, Wall, fleet};
 
 use crate::Kind;
 
@@ -20,10 +22,70 @@ pub struct Cluster {
     pub shared: BTreeMap<String, String>,
     /// The namespaces of no tenant's.
     pub unlabelled: BTreeSet<String>,
-    /// The virtual namespaces that each syncer asks for, by the name of its control plane.
-    pub requests: BTreeMap<String, Vec<String>>,
+    /// What each namespace's labels and annotations say of its past.
+    pub records: BTreeMap<String, Arc<Record>>,
+    /// The NetworkPolicies that are not ours, by namespace.
+    pub own_policies: BTreeMap<String, Vec<Arc<OwnPolicy>>>,
+    /// What each syncer reports, by the name of its control plane.
+    pub reports: BTreeMap<String, Report>,
     /// The Secrets and ConfigMaps that are marked to propagate, by namespace.
     pub sources: BTreeMap<String, Vec<Arc<Source>>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub holder: Option<Holder>,
+    /// How many of the holder's handovers have been carried out.
+    pub handovers_done: u32,
+    /// The hub that it was made for, if it says.
+    pub hub: Option<String>,
+    /// Where the Pod Security wall is not enforced yet, this has the namespace's present level.
+    own_walls: OwnWalls,
+    has_network_wall: bool,
+}
+
+impl Record {
+    pub fn new(labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>, handovers_done: u32) -> Self {
+        let annotated = |key| annotations.get(key).map_or("", String::as_str);
+        let is_enforced = |wall: Wall| annotated(annotation::WALLS).split(',').any(|name| name == wall.name());
+        let mut own_walls: OwnWalls = serde_json::from_str(annotated(annotation::OWN_WALLS)).unwrap_or_default();
+        if !is_enforced(Wall::PodSecurity) {
+            let level = labels.get(label::POD_SECURITY_ENFORCE).and_then(|level| PodSecurity::from_name(level));
+            own_walls.pod_security = level.unwrap_or_default();
+        }
+        let by_label = || Some(Holder { tenant: labels.get(label::TENANT)?.clone(), ..Holder::default() });
+        Self {
+            holder: serde_json::from_str(annotated(annotation::HOLDER)).ok().or_else(by_label),
+            handovers_done,
+            hub: annotations.get(annotation::HUB).cloned(),
+            own_walls,
+            has_network_wall: is_enforced(Wall::Network),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OwnPolicy {
+    pub name: String,
+    pub pod_selector: Value,
+    pub policy_types: Vec<String>,
+}
+
+impl Cluster {
+    pub(crate) fn holder(&self, namespace: &str) -> Option<&Holder> {
+        self.records.get(namespace)?.holder.as_ref()
+    }
+
+    /// A policy that is added behind our wall is meant to widen it, so only those from before count.
+    pub(crate) fn own_walls(&self, namespace: &str) -> OwnWalls {
+        let Some(record) = self.records.get(namespace) else { return OwnWalls::default() };
+        let mut walls = record.own_walls.clone();
+        if !record.has_network_wall {
+            let policies = self.own_policies.get(namespace).into_iter().flatten();
+            walls.network_policies = policies.map(|policy| policy.name.clone()).collect();
+        }
+        walls
+    }
 }
 
 /// The facts that bear on every tenant alike.
@@ -62,6 +124,13 @@ pub struct Source {
     pub name: String,
     /// `data`, and `type` or `binaryData`.
     pub body: Value,
+}
+
+impl Source {
+    /// As a syncer is told of it.
+    pub(crate) fn key(&self) -> String {
+        format!("{}/{}", self.kind.name, self.name)
+    }
 }
 
 impl Environment {

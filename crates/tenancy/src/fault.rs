@@ -33,20 +33,34 @@ pub enum Fault {
     #[error("namespace {namespace} belongs to tenant {owner}; remove it from one of the two")]
     NamespaceTaken { namespace: String, owner: String },
     #[error(
-        "namespace {namespace} was left by the deleted tenant {owner}; to hand over its data, run \
-         kubectl label --overwrite namespace {namespace} sublet.dev/tenant={claimant}"
+        "namespace {namespace} was left by the deleted tenant {owner}; to take over its data, add \
+         takesOverFrom: [{owner}]"
     )]
-    NamespaceOrphaned { namespace: String, owner: String, claimant: String },
+    NamespaceOrphaned { namespace: String, owner: String },
+    #[error(
+        "it takes over the virtual cluster of tenant {0}, which still lists namespaces; empty or delete that Tenant"
+    )]
+    VirtualClusterTaken(String),
 
     #[error("it is not below the Tenant {0}, which holds its hub's share, so it gets no GPUs")]
     OutsideShare(String),
     #[error("the member already has the namespace {0}, and a hub takes over none; rename the tenant or the namespace")]
     NamespaceNotShared(String),
+    #[error(
+        "the member's namespace {namespace} holds what tenant {owner} left; to take that over, add takesOverFrom: [{owner}]"
+    )]
+    NamespaceLeft { namespace: String, owner: String },
+    #[error(
+        "an earlier hub left the namespace {0} in the member; its owner can hand that over with sublet fleet join --take-over"
+    )]
+    NamespaceOfEarlierHub(String),
     #[error("one of the member's own tenants names this as its parent, and a hub takes over none; rename the tenant")]
     NameAwaited,
     // With those below, the spec is in force but a part of it cannot be built.
     #[error("pool {0} does not exist or is dedicated to others; mend the GpuPool or spec.gpus.pools")]
     PoolUnavailable(String),
+    #[error("namespace {0} comes from another team, and opens once that team's grants are withdrawn")]
+    HandingOver(String),
     #[error("the mesh's CRD {0} does not exist; install the mesh or remove spec.mesh")]
     MeshMissing(String),
     #[error(
@@ -73,7 +87,12 @@ impl Fault {
             Self::MeshMissing(_) => "MeshMissing",
             Self::NoCluster => "NoCluster",
             Self::OutsideShare(_) => "OutsideShare",
-            Self::NamespaceNotShared(_) | Self::NameAwaited => "NameTaken",
+            Self::NamespaceNotShared(_)
+            | Self::NamespaceLeft { .. }
+            | Self::NamespaceOfEarlierHub(_)
+            | Self::NameAwaited => "NameTaken",
+            Self::VirtualClusterTaken(_) => "VirtualClusterTaken",
+            Self::HandingOver(_) => sublet_api::TenantStatus::HANDING_OVER,
         }
     }
 
@@ -91,7 +110,11 @@ impl Fault {
             Self::NoCluster => "spec.isolation",
             Self::OutsideShare(_) => "spec.share",
             Self::NameAwaited => "metadata.name",
-            Self::NamespaceNotShared(_) => "spec.namespaces",
+            Self::NamespaceNotShared(_)
+            | Self::NamespaceLeft { .. }
+            | Self::NamespaceOfEarlierHub(_)
+            | Self::HandingOver(_) => "spec.namespaces",
+            Self::VirtualClusterTaken(_) => "spec.takesOverFrom",
         }
     }
 }

@@ -14,7 +14,7 @@ mod render;
 mod tree;
 
 pub use blueprint::Blueprint;
-pub use cluster::{Cluster, Environment, OperatorPod, Source};
+pub use cluster::{Cluster, Environment, OperatorPod, OwnPolicy, Record, Source};
 pub use fault::Fault;
 pub use object::{Id, Kind, Object, Stage};
 pub use render::{pool_role, released_namespace};

@@ -111,6 +111,7 @@ impl Id {
             Kind::NAMESPACE => Stage::Namespace,
             // It stays with the volume, since running pods know its address.
             Kind::SERVICE => Stage::Wall,
+            Kind::CONFIG_MAP if self.is_filled_in() && self.name.ends_with(virtual_cluster::JOB_RECORDS) => Stage::Wall,
             _ if self.namespace == virtual_cluster::NAMESPACE => Stage::Access,
             Kind::SECRET | Kind::CONFIG_MAP => Stage::Copy,
             Kind::ROLE_BINDING if self.name.starts_with(crate::render::SCC_BINDING) => Stage::Wall,

@@ -11,7 +11,7 @@ use kube::client::Body;
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
-use sublet_api::virtual_cluster::{NAMESPACE, Pass, Report, SERVER_NAME, control_plane};
+use sublet_api::virtual_cluster::{NAMESPACE, Pass, Report, SERVER_NAME, control_plane, is_host_namespace};
 use sublet_api::{Role, Tenant, TenantStatus};
 use sublet_runtime::{eventually, explain, names_allowed, request_token};
 
@@ -20,8 +20,12 @@ use crate::snapshots::{SETTLED, SNAPSHOT};
 
 const FOR_A_START: Duration = Duration::from_secs(180);
 
+#[derive(Clone)]
 pub struct Access {
     pub report: Report,
+    /// The name that the virtual cluster was made under.
+    pub name: String,
+    pub host_namespaces: Vec<String>,
     tenant: String,
     token: String,
 }
@@ -54,18 +58,29 @@ impl Access {
         let refused = |error| {
             anyhow!("only a member of tenant {tenant} or an admin may use its virtual cluster: {}", explain(&error))
         };
-        let report =
-            reports(host).get_opt(&control_plane(tenant)).await.map_err(refused)?.and_then(|report| report.data);
+        let found = Api::<Tenant>::all(host.clone()).get_opt(tenant).await.map_err(refused)?;
+        let spec = found.as_ref().and_then(Tenant::in_force).cloned().unwrap_or_default();
+        let name = spec.virtual_cluster_of(tenant);
+        let report = reports(host).get_opt(&control_plane(name)).await.map_err(refused)?.and_then(|report| report.data);
+        // A tenant that has handed its virtual cluster over still has the name of that.
+        let report = report.filter(|_| spec.has_virtual_cluster());
         let report = report.with_context(|| {
             format!("tenant {tenant} has no running virtual cluster; kubectl describe tenant {tenant} says why")
         })?;
 
         let [accounts] =
             names_allowed(host, NAMESPACE, [("create", "", "serviceaccounts/token")]).await.map_err(refused)?;
-        let passes = accounts.iter().filter_map(|account| Pass::from_account(tenant, account));
+        let passes = accounts.iter().filter_map(|account| Pass::from_account(name, account));
         let pass = passes.min_by_key(|pass| pass.role == Role::Viewer).unwrap_or_else(Pass::of_host_admins);
-        let token = request_token(host, NAMESPACE, &pass.account(tenant), seconds).await.map_err(refused)?;
-        Ok(Self { report: Report::from_data(&report), tenant: tenant.into(), token })
+        let token = request_token(host, NAMESPACE, &pass.account(name), seconds).await.map_err(refused)?;
+        let host_namespaces = spec.namespaces.iter().flatten().filter(|it| is_host_namespace(it)).cloned().collect();
+        Ok(Self {
+            report: Report::from_data(&report),
+            name: name.into(),
+            host_namespaces,
+            tenant: tenant.into(),
+            token,
+        })
     }
 
     pub fn kubeconfig(&self, server: &str) -> Value {
@@ -88,7 +103,7 @@ impl Access {
 
     /// For trying whether another token opens it.
     pub fn with_token(&self, token: String) -> Self {
-        Self { report: self.report.clone(), tenant: self.tenant.clone(), token }
+        Self { token, ..self.clone() }
     }
 
     pub async fn download(&self, server: &str, file: &mut impl Write) -> Result<()> {

@@ -158,8 +158,13 @@ impl Etcd {
         Ok(alarms)
     }
 
-    async fn revision(&mut self) -> Result<i64> {
+    pub(crate) async fn revision(&mut self) -> Result<i64> {
         Ok(self.call::<Done>("KV/Range", Range { key: PREFIX.into(), ..Default::default() }).await?.header.revision)
+    }
+
+    pub(crate) async fn get(&mut self, key: &str) -> Result<Option<Vec<u8>>> {
+        let mut page: Page = self.call("KV/Range", Range { key: key.into(), ..Default::default() }).await?;
+        Ok(page.entries.pop().map(|entry| entry.value))
     }
 
     pub(crate) async fn put(&mut self, key: Vec<u8>, value: Vec<u8>) -> Result<()> {

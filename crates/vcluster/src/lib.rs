@@ -10,9 +10,12 @@
 //! `Access` is the members' side of it.
 
 mod access;
+mod doubts;
+mod endings;
 mod etcd;
 mod files;
 mod fixtures;
+mod history;
 mod keys;
 mod members;
 mod report;
@@ -36,14 +39,16 @@ use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 
 pub use self::access::Access;
+pub use self::doubts::Doubts;
+pub use self::endings::{Ending, endings};
 use self::keys::Keys;
 use self::members::Members;
 
 const UPKEEP: Duration = Duration::from_secs(10);
 
 /// Runs before the API server starts.
-pub async fn prepare(tenant: &str, api_port: u16, dns_port: u16) -> Result<()> {
-    files::write_all(&Keys::open(None, Timestamp::now())?, tenant, api_port, dns_port)?;
+pub async fn prepare(name: &str, api_port: u16, dns_port: u16) -> Result<()> {
+    files::write_all(&Keys::open(None, Timestamp::now())?, name, api_port, dns_port)?;
     let mut etcd = etcd::Etcd::connect().await?;
     if etcd.is_full().await? {
         etcd.make_room().await?;
@@ -53,6 +58,8 @@ pub async fn prepare(tenant: &str, api_port: u16, dns_port: u16) -> Result<()> {
 
 pub struct Options {
     pub tenant: String,
+    /// The name that the virtual cluster was made under.
+    pub name: String,
     /// The URLs that members are told.
     pub server: String,
     pub snapshots: String,
@@ -62,23 +69,32 @@ pub struct Options {
 
 /// Returns only if it cannot go on. It waits out either API server.
 pub async fn sync(host: &Target, options: Options, pulse: Pulse) -> Result<()> {
-    let Options { tenant, server, snapshots, listener } = options;
+    let Options { tenant, name, server, snapshots, listener } = options;
     let client = persistently("the host", async || host.connect_without_retries().await).await;
-    let address = persistently("its Service", async || own_address(&client, &tenant).await).await;
+    let address = persistently("its Service", async || own_address(&client, &name).await).await;
     let public = server.parse::<http::Uri>().ok().and_then(|url| url.host().map(String::from));
     let hosts = Vec::from_iter([address.to_string()].into_iter().chain(public));
     let keys = Keys::open(Some(&hosts), Timestamp::now())?;
     files::renew(&keys, true)?;
-    let (members, syncer) = (Arc::new(Members::new(&tenant, host).await?), Arc::new(SetOnce::new()));
-    let report = Report { server, snapshots, authority: keys.authority().certificate, namespaces: Vec::new() };
+    let (members, syncer) = (Arc::new(Members::new(&name, host).await?), Arc::new(SetOnce::new()));
+    let history = persistently("etcd", async || history::read(&mut etcd::Etcd::connect().await?).await).await;
+    let history = history.unwrap_or_default();
+    let (authority, session) = (keys.authority().certificate, history.session.clone());
+    let report = Report { server, snapshots, authority, session, ..Report::default() };
 
     // Snapshots are served meanwhile, so that one can mend a cluster whose API server does not start.
     let sync = async {
-        report::introduce(&client, &tenant, &report).await;
+        report::introduce(&client, &name, &report).await;
         let own = Target { kubeconfig: Some(files::SYNCER_KUBECONFIG.into()), context: None };
         let guest = persistently("the API server", async || own.connect_without_retries().await).await;
-        let options =
-            sublet_syncer::Options { tenant: tenant.clone(), address, guest: guest.clone(), host: client.clone() };
+        let options = sublet_syncer::Options {
+            tenant: tenant.clone(),
+            name: name.clone(),
+            history: history.clone(),
+            address,
+            guest: guest.clone(),
+            host: client.clone(),
+        };
         let run = async {
             let started = Syncer::start(options).await;
             syncer.set(started.clone()).ok();
@@ -95,15 +111,15 @@ pub async fn sync(host: &Target, options: Options, pulse: Pulse) -> Result<()> {
                     done.unwrap_or_else(|error| tracing::warn!("{error:#}"));
                 }
             };
-            tokio::join!(started.clone().run(pulse), keep_up);
+            tokio::join!(started.clone().run(pulse), keep_up, history::keep(&started, history));
         };
-        tokio::join!(run, report::follow(&client, &guest, &tenant, &report));
+        tokio::join!(run, report::follow(&client, &guest, &name, &report, &syncer));
         Ok(())
     };
     tokio::try_join!(
         sync,
         tunnel::serve(&keys, members.clone(), syncer.clone()),
-        snapshots::serve(listener, &client, &tenant, members.clone(), syncer.clone()),
+        snapshots::serve(listener, &client, (&tenant, &name), members.clone(), syncer.clone()),
     )?;
     Ok(())
 }

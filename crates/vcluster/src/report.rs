@@ -1,19 +1,44 @@
-//! Tells the operator which namespaces are needed, and the members where the API server is.
+//! Tells the operator which namespaces and names are needed and what is in doubt, and the members where the API server is.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
 use kube::runtime::watcher::Config;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use sublet_api::virtual_cluster::{NAMESPACE, Report, WITHOUT_HOST_NAMESPACE, control_plane};
+use sublet_api::virtual_cluster::{NAMESPACE, PROPAGATED, Report, SETTLED, WITHOUT_HOST_NAMESPACE, control_plane};
 use sublet_runtime::Watches;
+use sublet_syncer::{MOST_NAMED, Syncer};
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
 
 use crate::persistently;
 
 /// More than any cap allows, and few enough for a ConfigMap.
 const MOST_NAMESPACES: usize = 1000;
+
+/// The syncer's findings wake nobody.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+/// The ConfigMap, with what the operator and an admin have put there.
+#[derive(Clone, Default, PartialEq)]
+struct Written {
+    report: Report,
+    propagated: BTreeSet<String>,
+    settled: Option<String>,
+}
+
+impl Written {
+    fn read(map: ConfigMap) -> Option<Self> {
+        let propagated =
+            map.annotations().get(PROPAGATED).into_iter().flat_map(|all| all.split(',')).map(String::from).collect();
+        let data = map.data.unwrap_or_default();
+        Some(Self { report: Report::from_data(&data), propagated, settled: data.get(SETTLED).cloned() })
+    }
+}
 
 /// Before the API server answers. It always has these two namespaces, so the operator can begin on them.
 pub(crate) async fn introduce(host: &Client, tenant: &str, report: &Report) {
@@ -22,12 +47,18 @@ pub(crate) async fn introduce(host: &Client, tenant: &str, report: &Report) {
 }
 
 /// Never returns.
-pub(crate) async fn follow(host: &Client, guest: &Client, tenant: &str, report: &Report) {
+pub(crate) async fn follow(
+    host: &Client,
+    guest: &Client,
+    tenant: &str,
+    report: &Report,
+    syncer: &SetOnce<Arc<Syncer>>,
+) {
     let (watches, own) =
         (Watches::default(), Config::default().fields(&format!("metadata.name={}", control_plane(tenant))));
     let namespaces = Api::<PartialObjectMeta<Namespace>>::all(guest.clone());
     let namespaces = watches.mirror(namespaces, Config::default(), |namespace| namespace.metadata.creation_timestamp);
-    let written = watches.mirror(reports(host), own, |written| Some(Report::from_data(&written.data?)));
+    let written = watches.mirror(reports(host), own, Written::read);
     tokio::join!(namespaces.synced(), written.synced());
     loop {
         let mut by_age: Vec<_> =
@@ -35,11 +66,34 @@ pub(crate) async fn follow(host: &Client, guest: &Client, tenant: &str, report: 
         by_age.sort();
         let needed =
             by_age.into_iter().map(|(_, name)| name).filter(|name| !WITHOUT_HOST_NAMESPACE.contains(&name.as_str()));
-        let report = Report { namespaces: needed.take(MOST_NAMESPACES).collect(), ..report.clone() };
-        if written.read().values().next() != Some(&report) {
+        let mut report = Report { namespaces: needed.take(MOST_NAMESPACES).collect(), ..report.clone() };
+        let written = written.read().values().next().cloned().unwrap_or_default();
+        match syncer.get().and_then(|syncer| Some((syncer, syncer.census()?))) {
+            Some((syncer, census)) => {
+                for (namespace, object) in
+                    census.iter().flat_map(|(name, it)| it.in_doubt.iter().map(move |it| (name, it)))
+                {
+                    report.in_doubt.push(object.replacen(' ', &format!(" {namespace}/"), 1));
+                }
+                if report.in_doubt.len() > MOST_NAMED {
+                    let more = report.in_doubt.split_off(MOST_NAMED).len();
+                    report.in_doubt.push(format!("{more} more"));
+                }
+                if !report.in_doubt.is_empty() && written.settled.as_ref() == Some(&report.session) {
+                    syncer.settle();
+                }
+                report.taken = syncer.names_in_use(&written.propagated);
+                report.checked = Some(written.propagated);
+            }
+            None => {
+                let Report { in_doubt, checked, taken, .. } = written.report.clone();
+                report = Report { in_doubt, checked, taken, ..report };
+            }
+        }
+        if written.report != report {
             write(host, tenant, report.to_data()).await;
         }
-        watches.changed().await;
+        timeout(LOOK_AGAIN, watches.changed()).await.ok();
     }
 }
 

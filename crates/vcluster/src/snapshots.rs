@@ -23,7 +23,7 @@ use kube::api::DeleteParams;
 use kube::{Api, Client};
 use sublet_api::Role;
 use sublet_api::virtual_cluster::{NAMESPACE, control_plane_pod};
-use sublet_runtime::{Listener, tls};
+use sublet_runtime::{Listener, explain, tls};
 use sublet_syncer::Syncer;
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
@@ -34,7 +34,7 @@ use tokio_util::io::ReaderStream;
 use crate::etcd::Etcd;
 use crate::members::Members;
 use crate::snapshot::{self, Reader, Writer};
-use crate::{files, persistently};
+use crate::{files, history, persistently};
 
 pub(crate) const SNAPSHOT: &str = "/snapshot";
 /// Answers 200 once no restore is pending and the syncer runs.
@@ -61,11 +61,12 @@ pub(crate) async fn restore_pending(mut etcd: Etcd) -> Result<()> {
     fs::remove_dir_all(SCRATCH).ok();
     fs::create_dir_all(SCRATCH)?;
     if !Path::new(PENDING).exists() {
-        return Ok(());
+        return history::begin_session(&mut etcd, false).await;
     }
     snapshot::check(File::open(PENDING)?).context("restore.snapshot on the volume is damaged; remove it")?;
     let (mut reader, _) = Reader::new(File::open(PENDING)?)?;
     etcd.clear().await?;
+    history::begin_session(&mut etcd, true).await?;
     let mut puts = JoinSet::new();
     while let Some((key, value)) = reader.next()? {
         let mut etcd = etcd.clone();
@@ -82,7 +83,7 @@ pub(crate) async fn restore_pending(mut etcd: Etcd) -> Result<()> {
 pub(crate) async fn serve(
     listener: TcpListener,
     host: &Client,
-    tenant: &str,
+    (tenant, name): (&str, &str),
     members: Arc<Members>,
     syncer: Arc<SetOnce<Arc<Syncer>>>,
 ) -> Result<()> {
@@ -96,7 +97,7 @@ pub(crate) async fn serve(
             // For the answer to get out.
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
-        let (pods, name) = (Api::<Pod>::namespaced(host.clone(), NAMESPACE), control_plane_pod(tenant));
+        let (pods, name) = (Api::<Pod>::namespaced(host.clone(), NAMESPACE), control_plane_pod(name));
         persistently("the host", async || Ok(pods.delete(&name, &DeleteParams::default()).await?)).await;
         anyhow::Ok(())
     };
@@ -164,6 +165,12 @@ async fn store(_: Admin, State(shared): State<Arc<Shared>>, body: Body) -> Resul
     };
     let file = receive.await.map_err(failure)?;
     block_in_place(|| snapshot::check(file.reopen()?)).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+    if let Some(syncer) = shared.syncer.get() {
+        syncer
+            .record_jobs()
+            .await
+            .map_err(|error| failure(anyhow!("cannot record its Jobs on the host: {}", explain(&error))))?;
+    }
     file.persist(PENDING).map_err(|error| failure(anyhow!(error)))?;
     shared.stored.notify_one();
     Ok(())

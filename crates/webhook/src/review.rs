@@ -1,14 +1,16 @@
 //! One request: look up its context, ask the policy, and word the answer.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
 use sublet_api::Wall;
 use sublet_api::names::label;
 use sublet_policy::{Ask, Context, Lookups, Violation, Volume};
 use sublet_runtime::admission::Answer;
 use sublet_runtime::metrics::Counters;
 use sublet_runtime::{Lookup, Problem, Pulse, explain};
-use sublet_workload::text;
+use sublet_workload::{stand_in, text};
 
 use crate::audit::Counter;
 use crate::occupancy::Admissions;
@@ -77,6 +79,9 @@ impl Reviewer {
     async fn answer(&self, step: Step, request: &Request) -> kube::Result<Answer> {
         let ((object, old), namespace) = (request.objects(), &request.namespace);
         let Some(holder) = self.tenants.holding(namespace).await? else { return Ok(Answer::default()) };
+        if object["kind"] == "HorizontalPodAutoscaler" {
+            return self.autoscaler(namespace, &object["spec"]["scaleTargetRef"]).await;
+        }
         if step == Step::Mutate && object["kind"] != "Pod" {
             let signed = sublet_policy::mutate_workload(object, old, &request.user_info.username).patch;
             return Ok(Answer {
@@ -102,7 +107,7 @@ impl Reviewer {
             user: &request.user_info.username,
             lookups: &lookups,
         };
-        if step == Step::Validate && old.is_none() {
+        if step == Step::Validate && old.is_none() && !stand_in::is_one(object) {
             return self.judge_new(request, &context, &lineage).await;
         }
         if step == Step::Validate || old.is_none() && sublet_policy::refuses_early(object, &context) {
@@ -156,6 +161,22 @@ impl Reviewer {
             self.refusals.note(request, context, &verdict.violations, message);
         }
         Answer { refusal, warnings: verdict.notices(), patch: Vec::new() }
+    }
+
+    /// An autoscaler reads the metrics of the hub's pods, and a stand-in has none.
+    async fn autoscaler(&self, namespace: &str, target: &Value) -> kube::Result<Answer> {
+        let name = text(&target["name"]);
+        if target["kind"] != "Deployment" || !sublet_api::is_subdomain(name) {
+            return Ok(Answer::default());
+        }
+        let deployment = Api::<Deployment>::namespaced(self.client.clone(), namespace).get_metadata_opt(name).await?;
+        if deployment.is_none_or(|it| it.labels().get(label::FLEET).is_none_or(|value| value != "true")) {
+            return Ok(Answer::default());
+        }
+        Ok(Answer::warn(&format!(
+            "Deployment {name} runs in a member cluster, and this does not follow it. It can scale by external metrics, \
+             but not by those of pods."
+        )))
     }
 
     /// Claims that name a volume are rare, so this is not worth a cache.

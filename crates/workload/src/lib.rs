@@ -4,8 +4,10 @@
 mod claims;
 mod container;
 mod gang;
+mod job_status;
 mod membership;
 mod request;
+pub mod stand_in;
 mod template;
 mod virtual_node;
 mod wish;
@@ -13,6 +15,7 @@ mod wish;
 pub use claims::{ClaimRef, ClaimedDevices};
 pub use container::{Container, ContainerKind};
 pub use gang::{Gang, Member, Source};
+pub use job_status::end_job;
 pub use membership::Membership;
 pub use request::requested;
 pub use sublet_gpu::{Resources, quantities};

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -48,7 +49,7 @@ pub struct MemberClusterSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", default, rename_all = "camelCase")]
 pub struct MemberClusterStatus {
-    /// `Ready` is `Unknown` while the hub cannot tell what the member does.
+    /// `Ready` is `Unknown` while the hub cannot tell what the member does. `InDoubt` is there while `inDoubt` is.
     pub conditions: Vec<Condition>,
     /// The most GPUs that the member lets the hub's tenants hold.
     pub limit: Option<u32>,
@@ -67,6 +68,22 @@ pub struct MemberClusterStatus {
     /// Its kinds of node, which admission judges work against.
     #[schemars(schema_with = "any_object")]
     pub hardware: Hardware,
+    /// For each namespace: the hub has known the original of every copy that was made there up to this time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub known_until: BTreeMap<String, Time>,
+    /// For each namespace: the copies that have no original, where nothing says that it was deleted. They go on running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_doubt: BTreeMap<String, Doubt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Doubt {
+    /// The first few, each as `KIND NAME`.
+    pub objects: Vec<String>,
+    /// How many there are.
+    pub count: u32,
+    /// None of them was made later than this.
+    pub until: Time,
 }
 
 salvaged!(MemberClusterStatus, |status, _| status);
@@ -103,6 +120,21 @@ impl MemberCluster {
     pub fn health(&self) -> Health {
         let read = |ready: &Condition| serde_json::from_value(ready.reason.as_str().into()).ok();
         self.ready().and_then(read).unwrap_or(Health::Connecting)
+    }
+
+    /// What `sublet settle` has written.
+    pub fn settled(&self) -> BTreeMap<String, Time> {
+        self.annotations().get(super::SETTLED).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// For each namespace: a copy that was made up to this time, and has no original, was deleted.
+    pub fn known_until(&self) -> BTreeMap<String, Timestamp> {
+        let mut known = BTreeMap::new();
+        for (namespace, Time(until)) in self.settled().iter().chain(self.status.iter().flat_map(|it| &it.known_until)) {
+            let latest = known.entry(namespace.clone()).or_insert(*until);
+            *latest = (*until).max(*latest);
+        }
+        known
     }
 
     /// Its own, and one with its name.

@@ -7,11 +7,11 @@ mod placement;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::member_cluster::{Health, MemberCluster, MemberClusterSpec, MemberClusterStatus};
+pub use self::member_cluster::{Doubt, Health, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use self::offer::{Hardware, Offer, Room, Shape, SharedTenant};
-pub use self::placement::Placement;
+pub use self::placement::{Departure, Placement};
 use crate::crd::DNS_LABEL;
-use crate::{GpuBudget, is_default};
+use crate::{GpuBudget, Tenant, is_default};
 
 /// On a hub it holds the credentials for its members, and on a member the service accounts of its hubs.
 pub const NAMESPACE: &str = "sublet-fleet";
@@ -19,6 +19,8 @@ pub const NAMESPACE: &str = "sublet-fleet";
 pub const MANAGER: &str = "sublet.dev/fleet";
 /// The `schedulerName` of a pod that is to run in a member. No scheduler has it.
 pub const SCHEDULER: &str = "sublet-fleet";
+/// A scheduling gate and a label in the template of a Deployment on the hub. Its pods stand in for those in a member.
+pub const STAND_IN: &str = "fleet.sublet.dev/stand-in";
 /// The key of a virtual node's taint. Its value is the member's name.
 pub const TAINT: &str = "sublet.dev/virtual-node";
 /// The condition that says where a Job or a Deployment is, and what it does there.
@@ -31,6 +33,27 @@ pub const HUB: &str = "hub";
 pub const STAMP: &str = "fleet.sublet.dev/stamp";
 /// An annotation on a share's Tenant: which hub it is for, and what that calls the member.
 pub const JOINED_AS: &str = "fleet.sublet.dev/joined-as";
+
+/// An annotation on a MemberCluster: for each namespace, the time up to which its copies may be taken for deleted.
+pub const SETTLED: &str = "fleet.sublet.dev/settled";
+/// The ClusterRole that a hub has in its namespaces in a member, beside an editor's.
+pub const HUB_ROLE: &str = "sublet-hub";
+/// The ClusterRole that the fleet role has in the namespaces of the tenants with `clusters`.
+pub const DISPATCHER_ROLE: &str = "sublet-dispatcher";
+
+/// The service account, in each of a hub's namespaces in a member, whose tokens are its tenants' passes.
+pub fn reader(share: &str) -> String {
+    format!("sublet-{share}-reader")
+}
+
+pub fn is_a_reader(account: &str) -> bool {
+    account.starts_with("sublet-") && account.ends_with("-reader")
+}
+
+/// The identity of the hub that a share is for.
+pub fn hub_of(share: &Tenant) -> Option<&str> {
+    share.metadata.annotations.as_ref()?.get(JOINED_AS)?.split('/').next()
+}
 
 /// Whether a user is the service account of a hub.
 pub fn is_a_hub(user: &str) -> bool {

@@ -6,16 +6,18 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde_json::{Value, json};
-use sublet_api::fleet::Placement;
+use sublet_api::JobProgress;
+use sublet_api::fleet::{Placement, STAND_IN};
 use sublet_api::names::{GATE, annotation};
 use sublet_api::virtual_cluster::digest;
 use sublet_runtime::metrics::Counters;
 use sublet_runtime::{Announcement, refusal_code};
 use sublet_syncer::Next;
 use sublet_syncer::remote::{Kind, Remote, Verb, is_refusal};
-use sublet_workload::{items, text};
+use sublet_workload::{items, stand_in, text};
 
-use super::copy::{self, HELD};
+use super::companions::Write;
+use super::copy::{self, HELD, LONGEST_INDEXES};
 use super::decide::{Action, Item, News, is_stale};
 use super::seen::{Copy, ORIGINAL, Work, version};
 use super::status::Shown;
@@ -49,7 +51,15 @@ impl Step {
         match action {
             Action::Rest(next) => return Ok(next),
             Action::Show { object, then, news } => return self.show(&object, news).await.map(|()| then),
-            Action::Send { cluster, copy, news } => self.send(&cluster, &copy, news).await?,
+            Action::Send { cluster, copy, placement, news } => self.send(&cluster, &copy, placement, news).await?,
+            Action::Hold => self.hold().await?,
+            Action::Mirror(pods) => {
+                for pod in pods {
+                    let path = Kind::POD.path(namespace, text(&pod["metadata"]["name"]));
+                    self.hub.call(Verb::Replace, &(path + "/status"), &pod).await?;
+                }
+            }
+            Action::Accompany { cluster, write } => self.accompany(&cluster, write).await?,
             Action::Create { cluster, copy } => drop(self.create(&cluster, &copy).await?),
             Action::Edit { cluster, operations } => self.edit(&cluster, &operations).await?,
             Action::Recall { cluster, operations } => self.recall(&cluster, &operations).await?,
@@ -103,17 +113,30 @@ impl Step {
         Announcement { name, subject, reason: reason.into(), message }.make(self.hub.0.clone()).await
     }
 
-    async fn send(&mut self, cluster: &str, wanted: &Value, news: Option<News>) -> kube::Result<()> {
-        let (Some(made), Some(work)) = (self.create(cluster, wanted).await?, self.item.work.clone()) else {
+    async fn send(
+        &mut self,
+        cluster: &str,
+        wanted: &Value,
+        placement: Placement,
+        news: Option<News>,
+    ) -> kube::Result<()> {
+        let (Some(mut made), Some(work)) = (self.create(cluster, wanted).await?, self.item.work.clone()) else {
             return Ok(());
         };
         if !self.provide_service(cluster, &made).await? {
             return Ok(());
         }
+        // While it is suspended, so that its controller skips what an earlier copy has finished.
+        if placement.progress != JobProgress::default() {
+            let done = json!({"metadata": {"uid": made["metadata"]["uid"]}, "status": placement.progress.as_status()});
+            let seeded = self.member(cluster)?.call(Verb::Patch, &(self.path() + "/status"), &done).await;
+            let Some(seeded) = self.unless_refused(cluster, seeded)? else { return Ok(()) };
+            made = seeded;
+        }
         let (copy, original, now) = (Copy::read(&made), work.stored.json(), Timestamp::now());
-        let (uid, clusters) = (work.stored.uid.clone(), vec![cluster.into()]);
-        let placement = Placement { uid, clusters, copy: copy.stored.uid.clone(), since: now, started: false };
-        let shown = Shown::new(&original, now).placed(&placement).following(&json!({}));
+        let progress = placement.progress.clipped(LONGEST_INDEXES);
+        let placement = Placement { copy: copy.stored.uid.clone(), since: now, progress, ..placement };
+        let shown = Shown::new(&original, now).placed(&placement).following(&made);
         self.show(
             &shown.saying(Some(true), "Starting", format!("in cluster {cluster}: its pods are on their way")).object,
             news,
@@ -121,10 +144,40 @@ impl Step {
         .await?;
         self.learnt.written[1] = copy.stored.version;
         // Its data follows the record, and it has to wait for that.
-        match copy::job_edit(&original, &copy).filter(|_| work.uses.is_empty()) {
+        match copy::job_edit(&original, &copy).filter(|_| self.item.uses().is_empty()) {
             Some(operations) => self.edit(cluster, &operations).await,
             None => Ok(()),
         }
+    }
+
+    /// Admission does this, unless it was off or the Deployment is from before there were stand-ins.
+    async fn hold(&mut self) -> kube::Result<()> {
+        let Some(work) = &self.item.work else { return Ok(()) };
+        let (label, gates) = stand_in::marks(&work.stored.json());
+        let template = json!({"metadata": {"labels": {STAND_IN: label}}, "spec": {"schedulingGates": gates}});
+        let metadata = json!({"resourceVersion": work.stored.version.to_string()});
+        let patch = json!({"metadata": metadata, "spec": {"paused": null, "template": template}});
+        self.learnt.written[0] = version(&self.hub.call(Verb::Patch, &self.path(), &patch).await?);
+        Ok(())
+    }
+
+    async fn accompany(&mut self, cluster: &str, Write { verb, kind, name, body }: Write) -> kube::Result<()> {
+        let (member, namespace) = (self.member(cluster)?, self.item.namespace.clone());
+        let written =
+            member.call(verb, &kind.path(&namespace, if verb == Verb::Create { "" } else { &name }), &body).await;
+        if verb == Verb::Create && written.as_ref().err().and_then(refusal_code) == Some(409) {
+            let other = member.get(&kind.path(&namespace, &name)).await?;
+            if other.is_some_and(|other| text(&other["metadata"]["labels"][ORIGINAL]).is_empty()) {
+                self.learnt.refusal = Some((cluster.into(), format!("it has a {} {name} of its own", kind.name)));
+            }
+            return Ok(());
+        }
+        if self.unless_refused(cluster, written)?.is_none()
+            && let Some((_, words)) = &mut self.learnt.refusal
+        {
+            *words = format!("its {} {name} cannot follow: {words}", kind.name);
+        }
+        Ok(())
     }
 
     /// `None` if it is not there. A Job that an earlier step left suspended is as good as a new one.
@@ -201,7 +254,7 @@ impl Step {
     /// The watch on its pods may lag.
     async fn recall(&mut self, cluster: &str, operations: &Value) -> kube::Result<()> {
         let Some(work) = &self.item.work else { return Ok(()) };
-        let query = format!("?limit=1&fieldSelector=spec.nodeName!%3D&labelSelector={ORIGINAL}%3D{}", work.stored.uid);
+        let query = format!("?limit=1&fieldSelector=spec.nodeName!%3D&labelSelector={ORIGINAL}%3D{}", work.identity());
         let bound = self.member(cluster)?.get(&(Kind::POD.path(&self.item.namespace, "") + &query)).await?;
         if bound.is_some_and(|bound| items(&bound["items"]).is_empty()) {
             self.edit(cluster, operations).await?;

@@ -30,6 +30,10 @@ pub(super) struct Place {
     pub(super) namespaces: BTreeSet<String>,
     /// The tenants whose present spec is in force there.
     pub(super) ready: BTreeSet<String>,
+    /// The namespaces that it holds for the same tenant as the hub, with the same members. Only they get anything.
+    pub(super) owned: BTreeSet<String>,
+    /// See `MemberCluster::known_until`.
+    pub(super) known_until: BTreeMap<String, Timestamp>,
 }
 
 /// The GPUs of the hub's own work.
@@ -51,6 +55,8 @@ pub(super) struct Pick {
 pub(super) struct Chooser<'a> {
     pub(super) now: Timestamp,
     pub(super) settings: &'a FleetSettings,
+    /// The hub's identity.
+    pub(super) hub: &'a str,
     places: &'a BTreeMap<String, Place>,
     tenants: &'a Tenants,
     /// By namespace.
@@ -64,13 +70,14 @@ impl<'a> Chooser<'a> {
         places: &'a BTreeMap<String, Place>,
         tenants: &'a Tenants,
         settings: &'a FleetSettings,
+        hub: &'a str,
         now: Timestamp,
     ) -> Self {
         let specs = tenants.0.keys().filter_map(|name| Some((name.as_str(), tenants.spec(name)?)));
         let holders = specs
             .flat_map(|(name, spec)| spec.namespaces.iter().flatten().map(move |it| (it.as_str(), name)))
             .collect();
-        Self { now, settings, places, tenants, holders, loads: BTreeMap::new() }
+        Self { now, settings, hub, places, tenants, holders, loads: BTreeMap::new() }
     }
 
     pub(super) fn place(&self, cluster: &str) -> Option<&'a Place> {
@@ -80,6 +87,16 @@ impl<'a> Chooser<'a> {
     /// Whether the hub can see what a member has in a namespace.
     pub(super) fn sees(&self, cluster: &str, namespace: &str) -> bool {
         self.place(cluster).is_some_and(|place| place.namespaces.contains(namespace))
+    }
+
+    /// Whether it sees a namespace in every member that its tenant lists.
+    pub(super) fn sees_everywhere(&self, namespace: &str) -> bool {
+        let spec = self.holders.get(namespace).and_then(|tenant| self.tenants.spec(tenant));
+        spec.is_some_and(|spec| spec.clusters.iter().all(|cluster| self.sees(&cluster.name, namespace)))
+    }
+
+    pub(super) fn may_send(&self, cluster: &str, namespace: &str) -> bool {
+        self.sees(cluster, namespace) && self.place(cluster).is_some_and(|place| place.owned.contains(namespace))
     }
 
     pub(super) fn is_overdue(&self, cluster: &str) -> bool {
@@ -151,9 +168,7 @@ impl<'a> Chooser<'a> {
         member.bars(object, &work.wish, context).map_or(Ok(()), Err)?;
         let share = match (place.health, &place.share) {
             _ if member.spec.drain => return Err("is being drained".into()),
-            (Health::Ready, Some(share))
-                if place.ready.contains(tenant) && place.namespaces.contains(context.namespace) =>
-            {
+            (Health::Ready, Some(share)) if place.ready.contains(tenant) && self.may_send(name, context.namespace) => {
                 share
             }
             (Health::Ready, _) => return Err(format!("is not ready for it; see kubectl describe tenant {tenant}")),

@@ -1,10 +1,10 @@
 //! What a Job or a Deployment looks like in a member. Pure. It changes raw objects, so unknown fields survive.
 
 use serde_json::{Value, json};
-use sublet_api::fleet::STAMP;
+use sublet_api::fleet::{STAMP, STAND_IN};
 use sublet_api::names::{annotation, label};
 use sublet_api::virtual_cluster::digest;
-use sublet_workload::{VirtualNode, Wish};
+use sublet_workload::{VirtualNode, Wish, stand_in};
 
 use super::seen::{Copy, ORIGINAL};
 
@@ -12,6 +12,9 @@ use super::seen::{Copy, ORIGINAL};
 pub(super) const HELD: &str = "held";
 /// That of one which was suspended again, to be moved.
 pub(super) const RECALLED: &str = "recalled";
+
+/// Of the finished indexes that a placement keeps, in bytes. An annotation has little room.
+pub(crate) const LONGEST_INDEXES: usize = 32 << 10;
 
 /// A label on the pods of a Job that has a `subdomain`.
 const SUBDOMAIN: &str = "fleet.sublet.dev/subdomain";
@@ -22,31 +25,47 @@ const GENERATED: [&str; 4] =
 const CHANGEABLE_IN_A_JOB: [&str; 5] =
     ["suspend", "parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"];
 
-fn remove(map: &mut Value, keys: &[&str]) {
+pub(super) fn remove(map: &mut Value, keys: &[&str]) {
     map.as_object_mut().into_iter().for_each(|all| all.retain(|key, _| !keys.contains(&key.as_str())));
 }
 
-fn workload(original: &Value, node: &VirtualNode) -> Value {
+/// What a copy has that its original does not say.
+#[derive(Default)]
+pub(super) struct Setting {
+    pub(super) node: VirtualNode,
+    /// The UID that it is labelled with.
+    pub(super) identity: String,
+    /// Those of its service account. In the member, that account may be another's too.
+    pub(super) pull_secrets: Vec<String>,
+}
+
+fn workload(original: &Value, setting: &Setting) -> Value {
     let (mut copy, metadata) = (original.clone(), &original["metadata"]);
     copy["metadata"] =
         json!({"name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"]});
+    copy["spec"]["template"] = stand_in::written(&original["spec"]["template"]);
     remove(&mut copy, &["status"]);
     remove(&mut copy["metadata"]["labels"], &[label::FLEET]);
     let of_the_hub = [
         annotation::PLACEMENT,
+        annotation::REMINDED,
         "kubectl.kubernetes.io/last-applied-configuration",
         "deployment.kubernetes.io/revision",
     ];
     remove(&mut copy["metadata"]["annotations"], &[&of_the_hub[..], &Wish::ANNOTATIONS].concat());
-    copy["metadata"]["labels"][ORIGINAL] = metadata["uid"].clone();
-    copy["spec"]["template"]["metadata"]["labels"][ORIGINAL] = metadata["uid"].clone();
-    node.carry_over(&mut copy["spec"]["template"]["spec"]);
+    copy["metadata"]["labels"][ORIGINAL] = json!(setting.identity);
+    copy["spec"]["template"]["metadata"]["labels"][ORIGINAL] = json!(setting.identity);
+    let pod = &mut copy["spec"]["template"]["spec"];
+    if !setting.pull_secrets.is_empty() {
+        pod["imagePullSecrets"] = setting.pull_secrets.iter().map(|name| json!({"name": name})).collect();
+    }
+    setting.node.carry_over(pod);
     copy
 }
 
 /// It lasts as long as the original, whose own time to live ends both.
-pub(super) fn held_job(original: &Value, node: &VirtualNode) -> Value {
-    let mut copy = workload(original, node);
+pub(super) fn held_job(original: &Value, setting: &Setting) -> Value {
+    let mut copy = workload(original, setting);
     remove(&mut copy["spec"], &["managedBy", "ttlSecondsAfterFinished"]);
     if copy["spec"]["manualSelector"] != true {
         remove(&mut copy["spec"], &["selector"]);
@@ -60,9 +79,10 @@ pub(super) fn held_job(original: &Value, node: &VirtualNode) -> Value {
     copy
 }
 
-pub(super) fn deployment(original: &Value, node: &VirtualNode, replicas: u64) -> Value {
-    let mut copy = workload(original, node);
-    remove(&mut copy["spec"], &["paused"]);
+pub(super) fn deployment(original: &Value, setting: &Setting, replicas: u64) -> Value {
+    let mut copy = workload(original, setting);
+    // It says which of the hub's stand-ins its up-to-date pods belong to.
+    copy["metadata"]["annotations"][STAND_IN] = original["spec"]["template"]["metadata"]["labels"][STAND_IN].clone();
     copy["spec"]["replicas"] = json!(replicas);
     copy["metadata"]["annotations"][STAMP] = json!(digest(&copy.to_string()));
     copy
@@ -97,7 +117,11 @@ fn stamping(stamp: &str) -> (String, Value) {
 
 /// `None` if the copy is as the original asks. The first of these lets it run.
 pub(super) fn job_edit(original: &Value, copy: &Copy) -> Option<Value> {
-    let changes = CHANGEABLE_IN_A_JOB.map(|field| (format!("/spec/{field}"), original["spec"][field].clone()));
+    let mut changes =
+        Vec::from(CHANGEABLE_IN_A_JOB.map(|field| (format!("/spec/{field}"), original["spec"][field].clone())));
+    // Its new pods take their class and their priority from these.
+    let wanted = held_job(original, &Setting { identity: copy.original.clone(), ..Setting::default() });
+    changes.extend(["labels", "annotations"].map(|map| (format!("/metadata/{map}"), wanted["metadata"][map].clone())));
     let stamp = digest(&json!(changes).to_string());
     (copy.stamp != stamp).then(|| edit(copy, changes.into_iter().chain([stamping(&stamp)])))
 }
@@ -110,4 +134,10 @@ pub(super) fn deployment_edit(wanted: &Value, copy: &Copy) -> Option<Value> {
     let changes = ["/spec", "/metadata/labels", "/metadata/annotations"];
     let changes = changes.map(|path| (path.to_owned(), wanted.pointer(path).cloned().unwrap_or_default()));
     (wanted["metadata"]["annotations"][STAMP] != *copy.stamp).then(|| edit(copy, changes))
+}
+
+/// `None` unless the copy has more replicas than this.
+pub(super) fn shrinking(copy: &Copy, replicas: u64) -> Option<Value> {
+    let has_more = copy.stored.json()["spec"]["replicas"].as_u64() > Some(replicas);
+    has_more.then(|| edit(copy, [("/spec/replicas".into(), json!(replicas)), stamping("shrunk")]))
 }

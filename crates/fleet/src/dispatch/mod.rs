@@ -7,6 +7,7 @@
 
 mod act;
 mod choose;
+mod companions;
 mod copy;
 mod decide;
 mod seen;
@@ -29,9 +30,11 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::act::{Learnt, Step};
 use self::choose::Chooser;
+pub(crate) use self::copy::LONGEST_INDEXES;
 use self::decide::{Action, Item, decide, shares};
-use self::seen::Work;
 pub(crate) use self::seen::{Copies, ORIGINAL};
+use self::seen::{StandIn, Work};
+pub(crate) use self::survey::Findings;
 use self::survey::{Cache, Id, Survey};
 use crate::Fleet;
 
@@ -69,6 +72,7 @@ struct Dispatcher {
 pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
     let originals =
         [Kind::JOB, Kind::DEPLOYMENT, Kind::POD].map(|kind| (kind, Work::watch(&fleet.hub.0, &fleet.watches, kind)));
+    let stand_ins = StandIn::watch(&fleet.hub.0, &fleet.watches);
     // Before that, every copy would look like an orphan.
     join_all(originals.iter().map(|(_, mirror)| mirror.synced())).await;
     let (mut changes, mut cache) = (fleet.changes.subscribe(), Cache::default());
@@ -80,7 +84,7 @@ pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
             continue;
         }
         let start = Instant::now();
-        let survey = Survey::new(&dispatcher.fleet, &originals, &mut cache);
+        let survey = Survey::new(&dispatcher.fleet, &originals, &stand_ins, &mut cache);
         survey.give_orders();
         let wake = dispatcher.pass(survey, start);
         sleep(start.elapsed() * REST).await;
@@ -98,7 +102,8 @@ pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
 impl Dispatcher {
     /// Starts the steps that have waited longest, and returns when to look again.
     fn pass(&mut self, Survey { settings, tenants, places, links, items, epoch }: Survey, now: Instant) -> Instant {
-        let mut chooser = Chooser::new(&places, &tenants, &settings.fleet, Timestamp::now());
+        let fleet = self.fleet.clone();
+        let mut chooser = Chooser::new(&places, &tenants, &settings.fleet, &fleet.identity, Timestamp::now());
         let (mut before, mut due, mut wake) = (std::mem::take(&mut self.memories), Vec::new(), now + Pulse::INTERVAL);
         let (mut gangs, mut counts) = (BTreeMap::new(), Vec::new());
         for (id, item) in &items {
@@ -151,7 +156,8 @@ impl Dispatcher {
                 for (cluster, link) in
                     links.iter().filter(|(name, _)| work.placement.as_ref().is_some_and(|it| it.has(name)))
                 {
-                    let stale = link.syncer.stale_data(&item.namespace, &work.uses);
+                    let uses = item.uses();
+                    let stale = link.syncer.stale_data(&item.namespace, &uses);
                     item.lacks.extend(stale.map(|(kind, name)| (cluster.clone(), format!("{} {name}", kind.name))));
                 }
             }
@@ -207,7 +213,9 @@ impl Dispatcher {
 /// The original's, that of a Job's copy, and one for all the rest.
 fn versions(item: &Item, epoch: u64) -> [u64; 3] {
     let mut rest = DefaultHasher::new();
-    (epoch, &item.signs).hash(&mut rest);
+    (epoch, &item.signs, &item.in_doubt, item.companions.as_ref().map(|it| it.version)).hash(&mut rest);
+    item.stand_ins.iter().for_each(|pod| pod.stored.version.hash(&mut rest));
+    item.companion_copies.values().flat_map(|all| all.values()).for_each(|copy| copy.stored.version.hash(&mut rest));
     item.copies.iter().for_each(|(cluster, copy)| (cluster, copy.stored.version).hash(&mut rest));
     let cluster = item.work.as_ref().and_then(|work| work.placement.as_ref()?.clusters.first());
     let copy = cluster.and_then(|cluster| item.copies.get(cluster)).map_or(0, |copy| copy.stored.version);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::Client;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
@@ -13,8 +14,9 @@ use sublet_gpu::{Catalogue, Inventory};
 use sublet_runtime::{Mirror, Watches, dynamic_api};
 use sublet_syncer::data_used_by;
 use sublet_syncer::remote::Kind;
-use sublet_workload::{Gang, Membership, Route, Template, Wish, text};
+use sublet_workload::{Gang, Membership, Route, Template, Wish, items, stand_in, text};
 
+use super::companions::COMPANIONS;
 use super::status;
 
 /// A label on each copy and on its pods: the UID of the original.
@@ -28,7 +30,7 @@ pub(super) struct Stored {
 }
 
 impl Stored {
-    fn new(object: &Value) -> Self {
+    pub(super) fn new(object: &Value) -> Self {
         Self { uid: text(&object["metadata"]["uid"]).into(), version: version(object), text: object.to_string().into() }
     }
 
@@ -47,7 +49,7 @@ pub(super) fn version(object: &Value) -> u64 {
     text(&object["metadata"]["resourceVersion"]).parse().unwrap_or(0)
 }
 
-fn whole(kind: Kind, DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
+pub(super) fn whole(kind: Kind, DynamicObject { mut metadata, mut data, .. }: DynamicObject) -> Value {
     metadata.managed_fields = None;
     (data["apiVersion"], data["kind"], data["metadata"]) = (json!(kind.api_version), json!(kind.name), json!(metadata));
     data
@@ -59,6 +61,12 @@ pub(super) struct Work {
     pub(super) generation: u64,
     pub(super) wish: Wish,
     pub(super) placement: Option<Placement>,
+    /// One that came along from another object, as from a backup.
+    pub(super) saved: Option<Placement>,
+    /// For a Deployment: the label of its present stand-ins. Without one it has been let loose, and runs on the hub.
+    pub(super) stand_in: Option<String>,
+    /// Its service account, unless it names pull secrets of its own.
+    pub(super) pulls_as: Option<String>,
     /// How many pods it has at a time, and how many of them start together.
     pub(super) pods: u64,
     pub(super) together: u64,
@@ -88,6 +96,7 @@ impl Work {
         let (spec, wish, placement) = (&object["spec"], Wish::of(object)?, Placement::of(object));
         let membership: Option<Membership> =
             serde_json::from_str(text(&object["metadata"]["annotations"][annotation::MEMBER_OF])).ok();
+        let is_gated = stand_in::is_gated(&spec["template"]["spec"]);
         let (is_held, pods, is_over) = match kind {
             Kind::JOB => {
                 let pods =
@@ -95,7 +104,9 @@ impl Work {
                 (spec["managedBy"] == fleet::MANAGER, pods, status::has_any(object, &status::ENDS))
             }
             Kind::DEPLOYMENT => {
-                (spec["paused"] == true || placement.is_some(), spec["replicas"].as_u64().unwrap_or(1), false)
+                // Its status outlasts a `kubectl replace` that admission did not see.
+                let was_held = items(&object["status"]["conditions"]).iter().any(|it| it["type"] == fleet::DISPATCHED);
+                (is_gated || was_held || placement.is_some(), spec["replicas"].as_u64().unwrap_or(1), false)
             }
             _ => (wish.route == Route::Pods, 1, matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed")),
         };
@@ -106,13 +117,51 @@ impl Work {
             generation: object["metadata"]["generation"].as_u64().unwrap_or(0),
             wish,
             has_started: placement.as_ref().is_some_and(|it| it.started) || spec["nodeName"].is_string(),
+            saved: Placement::saved(object).filter(|_| placement.is_none()),
             placement,
+            stand_in: spec["template"]["metadata"]["labels"][fleet::STAND_IN]
+                .as_str()
+                .filter(|_| is_gated)
+                .map(String::from),
+            pulls_as: (kind != Kind::POD && items(&template.spec["imagePullSecrets"]).is_empty())
+                .then(|| template.spec["serviceAccountName"].as_str().unwrap_or("default").into()),
             pods,
             together: gang_size.unwrap_or(1),
             gpus: Inventory::default().value_of(&template.request(), &Catalogue::default()).as_f64(),
             uses: data_used_by(template.spec),
             gang: membership.map(|it| it.gang),
             is_over,
+        })
+    }
+
+    /// The UID that its copies are labelled with.
+    pub(super) fn identity(&self) -> &str {
+        self.placement.as_ref().map_or(&self.stored.uid, Placement::identity)
+    }
+}
+
+/// One of a Deployment's pods on the hub.
+#[derive(PartialEq)]
+pub(super) struct StandIn {
+    pub(super) stored: Stored,
+    pub(super) name: String,
+    pub(super) label: String,
+    /// `None` until it has been told.
+    pub(super) is_ready: Option<bool>,
+}
+
+impl StandIn {
+    pub(super) fn watch(hub: &Client, watches: &Watches) -> Mirror<Arc<Self>> {
+        watches.mirror(dynamic_api(hub, &Kind::POD.resource(), ""), Config::default().labels(fleet::STAND_IN), |pod| {
+            let pod = whole(Kind::POD, pod);
+            let ready = items(&pod["status"]["conditions"]).iter().find(|it| it["type"] == "Ready");
+            let this = Self {
+                stored: Stored::new(&pod),
+                name: text(&pod["metadata"]["name"]).into(),
+                label: text(&pod["metadata"]["labels"][fleet::STAND_IN]).into(),
+                is_ready: ready.map(|ready| ready["status"] == "True"),
+            };
+            (stand_in::is_one(&pod) && pod["metadata"]["deletionTimestamp"].is_null()).then(|| Arc::new(this))
         })
     }
 }
@@ -123,6 +172,7 @@ pub(super) struct Copy {
     pub(super) original: String,
     pub(super) stamp: String,
     pub(super) is_being_deleted: bool,
+    pub(super) created: Timestamp,
 }
 
 impl Copy {
@@ -130,7 +180,8 @@ impl Copy {
         let metadata = &object["metadata"];
         let (original, stamp) = (text(&metadata["labels"][ORIGINAL]), text(&metadata["annotations"][fleet::STAMP]));
         let is_being_deleted = metadata["deletionTimestamp"].is_string();
-        Self { stored: Stored::new(object), original: original.into(), stamp: stamp.into(), is_being_deleted }
+        let created = text(&metadata["creationTimestamp"]).parse().unwrap_or_default();
+        Self { stored: Stored::new(object), original: original.into(), stamp: stamp.into(), is_being_deleted, created }
     }
 }
 
@@ -173,6 +224,7 @@ impl PodOfCopy {
 /// In one namespace of one member.
 pub(crate) struct Copies {
     pub(super) workloads: [(Kind, Mirror<Arc<Copy>>); 2],
+    pub(super) companions: [(Kind, Mirror<Arc<Copy>>); 2],
     pub(super) pods: Mirror<PodOfCopy>,
 }
 
@@ -184,15 +236,12 @@ impl Copies {
             |kind| (kind, watches.mirror(api(kind), ours(), move |it| Some(Arc::new(Copy::read(&whole(kind, it))))));
         Self {
             workloads: [Kind::JOB, Kind::DEPLOYMENT].map(workloads),
+            companions: COMPANIONS.map(workloads),
             pods: watches.mirror(api(Kind::POD), ours(), PodOfCopy::read),
         }
     }
 
     pub(crate) fn is_fresh(&self) -> bool {
-        self.pods.is_fresh() && self.workloads.iter().all(|(_, all)| all.is_fresh())
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.workloads.iter().all(|(_, all)| all.read().is_empty())
+        self.pods.is_fresh() && self.workloads.iter().chain(&self.companions).all(|(_, all)| all.is_fresh())
     }
 }

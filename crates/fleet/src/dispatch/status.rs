@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sublet_api::fleet::{DISPATCHED, Placement};
 use sublet_api::names::annotation;
-use sublet_workload::{items, text};
+use sublet_api::{JobProgress, Outcome};
+use sublet_workload::{end_job, items, text};
 
 pub(super) const ENDS: [&str; 2] = ["Complete", "Failed"];
 /// With one of these its outcome is settled, and they cannot be taken back.
@@ -74,19 +75,15 @@ impl Shown {
         self
     }
 
-    /// For a Job whose copy has gone before its end was seen.
-    pub(super) fn lost(mut self, reason: &str, message: &str) -> Self {
-        let (has_succeeded, now) = (has_any(&self.object, &VERDICTS[..1]), format!("{:.0}", self.now));
+    /// For a Job whose copy has gone before its end was seen here. It fails, unless it is known to have succeeded.
+    pub(super) fn lost(mut self, progress: &JobProgress, reason: &str, message: &str) -> Self {
         let status = &mut self.object["status"];
-        ["active", "ready", "terminating"].into_iter().for_each(|field| status[field] = json!(0));
-        if status["startTime"].is_null() {
-            status["startTime"] = json!(now);
+        if progress.is_ahead_of(&JobProgress::of(&json!({"status": status}))) {
+            for (field, value) in progress.as_status().as_object().into_iter().flatten() {
+                status[field] = value.clone();
+            }
         }
-        if has_succeeded {
-            status["completionTime"] = json!(now.as_str().max(text(&status["startTime"])));
-        }
-        let kinds = if has_succeeded { &ENDS[..1] } else { &[VERDICTS[1], ENDS[1]] };
-        let this = self.saying(Some(false), reason, message.into());
-        kinds.iter().fold(this, |this, kind| this.with_condition(kind, Some(true), reason, message.into()))
+        end_job(status, progress.outcome.unwrap_or(Outcome::Failed), reason, message, &format!("{:.0}", self.now));
+        self.saying(Some(false), reason, message.into())
     }
 }

@@ -4,28 +4,44 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use sublet_api::{MemberCluster, SettingsSpec};
 use sublet_policy::Member;
 use sublet_runtime::Mirror;
 use sublet_syncer::remote::Kind;
-use sublet_syncer::{Orders, Wanted};
+use sublet_syncer::{Census, Orders, Wanted, Witnessed};
+use sublet_workload::stand_in;
+use tokio::time::Instant;
 
 use super::choose::Place;
+use super::companions::{self, CompanionCopies, Companions};
+use super::copy::HELD;
 use super::decide::Item;
-use super::seen::{Signs, Work};
+use super::seen::{Copy, Signs, StandIn, Work};
 use crate::Fleet;
 use crate::link::Link;
 use crate::tenants::{self, Tenants};
 
 pub(super) type Id = (Kind, String, String);
 
-/// What is dear to work out, for as long as its sources stay the same.
+/// What lasts from one pass to the next.
 #[derive(Default)]
 pub(super) struct Cache {
     clusters: Vec<Arc<MemberCluster>>,
     settings: Arc<SettingsSpec>,
     members: Vec<Arc<Member>>,
+    /// By namespace.
+    companions: BTreeMap<String, companions::Watch>,
+    witnessed: Witnessed,
+}
+
+/// What the hub has in one namespace of a member.
+#[derive(Clone, Default)]
+pub(crate) struct Findings {
+    pub(crate) census: Census,
+    /// It has a copy that the hub still has to look after.
+    pub(crate) is_busy: bool,
 }
 
 pub(super) struct Survey {
@@ -39,42 +55,57 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) fn new(fleet: &Fleet, originals: &[(Kind, Mirror<Arc<Work>>)], cache: &mut Cache) -> Self {
+    pub(super) fn new(
+        fleet: &Fleet,
+        originals: &[(Kind, Mirror<Arc<Work>>)],
+        stand_ins: &Mirror<Arc<StandIn>>,
+        cache: &mut Cache,
+    ) -> Self {
         let (states, settings, tenants) = (fleet.states(), fleet.settings(), Tenants(fleet.all_tenants()));
         let clusters: Vec<_> = states.iter().map(|(cluster, _)| cluster.clone()).collect();
         if !clusters.iter().map(Arc::as_ptr).eq(cache.clusters.iter().map(Arc::as_ptr)) || settings != cache.settings {
             let member =
                 |cluster: &Arc<_>| Arc::new(Member::new(cluster, clusters.iter().map(AsRef::as_ref), &settings));
-            *cache = Cache {
-                members: clusters.iter().map(member).collect(),
-                clusters: clusters.clone(),
-                settings: settings.clone(),
-            };
+            cache.members = clusters.iter().map(member).collect();
+            (cache.clusters, cache.settings) = (clusters.clone(), settings.clone());
         }
 
-        let mut items = BTreeMap::new();
+        let (mut items, now) = (BTreeMap::new(), Instant::now());
         for (kind, mirror) in originals {
             for ((namespace, name), work) in mirror.read().iter() {
                 item(&mut items, *kind, namespace, name).work = Some(work.clone());
+                cache.witnessed.note(work.identity(), now);
             }
         }
+        add_stand_ins(&mut items, stand_ins);
+        let companions = cache.follow_companions(fleet, &tenants, &mut items, now);
+        cache.witnessed.forget_old(now);
         let (mut places, mut links, mut epoch) = (BTreeMap::new(), BTreeMap::new(), DefaultHasher::new());
         for ((cluster, state), member) in states.into_iter().zip(&cache.members) {
             let (name, share) = (cluster.name_any(), state.link.as_ref().and_then(|link| link.share()));
-            let namespaces = state.link.as_ref().map(|link| add_copies(&mut items, link)).unwrap_or_default();
+            let known_until = cluster.known_until();
+            let knowledge =
+                Knowledge { witnessed: &cache.witnessed, known_until: &known_until, companions: &companions };
+            let namespaces =
+                state.link.as_ref().map(|link| add_copies(&mut items, link, &knowledge)).unwrap_or_default();
             let heard = state
                 .link
                 .as_ref()
                 .zip(share.as_ref())
                 .map(|(link, share)| (link.share_name.as_str(), &share.offer, None));
-            let is_ready =
-                |tenant: &&String| tenants::standing(&tenants, tenant, &cluster, heard).is_some_and(|it| it.ready);
+            let standing = |name: &'_ String| Some((name.clone(), tenants::standing(&tenants, name, &cluster, heard)?));
+            let standings: BTreeMap<_, _> = tenants.0.keys().filter_map(standing).collect();
             let lost = cluster.ready().filter(|_| state.health.is_out_of_sight() && cluster.health().is_out_of_sight());
             let place = Place {
                 member: member.clone(),
                 health: state.health,
                 lost_since: lost.map(|ready| ready.last_transition_time.0),
-                ready: tenants.0.keys().filter(is_ready).cloned().collect(),
+                ready: standings.iter().filter(|(_, it)| it.ready).map(|(name, _)| name.clone()).collect(),
+                owned: share
+                    .as_ref()
+                    .map(|share| tenants.owned_in(&cluster, &share.offer, &standings))
+                    .unwrap_or_default(),
+                known_until,
                 namespaces: namespaces.into_iter().collect(),
                 share,
             };
@@ -84,6 +115,7 @@ impl Survey {
                 cluster.metadata.generation,
                 cluster.labels(),
                 &place.ready,
+                &place.owned,
                 &place.namespaces,
             )
                 .hash(&mut epoch);
@@ -104,7 +136,12 @@ impl Survey {
                 .flat_map(|spec| &spec.namespaces)
                 .flatten()
                 .collect();
-            let wanted = |name| Wanted { takes_events: listed.contains(name), ..Wanted::default() };
+            let wanted = |name| Wanted {
+                takes_events: listed.contains(name),
+                is_owners: place.owned.contains(name),
+                known_until: place.known_until.get(name).copied(),
+                ..Wanted::default()
+            };
             let mut namespaces: BTreeMap<_, _> =
                 place.namespaces.iter().map(|name| (name.clone(), wanted(name))).collect();
             for (namespace, copies) in link.copies() {
@@ -119,7 +156,7 @@ impl Survey {
                 wanted.workloads.insert((item.kind, item.name.clone()), work.stored.uid.clone());
                 let lingers = item.kind == Kind::DEPLOYMENT && item.copies.contains_key(cluster);
                 if lingers || !work.is_over && work.placement.as_ref().is_some_and(|it| it.has(cluster)) {
-                    wanted.data.extend(work.uses.iter().cloned());
+                    wanted.data.extend(item.uses());
                 }
             }
             link.syncer.order(Orders { node: place.member.node.clone(), namespaces });
@@ -131,19 +168,110 @@ fn item<'a>(items: &'a mut BTreeMap<Id, Item>, kind: Kind, namespace: &str, name
     items.entry((kind, namespace.into(), name.into())).or_insert_with(|| Item::new(kind, namespace, name))
 }
 
+fn add_stand_ins(items: &mut BTreeMap<Id, Item>, stand_ins: &Mirror<Arc<StandIn>>) {
+    let (all, mut by_deployment) = (stand_ins.read(), BTreeMap::<_, Vec<_>>::new());
+    for ((namespace, _), pod) in all.iter() {
+        by_deployment
+            .entry((namespace.clone(), stand_in::deployment_in(&pod.label).to_owned()))
+            .or_default()
+            .push(pod.clone());
+    }
+    for item in items.values_mut() {
+        if let Some(label) = item.work.as_ref().and_then(|work| work.stand_in.as_ref()) {
+            let key = (item.namespace.clone(), stand_in::deployment_in(label).to_owned());
+            item.stand_ins = by_deployment.remove(&key).unwrap_or_default();
+        }
+    }
+}
+
+impl Cache {
+    /// Watches them where there is work that they could follow. Returns those that are known, by namespace.
+    fn follow_companions(
+        &mut self,
+        fleet: &Fleet,
+        tenants: &Tenants,
+        items: &mut BTreeMap<Id, Item>,
+        now: Instant,
+    ) -> BTreeMap<String, Arc<Companions>> {
+        let specs = tenants.0.keys().filter_map(|name| tenants.spec(name)).filter(|spec| !spec.clusters.is_empty());
+        let allowed: BTreeSet<_> = specs.flat_map(|spec| &spec.namespaces).flatten().collect();
+        let (mut before, hub, watches) = (std::mem::take(&mut self.companions), &fleet.hub.0, fleet.watches.apart());
+        for Item { kind, namespace, .. } in
+            items.values().filter(|it| it.kind != Kind::POD && allowed.contains(&it.namespace))
+        {
+            let open = || before.remove(namespace).unwrap_or_else(|| companions::Watch::open(hub, &watches, namespace));
+            let watch = self.companions.entry(namespace.clone()).or_insert_with(open);
+            if *kind == Kind::DEPLOYMENT {
+                watch.follow_deployments(hub, &watches, namespace);
+            }
+        }
+        let read =
+            |(namespace, watch): (&String, &companions::Watch)| Some((namespace.clone(), Arc::new(watch.read()?)));
+        let known: BTreeMap<_, _> = self.companions.iter().filter_map(read).collect();
+        for original in known.values().flat_map(|companions| companions.objects.values()) {
+            self.witnessed.note(&original.uid, now);
+        }
+        for item in items.values_mut() {
+            item.companions = known.get(&item.namespace).cloned();
+        }
+        known
+    }
+}
+
+/// What tells a copy whose original was deleted from one whose original the hub has lost.
+struct Knowledge<'a> {
+    witnessed: &'a Witnessed,
+    known_until: &'a BTreeMap<String, Timestamp>,
+    companions: &'a BTreeMap<String, Arc<Companions>>,
+}
+
+impl Knowledge<'_> {
+    fn knows(&self, namespace: &str, copy: &Copy) -> bool {
+        copy.stamp == HELD
+            || copy.is_being_deleted
+            || self.witnessed.knows(&copy.original, copy.created, self.known_until.get(namespace).copied())
+    }
+}
+
 /// Returns the namespaces that it has looked into.
-fn add_copies(items: &mut BTreeMap<Id, Item>, link: &Link) -> Vec<String> {
-    let all = link.copies();
+fn add_copies(items: &mut BTreeMap<Id, Item>, link: &Link, knowledge: &Knowledge) -> Vec<String> {
+    let (all, mut findings) = (link.copies(), BTreeMap::<String, Findings>::new());
     for (namespace, copies) in &all {
-        let (pods, mut signs) = (copies.pods.read(), BTreeMap::<_, Signs>::new());
+        let Findings { census, is_busy } = findings.entry(namespace.clone()).or_default();
+        let mut companions = CompanionCopies::new();
+        for (kind, mirror) in &copies.companions {
+            // A Job's Service has no original.
+            for ((_, name), copy) in mirror.read().iter().filter(|(_, copy)| !copy.original.is_empty()) {
+                census.newest = census.newest.max(Some(copy.created));
+                let key = (*kind, name.clone());
+                let has_an_original =
+                    knowledge.companions.get(namespace).is_some_and(|it| it.objects.contains_key(&key));
+                if has_an_original || knowledge.knows(namespace, copy) {
+                    companions.insert(key, copy.clone());
+                } else {
+                    census.in_doubt.push(format!("{} {name}", kind.name));
+                }
+            }
+        }
+        let (pods, mut signs, companions) = (copies.pods.read(), BTreeMap::<_, Signs>::new(), Arc::new(companions));
         pods.values().for_each(|pod| signs.entry(&pod.original).or_default().add(&pod.signs));
         for (kind, mirror) in &copies.workloads {
             for ((_, name), copy) in mirror.read().iter() {
                 let item = item(items, *kind, namespace, name);
                 item.copies.insert(link.cluster.clone(), copy.clone());
                 item.signs.extend(signs.remove(&copy.original).map(|signs| (link.cluster.clone(), signs)));
+                if *kind == Kind::DEPLOYMENT {
+                    item.companion_copies.insert(link.cluster.clone(), companions.clone());
+                }
+                census.newest = census.newest.max(Some(copy.created));
+                if !knowledge.knows(namespace, copy) {
+                    item.in_doubt.insert(link.cluster.clone());
+                    census.in_doubt.push(format!("{} {name}", kind.name));
+                }
+                *is_busy |= !item.work.as_ref().is_some_and(|work| work.is_over);
             }
         }
     }
+    *link.findings() = findings;
     all.into_keys().collect()
 }

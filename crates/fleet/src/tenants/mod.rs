@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use sublet_api::{Tenant, TenantSpec, TenantStatus, fleet};
+use sublet_api::{GpuAccount, Tenant, TenantSpec, TenantStatus, fleet};
 use sublet_runtime::{explain, refusal_code};
 use sublet_syncer::remote::{Verb, is_refusal};
 use tokio::time::Instant;
@@ -18,6 +18,9 @@ use crate::share::{self, CLUSTER_ROLE_BINDING, TENANT};
 
 /// How long a write is given to show in the offer, and a refused one rests.
 const RETRY: Duration = Duration::from_secs(10);
+
+/// The stamp of a tenant that keeps its guarantee for a while.
+const RETIRING: &str = "retiring";
 
 /// What the member said to the spec with this stamp.
 #[derive(Clone, PartialEq)]
@@ -40,6 +43,8 @@ pub(crate) fn essentials(tenant: Tenant) -> Option<Tenant> {
 pub(crate) struct Upkeep {
     /// The last write for each tenant: a stamp, which is empty for a deletion, and when.
     tried: BTreeMap<String, (String, Instant)>,
+    /// Since when each tenant that the member still has is no longer wanted there.
+    unwanted: BTreeMap<String, Instant>,
 }
 
 impl Upkeep {
@@ -50,16 +55,25 @@ impl Upkeep {
         self.tried.retain(|_, (_, at)| at.elapsed() < RETRY);
         link.refusals().retain(|name, _| wanted.contains_key(name));
 
-        let (retired, copies) = (wanted::retired(&link.share_name), link.copies());
+        let (retired, findings) = (wanted::retired(&link.share_name), link.findings().clone());
+        self.unwanted.retain(|name, _| !wanted.contains_key(name) && share.offer.tenants.contains_key(name));
         for (name, there) in &share.offer.tenants {
             if wanted.contains_key(name) {
+                continue;
+            }
+            let since = self.unwanted.entry(name.clone()).or_insert_with(Instant::now);
+            let is_protected = since.elapsed().as_secs() < GpuAccount::PROTECTED_SECONDS.into();
+            if is_protected && there.standing.gpus > 0.0 && there.stamp != stamp_of(&retired) {
+                if there.stamp != RETIRING && self.is_due(name, RETIRING) {
+                    begin_to_retire(fleet, link, share, name).await;
+                }
                 continue;
             }
             // Once it is gone, the hub can no longer see its namespaces.
             let is_empty = there
                 .namespaces
                 .iter()
-                .all(|it| copies.get(it).is_some_and(|copies| copies.is_empty()) && link.syncer.has_nothing_in(it));
+                .all(|it| findings.get(it).is_some_and(|found| !found.is_busy) && link.syncer.has_nothing_in(it));
             if there.stamp != stamp_of(&retired) || there.standing.gpus > 0.0 || !is_empty {
                 wanted.insert(name.clone(), retired.clone());
             } else if self.is_due(name, "") {
@@ -77,6 +91,14 @@ impl Upkeep {
     fn is_due(&mut self, name: &str, stamp: &str) -> bool {
         let is_due = self.tried.get(name).is_none_or(|(tried, _)| tried != stamp);
         is_due.then(|| self.tried.insert(name.into(), (stamp.into(), Instant::now()))).is_some()
+    }
+}
+
+async fn begin_to_retire(fleet: &Fleet, link: &Link, share: &SeenShare, name: &str) {
+    let there = link.remote.call(Verb::Get, &TENANT.path("", name), &Value::Null).await;
+    match there.and_then(|mut there| serde_json::from_value(there["spec"].take()).map_err(kube::Error::SerdeError)) {
+        Ok(spec) => apply(fleet, link, share, name, wanted::retiring(spec), RETIRING.into()).await,
+        Err(error) => log(link, name, Err(error)),
     }
 }
 

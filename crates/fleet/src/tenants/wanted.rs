@@ -1,16 +1,15 @@
 //! What each of the hub's tenants should be in a member, and how it stands there. Pure.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use sublet_api::fleet::{Offer, Standing};
+use sublet_api::fleet::{self, Offer, Standing};
 use sublet_api::virtual_cluster::{digest, is_host_namespace};
-use sublet_api::{GpuBudget, Isolation, Member, MemberCluster, Role, Rules, Subject, Tenant, TenantSpec};
+use sublet_api::{GpuBudget, Isolation, Member, MemberCluster, Role, Rules, Subject, Tenant, TenantSpec, TenantStatus};
 
 use super::Refusal;
-use crate::share;
 
 /// Those that list clusters. A tenant lists only what its parent does, so its ancestors are here too.
 pub(crate) struct Tenants(pub(crate) BTreeMap<String, Arc<Tenant>>);
@@ -50,14 +49,17 @@ impl Tenants {
         let goes = |name: &str| self.spec(name)?.cluster(&member).filter(|_| self.kept_out(name, cluster).is_none());
         let gpus = goes(name)?.gpus.clone();
         let mut namespaces = spec.namespaces_of(name);
-        namespaces.retain(|namespace| !is_host_namespace(namespace));
+        // The member closes those that it no longer lists. It cannot be told to leave out only some inherited members.
+        let is_open =
+            |it: &String| !spec.derived.closed_namespaces.contains(it) && spec.derived.withheld_members.is_empty();
+        namespaces.retain(|namespace| !is_host_namespace(namespace) && is_open(namespace));
         // Any other account of that name would be the member's own.
         let means_the_same = |member: &&Member| match member.subject() {
             Some(Subject::ServiceAccount { namespace, .. }) => namespaces.iter().any(|own| own == namespace),
             _ => true,
         };
         let readers = namespaces.iter().map(|namespace| Member {
-            service_account: Some(format!("{namespace}/{}", share::reader(share))),
+            service_account: Some(format!("{namespace}/{}", fleet::reader(share))),
             role: Some(Role::Viewer),
             ..Member::default()
         });
@@ -75,9 +77,46 @@ impl Tenants {
                 ..spec.rules.clone()
             },
             namespaces: Some(namespaces),
+            takes_over_from: Vec::from_iter(
+                &spec.derived.former_holders | &BTreeSet::from_iter(spec.takes_over_from.clone()),
+            ),
             ..TenantSpec::default()
         })
     }
+
+    /// The namespaces that have one and the same holder here and in a member, whose members there are up to date.
+    /// `standings` has the tenants whose present spec the member has answered.
+    pub(crate) fn owned_in(
+        &self,
+        cluster: &MemberCluster,
+        offer: &Offer,
+        standings: &BTreeMap<String, Standing>,
+    ) -> BTreeSet<String> {
+        let mut holders = BTreeMap::<&str, BTreeSet<&str>>::new();
+        let here = self.0.keys().filter_map(|name| Some((name, self.spec(name)?.namespaces.as_ref()?)));
+        for (name, namespaces) in here.chain(offer.tenants.iter().map(|(name, there)| (name, &there.namespaces))) {
+            for namespace in namespaces {
+                holders.entry(namespace).or_default().insert(name);
+            }
+        }
+        let mut owned = BTreeSet::new();
+        for (name, there) in offer.tenants.iter().filter(|(name, _)| self.kept_out(name, cluster).is_none()) {
+            let Some(spec) = self.spec(name).filter(|_| there.standing.reason != TenantStatus::HANDING_OVER) else {
+                continue;
+            };
+            if self.lineage(name).iter().all(|name| standings.contains_key(*name)) {
+                let on_both_sides = spec.namespaces.iter().flatten().filter(|it| there.namespaces.contains(it));
+                owned.extend(on_both_sides.filter(|namespace| holders[namespace.as_str()].len() == 1).cloned());
+            }
+        }
+        owned
+    }
+}
+
+/// For a tenant that has just stopped listing a member, which may be a mistake. Its members lose their access and
+/// nothing more starts, but what runs keeps its guarantee.
+pub(super) fn retiring(there: TenantSpec) -> TenantSpec {
+    TenantSpec { members: Vec::new(), namespaces: Some(Vec::new()), takes_over_from: Vec::new(), hold: true, ..there }
 }
 
 /// For a tenant that is to go. What runs goes on, and nothing more starts. The member keeps its namespaces walled.

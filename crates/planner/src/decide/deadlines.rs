@@ -94,6 +94,11 @@ impl Pass<'_> {
                     return self.evict(run, Cause::NotBound, message, Some((1, nodes)));
                 }
             }
+            // The scheduler would give it the room that a reclaim frees. Its owner makes another, which waits in line.
+            if pod.is_unqueued && pod.is_unschedulable && pod.owner.is_some() && pod.state == State::Released(None) {
+                let message = format!("Pod {} went around the queue, and has found no node.", pod.name);
+                return self.evict(run, Cause::NotBound, message, None);
+            }
             let is_needed = pod.membership.as_ref().is_some_and(|m| m.size > 1) && !self.runs[run].is_elastic;
             if is_needed && !pod.has_been_ready && self.is_due(released.after(settings.ready_timeout())) {
                 let message =

@@ -60,7 +60,7 @@ impl Pass<'_> {
 
     fn rank(&self, run: &Run) -> impl Ord + use<> {
         let pods = || run.pods.iter().map(|&pod| self.cluster.pods[pod]);
-        let may_borrow = pods().all(|pod| pod.demand.may_borrow);
+        let may_borrow = pods().all(|pod| pod.demand.may_borrow || pod.is_unqueued);
         // Otherwise a notebook would become a borrower, and so lose its place, as soon as training starts.
         let class = run.class.filter(|_| !self.protects_interactive(run));
         (

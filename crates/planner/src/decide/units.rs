@@ -94,7 +94,7 @@ pub(super) struct Run {
     pub(super) shelter: Option<usize>,
     /// Its Tenant is deleted.
     pub(super) is_orphaned: bool,
-    /// For so long that nothing protects it any more, not even its class.
+    /// Its class does not protect it, since that was long ago, or since it went around the queue.
     pub(super) is_forfeit: bool,
 }
 
@@ -254,7 +254,8 @@ impl<'a> Pass<'a> {
         let protected_until = leaf.and_then(|leaf| cluster.accounts.all[leaf].protected_until());
         self.runs.push(Run {
             is_orphaned: protected_until.is_some(),
-            is_forfeit: protected_until.is_some_and(|until| until <= self.now),
+            is_forfeit: protected_until.is_some_and(|until| until <= self.now)
+                || pods.iter().all(|&pod| cluster.pods[pod].is_unqueued),
             leaf,
             tail: Vec::new(),
             core: None,

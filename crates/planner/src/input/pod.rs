@@ -38,6 +38,8 @@ pub struct Pod {
     /// The scheduler has tried it, and found no node or could not bind it.
     pub is_unschedulable: bool,
     pub is_replacement: bool,
+    /// Its gate was lifted with no decision of ours, so it may lie beyond its guarantee whatever its class.
+    pub is_unqueued: bool,
     /// The mark of the last decision about it that was given up.
     pub abandoned: Option<Time>,
 }
@@ -136,7 +138,9 @@ impl PodReader {
         let gates = || Template::of_pod(pod).gates();
         let state = match (text(&status["phase"]), text(&spec["nodeName"])) {
             // A member cluster's queue counts it.
-            _ if spec["schedulerName"] == fleet::SCHEDULER => return None,
+            _ if spec["schedulerName"] == fleet::SCHEDULER || gates().any(|gate| gate == fleet::STAND_IN) => {
+                return None;
+            }
             ("Succeeded", _) if membership.is_some() && ends.is_none() => {
                 State::Succeeded(ready_changed.unwrap_or_default())
             }
@@ -182,6 +186,7 @@ impl PodReader {
             has_been_ready: membership.is_some() && (condition("Ready")["status"] == "True" || was_ready),
             is_unschedulable: matches!(text(&condition("PodScheduled")["reason"]), "Unschedulable" | "SchedulerError"),
             is_replacement: annotated(annotation::REPLACEMENT) == "true",
+            is_unqueued: annotated(annotation::UNQUEUED) == "true" && !waits,
             abandoned: Time::read(annotated(annotation::ABANDONED)),
             membership,
             state,

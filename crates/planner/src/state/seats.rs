@@ -120,7 +120,7 @@ impl<'a> Cluster<'a> {
             spares: Vec::new(),
             pool: room_itself.map_or(0, |room| self.former_pool(pod, room.pool).unwrap_or(room.pool)),
             gpus: devices + self.claimed(pod),
-            is_firm: !shape.demand.may_borrow || predates_us,
+            is_firm: !shape.demand.may_borrow && !self.pods[pod].is_unqueued || predates_us,
         }
     }
 

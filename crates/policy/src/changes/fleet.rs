@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use sublet_api::names::annotation::PLACEMENT;
 use sublet_api::{Wall, fleet};
-use sublet_workload::{Wish, items, text};
+use sublet_workload::{Wish, items, pointer, stand_in, text};
 
 use super::annotation_path;
 use crate::patch::Patch;
@@ -11,7 +11,7 @@ use crate::rule::Rule;
 pub(super) const RULE: Rule = Rule::new(
     "fleet",
     Wall::Gpus,
-    "keeps work for the fleet from running here: a Job gets `managedBy`, a Deployment is paused, and a pod names no real scheduler",
+    "keeps work for the fleet from running here: a Job gets `managedBy`, a Deployment's pods only stand in for a member's, and a pod names no real scheduler",
 )
 .always();
 
@@ -34,7 +34,7 @@ pub(super) fn hold(workload: &Value, old: Option<&Value>, patch: &mut Patch) {
         return;
     }
     match text(&workload["kind"]) {
-        "Deployment" => patch.set("/spec/paused", json!(true)),
+        "Deployment" => hold_deployment(workload, old, patch),
         // It cannot be changed, but `kubectl replace` leaves it out.
         "Job"
             if workload["spec"]["managedBy"].is_null()
@@ -45,8 +45,44 @@ pub(super) fn hold(workload: &Value, old: Option<&Value>, patch: &mut Patch) {
         _ => {}
     }
     // The fleet role writes it through the status, which does not come here.
-    match old.and_then(|old| old["metadata"]["annotations"].get(PLACEMENT)) {
+    // New work keeps a saved one, which is all that tells a rebuilt hub where it runs.
+    let Some(old) = old else { return };
+    match old["metadata"]["annotations"].get(PLACEMENT) {
         Some(placement) => patch.set(&annotation_path(PLACEMENT), placement.clone()),
         None => patch.discard(&annotation_path(PLACEMENT)),
     }
+}
+
+fn hold_deployment(deployment: &Value, old: Option<&Value>, patch: &mut Patch) {
+    let (label, gates) = stand_in::marks(deployment);
+    patch.set(&pointer("/spec/template/metadata/labels", fleet::STAND_IN), json!(label));
+    patch.set("/spec/template/spec/schedulingGates", gates);
+    // One that 0.1.0 has stored, or that was saved from there, was held by a pause and not by its author.
+    let stored = old.or(Some(deployment).filter(|it| it["metadata"]["annotations"][PLACEMENT].is_string()));
+    if stored.is_some_and(|it| it["spec"]["paused"] == true && !stand_in::is_gated(&it["spec"]["template"]["spec"])) {
+        patch.discard("/spec/paused");
+    }
+}
+
+/// A stand-in needs nothing of its template, and must not count against a quota or hold on to a claim.
+pub(super) fn empty_stand_in(pod: &Value, patch: &mut Patch) {
+    if pod["spec"]["schedulerName"] == fleet::SCHEDULER {
+        return;
+    }
+    let security = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    let nothing = json!({"cpu": "0", "memory": "0", "ephemeral-storage": "0"});
+    let container = |it: &Value| {
+        let resources = json!({"requests": nothing, "limits": nothing});
+        json!({"name": it["name"], "image": it["image"], "securityContext": security, "resources": resources})
+    };
+    let spec = json!({
+        "schedulerName": fleet::SCHEDULER,
+        "schedulingGates": [{"name": fleet::STAND_IN}],
+        "automountServiceAccountToken": false,
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": items(&pod["spec"]["containers"]).iter().map(container).collect::<Value>(),
+    });
+    patch.set("/spec", spec);
+    // These name containers and claims that it no longer has.
+    patch.discard("/metadata/annotations");
 }

@@ -1,6 +1,6 @@
 use serde_json::json;
 use sublet_api::Wall;
-use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, UNTRACKED};
+use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, UNQUEUED, UNTRACKED};
 
 use super::annotation_path;
 use crate::patch::Patch;
@@ -20,7 +20,7 @@ const STAY: [(&str, &str); 2] =
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     // The queue trusts these, and a file that was saved from a running pod has them.
-    for key in [RELEASED, POOL, REPLACEMENT, ABANDONED, UNTRACKED] {
+    for key in [RELEASED, POOL, REPLACEMENT, ABANDONED, UNQUEUED, UNTRACKED] {
         patch.discard(&annotation_path(key));
     }
     let Some(membership) = pod.membership() else { return patch.discard(&annotation_path(MEMBER_OF)) };

@@ -18,7 +18,7 @@ mod submitter;
 mod tolerations;
 
 use serde_json::Value;
-use sublet_workload::{Template, Wish};
+use sublet_workload::{Template, Wish, stand_in};
 
 use crate::Context;
 use crate::patch::Patch;
@@ -59,6 +59,13 @@ pub struct Mutation {
 
 /// For a new pod or, with `old`, for an update of one.
 pub fn mutate(object: &Value, old: Option<&Value>, context: &Context) -> Mutation {
+    if stand_in::is_one(object) {
+        let mut patch = Patch::new(object);
+        if old.is_none() {
+            fleet::empty_stand_in(object, &mut patch);
+        }
+        return Mutation { patch: patch.operations, warnings: Vec::new() };
+    }
     // Its member chooses its device and its nodes.
     let elsewhere = Wish::of(object).filter(|_| context.spec.rules.enforces(fleet::RULE.wall));
     let site = elsewhere.map(|_| context.site.without_nodes());

@@ -50,8 +50,19 @@ fn check(pod: &Pod, found: &mut Findings) {
 
 fn warn_of_slips(pod: &Pod, found: &mut Findings) {
     use annotation::{ABANDONED, CLAIMS, DEVICE, MEMBER_OF, POOL, RELEASED, REPLACED, REPLACEMENT, SUBMITTER};
-    let ours =
-        [DEVICE, CLAIMS, REPLACED, MEMBER_OF, RELEASED, POOL, REPLACEMENT, ABANDONED, SUBMITTER, annotation::PLACEMENT];
+    let ours = [
+        DEVICE,
+        CLAIMS,
+        REPLACED,
+        MEMBER_OF,
+        RELEASED,
+        POOL,
+        REPLACEMENT,
+        ABANDONED,
+        SUBMITTER,
+        annotation::PLACEMENT,
+        annotation::UNQUEUED,
+    ];
     if pod.template.label(label::GANG).is_some() && pod.template.label(label::GANG_SIZE).is_none() {
         found.warn(format!("{} has no effect without the label {}.", label::GANG, label::GANG_SIZE));
     }

@@ -1,10 +1,10 @@
 //! Work for the fleet has to say so in a way that takes effect, and has to have a cluster to go to.
 
 use sublet_api::MemberCluster;
-use sublet_api::fleet::{ClusterBudget, MANAGER};
+use sublet_api::fleet::{ClusterBudget, MANAGER, Placement, STAND_IN};
 use sublet_api::names::annotation::SPREAD;
 use sublet_api::names::label::FLEET;
-use sublet_workload::{Route, Wish, pointer};
+use sublet_workload::{Route, Wish, pointer, stand_in};
 
 use super::prelude::*;
 use crate::judge::{Judgement, judge_here};
@@ -27,6 +27,9 @@ fn check(object: &Value, pods: &[Pod], _: &Context, found: &mut Findings) {
     } else if written == "true" && !Wish::is_marked(object) && !is_owned && Wish::of(object).is_none() && !pod.is_real {
         let fix = "put it on a Job, a Deployment or a CronJob's jobTemplate, or let the pods tolerate a virtual node";
         found.add(&INVALID, &label, format!("a {kind} with the label {FLEET} would still run here"), fix);
+    } else if !pod.is_real && stand_in::is_gated(pod.spec()) && (kind != "Deployment" || !Wish::is_marked(object)) {
+        let message = format!("with the scheduling gate {STAND_IN}, its pods would never run");
+        found.add(&INVALID, pod.at("schedulingGates"), message, "remove that gate");
     } else if Wish::is_marked(object) && object["spec"]["managedBy"].as_str().is_some_and(|name| name != MANAGER) {
         found.add(&INVALID, "/spec/managedBy", "another controller manages it", "remove managedBy");
     }
@@ -63,7 +66,8 @@ pub(crate) fn judge_each(object: &Value, old: Option<&Value>, wish: &Wish, conte
             judgements
         }
         None => {
-            if old.is_none() && wish.selector.is_some() {
+            // Restored work may come before its members have joined again.
+            if old.is_none() && wish.selector.is_some() && Placement::saved(object).is_none() {
                 let message = match reasons.join("; ") {
                     reasons if reasons.is_empty() => format!("tenant {} has no member cluster", context.tenant),
                     reasons => format!("it may go to no member cluster: {reasons}"),
@@ -78,8 +82,31 @@ pub(crate) fn judge_each(object: &Value, old: Option<&Value>, wish: &Wish, conte
     check_wish(object, wish, &mut found);
     if let Some(first) = judgements.first_mut() {
         found.all.into_iter().for_each(|finding| first.verdict.sort_in(finding, context, None));
+        if wish.route == Route::Whole && context.spec.rules.enforces(Wall::Gpus) {
+            first.verdict.warnings.extend(what_stays_behind(object));
+        }
     }
     judgements
+}
+
+fn what_stays_behind(object: &Value) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for template in sublet_workload::Template::all_in(object) {
+        for volume in items(&template.spec["volumes"]) {
+            if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
+                warnings.push(format!("the PersistentVolumeClaim {claim} does not follow it, so it goes only to a member that has one of that name."));
+            }
+        }
+        if !items(&template.spec["resourceClaims"]).is_empty() {
+            warnings.push("its DRA claims and their templates do not follow it; make them in the member.".into());
+        }
+        if let Some(account) =
+            template.spec["serviceAccountName"].as_str().filter(|name| !["", "default"].contains(name))
+        {
+            warnings.push(format!("the service account {account} follows it with its pull secrets, but with none of its roles or annotations."));
+        }
+    }
+    warnings
 }
 
 /// For work that stays here.

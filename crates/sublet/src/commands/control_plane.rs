@@ -13,7 +13,7 @@ use crate::{Answer, output};
 pub(crate) enum ControlPlane {
     Prepare {
         #[arg(long)]
-        tenant: String,
+        name: String,
         #[arg(long)]
         api_port: u16,
         #[arg(long)]
@@ -22,6 +22,8 @@ pub(crate) enum ControlPlane {
     Sync {
         #[arg(long)]
         tenant: String,
+        #[arg(long)]
+        name: String,
         #[arg(long)]
         server: String,
         #[arg(long)]
@@ -39,13 +41,12 @@ impl ControlPlane {
         output::start_log();
         let run = async {
             match self {
-                Self::Prepare { tenant, api_port, dns_port } => {
-                    sublet_vcluster::prepare(&tenant, api_port, dns_port).await
-                }
-                Self::Sync { tenant, server, snapshots, listen, monitoring } => {
+                Self::Prepare { name, api_port, dns_port } => sublet_vcluster::prepare(&name, api_port, dns_port).await,
+                Self::Sync { tenant, name, server, snapshots, listen, monitoring } => {
                     let pulse = health.register("syncer");
                     monitoring.start(&health).await?;
-                    let options = Options { tenant, server, snapshots, listener: bind(listen, "--listen").await? };
+                    let options =
+                        Options { tenant, name, server, snapshots, listener: bind(listen, "--listen").await? };
                     sublet_vcluster::sync(target, options, pulse).await
                 }
             }

@@ -31,7 +31,7 @@ impl Kubeconfig {
         let server = server.as_ref().unwrap_or(&access.report.server);
         output::value(&access.kubeconfig(server), self.output)?;
         if server.ends_with(&format!(".{NAMESPACE}.svc")) {
-            let pod = control_plane_pod(&tenant);
+            let pod = control_plane_pod(&access.name);
             eprintln!(
                 "This address works only inside the host. From outside, run kubectl -n {NAMESPACE} port-forward {pod} 6443, \
                  and add --server https://127.0.0.1:6443."

@@ -18,6 +18,7 @@ mod restore;
 mod run;
 mod sandbox;
 mod serve;
+mod settle;
 mod simulate;
 mod snapshot;
 mod status;
@@ -53,6 +54,7 @@ pub(crate) enum Command {
     #[command(subcommand)]
     Fleet(fleet::Fleet),
     Doctor(doctor::Doctor),
+    Settle(settle::Settle),
     Verify(verify::Verify),
     Render(render::Render),
     Plan(plan::Plan),
@@ -87,6 +89,7 @@ impl Command {
             Self::Usage(command) => command.run(target).await,
             Self::Fleet(command) => command.run(target).await,
             Self::Doctor(command) => command.run(target).await,
+            Self::Settle(command) => command.run(target).await,
             Self::Verify(command) => command.run(target).await,
             Self::Why(command) => command.run(target).await,
             Self::Simulate(command) => command.run(),

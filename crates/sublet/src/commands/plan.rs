@@ -18,7 +18,7 @@ const HARMFUL: u8 = 3;
 /// Show what applying Tenants, GpuPools or Settings would change in the cluster
 ///
 /// Also lists the running work that the change would evict, fail or leave without its guarantee, and the pods that
-/// would then break a rule. It warns of a limit below what a tenant holds and of guarantees that a pool cannot meet.
+/// would then break a rule. It names the grants that a namespace's move would withdraw. It warns of a limit below what a tenant holds and of guarantees that a pool cannot meet.
 ///
 /// Like `kubectl diff`, exits with 0 if nothing would change and with 1 otherwise. A tenant in the
 /// files that would not become ready also gives 1. A change that would harm running work gives 3.
@@ -67,12 +67,16 @@ impl Plan {
                 "breaches": preview.breaches.iter().map(breach).collect::<Value>(),
                 "harm": harms.iter().map(harm_as_json).collect::<Value>(),
                 "warnings": preview.warnings,
+                "withdrawals": preview.withdrawals,
             });
             output::value(&plan, format)?;
         } else {
             differences.iter().try_for_each(print)?;
             warn_of_narrowing(&preview.tree);
             preview.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            for withdrawal in &preview.withdrawals {
+                output::line(format!("access: {}", withdrawal.replace(char::is_control, " ")))?;
+            }
             for (name, fault) in faults {
                 output::line(format!("not ready: {}", locate(&config, name, fault)))?;
             }

@@ -5,14 +5,16 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use sublet_runtime::Target;
-use sublet_vcluster::{Access, snapshot};
+use sublet_vcluster::{Access, Ending, endings, snapshot};
 
 use crate::args::VirtualCluster;
+use crate::consent::Consent;
 use crate::{Answer, output};
 
 /// Replace all objects of a tenant's virtual cluster with those of a snapshot
 ///
-/// Its control plane restarts. Pods that the snapshot lacks are deleted, and volumes are kept.
+/// Its control plane restarts. Pods and Services that the snapshot lacks are listed first, and then deleted. Volumes are
+/// kept, and Jobs that have finished since do not run again.
 #[derive(Args)]
 pub(crate) struct Restore {
     #[command(flatten)]
@@ -26,6 +28,8 @@ pub(crate) struct Restore {
     /// Return once the snapshot is stored, as is needed through a port-forward, which the restart ends
     #[arg(long)]
     no_wait: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 impl Restore {
@@ -42,13 +46,22 @@ impl Restore {
             "{name} is larger than any snapshot; make one with sublet snapshot"
         );
         let summary = snapshot::check(&bytes[..]).with_context(|| name.to_string())?;
+        let host = target.connect().await?;
+        let access = Access::request_now(&host, &tenant, 3600).await?;
         let source = &summary.tenant;
         ensure!(
-            source == self.from_tenant.as_ref().unwrap_or(&tenant),
+            source == self.from_tenant.as_ref().unwrap_or(&tenant) || *source == access.name,
             "{name} is a snapshot of tenant {source:?}; to restore it here all the same, pass that name as --from-tenant"
         );
 
-        let access = Access::request_now(&target.connect().await?, &tenant, 3600).await?;
+        let describe = |Ending { object, namespace, may_stay }| {
+            let unless = if may_stay { ", only if its owner in the snapshot needs fewer pods" } else { "" };
+            format!("{object} in {namespace}{unless}")
+        };
+        let endings = endings(&host, &access, &bytes[..]).await.context("cannot tell what the restore would end")?;
+        if !self.consent.to_end("The restore", endings.into_iter().map(describe).collect())? {
+            return Ok(self.consent.without_acting());
+        }
         let server = server.as_ref().unwrap_or(&access.report.snapshots);
         access.upload(server, bytes).await?;
         if self.no_wait {

@@ -3,10 +3,12 @@
 
 use std::time::Duration;
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::ORIGINAL;
-use sublet_workload::items;
+use sublet_workload::{items, text};
 
+use super::LOOK_AGAIN;
 use crate::remote::Verb;
 use crate::step::{Next, Step, is_deleted};
 use crate::storage;
@@ -14,6 +16,9 @@ use crate::translate::{self, keys};
 
 /// Kubernetes keeps this one on a claim while a pod uses it.
 const IN_USE: &str = "kubernetes.io/pvc-protection";
+
+/// A free volume is bound at once, and at the latest in the volume controller's next round.
+const TO_BIND: SignedDuration = SignedDuration::from_secs(20);
 
 pub(super) async fn step(step: &Step) -> kube::Result<Next> {
     let Some(mut original) = step.pair.original.as_ref().map(|seen| seen.json()) else { return Ok(Next::Done) };
@@ -36,15 +41,25 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         return Ok(Next::Done);
     }
     let Some(copy) = step.pair.copy.as_ref().map(|seen| seen.json()) else {
-        if original["status"]["phase"] == "Bound" && step.syncer.host.get(&step.copy_path()).await?.is_none() {
+        let (mut copy, is_unpinned) = (translate::copy(&original, &step.target()), is_unpinned(&original));
+        if is_unpinned {
+            copy["spec"]["volumeName"].take();
+        } else if step.syncer.is_rewound() && original["status"]["phase"] == "Bound" {
+            copy["metadata"]["annotations"][keys::RESTORED] = json!("true");
+        } else if original["status"]["phase"] == "Bound" && step.syncer.host.get(&step.copy_path()).await?.is_none() {
             step.warn("its claim on the host has gone; unless its volume is bound again, delete it and create it anew")
                 .await;
             original["status"]["phase"] = json!("Lost");
             step.write_original(Verb::Replace, "/status", &original).await?;
         }
-        let copy = translate::copy(&original, &step.target());
         return within_budget(step, &copy, Verb::Create, &copy).await;
     };
+    let awaits_its_volume =
+        copy["metadata"]["annotations"][keys::RESTORED].is_string() && copy["status"]["phase"] == "Pending";
+    let made = step.pair.copy.as_ref().map(|copy| copy.created).unwrap_or_default();
+    if awaits_its_volume && Timestamp::now().duration_since(made) > TO_BIND {
+        return unpin(step, &original).await;
+    }
     if copy["metadata"]["labels"][ORIGINAL] != original["metadata"]["uid"] {
         step.write_copy(Verb::Patch, "", &json!({"metadata": {"labels": {ORIGINAL: original["metadata"]["uid"]}}}))
             .await?;
@@ -61,11 +76,27 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
     }
     let size = |claim: &Value| claim["spec"]["resources"]["requests"].clone();
     if size(&original) == size(&copy) {
-        return Ok(Next::Done);
+        return Ok(if awaits_its_volume { LOOK_AGAIN } else { Next::Done });
     }
     let mut grown = copy;
     grown["spec"]["resources"]["requests"] = size(&original);
     within_budget(step, &grown, Verb::Patch, &json!({"spec": {"resources": {"requests": size(&original)}}})).await
+}
+
+fn is_unpinned(original: &Value) -> bool {
+    original["metadata"]["annotations"][keys::UNPINNED] == original["metadata"]["uid"]
+}
+
+/// For a claim that was deleted after a snapshot, so that its volume is gone or released. It gets another.
+async fn unpin(step: &Step, original: &Value) -> kube::Result<Next> {
+    let (uid, volume) = (&original["metadata"]["uid"], text(&original["spec"]["volumeName"]));
+    step.warn(&format!(
+        "it was deleted after the snapshot, and its volume {volume} cannot be bound again; it gets another, without that data"
+    ))
+    .await;
+    step.write_original(Verb::Patch, "", &json!({"metadata": {"uid": uid, "annotations": {keys::UNPINNED: uid}}}))
+        .await?;
+    step.delete_copy(None).await
 }
 
 async fn within_budget(step: &Step, copy: &Value, verb: Verb, body: &Value) -> kube::Result<Next> {

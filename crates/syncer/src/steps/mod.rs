@@ -1,5 +1,6 @@
 //! One step for each kind. Any of them can be cut off after any write, and taken again.
 
+mod catch_up;
 mod claims;
 mod pods;
 pub(crate) mod services;
@@ -8,6 +9,7 @@ mod tokens;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use sublet_api::names::label;
 use sublet_api::virtual_cluster::ORIGINAL;
 use sublet_runtime::refusal_code;
 use sublet_workload::{items, text};
@@ -16,8 +18,12 @@ use crate::remote::{Kind, Verb, is_refusal};
 use crate::step::{Next, Pair, Step};
 use crate::translate;
 
+/// For a step that waits for something which no watch of its own shows.
+const LOOK_AGAIN: Next = Next::After(Duration::from_secs(1));
+
 pub(crate) async fn take(step: &Step) -> kube::Result<Next> {
     match step.pair.kind {
+        _ if step.pair.is_in_doubt => Ok(LOOK_AGAIN),
         Kind::POD => pods::step(step).await,
         Kind::SERVICE => services::step(step).await,
         Kind::CLAIM => claims::step(step).await,
@@ -31,6 +37,9 @@ pub(crate) async fn take(step: &Step) -> kube::Result<Next> {
 /// A ConfigMap or a Secret. Its copy is stamped with the version that it was made from.
 async fn data(step: &Step) -> kube::Result<Next> {
     let Pair { original, copy, .. } = &step.pair;
+    if original.is_some() && step.is_withheld() {
+        return Ok(LOOK_AGAIN);
+    }
     let Some(original) = original.as_ref().filter(|it| copy.as_ref().is_none_or(|copy| copy.original == it.uid)) else {
         return step.delete_copy(None).await;
     };
@@ -42,8 +51,11 @@ async fn data(step: &Step) -> kube::Result<Next> {
     match step.put_copy(wanted, text(&whole["metadata"]["resourceVersion"])).await {
         Err(error) if refusal_code(&error) == Some(409) => {
             let other = step.syncer.host.get(&step.copy_path()).await?;
-            if other.is_none_or(|other| other["metadata"]["labels"][ORIGINAL].is_string()) {
-                return Err(error);
+            let labels = other.map(|mut other| other["metadata"]["labels"].take());
+            let Some(labels) = labels.filter(|labels| labels[ORIGINAL].is_null()) else { return Err(error) };
+            // The operator takes a parent's object away once it hears that a virtual cluster uses the name.
+            if labels[label::MANAGED].is_string() && step.syncer.orders.is_none() {
+                return Ok(LOOK_AGAIN);
             }
             step.warn("the host has an object of this name already, such as a parent tenant's; rename this one").await;
             Ok(Next::After(Duration::from_secs(30)))
@@ -92,12 +104,13 @@ async fn event(step: &Step) -> kube::Result<Next> {
     }
 }
 
-/// A host namespace whose original has gone. It stays for as long as it holds a claim.
+/// A host namespace whose original has gone. Unless that was seen to be deleted, it stays while it holds a claim.
 async fn abandoned_namespace(step: &Step) -> kube::Result<Next> {
     let (host, name) = (&step.syncer.host, &step.pair.place.name);
     let claims = host.call(Verb::Get, &(Kind::CLAIM.path(name, "") + "?limit=1"), &Value::Null).await?;
-    if items(&claims["items"]).is_empty() {
+    let pods = step.pair.place.copies(Kind::POD).read().len();
+    if pods == 0 && items(&claims["items"]).is_empty() || step.syncer.originals.was_deleted(name) {
         host.call(Verb::Delete, &Kind::NAMESPACE.path("", name), &Value::Null).await?;
     }
-    Ok(Next::After(Duration::from_secs(10)))
+    Ok(if pods == 0 { Next::After(Duration::from_secs(10)) } else { LOOK_AGAIN })
 }

@@ -14,7 +14,7 @@ use sublet_gpu::Catalogue;
 use sublet_planner::Cause;
 use sublet_workload::{Template, items, text};
 
-use super::tokens;
+use super::{LOOK_AGAIN, catch_up, tokens};
 use crate::hardware;
 use crate::remote::{Kind, Verb, is_refusal};
 use crate::step::{Next, REFUSED, Step, deletion, is_deleted};
@@ -28,6 +28,10 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
     let [original, copy] = [&step.pair.original, &step.pair.copy].map(|seen| seen.as_ref().map(|seen| seen.json()));
     match (original, copy) {
         (Some(original), Some(copy)) if is_copy_of(&copy, &original) => together(step, original, copy).await,
+        (Some(original), Some(copy)) if catch_up::takes_back(&original, &copy) => {
+            catch_up::relabel(step, &original, &copy).await
+        }
+        (_, Some(orphan)) if catch_up::is_awaited(step, &orphan).await? => Ok(LOOK_AGAIN),
         (_, Some(orphan)) if !is_deleted(&orphan) => step.delete_copy(None).await,
         (Some(original), Some(orphan)) => behind(step, original, &orphan).await,
         (Some(original), None) => alone(step, original).await,
@@ -39,7 +43,7 @@ fn is_copy_of(copy: &Value, original: &Value) -> bool {
     copy["metadata"]["labels"][ORIGINAL] == original["metadata"]["uid"]
 }
 
-fn has_ended(pod: &Value) -> bool {
+pub(super) fn has_ended(pod: &Value) -> bool {
     matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
@@ -69,7 +73,11 @@ async fn alone(step: &Step, original: Value) -> kube::Result<Next> {
     if has_ended(&original) && grace(&original).map_or(!is_lost, |seconds| seconds == 0) {
         return Ok(Next::Done);
     }
-    if is_deleted(&original) || started_copy(&original).is_some() || original["status"]["startTime"].is_string() {
+    let has_run = started_copy(&original).is_some()
+        || original["status"]["startTime"].is_string()
+        || original["metadata"]["annotations"][keys::TAKES_BACK].is_string()
+            && original["spec"]["nodeName"].is_string();
+    if is_deleted(&original) || has_run {
         // The watch may lag.
         if step.syncer.host.get(&step.copy_path()).await?.is_some_and(|copy| is_copy_of(&copy, &original)) {
             return Ok(Next::Soon);
@@ -86,9 +94,15 @@ async fn alone(step: &Step, original: Value) -> kube::Result<Next> {
         return Ok(Next::Done);
     }
     let wanted = match step.syncer.orders() {
+        Some(_) if step.is_withheld() => return Ok(LOOK_AGAIN),
         Some(orders) => translate::pod_of_hub(&original, &orders.node, &step.target()),
         None => {
             let lookups = step.syncer.owners.gather(&step.pair.namespace, &original, &Catalogue::default()).await?;
+            if let Some(owner) = lookups.owners.first()
+                && let Some(next) = catch_up::check(step, &original, owner).await?
+            {
+                return Ok(next);
+            }
             translate::pod(&original, &lookups.owners, &step.target())
         }
     };

@@ -31,6 +31,7 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         // Pods may know the old address, so that is tried first.
         let mut same = wanted.clone();
         same["spec"]["clusterIP"] = original["spec"]["clusterIP"].clone();
+        step.sign(&mut same);
         match step.syncer.host.call(Verb::Create, &Kind::SERVICE.path(&step.pair.place.name, ""), &same).await {
             Err(error) if refusal_code(&error) != Some(409) => step.put_copy(wanted, &stamp).await?,
             made => drop(made?),

@@ -1,5 +1,6 @@
 //! A pod's service account tokens come from the guest, and lie in a Secret that goes when its copy does.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -9,7 +10,8 @@ use sublet_api::virtual_cluster::ORIGINAL;
 use sublet_workload::text;
 
 use crate::remote::{Kind, Verb};
-use crate::step::{Next, Step};
+use crate::seen::Seen;
+use crate::step::{Next, Step, tokens_name};
 use crate::translate::{self, keys};
 
 /// The Secret is stamped with the time of its renewal. That is at half of the shortest life, since a kubelet takes
@@ -26,7 +28,9 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
     };
     let until = |at: Timestamp| Next::After(Duration::try_from(at.duration_since(now)).unwrap_or_default());
     let (existing, owner) = (step.pair.tokens.as_ref(), &copy["metadata"]["uid"]);
-    let renewal = existing.filter(|secret| *owner == *secret.original).and_then(|secret| secret.stamp.parse().ok());
+    // Those from before a restore may have been signed with keys that are gone.
+    let is_good = |secret: &&Arc<Seen>| *owner == *secret.original && step.syncer.trusts_tokens_of(&secret.made_from.0);
+    let renewal = existing.filter(is_good).and_then(|secret| secret.stamp.parse().ok());
     if let Some(at) = renewal.filter(|at| *at > now) {
         return Ok(until(at));
     }
@@ -36,8 +40,9 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
     let tokens =
         issued.iter().enumerate().map(|(i, answer)| (translate::token_key(i), answer["status"]["token"].clone()));
     let renewal = now + SignedDuration::from_secs(life.clamp(600, 48 * 3600) / 2);
-    let name = translate::tokens_name(text(&original["metadata"]["uid"]));
-    let secret = json!({
+    let name = translate::tokens_in(&copy["spec"])
+        .unwrap_or_else(|| translate::tokens_name(text(&original["metadata"]["uid"])));
+    let mut secret = json!({
         "apiVersion": "v1",
         "kind": "Secret",
         "metadata": {
@@ -48,6 +53,7 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
         },
         "stringData": Map::from_iter(tokens),
     });
+    step.sign(&mut secret);
     let (verb, name) = if existing.is_some() { (Verb::Replace, name.as_str()) } else { (Verb::Create, "") };
     match step.syncer.host.call(verb, &Kind::SECRET.path(&step.pair.place.name, name), &secret).await {
         // An earlier step made it, and the watch is about to show that.
@@ -59,7 +65,7 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
 /// For a pod that has ended, whose Secret would go on counting against the tenant's quota.
 pub(super) async fn discard(step: &Step) -> kube::Result<Next> {
     if let Some((original, _)) = step.pair.original.as_ref().zip(step.pair.tokens.as_ref()) {
-        let path = Kind::SECRET.path(&step.pair.place.name, &translate::tokens_name(&original.uid));
+        let path = Kind::SECRET.path(&step.pair.place.name, &tokens_name(original, step.pair.copy.as_deref()));
         step.syncer.host.call(Verb::Delete, &path, &Value::Null).await?;
     }
     Ok(Next::Done)

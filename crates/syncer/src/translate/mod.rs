@@ -15,7 +15,7 @@ use sublet_workload::{items, text};
 
 pub(crate) use self::pod::{changed, debuggers, patch, pod, pod_of_hub, workload};
 pub use self::spec::data_used_by;
-pub(crate) use self::spec::{account, token_key, token_requests, tokens_name, uses};
+pub(crate) use self::spec::{account, token_key, token_requests, tokens_in, tokens_name, uses};
 pub(crate) use self::status::{LOST, lost_status, status};
 use crate::proxy;
 use crate::remote::Kind;
@@ -30,6 +30,14 @@ pub(crate) mod keys {
     pub(crate) const ACCOUNT: &str = "virtual.sublet.dev/service-account";
     /// On a Service while it changes its address: its spec.
     pub(crate) const PARKED: &str = "virtual.sublet.dev/parked";
+    /// On a virtual cluster's copy: the session and the revision that it was made from, as `SESSION/REVISION`.
+    pub(crate) const MADE_FROM: &str = "virtual.sublet.dev/made-from";
+    /// On a pod that was made for a copy which ran already: the UID of that.
+    pub(crate) const TAKES_BACK: &str = "virtual.sublet.dev/takes-back";
+    /// On the copy of a claim that a restore has brought back.
+    pub(crate) const RESTORED: &str = "virtual.sublet.dev/restored";
+    /// On such a claim itself, once its former volume has proved to be gone.
+    pub(crate) const UNPINNED: &str = "virtual.sublet.dev/unpinned";
     pub(crate) const GATE: &str = "virtual.sublet.dev/syncer";
     pub(crate) const FINALIZER: &str = "virtual.sublet.dev/copy";
     pub(crate) const TOKENS_PREFIX: &str = "sublet-tokens-";
@@ -41,6 +49,8 @@ const ROOT_CA: [&str; 2] = ["kube-root-ca.crt", "sublet-root-ca.crt"];
 
 pub(crate) struct Target<'a> {
     pub(crate) tenant: &'a str,
+    /// The name that the virtual cluster was made under.
+    pub(crate) name: &'a str,
     /// In the guest.
     pub(crate) namespace: &'a str,
     /// Of the guest's API server and DNS. A hub has none, and its namespaces keep their names.
@@ -49,7 +59,7 @@ pub(crate) struct Target<'a> {
 
 impl Target<'_> {
     pub(crate) fn host_namespace(&self) -> String {
-        self.address.map_or_else(|| self.namespace.into(), |_| host_namespace(self.tenant, self.namespace))
+        self.address.map_or_else(|| self.namespace.into(), |_| host_namespace(self.name, self.namespace))
     }
 
     /// A message of the host's, for a reader in the guest.

@@ -32,6 +32,14 @@ pub(crate) fn tokens_name(uid: &str) -> String {
     format!("{}{uid}", keys::TOKENS_PREFIX)
 }
 
+/// The Secret that a copy's spec takes its tokens from.
+pub(crate) fn tokens_in(spec: &Value) -> Option<String> {
+    let sources = items(&spec["volumes"]).iter().flat_map(|volume| items(&volume["projected"]["sources"]));
+    let mut ours = sources.map(|source| &source["secret"]).filter(|secret| secret["items"][0]["key"] == *token_key(0));
+    ours.find_map(|secret| secret["name"].as_str().filter(|name| name.starts_with(keys::TOKENS_PREFIX)))
+        .map(String::from)
+}
+
 pub(crate) fn token_key(index: usize) -> String {
     format!("token-{index}")
 }
@@ -194,7 +202,7 @@ fn resolver(spec: &mut Value, target: &Target) {
 fn neighbours(spec: &mut Value, target: &Target) {
     each_neighbour_term(spec, |term| {
         for name in term.get_mut("namespaces").and_then(Value::as_array_mut).into_iter().flatten() {
-            *name = json!(host_namespace(target.tenant, text(name)));
+            *name = json!(host_namespace(target.name, text(name)));
         }
         if term["namespaceSelector"].is_object() {
             term["namespaceSelector"] = json!({"matchLabels": {label::TENANT: target.tenant}});

@@ -3,7 +3,8 @@ use sublet_api::virtual_cluster::{GANG, OWNER, host_namespace};
 
 use super::*;
 
-const TARGET: Target = Target { tenant: "alpha", namespace: "ml", address: Some(Ipv4Addr::new(10, 96, 0, 7)) };
+const TARGET: Target =
+    Target { tenant: "alpha", name: "alpha", namespace: "ml", address: Some(Ipv4Addr::new(10, 96, 0, 7)) };
 
 fn original(mut spec: Value) -> Value {
     spec["containers"] = json!([{

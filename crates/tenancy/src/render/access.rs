@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{self, SYNCER_ROLE};
-use sublet_api::{Role, Subject, UsageRecord, Wall, WallMode, names};
+use sublet_api::{Role, Subject, UsageRecord, Wall, WallMode, fleet, names};
 
+use crate::blueprint::Holding;
 use crate::{Blueprint, Kind, Object};
 
 const RBAC: &str = Kind::ROLE_BINDING.group;
@@ -18,13 +19,13 @@ const POD_COUNTER_ROLE: &str = "sublet-pod-counter";
 pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
     let mode = tenant.spec.rules.mode_of(Wall::Access);
     let mut objects = Vec::new();
-    let account = virtual_cluster::control_plane(&tenant.name);
+    let account = virtual_cluster::control_plane(tenant.virtual_cluster());
     let syncer = Subject::ServiceAccount { namespace: virtual_cluster::NAMESPACE, name: &account };
     let syncer = BTreeSet::from_iter(tenant.spec.has_virtual_cluster().then_some(syncer));
-    for namespace in tenant.namespaces() {
+    for Holding { namespace, is_closed, .. } in &tenant.holdings {
         // Members work in the virtual cluster, and only look at its copies.
         let is_synced = !syncer.is_empty() && virtual_cluster::is_host_namespace(namespace);
-        for role in Role::ALL {
+        for role in Role::ALL.into_iter().filter(|_| !is_closed) {
             let holders = match (is_synced, role) {
                 (false, _) => subjects(tenant, |held| held == role),
                 (true, Role::Owner) => BTreeSet::new(),
@@ -38,6 +39,18 @@ pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
         if tenant.is_refused_when_full {
             let webhook = Subject::ServiceAccount { namespace: names::SYSTEM_NAMESPACE, name: "sublet-webhook" };
             objects.push(binding(namespace, POD_COUNTER_ROLE, POD_COUNTER_ROLE, &[webhook].into()));
+        }
+        if let Some(share) = tenant.spec.within_share(&tenant.name) {
+            let hub = BTreeSet::from([Subject::ServiceAccount { namespace: fleet::NAMESPACE, name: share }]);
+            objects.push(binding(namespace, fleet::HUB_ROLE, fleet::HUB_ROLE, &hub));
+            // The hub goes on looking after its work there.
+            if *is_closed {
+                objects.push(binding(namespace, "sublet-hub-editor", &Role::Editor.cluster_role(), &hub));
+            }
+        }
+        if !tenant.spec.clusters.is_empty() && !virtual_cluster::is_host_namespace(namespace) {
+            let role = Subject::ServiceAccount { namespace: names::SYSTEM_NAMESPACE, name: "sublet-fleet" };
+            objects.push(binding(namespace, fleet::DISPATCHER_ROLE, fleet::DISPATCHER_ROLE, &[role].into()));
         }
     }
     objects.extend(own_names(tenant, &subjects(tenant, |_| true) | &syncer));

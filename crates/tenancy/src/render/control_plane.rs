@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 use sublet_api::names::label;
-use sublet_api::virtual_cluster::{LOCAL_SCHEDULER, NAMESPACE, control_plane, digest};
+use sublet_api::virtual_cluster::{LOCAL_SCHEDULER, NAMESPACE, PROPAGATED, control_plane, digest, job_records};
 use sublet_gpu::Quantity;
 
 use crate::{Blueprint, Environment, Kind, Object, OperatorPod};
@@ -56,12 +56,13 @@ const OFF: [&str; 8] = [
     "certificatesigningrequest-signing-controller",
 ];
 
-const PREPARE: &str = "sublet control-plane prepare --tenant=$(TENANT) --api-port=$(API_PORT) --dns-port=$(DNS_PORT)";
-const SYNC: &str = "sublet control-plane sync --tenant=$(TENANT) --server=$(SERVER) --snapshots=$(SNAPSHOTS)
+const PREPARE: &str = "sublet control-plane prepare --name=$(NAME) --api-port=$(API_PORT) --dns-port=$(DNS_PORT)";
+const SYNC: &str =
+    "sublet control-plane sync --tenant=$(TENANT) --name=$(NAME) --server=$(SERVER) --snapshots=$(SNAPSHOTS)
     --listen=$(BIND_ADDRESS):$(SNAPSHOT_PORT) --monitoring-listen=$(BIND_ADDRESS):$(MONITORING_PORT)";
 
 pub(super) fn objects(tenant: &Blueprint, environment: &Environment) -> Vec<Object> {
-    let (name, labels) = (control_plane(&tenant.name), pod_labels(&tenant.name));
+    let (name, labels) = (control_plane(tenant.virtual_cluster()), pod_labels(tenant.virtual_cluster()));
     let port =
         |name, port, target, protocol| json!({"name": name, "port": port, "targetPort": target, "protocol": protocol});
     let service = json!({
@@ -80,10 +81,16 @@ pub(super) fn objects(tenant: &Blueprint, environment: &Environment) -> Vec<Obje
         object.annotations.insert("sublet.dev/digest".into(), digest(&body.to_string()));
         object
     };
+    let mut report = Object::new(Kind::CONFIG_MAP, NAMESPACE, &name, json!({}));
+    if !tenant.sources.is_empty() {
+        let keys = Vec::from_iter(tenant.sources.iter().map(|source| source.key()));
+        report.annotations.insert(PROPAGATED.into(), keys.join(","));
+    }
     vec![
         Object::new(Kind::NETWORK_POLICY, NAMESPACE, &name, json!({"spec": ingress(tenant, environment)})),
         filled_in(Kind::SERVICE, json!({"spec": service})),
-        Object::new(Kind::CONFIG_MAP, NAMESPACE, &name, json!({})),
+        report,
+        Object::new(Kind::CONFIG_MAP, NAMESPACE, job_records(tenant.virtual_cluster()), json!({})),
         filled_in(Kind::STATEFUL_SET, json!({"spec": stateful_set(tenant, environment)})),
     ]
 }
@@ -102,19 +109,19 @@ fn ingress(tenant: &Blueprint, environment: &Environment) -> Value {
     ];
     let scrapes = |name: &String| json!({"from": from("kubernetes.io/metadata.name", name), "ports": [port(MONITORING_PORT, "TCP")]});
     rules.extend(environment.settings.platform_namespaces.iter().map(scrapes));
-    json!({"podSelector": {"matchLabels": pod_labels(&tenant.name)}, "policyTypes": ["Ingress"], "ingress": rules})
+    json!({"podSelector": {"matchLabels": pod_labels(tenant.virtual_cluster())}, "policyTypes": ["Ingress"], "ingress": rules})
 }
 
 fn stateful_set(tenant: &Blueprint, environment: &Environment) -> Value {
-    let (name, settings) = (control_plane(&tenant.name), &environment.settings.virtual_clusters);
+    let (name, settings) = (control_plane(tenant.virtual_cluster()), &environment.settings.virtual_clusters);
     let stock = OperatorPod { image: format!("sublet:{}", env!("CARGO_PKG_VERSION")), ..Default::default() };
     let operator = environment.operator.as_ref().unwrap_or(&stock);
     let mut set = json!({
         "serviceName": name,
         // In order, a pod that is not ready would never be replaced by a mended one.
         "podManagementPolicy": "Parallel",
-        "selector": {"matchLabels": pod_labels(&tenant.name)},
-        "template": {"metadata": {"labels": pod_labels(&tenant.name)}, "spec": pod(tenant, environment, operator)},
+        "selector": {"matchLabels": pod_labels(tenant.virtual_cluster())},
+        "template": {"metadata": {"labels": pod_labels(tenant.virtual_cluster())}, "spec": pod(tenant, environment, operator)},
     });
     if environment.operator.is_none() && environment.crds.is_some() {
         let pod = &mut set["template"]["spec"];
@@ -130,10 +137,11 @@ fn stateful_set(tenant: &Blueprint, environment: &Environment) -> Value {
 }
 
 fn pod(tenant: &Blueprint, environment: &Environment, operator: &OperatorPod) -> Value {
-    let (name, images) = (control_plane(&tenant.name), &environment.settings.virtual_clusters.images);
+    let (name, images) = (control_plane(tenant.virtual_cluster()), &environment.settings.virtual_clusters.images);
     let host = tenant.spec.virtual_cluster.host.clone().unwrap_or(format!("{name}.{NAMESPACE}.svc"));
     let variables = [
         ("TENANT", tenant.name.clone()),
+        ("NAME", tenant.virtual_cluster().into()),
         ("BIND_ADDRESS", "0.0.0.0".into()),
         ("API_PORT", API_PORT.to_string()),
         ("SNAPSHOT_PORT", SNAPSHOT_PORT.to_string()),

@@ -7,6 +7,7 @@ mod mesh;
 mod namespace;
 mod network;
 mod openshift;
+mod own_policies;
 mod passes;
 mod quota;
 
@@ -20,13 +21,14 @@ use crate::{Blueprint, Environment, Object};
 
 pub(crate) fn all(tenant: &Blueprint, environment: &Environment) -> Vec<Object> {
     let mut objects = Vec::new();
-    for namespace in tenant.namespaces() {
-        objects.push(namespace::object(tenant, environment, namespace));
+    for holding in &tenant.holdings {
+        let namespace = &holding.namespace;
+        objects.push(namespace::object(tenant, environment, holding));
         objects.extend(quota::objects(tenant, environment, namespace));
-        objects.extend(network::objects(tenant, environment, namespace));
+        objects.extend(network::objects(tenant, environment, holding));
         objects.extend(mesh::objects(tenant, environment, namespace));
         objects.extend(openshift::scc_bindings(tenant, environment, namespace));
-        objects.extend(copies::objects(tenant, namespace));
+        objects.extend(copies::objects(tenant, holding));
     }
     objects.extend(access::objects(tenant));
     if tenant.spec.has_virtual_cluster() {

@@ -1,14 +1,13 @@
-use std::collections::BTreeMap;
-
 use serde_json::json;
 use sublet_api::names::{annotation, label};
-use sublet_api::{GpuAccount, PodSecurity, Wall, WallMode};
+use sublet_api::{GpuAccount, OwnWalls, PodSecurity, Wall, WallMode};
 
 use super::{mesh, openshift};
+use crate::blueprint::Holding;
 use crate::{Blueprint, Environment, Kind, Object};
 
-pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) -> Object {
-    let rules = &tenant.spec.rules;
+pub(super) fn object(tenant: &Blueprint, environment: &Environment, holding: &Holding) -> Object {
+    let (rules, name) = (&tenant.spec.rules, &holding.namespace);
     let enforced = rules.enforced_walls();
     let mut namespace = Object::new(Kind::NAMESPACE, "", name, json!({}));
 
@@ -26,7 +25,7 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) 
         namespace.labels.insert(label::BYPASS.into(), "true".into());
     }
     // Kubernetes' levels have no exceptions. With one, the webhook enforces the rest of the level.
-    let mut level = rules.pod_security.unwrap_or_default().name();
+    let mut level = tenant.spec.pod_security_in(name).name();
     if rules.enforces(Wall::PodSecurity) {
         namespace.annotations.insert(annotation::POD_SECURITY.into(), level.into());
         let excepted = rules.allow.exceeds_pod_security() || exempt.iter().any(|code| code.starts_with("pod-security"));
@@ -53,6 +52,11 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) 
     let walls: Vec<_> = enforced.into_iter().map(Wall::name).collect();
     namespace.annotations.insert(annotation::WALLS.into(), walls.join(","));
     namespace.annotations.insert(annotation::NAMESPACES.into(), tenant.namespaces().join(","));
+    namespace.annotations.insert(annotation::HOLDER.into(), json!(holding.holder).to_string());
+    namespace.annotations.extend(tenant.hub.clone().map(|hub| (annotation::HUB.into(), hub)));
+    if holding.own_walls != OwnWalls::default() {
+        namespace.annotations.insert(annotation::OWN_WALLS.into(), json!(holding.own_walls).to_string());
+    }
     if rules.allow.gpu_direct == Some(true) {
         namespace.annotations.insert(annotation::GPU_DIRECT.into(), "true".into());
     }
@@ -67,12 +71,14 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, name: &str) 
     namespace
 }
 
-/// What is left of ours on a namespace that its tenant no longer lists: only the Pod Security labels,
-/// without which its pods could become privileged.
+/// What is left of ours on a namespace that its tenant no longer lists: the Pod Security labels,
+/// without which its pods could become privileged, and the record of who held it.
 pub fn released_namespace(namespace: &Object) -> Object {
     let mut labels = namespace.labels.clone();
     labels.retain(|key, _| key.starts_with(label::POD_SECURITY_PREFIX));
     let level = namespace.annotations.get(annotation::POD_SECURITY);
     labels.extend(level.map(|level| (label::POD_SECURITY_ENFORCE.to_owned(), level.clone())));
-    Object { labels, annotations: BTreeMap::new(), ..namespace.clone() }
+    let mut annotations = namespace.annotations.clone();
+    annotations.retain(|key, _| key == annotation::HOLDER);
+    Object { labels, annotations, ..namespace.clone() }
 }

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use sublet_api::names::label;
 use sublet_api::{Mesh, Peer, TenantSpec, Wall, virtual_cluster};
 
-use super::{control_plane, openshift};
+use super::{control_plane, openshift, own_policies};
+use crate::blueprint::Holding;
 use crate::{Blueprint, Environment, Kind, Object};
 
 const TCP: &[&str] = &["TCP"];
@@ -37,20 +38,57 @@ const NOT_INTERNET: [&str; 12] = [
 /// Where Istio's ambient mode makes the kubelet's probes come from.
 const AMBIENT_PROBES: [&str; 2] = ["169.254.7.127/32", "fd16:9254:7127:1337:ffff:ffff:ffff:ffff/128"];
 
-pub(super) fn objects(tenant: &Blueprint, environment: &Environment, namespace: &str) -> Vec<Object> {
+pub(super) fn objects(tenant: &Blueprint, environment: &Environment, holding: &Holding) -> Vec<Object> {
     if !tenant.spec.rules.enforces(Wall::Network) {
         return Vec::new();
     }
-    let policy = |name, spec| Object::new(Kind::NETWORK_POLICY, namespace, name, json!({"spec": spec}));
+    let namespace = &holding.namespace;
+    let policy = |name: &str, spec| Object::new(Kind::NETWORK_POLICY, namespace, name, json!({"spec": spec}));
     let deny = json!({"podSelector": {}, "policyTypes": ["Ingress", "Egress"]});
-    let mut allow = deny.clone();
-    allow["ingress"] = ingress(tenant, environment).into_iter().map(|rule| rule.json("from")).collect();
-    allow["egress"] = egress(tenant, environment).into_iter().map(|rule| rule.json("to")).collect();
-
-    // The allowing policy comes first: alone, the other would cut a busy namespace off for a moment.
-    let mut objects = vec![policy("sublet-allow", allow), policy("sublet-default-deny", deny)];
-    objects.extend(cilium_api_server(environment, namespace));
+    let (mut allow, mut objects) = (deny.clone(), Vec::new());
+    let (asked_in, asked_out) = asked(tenant, environment);
+    for (policy_type, field, direction, all, asked) in [
+        ("Ingress", "ingress", "from", ingress(tenant, environment), asked_in),
+        ("Egress", "egress", "to", egress(tenant, environment), asked_out),
+    ] {
+        let to_json = |rules: Vec<Rule>| rules.into_iter().map(|rule| rule.json(direction)).collect::<Value>();
+        let own = holding.own_policies.iter().filter(|own| own.policy_types.iter().any(|it| it == policy_type));
+        let selectors = own_policies::unselected(own.map(AsRef::as_ref));
+        if policy_type == "Egress" {
+            objects.extend(cilium_api_server(environment, namespace, &selectors));
+        }
+        if selectors == [json!({})] {
+            allow[field] = to_json(all);
+            continue;
+        }
+        // The pods under the namespace's own policies get only what the Tenant itself asks for.
+        if !asked.is_empty() {
+            allow[field] = to_json(asked);
+        }
+        let all = to_json(all);
+        for (i, selector) in selectors.iter().enumerate() {
+            let spec = json!({"podSelector": selector, "policyTypes": [policy_type], field: all});
+            objects.push(policy(&format!("sublet-allow-{field}-{}", i + 1), spec));
+        }
+    }
+    // The allowing policies come first: alone, the other would cut a busy namespace off for a moment.
+    objects.extend([policy("sublet-allow", allow), policy("sublet-default-deny", deny)]);
+    objects.sort_by_key(|object| object.id.kind != Kind::NETWORK_POLICY);
     objects
+}
+
+/// The ingress and the egress rules that the Tenant's own spec names.
+fn asked(tenant: &Blueprint, environment: &Environment) -> (Vec<Rule>, Vec<Rule>) {
+    let (network, mesh) = (&tenant.spec.rules.network, tenant.spec.rules.mesh);
+    let is_own = |field: &str| !tenant.spec.derived.inherited.contains(field);
+    let rules = |field, peers: &Option<Vec<Peer>>| -> Vec<_> {
+        peers.iter().flatten().filter(|_| is_own(field)).filter_map(|peer| Rule::of_peer(peer, mesh)).collect()
+    };
+    let mut egress = rules("egress", &network.egress);
+    if network.internet == Some(true) && is_own("internet") {
+        egress.extend(internet(environment));
+    }
+    (rules("ingress", &network.ingress), egress)
 }
 
 /// Those that may connect, besides the tenant itself.
@@ -138,17 +176,21 @@ fn ranges(texts: &[impl AsRef<str>]) -> impl Iterator<Item = IpNet> {
 }
 
 /// On Cilium an `ipBlock` matches no node, and that is where API servers run.
-fn cilium_api_server(environment: &Environment, namespace: &str) -> Option<Object> {
+fn cilium_api_server(environment: &Environment, namespace: &str, selectors: &[Value]) -> Vec<Object> {
     let ports: BTreeSet<_> = environment.api_server.iter().map(|address| address.port()).collect();
-    if ports.is_empty() || !environment.has_crd(&Kind::CILIUM_POLICY.crd()?) {
-        return None;
+    if ports.is_empty() || !Kind::CILIUM_POLICY.crd().is_some_and(|crd| environment.has_crd(&crd)) {
+        return Vec::new();
     }
     let ports: Value = ports.iter().map(|port| json!({"port": port.to_string(), "protocol": "TCP"})).collect();
-    let spec = json!({
-        "endpointSelector": {},
-        "egress": [{"toEntities": ["kube-apiserver"], "toPorts": [{"ports": ports}]}],
-    });
-    Some(Object::new(Kind::CILIUM_POLICY, namespace, "sublet-api-server", json!({"spec": spec})))
+    let policy = |(i, selector)| {
+        let name = if i == 0 { "sublet-api-server".into() } else { format!("sublet-api-server-{}", i + 1) };
+        let spec = json!({
+            "endpointSelector": selector,
+            "egress": [{"toEntities": ["kube-apiserver"], "toPorts": [{"ports": ports}]}],
+        });
+        Object::new(Kind::CILIUM_POLICY, namespace, name, json!({"spec": spec}))
+    };
+    selectors.iter().enumerate().map(policy).collect()
 }
 
 struct Rule {
@@ -169,7 +211,7 @@ impl Rule {
     /// Its own policy says which of its ports are open.
     fn control_plane(tenant: &Blueprint) -> Option<Self> {
         let mut rule = Self::namespace(virtual_cluster::NAMESPACE);
-        rule.peer["podSelector"] = json!({"matchLabels": control_plane::pod_labels(&tenant.name)});
+        rule.peer["podSelector"] = json!({"matchLabels": control_plane::pod_labels(tenant.virtual_cluster())});
         tenant.spec.has_virtual_cluster().then_some(rule)
     }
 

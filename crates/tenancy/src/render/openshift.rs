@@ -33,7 +33,7 @@ pub(super) fn scc_bindings(tenant: &Blueprint, environment: &Environment, namesp
     if !environment.is_openshift() || !tenant.spec.rules.enforces(Wall::PodSecurity) {
         return Vec::new();
     }
-    let constraints: &[&str] = match tenant.spec.rules.pod_security.unwrap_or_default() {
+    let constraints: &[&str] = match tenant.spec.pod_security_in(namespace) {
         // `anyuid` allows no seccomp profile, so pods that set one need the other.
         PodSecurity::Baseline => &["anyuid", "nonroot-v2"],
         PodSecurity::Restricted => &["nonroot-v2"],

@@ -2,18 +2,19 @@
 //! its own pass.
 
 use serde_json::{Value, json};
-use sublet_api::virtual_cluster::{NAMESPACE, Pass, control_plane, control_plane_pod};
+use sublet_api::virtual_cluster::{NAMESPACE, Pass, control_plane, control_plane_pod, job_records};
 use sublet_api::{Role, Subject};
 
 use super::access::{binding, subjects};
 use crate::{Blueprint, Kind, Object};
 
 pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
-    let (name, pod) = (control_plane(&tenant.name), control_plane_pod(&tenant.name));
+    let (name, pod) = (control_plane(tenant.virtual_cluster()), control_plane_pod(tenant.virtual_cluster()));
     let account = |name: &str| Object::new(Kind::SERVICE_ACCOUNT, NAMESPACE, name, json!({}));
-    let mut objects = vec![account(&name), account(&Pass::of_host_admins().account(&tenant.name))];
+    let mut objects = vec![account(&name), account(&Pass::of_host_admins().account(tenant.virtual_cluster()))];
     let of_syncer = [
         rule("configmaps", &name, &["get", "list", "patch", "watch"]),
+        rule("configmaps", &job_records(tenant.virtual_cluster()), &["get", "patch"]),
         rule("services", &name, &["get"]),
         // A restore begins with a new pod.
         rule("pods", &pod, &["delete"]),
@@ -22,7 +23,7 @@ pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
 
     for role in Role::ALL {
         for member in subjects(tenant, |held| held == role) {
-            let pass = Pass::of_member(member, role).account(&tenant.name);
+            let pass = Pass::of_member(member, role).account(tenant.virtual_cluster());
             let rules = [
                 rule("serviceaccounts/token", &pass, &["create"]),
                 rule("configmaps", &name, &["get"]),

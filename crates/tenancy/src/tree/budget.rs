@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use super::{Faults, Trial};
+use super::{Faults, Trial, renames};
 use crate::Fault;
 
-pub(super) fn faults<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
+pub(super) fn faults<'a>(trial: &Trial<'a>) -> Faults<'a> {
+    let succeeded = renames::succeeded(trial);
     let mut shares: BTreeMap<(&str, &str), Vec<(&str, u32)>> = BTreeMap::new();
     for (name, spec) in trial.by_age() {
         let Some(parent) = spec.parent.as_ref().filter(|_| spec.share.is_none()) else { continue };
+        if succeeded.contains_key(name) {
+            continue;
+        }
         for (pool, asked) in spec.gpus.guarantees() {
             shares.entry((parent, pool)).or_default().push((name, asked));
         }
@@ -20,13 +24,7 @@ pub(super) fn faults<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
     faults
 }
 
-fn divide<'a>(
-    trial: &Trial<'a, '_>,
-    parent: &'a str,
-    pool: &str,
-    children: &[(&'a str, u32)],
-    faults: &mut Faults<'a>,
-) {
+fn divide<'a>(trial: &Trial<'a>, parent: &'a str, pool: &str, children: &[(&'a str, u32)], faults: &mut Faults<'a>) {
     let Some(kept) = trial.chosen(parent).map(|spec| spec.gpus.guaranteed_in(pool)) else { return };
     let already = |child: &str, asked: u32| {
         let good = trial.last_good(child).filter(|good| good.parent.as_deref() == Some(parent));

@@ -1,11 +1,13 @@
 //! Fills in what a tenant leaves unset: from its parent, or else from the defaults in `Settings`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::{Compute, GpuBudget, Isolation, Rules, TenantSpec, Wall, WorkloadClass};
 
 pub(super) fn fill(spec: &mut TenantSpec, parent: Option<&TenantSpec>, defaults: &Rules) {
+    let before = loosening_fields(&spec.rules);
     rules(&mut spec.rules, parent.map_or(defaults, |parent| &parent.rules));
+    spec.derived.inherited = &loosening_fields(&spec.rules) - &before;
     // It shares no hardware unless its spec says so.
     if spec.isolation == Some(Isolation::Cluster) && spec.gpus == GpuBudget::default() {
         spec.gpus.limit = Some(0);
@@ -13,6 +15,17 @@ pub(super) fn fill(spec: &mut TenantSpec, parent: Option<&TenantSpec>, defaults:
     if let Some(parent) = parent {
         or(&mut spec.gpus.when_full, &parent.gpus.when_full);
     }
+}
+
+/// Those that are set, of the fields with which a Tenant can ask to loosen an adopted namespace's own walls.
+fn loosening_fields(rules: &Rules) -> BTreeSet<String> {
+    let fields = [
+        ("podSecurity", rules.pod_security.is_some()),
+        ("ingress", rules.network.ingress.is_some()),
+        ("egress", rules.network.egress.is_some()),
+        ("internet", rules.network.internet.is_some()),
+    ];
+    fields.into_iter().filter(|(_, is_set)| *is_set).map(|(field, _)| field.into()).collect()
 }
 
 fn rules(own: &mut Rules, base: &Rules) {

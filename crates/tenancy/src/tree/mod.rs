@@ -7,17 +7,18 @@
 mod budget;
 mod hosted;
 mod inherit;
+mod members;
 mod namespaces;
 mod narrow;
 mod parents;
+mod renames;
 mod shares;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sublet_api::virtual_cluster::is_host_namespace;
-use sublet_api::{Tenant, TenantSpec, Validate, Wall};
+use sublet_api::{Derived, Tenant, TenantSpec, Validate, Wall, fleet};
 
 use crate::{Cluster, Fault};
 
@@ -29,16 +30,28 @@ pub struct Resolved {
     pub fault: Option<Fault>,
     /// What it asks for that its parent does not have.
     pub narrowed: Vec<String>,
+    /// Ancestors in force that the written specs no longer give it.
+    pub(crate) estranged: Vec<String>,
+    /// For a hub's tenant: the identity of that hub.
+    pub(crate) hub: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tree(BTreeMap<String, Resolved>);
 
 impl Tree {
-    pub fn resolve<'a>(tenants: impl IntoIterator<Item = &'a Tenant>, cluster: &Cluster) -> Self {
+    pub fn resolve<'a>(tenants: impl IntoIterator<Item = &'a Tenant>, cluster: &'a Cluster) -> Self {
         let tenants = tenants.into_iter().filter_map(|t| Some((t.metadata.name.as_deref()?, t)));
         let mut trial = Trial { tenants: tenants.collect(), faults: BTreeMap::new(), cluster };
-        let checks = [invalid, parents::cycles, parents::missing, shares::faults, namespaces::faults, budget::faults];
+        let checks = [
+            invalid,
+            parents::cycles,
+            parents::missing,
+            shares::faults,
+            namespaces::faults,
+            hosted::faults,
+            budget::faults,
+        ];
         let mut pardoned = BTreeSet::new();
         loop {
             let mut faults = checks.iter().map(|check| check(&trial));
@@ -78,18 +91,24 @@ impl Tree {
     pub fn namespaces(&self, tenant: &str) -> &[String] {
         self.in_force(tenant).and_then(|spec| spec.namespaces.as_deref()).unwrap_or_default()
     }
+
+    /// Those that it still lists.
+    pub fn open_namespaces(&self, tenant: &str) -> impl Iterator<Item = &String> {
+        let closed = self.in_force(tenant).map(|spec| &spec.derived.closed_namespaces);
+        self.namespaces(tenant).iter().filter(move |namespace| closed.is_none_or(|closed| !closed.contains(*namespace)))
+    }
 }
 
 /// Only ever blames a tenant whose written spec is still being tried, so each round makes progress.
 type Faults<'a> = BTreeMap<&'a str, Fault>;
 
-struct Trial<'a, 'c> {
+struct Trial<'a> {
     tenants: BTreeMap<&'a str, &'a Tenant>,
     faults: Faults<'a>,
-    cluster: &'c Cluster,
+    cluster: &'a Cluster,
 }
 
-impl<'a> Trial<'a, '_> {
+impl<'a> Trial<'a> {
     /// The tenants whose written spec is still being tried.
     fn hopeful(&self) -> impl Iterator<Item = (&'a str, &'a Tenant)> {
         let all = self.tenants.iter().map(|(name, tenant)| (*name, *tenant));
@@ -102,6 +121,19 @@ impl<'a> Trial<'a, '_> {
 
     fn last_good(&self, name: &str) -> Option<&'a TenantSpec> {
         self.tenants.get(name)?.in_force()
+    }
+
+    /// The spec to read a field from as it is written. One that cannot be read is not taken for removed.
+    fn written(&self, name: &str, field: &str) -> Option<&'a TenantSpec> {
+        let tenant = self.tenants.get(name)?;
+        match &tenant.spec.unreadable {
+            Some(unreadable) if unreadable.covers(field) => tenant.in_force(),
+            _ => Some(&tenant.spec),
+        }
+    }
+
+    fn hub_of(&self, share: &str) -> Option<&'a str> {
+        fleet::hub_of(self.tenants.get(share)?)
     }
 
     fn chosen(&self, name: &str) -> Option<&'a TenantSpec> {
@@ -127,22 +159,29 @@ impl<'a> Trial<'a, '_> {
     /// Works from the roots down, so that each parent is complete before its children.
     fn fill_in(&self) -> Tree {
         let mut lineages: Vec<_> = self.tenants.keys().map(|name| (self.lineage(name), *name)).collect();
-        lineages.sort_by_key(|(lineage, name)| (lineage.len(), &self.tenants[name].metadata.creation_timestamp));
+        // A tenant that a hub is retiring gets only the guarantee that the others leave.
+        let is_retiring = |name: &str| self.tenants[name].spec.hold && self.listed(name).is_empty();
+        lineages.sort_by_cached_key(|(lineage, name)| {
+            (lineage.len(), is_retiring(name), &self.tenants[name].metadata.creation_timestamp)
+        });
+        let (allotment, succeeded) = (namespaces::Allotment::new(self), renames::succeeded(self));
         let (mut tree, mut guarantees) = (Tree::default(), shares::Guarantees::default());
         for (lineage, name) in lineages {
             let mut resolved = Resolved { fault: self.faults.get(name).cloned(), ..Default::default() };
             if let Some(mut spec) = self.chosen(name).cloned() {
-                // A slip in the Settings must not keep anyone from being removed from every tenant.
+                spec.derived = Derived { inherited: spec.derived.inherited, ..Derived::default() };
+                // A slip in the Settings must not keep anyone from being added to every tenant.
                 if let Some(Fault::InvalidSettings(_)) = resolved.fault {
                     spec.members.clone_from(&self.tenants[name].spec.members);
                 }
-                let mut namespaces = spec.namespaces_of(name);
-                shares::hold_namespaces(self, name, &spec, &mut namespaces);
-                namespaces.sort();
-                namespaces.dedup();
-                namespaces.retain(|namespace| !is_host_namespace(namespace));
-                namespaces.extend(hosted::namespaces(name, &spec, self.last_good(name), self.cluster));
-                spec.namespaces = Some(namespaces);
+                if lineage.iter().any(|name| !self.is_hopeful(name)) {
+                    let above = lineage.iter().skip(1).filter_map(|ancestor| tree.in_force(ancestor));
+                    members::withdraw(self, name, &mut spec, above.flat_map(|spec| &spec.members).collect());
+                    let written = BTreeSet::from_iter(self.written_lineage(name));
+                    resolved.estranged =
+                        lineage.iter().filter(|it| !written.contains(*it)).map(|&it| it.into()).collect();
+                }
+                let loss = allotment.assign(self, name, &mut spec);
 
                 let parent = lineage.get(1).and_then(|parent| Some((*parent, tree.in_force(parent)?)));
                 if self.is_hopeful(name) {
@@ -157,6 +196,12 @@ impl<'a> Trial<'a, '_> {
                     };
                     resolved.narrowed = narrow::to_parent(&mut spec, parent, is_kin);
                 }
+                resolved.narrowed.extend(loss);
+                if let Some(heir) = succeeded.get(name) {
+                    resolved.narrowed.extend(renames::give_up_guarantee(&mut spec.gpus, heir));
+                }
+                namespaces::recall(self, name, &mut spec);
+                resolved.hub = spec.within_share(name).and_then(|share| self.hub_of(share)).map(String::from);
                 resolved.narrowed.extend(guarantees.confine(self, name, &mut spec, parent));
                 resolved.in_force = Some(spec);
             }
@@ -166,7 +211,7 @@ impl<'a> Trial<'a, '_> {
     }
 }
 
-fn invalid<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
+fn invalid<'a>(trial: &Trial<'a>) -> Faults<'a> {
     let fault = |tenant: &Tenant| match tenant.validate().into_iter().next() {
         Some(wrong) => Some(Fault::InvalidSpec { field: wrong.field, message: wrong.message }),
         None => trial.cluster.environment.settings_problem.clone().map(Fault::InvalidSettings),
@@ -176,7 +221,7 @@ fn invalid<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
 
 /// A fault, where other rules are just narrowed: silently enforcing what an admin asked to audit
 /// would disturb a busy namespace. Whoever changed is to blame.
-fn loose_walls<'a>(trial: &Trial<'a, '_>, tree: &Tree) -> Faults<'a> {
+fn loose_walls<'a>(trial: &Trial<'a>, tree: &Tree) -> Faults<'a> {
     let fault = |child: &'a str| {
         let (own, parent) = (&tree.in_force(child)?.rules, *trial.lineage(child).get(1)?);
         let above = &tree.in_force(parent)?.rules;

@@ -2,7 +2,7 @@ use super::{Faults, Trial};
 use crate::Fault;
 
 /// Blames the links that are new, so that a good tree survives one bad edit.
-pub(super) fn cycles<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
+pub(super) fn cycles<'a>(trial: &Trial<'a>) -> Faults<'a> {
     let fault = |name: &'a str, parent: &Option<String>| {
         if trial.last_good(name).is_some_and(|good| good.parent == *parent) {
             return None;
@@ -15,7 +15,7 @@ pub(super) fn cycles<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
     trial.hopeful().filter_map(|(name, t)| Some((name, fault(name, &t.spec.parent)?))).collect()
 }
 
-pub(super) fn missing<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
+pub(super) fn missing<'a>(trial: &Trial<'a>) -> Faults<'a> {
     let fault = |parent: &String| match trial.chosen(parent) {
         Some(_) => None,
         None if trial.tenants.contains_key(parent.as_str()) => Some(Fault::ParentNotReady(parent.clone())),

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use sublet_api::{GpuBudget, Pools, TenantSpec, names};
 
 use super::{Faults, Trial};
-use crate::{Cluster, Fault};
+use crate::Fault;
 
-pub(super) fn faults<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
+pub(super) fn faults<'a>(trial: &Trial<'a>) -> Faults<'a> {
     let fault = |name: &'a str, spec: &TenantSpec| {
         let share = spec.within_share(name)?;
         if !is_in_share(trial, name, share) {
@@ -21,41 +21,39 @@ pub(super) fn faults<'a>(trial: &Trial<'a, '_>) -> Faults<'a> {
         // What a deleted tenant of this name has left would become this one's.
         let left = trial.cluster.labelled.iter().filter(|(_, holder)| *holder == name).map(|(left, _)| left.clone());
         let mut all = spec.namespaces_of(name).into_iter().chain(left);
-        all.find(|namespace| !may_have(trial.cluster, name, share, namespace)).map(Fault::NamespaceNotShared)
+        all.find_map(|namespace| objection(trial, name, share, &namespace))
     };
     trial.hopeful().filter_map(|(name, tenant)| Some((name, fault(name, &tenant.spec)?))).collect()
 }
 
-fn is_in_share<'a>(trial: &Trial<'a, '_>, name: &'a str, share: &str) -> bool {
+fn is_in_share<'a>(trial: &Trial<'a>, name: &'a str, share: &str) -> bool {
     let has_it = |name: &&str| trial.chosen(name).is_some_and(|spec| spec.share.as_deref() == Some(share));
     trial.lineage(name).into_iter().take_while(has_it).any(|name| name == share)
 }
 
-/// It does not exist yet and no exemption waits for it, or it was made for this tenant of this share.
-fn may_have(cluster: &Cluster, name: &str, share: &str, namespace: &str) -> bool {
-    match cluster.labelled.get(namespace) {
-        Some(holder) => holder == name && cluster.shared.get(namespace).is_some_and(|its| its == share),
-        None => {
-            let is_in_it = |account: &String| account.split('/').next() == Some(namespace);
-            let mut exemptions = cluster.environment.settings.exemptions.iter();
-            !cluster.unlabelled.contains(namespace)
-                && !exemptions.any(|it| {
-                    it.namespaces.iter().any(|it| it == namespace) || it.service_accounts.iter().any(is_in_it)
-                })
-        }
-    }
-}
-
-/// One that it no longer lists stays its own, or the hub could free a namespace of its walls and keep the pods in it.
-pub(super) fn hold_namespaces(trial: &Trial, name: &str, spec: &TenantSpec, namespaces: &mut Vec<String>) {
-    let (Some(share), cluster) = (spec.within_share(name), trial.cluster) else { return };
-    let is_taken_back = |namespace: &String| {
-        let mut own = trial.hopeful().filter(|(_, tenant)| tenant.spec.share.is_none());
-        own.any(|(other, tenant)| tenant.spec.namespaces_of(other).contains(namespace))
+/// A hub's tenant may have a namespace that does not exist yet, or one that was made for it or has been handed to it.
+pub(super) fn objection<'a>(trial: &Trial<'a>, name: &'a str, share: &str, namespace: &str) -> Option<Fault> {
+    let cluster = trial.cluster;
+    let Some(owner) = cluster.labelled.get(namespace) else {
+        let is_in_it = |account: &String| account.split('/').next() == Some(namespace);
+        let is_awaited = cluster.environment.settings.exemptions.iter().any(|exemption| {
+            exemption.namespaces.iter().any(|it| it == namespace) || exemption.service_accounts.iter().any(is_in_it)
+        });
+        return (is_awaited || cluster.unlabelled.contains(namespace))
+            .then(|| Fault::NamespaceNotShared(namespace.into()));
     };
-    let made = cluster.shared.keys().filter(|made| cluster.labelled.get(*made).is_some_and(|holder| holder == name));
-    namespaces.extend(made.filter(|made| !cluster.terminating.contains(*made) && !is_taken_back(made)).cloned());
-    namespaces.retain(|namespace| may_have(cluster, name, share, namespace));
+    if cluster.shared.get(namespace).is_none_or(|its| its != share) {
+        return Some(Fault::NamespaceNotShared(namespace.into()));
+    }
+    if trial.holds(name, namespace) {
+        return None;
+    }
+    let made_for = cluster.records.get(namespace).and_then(|record| record.hub.as_deref());
+    if made_for.is_some() && made_for != trial.hub_of(share) {
+        return Some(Fault::NamespaceOfEarlierHub(namespace.into()));
+    }
+    let is_anothers = owner != name && !trial.may_inherit(name, namespace, owner);
+    is_anothers.then(|| Fault::NamespaceLeft { namespace: namespace.into(), owner: owner.clone() })
 }
 
 /// What is left of each parent's guarantee in each pool.
@@ -66,7 +64,7 @@ impl Guarantees {
     /// Returns a phrase for each cut. The oldest tenant has to come first.
     pub(super) fn confine<'a>(
         &mut self,
-        trial: &Trial<'a, '_>,
+        trial: &Trial<'a>,
         name: &'a str,
         spec: &mut TenantSpec,
         parent: Option<(&str, &TenantSpec)>,

@@ -36,7 +36,7 @@ pub struct Finding {
 type Verdict = Result<Vec<Finding>, String>;
 type Check = fn(&Survey) -> Verdict;
 
-const CHECKS: [(&str, Check); 17] = [
+const CHECKS: [(&str, Check); 18] = [
     ("versions", installation::versions),
     ("leader", installation::leader),
     ("progress", installation::progress),
@@ -44,6 +44,7 @@ const CHECKS: [(&str, Check); 17] = [
     ("certificates", installation::certificates),
     ("objects", objects::readable),
     ("deleted-tenants", objects::deleted_tenants),
+    ("in-doubt", objects::in_doubt),
     ("cni", add_ons::cni),
     ("gpu-labels", hardware::labels),
     ("device-plugin", add_ons::device_plugin),

@@ -1,6 +1,7 @@
 //! The Tenants, GpuPools and Settings themselves.
 
 use kube::ResourceExt;
+use sublet_api::TenantStatus;
 
 use super::{Survey, Verdict, error, or_well, warning};
 
@@ -21,4 +22,17 @@ pub(super) fn deleted_tenants(survey: &Survey) -> Verdict {
     survey.require_installation()?;
     let problems = survey.orphans.as_ref()?.iter().map(|orphans| warning(orphans.to_string(), orphans.fix()));
     or_well(problems, "no deleted tenant holds a GPU")
+}
+
+pub(super) fn in_doubt(survey: &Survey) -> Verdict {
+    survey.require_installation()?;
+    let mut problems = Vec::from_iter(survey.doubts.as_ref()?.iter().map(|it| error(it.describe(), it.fix())));
+    for tenant in survey.tenants.as_ref()? {
+        if let Some(doubt) = tenant.status.as_ref().and_then(|status| status.condition(TenantStatus::IN_DOUBT)) {
+            let name = tenant.name_any();
+            let fix = format!("put its volume back, run sublet restore {name}, or run sublet settle --tenant {name}");
+            problems.push(error(format!("tenant {name}: {}", doubt.message), fix));
+        }
+    }
+    or_well(problems, "no work in a virtual cluster or a member is in doubt")
 }

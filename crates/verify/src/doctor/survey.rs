@@ -31,6 +31,7 @@ pub(super) struct Survey {
     pub(super) leaders: Part<Leaders>,
     pub(super) missing_parts: Part<Vec<Problem>>,
     pub(super) orphans: Part<Vec<Orphans>>,
+    pub(super) doubts: Part<Vec<sublet_fleet::Doubts>>,
     pub(super) unreadable_settings: Option<Unreadable>,
     /// Our mutating and our validating configuration, where they exist.
     pub(super) webhooks: Part<Vec<Value>>,
@@ -73,6 +74,7 @@ impl Survey {
             leaders: read(Leaders::read(client)).await,
             missing_parts: read(sublet_install::missing_parts(client)).await,
             orphans: read(Orphans::find(client)).await,
+            doubts: read(sublet_fleet::doubts(client)).await,
             unreadable_settings: settings.as_ref().and_then(|settings| settings.spec.unreadable.clone()),
             webhooks: mutating.and_then(|mutating| Ok([mutating, validating?].concat())),
             dry_run: dry_run(client).await,
@@ -145,6 +147,7 @@ impl Survey {
             leaders: Ok(Leaders { are_running: true, problems: Vec::new() }),
             missing_parts: Ok(Vec::new()),
             orphans: Ok(Vec::new()),
+            doubts: Ok(Vec::new()),
             unreadable_settings: None,
             webhooks: Ok(Vec::new()),
             dry_run: Err(String::new()),

@@ -45,7 +45,8 @@ pub(super) async fn all(stage: &Stage) -> Result<Vec<(&'static str, Verdict)>> {
 }
 
 async fn of_one(stage: &Stage, tenant: &str, spec: &TenantSpec) -> [Verdict; 5] {
-    let (syncer, members) = (syncer_rights(stage, tenant).await, control_plane_is_closed(stage, tenant, spec).await);
+    let name = spec.virtual_cluster_of(tenant);
+    let (syncer, members) = (syncer_rights(stage, name).await, control_plane_is_closed(stage, name, spec).await);
     let connect = async {
         let access = Access::request_now(&stage.admin, tenant, 600).await?;
         let client = access.client(&access.report.server).await?;
@@ -56,7 +57,7 @@ async fn of_one(stage: &Stage, tenant: &str, spec: &TenantSpec) -> [Verdict; 5] 
     };
     let [tokens, admission, proxy] = match connect.await {
         Ok((access, client)) => {
-            [tokens(stage, &access).await, admission(stage, &client, spec).await, proxy(&client, tenant).await]
+            [tokens(stage, &access).await, admission(stage, &client, spec).await, proxy(&client, name).await]
         }
         Err(error) => [(); 3].map(|()| Err(format!("{error:#}"))),
     };

@@ -1,70 +1,107 @@
 //! A Deployment is recorded first and copied after. Its replicas are divided evenly among its clusters.
 
 use serde_json::Value;
-use sublet_api::fleet::{DISPATCHED, Placement};
+use sublet_api::fleet::{Departure, Placement};
 use sublet_syncer::Next;
-use sublet_workload::{items, text};
 
-use super::{Action, Case, LOOK_AGAIN, News};
+use super::{Action, Case, LOOK_AGAIN, News, stand_ins};
 use crate::dispatch::copy;
 use crate::dispatch::status::has_any;
 
 /// The condition that is true while all of its replicas are up to date and available.
 const AVAILABLE: &str = "FleetAvailable";
 const UNREACHABLE: &str = "Unreachable";
-const LEFT: &str = "ClusterLeft";
+
+/// What keeps a copy from being as it should: the status and the reason of `Dispatched`, and a phrase.
+type Trouble = (Option<bool>, &'static str, String);
+
+/// The next write that one cluster needs, or else what is wrong there, if anything.
+fn in_cluster(case: &Case, cluster: &String, replicas: u64, count: usize) -> Result<Option<Trouble>, Box<Action>> {
+    let (namespace, copy) = (&case.item.namespace, case.item.copies.get(cluster));
+    if !case.chooser.sees(cluster, namespace) {
+        let has_left = case.work.placement.as_ref().is_some_and(|it| it.left.contains_key(cluster));
+        let (reason, what) = match case.chooser.place(cluster) {
+            None if has_left => (
+                "ClusterLeft",
+                "it has left the fleet, and this may still run there; add sublet.dev/failover to move it".into(),
+            ),
+            None => (super::MISSING, super::missing(cluster)),
+            _ if case.is_shut_out_of(cluster) => (UNREACHABLE, "it no longer shares this namespace".into()),
+            _ if case.is_out_of_sight(cluster) => (UNREACHABLE, "it is unreachable".into()),
+            _ => return Err(Action::Rest(LOOK_AGAIN).into()),
+        };
+        return Ok(Some((None, reason, what)));
+    }
+    let setting = case.setting_in(cluster).filter(|_| case.chooser.may_send(cluster, namespace));
+    let Some(setting) = setting.filter(|_| !case.is_barred_from(cluster)) else {
+        // It can always be made smaller, since that sends nothing.
+        if let Some(operations) = copy.and_then(|copy| copy::shrinking(copy, replicas)) {
+            return Err(Action::Edit { cluster: cluster.clone(), operations }.into());
+        }
+        let (reason, what) = match case.is_barred_from(cluster) {
+            true => {
+                ("NotAllowed", "it is no longer allowed there, and stays as it is until another cluster can take it")
+            }
+            false => ("ClusterPending", "the member has yet to put its tenant's present spec in force"),
+        };
+        return Ok(Some((Some(false), reason, what.into())));
+    };
+    let wanted = copy::deployment(&case.object, &setting, replicas);
+    let write = match copy {
+        None => Some(Action::Create { cluster: cluster.clone(), copy: wanted }),
+        Some(copy) => {
+            copy::deployment_edit(&wanted, copy).map(|operations| Action::Edit { cluster: cluster.clone(), operations })
+        }
+    };
+    let accompany = || {
+        let (companions, copies) = (case.item.companions.as_ref()?, case.item.companion_copies.get(cluster)?);
+        let write = companions.next_write(&case.object, count, copy?, copies)?;
+        Some(Action::Accompany { cluster: cluster.clone(), write })
+    };
+    let lacks = case.item.lacks.get(cluster).filter(|_| write.is_some());
+    match (write.or_else(accompany), case.item.refusals.get(cluster), lacks) {
+        (None, ..) => Ok(None),
+        (_, Some(words), _) => Ok(Some((Some(false), "Refused", words.clone()))),
+        (_, _, Some(data)) => {
+            Ok(Some((Some(true), "WaitingForData", format!("its {data} has not arrived; see the Events of that"))))
+        }
+        (Some(write), ..) => Err(write.into()),
+    }
+}
 
 pub(super) fn decide(case: &Case) -> Action {
     let before = case.work.placement.clone().unwrap_or_default();
     let (clusters, news) = clusters(case, &before);
     if clusters != before.clusters {
-        let placement =
-            Placement { uid: case.work.stored.uid.clone(), clusters, since: case.chooser.now, ..Placement::default() };
-        return Action::Show { object: case.shown().placed(&placement).object, then: LOOK_AGAIN, news };
+        return Action::Show {
+            object: case.shown().placed(&case.placement_in(clusters)).object,
+            then: LOOK_AGAIN,
+            news,
+        };
     }
 
-    let (mut parts, mut available, mut trouble, mut is_waiting) = (Vec::new(), 0, None, false);
+    let (mut parts, mut available, mut trouble) = (Vec::new(), 0, None);
     for (cluster, replicas) in clusters.iter().zip(shares(case.work.pods, clusters.len())) {
-        if !case.chooser.sees(cluster, &case.item.namespace) {
-            let (reason, what) = match case.chooser.place(cluster) {
-                None => {
-                    (LEFT, "it has left the fleet, and this may still run there; add sublet.dev/failover to move it")
-                }
-                _ if case.is_shut_out_of(cluster) => (UNREACHABLE, "it no longer shares this namespace"),
-                _ if case.is_out_of_sight(cluster) => (UNREACHABLE, "it is unreachable"),
-                _ => return Action::Rest(LOOK_AGAIN),
-            };
-            parts.push(format!("in cluster {cluster}: {what}"));
-            trouble = trouble.or(Some((None, reason)));
-            continue;
-        }
-        let (wanted, copy) =
-            (copy::deployment(&case.object, &case.node_of(cluster), replicas), case.item.copies.get(cluster));
-        let write = match copy {
-            None => Some(Action::Create { cluster: cluster.clone(), copy: wanted }),
-            Some(copy) => copy::deployment_edit(&wanted, copy)
-                .map(|operations| Action::Edit { cluster: cluster.clone(), operations }),
-        };
-        match (write, case.item.refusals.get(cluster), case.item.lacks.get(cluster)) {
-            (Some(_), Some(words), _) => {
-                parts.push(format!("in cluster {cluster}: {words}"));
-                trouble = Some((Some(false), "Refused"));
+        let copy = case.item.copies.get(cluster).map_or(Value::Null, |copy| copy.stored.json());
+        let up = stand_ins::up_to_date(case, &copy, "availableReplicas").min(replicas);
+        available += up;
+        match in_cluster(case, cluster, replicas, clusters.len()) {
+            Err(action) => return *action,
+            Ok(Some((holds, reason, what))) => {
+                parts.push(format!("in cluster {cluster}: {what}"));
+                trouble = if holds == Some(false) { Some((holds, reason)) } else { trouble.or(Some((holds, reason))) };
             }
-            (Some(_), _, Some(data)) => {
-                parts.push(format!("in cluster {cluster}: its {data} has not arrived; see the Events of that"));
-                (trouble, is_waiting) = (trouble.or(Some((Some(true), "WaitingForData"))), true);
-            }
-            (Some(write), ..) => return write,
-            (None, ..) => {
-                let up = copy.map_or(0, |copy| up_to_date(&copy.stored.json())).min(replicas);
+            Ok(None) => {
                 let waits = case.signs_in(cluster).waits_for.map(|reason| format!(", and a pod waits: {reason}"));
                 parts.push(format!(
                     "in cluster {cluster}: {up} of {replicas} are available{}",
                     waits.unwrap_or_default()
                 ));
-                available += up;
             }
         }
+    }
+    if let Some(action) = stand_ins::mirror(case) {
+        return action;
     }
     let (total, is_whole) = (case.work.pods, available == case.work.pods && !clusters.is_empty());
     let (holds, reason) = trouble.unwrap_or((Some(true), if is_whole { "Running" } else { "Starting" }));
@@ -72,7 +109,9 @@ pub(super) fn decide(case: &Case) -> Action {
         Err(why) if clusters.is_empty() => case.nowhere(&why),
         _ => {
             let started = clusters.iter().all(|cluster| case.signs_in(cluster).has_a_node);
-            case.shown().placed(&Placement { started: before.started || started, ..before }).saying(
+            let mut left = before.left.clone();
+            left.retain(|cluster, _| !case.item.copies.contains_key(cluster));
+            case.shown().placed(&Placement { started: before.started || started, left, ..before }).saying(
                 holds,
                 reason,
                 parts.join("; "),
@@ -85,21 +124,19 @@ pub(super) fn decide(case: &Case) -> Action {
     );
     let then = match is_whole && clusters.len() == wanted_count(case) && !clusters.iter().any(|it| case.is_drained(it))
     {
-        _ if is_waiting => Next::Soon,
-        true => Next::Done,
-        false => LOOK_AGAIN,
+        _ if trouble.is_some_and(|(_, reason)| reason == "WaitingForData") => Next::Soon,
+        true if trouble.is_none() => Next::Done,
+        _ => LOOK_AGAIN,
     };
     case.show(shown.with_condition(AVAILABLE, Some(is_whole), reason, message), then)
 }
 
-/// A drain is no outage: the copy that it replaces serves until the others do.
+/// A drain or a change of rules is no outage: the copy that it replaces serves until the others do.
 pub(super) fn lingers_in(case: &Case, cluster: &str) -> bool {
-    case.is_drained(cluster) && !case.is_barred_from(cluster) && !has_any(&case.object, &[AVAILABLE])
-}
-
-fn was_out_of_sight(case: &Case) -> bool {
-    let mut conditions = items(&case.object["status"]["conditions"]).iter();
-    conditions.any(|it| it["type"] == DISPATCHED && [UNREACHABLE, LEFT].contains(&text(&it["reason"])))
+    let clusters = case.work.placement.iter().flat_map(|placement| &placement.clusters);
+    let is_replaced =
+        has_any(&case.object, &[AVAILABLE]) && clusters.into_iter().all(|it| case.item.copies.contains_key(it));
+    (case.is_drained(cluster) || case.is_barred_from(cluster)) && !is_replaced
 }
 
 fn wanted_count(case: &Case) -> usize {
@@ -109,17 +146,6 @@ fn wanted_count(case: &Case) -> usize {
 pub(in crate::dispatch) fn shares(replicas: u64, clusters: usize) -> impl Iterator<Item = u64> {
     let count = clusters as u64;
     (0..count).map(move |place| replicas / count + u64::from(place < replicas % count))
-}
-
-fn up_to_date(copy: &Value) -> u64 {
-    let count = |field: &str| copy["status"][field].as_u64().unwrap_or(0);
-    // The old ones are taken to be the available ones.
-    let old = count("replicas").saturating_sub(count("updatedReplicas"));
-    if copy["status"]["observedGeneration"] == copy["metadata"]["generation"] {
-        count("availableReplicas").saturating_sub(old)
-    } else {
-        0
-    }
 }
 
 /// Where it should be, and the news if it leaves a cluster. One in a cluster out of sight stays unless it may fail over.
@@ -133,15 +159,22 @@ fn clusters(case: &Case, before: &Placement) -> (Vec<String>, Option<News>) {
         let is_stuck = !before.started && case.work.pods > 0 && !case.signs_in(cluster).has_a_node;
         let is_unwelcome = case.item.refusals.contains_key(cluster) && !case.item.copies.contains_key(cluster);
         let why = match chooser.place(cluster) {
-            None if was_out_of_sight(case) && !case.work.wish.may_fail_over => None,
-            None => Some(("FailedOver", "has left the fleet")),
+            None => match before.left.get(cluster) {
+                Some(Departure::Abandoned) if !case.work.wish.may_fail_over => None,
+                Some(_) => Some(("FailedOver", "has left the fleet")),
+                None => None,
+            },
             Some(_) if !is_seen => {
                 let goes = case.work.wish.may_fail_over
                     && chooser.is_overdue(cluster)
                     && (other.is_some() || has_one_in_sight);
                 goes.then_some(("FailedOver", "is unreachable"))
             }
-            Some(_) if case.is_barred_from(cluster) => Some(("Moved", "is no longer allowed")),
+            // With nowhere else to go it stays, so that a bad commit can be undone.
+            Some(_) if case.is_barred_from(cluster) => {
+                let has_an_heir = other.is_some() || before.clusters.iter().any(|it| !case.is_barred_from(it));
+                (has_an_heir || !case.item.copies.contains_key(cluster)).then_some(("Moved", "is no longer allowed"))
+            }
             Some(_) if case.is_drained(cluster) && (other.is_some() || !kept.is_empty()) => {
                 Some(("Moved", "is being drained"))
             }
@@ -164,6 +197,12 @@ fn clusters(case: &Case, before: &Placement) -> (Vec<String>, Option<News>) {
             }
         }
     }
-    kept.extend(others.map(|pick| pick.cluster).take(wanted_count(case).saturating_sub(kept.len())));
+    // A member that is not back yet may have the rest of it.
+    kept.extend(
+        others
+            .filter(|_| !before.restored)
+            .map(|pick| pick.cluster)
+            .take(wanted_count(case).saturating_sub(kept.len())),
+    );
     (kept, news)
 }

@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use sublet_api::JobProgress;
 use sublet_api::fleet::Placement;
 use sublet_syncer::Next;
 
-use super::{Action, Case, LOOK_AGAIN, News};
-use crate::dispatch::copy::{self, HELD, RECALLED};
+use super::{Action, Case, LOOK_AGAIN, MISSING, News, missing};
+use crate::dispatch::copy::{self, HELD, LONGEST_INDEXES, RECALLED};
 use crate::dispatch::seen::Copy;
 use crate::dispatch::status::{ENDS, Shown, VERDICTS, has_any};
 
@@ -29,24 +30,50 @@ pub(super) fn decide(case: &Case) -> Action {
         };
     };
     let (copy, is_seen) = (case.item.copies.get(cluster), case.chooser.sees(cluster, &case.item.namespace));
+    let progress = progress(case);
     match copy {
-        // It stays for its logs, unless its tenant is leaving the member.
-        Some(_) if case.work.is_over && case.is_barred_from(cluster) => {
+        // It was given up for lost, and its user may have submitted it again.
+        Some(copy) if case.work.is_over && JobProgress::of(&copy.stored.json()).outcome.is_none() => {
             Action::Remove { cluster: cluster.clone(), is_certain: true }
         }
+        // A finished copy stays for its logs.
         _ if case.work.is_over => Action::Rest(Next::Done),
         Some(copy) => follow(case, placement, cluster, copy),
-        None if case.chooser.place(cluster).is_none() => {
+        None if placement.restored && progress.outcome.is_some() => {
+            case.show(case.shown().lost(&progress, "Finished", "it had ended before the hub was restored"), Next::Done)
+        }
+        None if placement.left.contains_key(cluster) && !placement.started => {
+            let message = format!("it had not started when cluster {cluster} left the fleet");
+            send_anywhere(case, Some(News { reason: "Moved", message }))
+        }
+        None if placement.left.contains_key(cluster) => {
             gone(case, "ClusterLeft", format!("cluster {cluster} has left the fleet"))
         }
+        None if case.chooser.place(cluster).is_none() => case.show(
+            case.shown().saying(None, MISSING, format!("in cluster {cluster}: {}", missing(cluster))),
+            LOOK_AGAIN,
+        ),
         None if !is_seen => out_of_sight(case, cluster),
+        None if placement.restored => {
+            let message =
+                format!("it is not in cluster {cluster}, and may have moved to a member that is not in sight yet");
+            case.show(case.shown().saying(None, "Unreachable", message), LOOK_AGAIN)
+        }
         None if case.item.is_lost => gone(case, "CopyDeleted", format!("it was deleted in cluster {cluster}")),
         None => Action::Search { cluster: cluster.clone() },
     }
 }
 
+/// By its status, or by its record where a restore has lost that.
+fn progress(case: &Case) -> JobProgress {
+    let (shown, recorded) = (JobProgress::of(&case.object), case.work.placement.as_ref().map(|it| &it.progress));
+    recorded.filter(|recorded| recorded.is_ahead_of(&shown)).cloned().unwrap_or(shown)
+}
+
 fn send(case: &Case, cluster: String, news: Option<News>) -> Action {
-    Action::Send { copy: copy::held_job(&case.object, &case.node_of(&cluster)), cluster, news }
+    let Some(setting) = case.setting_in(&cluster) else { return Action::Rest(Next::Soon) };
+    let placement = Placement { progress: progress(case), restored: false, ..case.placement_in(vec![cluster.clone()]) };
+    Action::Send { copy: copy::held_job(&case.object, &setting), cluster, placement, news }
 }
 
 fn send_anywhere(case: &Case, news: Option<News>) -> Action {
@@ -57,16 +84,19 @@ fn send_anywhere(case: &Case, news: Option<News>) -> Action {
 }
 
 fn may_run_again(case: &Case) -> bool {
-    case.work.wish.may_fail_over && !has_any(&case.object, &VERDICTS)
+    case.work.wish.may_fail_over && progress(case).outcome.is_none()
 }
 
 fn gone(case: &Case, reason: &'static str, message: String) -> Action {
     if may_run_again(case) {
         return send_anywhere(case, Some(News { reason: "FailedOver", message }));
     }
-    let message =
-        format!("{message}, and it may have run there; it has no sublet.dev/failover, so it is not run again");
-    case.show(case.shown().lost(reason, &message), Next::Done)
+    let progress = progress(case);
+    let message = match progress.outcome {
+        Some(_) => format!("{message}, after it had ended"),
+        None => format!("{message}, and it may have run there; it has no sublet.dev/failover, so it is not run again"),
+    };
+    case.show(case.shown().lost(&progress, reason, &message), Next::Done)
 }
 
 fn out_of_sight(case: &Case, cluster: &String) -> Action {
@@ -133,10 +163,13 @@ fn follow(case: &Case, placement: &Placement, cluster: &String, copy: &Copy) -> 
     }
 
     let say = |holds, reason, what: &str| -> Shown {
-        let shown = case.shown().placed(&Placement { started, ..placement.clone() }).following(&there);
+        let (progress, left) = (JobProgress::of(&there).clipped(LONGEST_INDEXES), Default::default());
+        let shown = case.shown().placed(&Placement { started, progress, left, ..placement.clone() }).following(&there);
         shown.saying(Some(holds), reason, format!("in cluster {cluster}: {what}"))
     };
-    if let Some(operations) = copy::job_edit(&case.object, copy) {
+    // Where nothing may be sent, it can still be stopped.
+    let may_edit = is_suspended || chooser.may_send(cluster, &case.item.namespace) || copy.stamp == RECALLED;
+    if let Some(operations) = copy::job_edit(&case.object, copy).filter(|_| may_edit) {
         match (case.item.refusals.get(cluster), case.item.lacks.get(cluster).filter(|_| copy.stamp == HELD)) {
             (Some(words), _) if !has_any(&there, &ENDS) => return case.show(say(false, "Refused", words), LOOK_AGAIN),
             (Some(_), _) => {}

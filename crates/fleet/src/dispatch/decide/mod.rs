@@ -3,24 +3,38 @@
 mod deployment;
 mod job;
 mod pod;
+mod recovery;
+mod stand_ins;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
+use sublet_api::fleet::Placement;
 use sublet_syncer::Next;
 use sublet_syncer::remote::Kind;
 
 pub(super) use self::deployment::shares;
 use super::choose::{Chooser, Pick};
-use super::seen::{Copy, Signs, Work};
+use super::companions::{CompanionCopies, Companions, Write};
+use super::copy::Setting;
+use super::seen::{Copy, Signs, StandIn, Work};
 use super::status::Shown;
 
 /// For what depends on the clock, or on room in another member.
 const LOOK_AGAIN: Next = Next::After(Duration::from_secs(2));
+
+/// The reason of `Dispatched` for work whose MemberCluster is gone, though nobody made it leave.
+const MISSING: &str = "ClusterMissing";
+
+fn missing(cluster: &str) -> String {
+    format!(
+        "its MemberCluster is missing, and this may still run there; join it again, or run sublet settle --cluster {cluster}"
+    )
+}
 
 /// All that has one kind, namespace and name, on the hub and in the members that are in sight.
 #[derive(Clone)]
@@ -40,11 +54,19 @@ pub(super) struct Item {
     pub(super) gang_is_in: Option<String>,
     /// Its copy is known to be gone, and is not just late in a watch.
     pub(super) is_lost: bool,
+    /// The clusters whose copy is of an original that the hub has never known.
+    pub(super) in_doubt: BTreeSet<String>,
+    /// Those of its namespace. `None` while they are not known.
+    pub(super) companions: Option<Arc<Companions>>,
+    /// For a Deployment, as are its stand-ins.
+    pub(super) companion_copies: BTreeMap<String, Arc<CompanionCopies>>,
+    pub(super) stand_ins: Vec<Arc<StandIn>>,
 }
 
 impl Item {
     pub(super) fn new(kind: Kind, namespace: &str, name: &str) -> Self {
         let (work, copies, signs, refusals, lacks, gang_is_in, is_lost) = Default::default();
+        let (in_doubt, companions, companion_copies, stand_ins) = Default::default();
         Self {
             kind,
             namespace: namespace.into(),
@@ -56,7 +78,23 @@ impl Item {
             lacks,
             gang_is_in,
             is_lost,
+            in_doubt,
+            companions,
+            companion_copies,
+            stand_ins,
         }
+    }
+
+    fn pull_secrets(&self) -> &[String] {
+        let account = self.work.as_ref().and_then(|work| work.pulls_as.as_ref());
+        let found = account.zip(self.companions.as_ref()).and_then(|(account, all)| all.pull_secrets.get(account));
+        found.map_or(&[], Vec::as_slice)
+    }
+
+    /// Its ConfigMaps and Secrets.
+    pub(super) fn uses(&self) -> Vec<(Kind, String)> {
+        let own = self.work.iter().flat_map(|work| work.uses.iter().cloned());
+        own.chain(self.pull_secrets().iter().map(|name| (Kind::SECRET, name.clone()))).collect()
     }
 }
 
@@ -72,7 +110,18 @@ pub(super) enum Action {
     Send {
         cluster: String,
         copy: Value,
+        /// Without the copy's UID.
+        placement: Placement,
         news: Option<News>,
+    },
+    /// Make a Deployment's pods on the hub stand-ins.
+    Hold,
+    /// Write these stand-ins through their status.
+    Mirror(Vec<Value>),
+    /// Bring a Service or a disruption budget up to date.
+    Accompany {
+        cluster: String,
+        write: Write,
     },
     Create {
         cluster: String,
@@ -112,9 +161,14 @@ pub(super) struct News {
 pub(super) fn decide(item: &Item, chooser: &Chooser) -> Action {
     let remove = |cluster: &String| Action::Remove { cluster: cluster.clone(), is_certain: false };
     let Some(work) = &item.work else {
-        let left = item.copies.iter().find(|(_, copy)| !copy.is_being_deleted);
+        let left =
+            item.copies.iter().find(|(cluster, copy)| !copy.is_being_deleted && !item.in_doubt.contains(*cluster));
         return left.map_or(Action::Rest(Next::Done), |(cluster, _)| remove(cluster));
     };
+    let whole = Case { item, work, object: work.stored.json(), chooser, all_copies: &item.copies };
+    if let Some(action) = recovery::decide(&whole) {
+        return action;
+    }
     // A stale copy comes last, so that one which cannot be deleted holds nothing else up.
     let mut current = item.clone();
     let mut stale: BTreeMap<_, _> =
@@ -122,14 +176,19 @@ pub(super) fn decide(item: &Item, chooser: &Chooser) -> Action {
     for (cluster, _) in stale.extract_if(.., |_, copy| copy.is_being_deleted) {
         current.refusals.insert(cluster, "an earlier copy of it is still being deleted".into());
     }
-    let case = Case { item: &current, work, object: work.stored.json(), chooser };
+    for (cluster, _) in stale.extract_if(.., |cluster, _| item.in_doubt.contains(cluster)) {
+        current.refusals.insert(cluster, "other work of this name is in doubt there; see sublet doctor".into());
+    }
+    let case = Case { item: &current, ..whole };
     let action = match item.kind {
         Kind::JOB => job::decide(&case),
         Kind::DEPLOYMENT => deployment::decide(&case),
         _ => pod::decide(&case),
     };
     let lingers = |cluster, copy: &Copy| {
-        item.kind == Kind::DEPLOYMENT && copy.original == work.stored.uid && deployment::lingers_in(&case, cluster)
+        let is_restored = work.placement.as_ref().is_some_and(|placement| placement.restored);
+        copy.original == work.identity()
+            && (is_restored || item.kind == Kind::DEPLOYMENT && deployment::lingers_in(&case, cluster))
     };
     let to_remove = match &action {
         Action::Send { cluster, .. } | Action::Create { cluster, .. } => stale.get_key_value(cluster),
@@ -141,7 +200,7 @@ pub(super) fn decide(item: &Item, chooser: &Chooser) -> Action {
 
 /// While a Job has no record at all, one that is about to be written may name its copy.
 pub(super) fn is_stale(work: &Work, cluster: &str, copy: &Copy) -> bool {
-    copy.original != work.stored.uid
+    copy.original != work.identity()
         || work
             .placement
             .as_ref()
@@ -153,6 +212,8 @@ struct Case<'a> {
     work: &'a Work,
     object: Value,
     chooser: &'a Chooser<'a>,
+    /// The stale ones too.
+    all_copies: &'a BTreeMap<String, Arc<Copy>>,
 }
 
 impl Case<'_> {
@@ -193,8 +254,26 @@ impl Case<'_> {
         self.chooser.place(cluster).is_some_and(|place| place.member.spec.drain)
     }
 
-    fn node_of(&self, cluster: &str) -> sublet_workload::VirtualNode {
-        self.chooser.place(cluster).map(|place| place.member.node.clone()).unwrap_or_default()
+    /// `None` while a copy could not be made whole.
+    fn setting_in(&self, cluster: &str) -> Option<Setting> {
+        let node = self.chooser.place(cluster)?.member.node.clone();
+        self.item.companions.as_ref()?;
+        Some(Setting { node, identity: self.work.identity().into(), pull_secrets: self.item.pull_secrets().to_vec() })
+    }
+
+    /// A new record, with what lasts from one to the next.
+    fn placement_in(&self, clusters: Vec<String>) -> Placement {
+        let Placement { original, restored, left, progress, .. } = self.work.placement.clone().unwrap_or_default();
+        let left = left
+            .into_iter()
+            .filter(|(name, _)| clusters.contains(name) && self.chooser.place(name).is_none())
+            .collect();
+        let (uid, hub, since) = (self.work.stored.uid.clone(), self.chooser.hub.into(), self.chooser.now);
+        Placement { uid, hub, clusters, since, original, restored, left, progress, ..Placement::default() }
+    }
+
+    fn record(&self, placement: &Placement) -> Action {
+        Action::Show { object: self.shown().placed(placement).object, then: Next::Soon, news: None }
     }
 
     fn signs_in(&self, cluster: &str) -> Signs {

@@ -1,6 +1,6 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use sublet_api::fleet::{FleetSettings, Health, Offer, Placement};
+use sublet_api::fleet::{FleetSettings, Health, Offer, Placement, STAND_IN};
 use sublet_api::{MemberCluster, SettingsSpec};
 use sublet_policy::Member;
 
@@ -40,6 +40,8 @@ fn place(name: &str, free: &[u32]) -> (String, Place) {
         share: Some(Arc::new(SeenShare { offer, ..SeenShare::default() })),
         namespaces: ["tenant-a".into()].into(),
         ready: ["a".into()].into(),
+        owned: ["tenant-a".into()].into(),
+        known_until: BTreeMap::new(),
     };
     (name.into(), place)
 }
@@ -49,14 +51,18 @@ impl World {
         let container = json!({"name": "main", "image": "work", "resources": {"limits": {"nvidia.com/gpu": gpus}}});
         let mut spec = match kind {
             Kind::JOB => json!({"managedBy": "sublet.dev/fleet", "parallelism": pods, "completions": pods}),
-            _ => json!({"paused": true, "replicas": pods}),
+            _ => json!({"replicas": pods}),
         };
         spec["template"] = json!({"spec": {"containers": [container]}});
+        if kind == Kind::DEPLOYMENT {
+            spec["template"]["spec"]["schedulingGates"] = json!([{"name": STAND_IN}]);
+            spec["template"]["metadata"] = json!({"labels": {STAND_IN: "w-1"}});
+        }
         let labels = json!({"sublet.dev/fleet": "true", "workload-class": "training"});
         let metadata = json!({"name": "w", "uid": "original", "labels": labels});
         Self {
             places: [place("one", one), place("two", two)].into(),
-            item: Item::new(kind, "tenant-a", "w"),
+            item: Item { companions: Some(Arc::default()), ..Item::new(kind, "tenant-a", "w") },
             shown: Value::Null,
             original: json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}),
         }
@@ -69,13 +75,20 @@ impl World {
 
     fn record(&mut self, clusters: &[&str], copy: &str, since: Timestamp) -> &mut Self {
         let clusters = clusters.iter().map(|name| name.to_string()).collect();
-        let placement = Placement { uid: "original".into(), clusters, copy: copy.into(), since, started: false };
+        let placement = Placement {
+            uid: "original".into(),
+            clusters,
+            copy: copy.into(),
+            since,
+            hub: "hub".into(),
+            ..Placement::default()
+        };
         self.annotate("placement", &json!(placement).to_string())
     }
 
     /// A Job's copy, whose UID is its cluster's name. Without a stamp it has been let run.
     fn copy(&mut self, cluster: &str, stamp: Option<&str>, status: Value) -> &mut Self {
-        let mut made = copy::held_job(&self.original, &Default::default());
+        let mut made = copy::held_job(&self.original, &Setting { identity: "original".into(), ..Setting::default() });
         (made["metadata"]["uid"], made["status"]) = (json!(cluster), status);
         let mut copy = Copy::read(&made);
         let resuming = copy::job_edit(&self.original, &copy).unwrap();
@@ -92,6 +105,13 @@ impl World {
         self
     }
 
+    /// Changes its record.
+    fn amend(&mut self, changes: Value) -> &mut Self {
+        let mut placement = json!(Placement::saved(&self.original));
+        placement.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.annotate("placement", &placement.to_string())
+    }
+
     fn write(&mut self) -> &mut Self {
         self.original = self.shown.take();
         self
@@ -102,7 +122,7 @@ impl World {
         let tenant = json!({"metadata": {"name": "a"}, "spec": {}, "status": {"inForce": spec}});
         let tenants = Tenants([("a".into(), Arc::new(serde_json::from_value(tenant).unwrap()))].into());
         self.item.work = Work::read(self.item.kind, &self.original).map(Arc::new);
-        match decide(&self.item, &Chooser::new(&self.places, &tenants, &FleetSettings::default(), NOW)) {
+        match decide(&self.item, &Chooser::new(&self.places, &tenants, &FleetSettings::default(), "hub", NOW)) {
             Action::Rest(_) => "rest".into(),
             Action::Show { object, .. } => {
                 let words = match object["status"]["conditions"][0]["reason"].as_str() {
@@ -118,6 +138,8 @@ impl World {
             Action::Recall { cluster, .. } => format!("suspend in {cluster}"),
             Action::Search { cluster } => format!("search {cluster}"),
             Action::Remove { cluster, .. } => format!("remove from {cluster}"),
+            Action::Hold => "hold".into(),
+            Action::Mirror(_) | Action::Accompany { .. } => unreachable!("it has no stand-in and no Service"),
             Action::Admit { .. } | Action::DeletePod => unreachable!("it is no pod"),
         }
     }
@@ -158,7 +180,8 @@ fn a_deployment_whose_member_left_in_an_outage_moves_only_if_it_may_run_twice() 
     let mut world = World::new(Kind::DEPLOYMENT, 1, 1, [&[8], &[4]]);
     assert_eq!(world.record(&["one"], "", NOW).lose("one", ago(9999)).next(), "show Unreachable");
     world.write().places.remove("one");
-    assert_eq!(world.next(), "show ClusterLeft");
+    assert_eq!(world.next(), "show ClusterMissing");
+    assert_eq!(world.write().amend(json!({"left": {"one": "Abandoned"}})).next(), "show ClusterLeft");
     assert_eq!(world.write().annotate("failover", "true").next(), "record two");
 }
 
@@ -205,4 +228,51 @@ fn a_spread_deployment_gathers_where_it_still_can_run() {
     assert_eq!(world.lose("one", ago(10)).next(), "create 1 in two");
     assert_eq!(world.lose("one", ago(300)).next(), "record two");
     assert_eq!(world.record(&["two"], "", NOW).next(), "create 3 in two");
+}
+
+#[test]
+fn a_missing_member_is_not_one_that_has_left() {
+    let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
+    world.record(&["one"], "one", ago(9999)).places.remove("one");
+    assert_eq!(world.annotate("failover", "true").next(), "show ClusterMissing");
+    assert_eq!(world.annotate("failover", "false").amend(json!({"left": {"one": "Cleared"}})).next(), "send to two");
+    assert_eq!(world.amend(json!({"started": true})).next(), "show ClusterLeft");
+    world.annotate("failover", "true").amend(json!({"progress": {"outcome": "Complete"}})).next();
+    assert!(super::super::status::has_any(&world.shown, &["Complete"]), "{}", world.shown);
+}
+
+#[test]
+fn restored_work_is_found_where_it_has_moved_to_since() {
+    let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
+    world.record(&["one"], "one", ago(9999)).copy("two", None, json!({})).amend(json!({"hub": "lost"}));
+    world.original["metadata"]["uid"] = json!("restored");
+    assert_eq!(
+        [world.next(), world.write().next(), world.write().next()],
+        ["record one", "record two", "show Starting"]
+    );
+}
+
+#[test]
+fn a_saved_file_is_new_work_on_its_own_hub() {
+    let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
+    world.record(&["two"], "two", ago(9999)).amend(json!({"progress": {"outcome": "Complete"}}));
+    world.original["metadata"]["uid"] = json!("again");
+    assert_eq!(world.next(), "send to one");
+}
+
+#[test]
+fn other_work_of_the_same_name_neither_takes_nor_ends_a_copy_in_doubt() {
+    let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
+    world.copy("one", None, json!({})).item.in_doubt.insert("one".into());
+    world.original["metadata"]["uid"] = json!("from-git");
+    assert_eq!(world.next(), "record one");
+    world.original["spec"]["template"]["spec"]["containers"][0]["image"] = json!("other");
+    assert_eq!(world.next(), "send to two");
+}
+
+#[test]
+fn nothing_goes_to_a_namespace_that_the_member_holds_for_another() {
+    let mut world = World::new(Kind::DEPLOYMENT, 1, 1, [&[8], &[4]]);
+    world.places.get_mut("one").unwrap().owned.clear();
+    assert_eq!([world.next(), world.record(&["one"], "", NOW).next()], ["record two", "show ClusterPending"]);
 }

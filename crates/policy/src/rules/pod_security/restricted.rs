@@ -38,7 +38,7 @@ const VOLUME_FIELDS: [&str; 11] = [
 ];
 
 fn check(pod: &Pod, found: &mut Findings) {
-    if pod.rules().pod_security != Some(PodSecurity::Restricted) {
+    if pod.context.spec.pod_security_in(pod.context.namespace) != PodSecurity::Restricted {
         return;
     }
     let (spec, report) = (pod.spec(), &mut Report { level: "restricted", found });

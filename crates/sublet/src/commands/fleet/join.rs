@@ -49,6 +49,9 @@ pub(crate) struct Join {
     /// Give it to this tenant alone, whose owners become its admins; the hub can then make anyone an admin there
     #[arg(long, value_name = "TENANT", value_parser = name)]
     dedicated_to: Option<String>,
+    /// Give this hub the share of that name and its namespaces, with their work and data, if they were an earlier hub's
+    #[arg(long)]
+    take_over: bool,
     /// The name of the Tenant that holds the share on the member; each hub needs its own
     #[arg(long, value_name = "NAME", default_value = "fleet", value_parser = name)]
     share: String,
@@ -75,9 +78,19 @@ impl Join {
             labels: self.labels.into_iter().collect(),
             virtual_node: self.virtual_node,
             dedicated_to: self.dedicated_to,
+            take_over: self.take_over,
         };
         let hub = target.connect().await?;
-        sublet_fleet::join(&hub, &joining).await?;
+        let leftovers = sublet_fleet::join(&hub, &joining).await?;
+        if !leftovers.is_empty() {
+            output::line(match joining.take_over {
+                true => "An earlier hub has left these, which now go to this hub's tenants of the same names:",
+                false => {
+                    "An earlier hub has left these. They stay closed to this hub, unless you join again with --take-over:"
+                }
+            })?;
+            leftovers.iter().try_for_each(|leftover| output::line(format!("  {leftover}")))?;
+        }
         output::line(format!(
             "{name} has joined, with up to {gpus} GPUs.\n  \
              Use it, here:        add clusters: [{{name: {name}}}] to a Tenant\n  \
