@@ -24,6 +24,8 @@ demo: programs
 ## Run every test. `make test ONLY=storage` runs those whose names match.
 # Kubernetes takes most of their time, and less of it with fewer garbage collections.
 test soak: export GOGC = 300
+# They mostly wait, so two cores bear more than two at a time.
+test soak: export RUST_TEST_THREADS ?= 4
 test: programs
 	@rm -rf "$(TARGET)"/tmp/sandbox-*
 	$(CARGO) test --locked --workspace --no-fail-fast -- $(TEST_FLAGS) --skip real_node:: $(ONLY)
@@ -33,7 +35,7 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
 
-## A long, seeded storm of faults, more fuzzing, the largest inputs and an upgrade. `make soak SEED=7` plays another.
+## Long, seeded storms of faults and of changes, more fuzzing, the largest inputs and an upgrade. `make soak SEED=7` plays another.
 SEED ?= 1
 RELEASED := e84c415
 FORMER := $(TARGET)/released/$(RELEASED)/target/debug/sublet
@@ -41,6 +43,7 @@ soak: programs $(FORMER)
 	SOAK_SEED=$(SEED) SOAK_FAULTS=10000 $(CARGO) test --locked --workspace --lib tests::storm:: -q -- --nocapture
 	SOAK_SEED=$(SEED) SOAK_FUZZ=20 SOAK_ROWS=1000000 SOAK_TENANTS=30000 SOAK_DEPTH=1000 $(SANDBOX_TESTS) fuzz:: limits::
 	SOAK_SEED=$(SEED) SOAK_FAULTS=200 SOAK_WAIT=1 $(SANDBOX_TESTS) soak:: reminders:: --nocapture
+	SOAK_SEED=$(SEED) SOAK_CHANGES=140 $(SANDBOX_TESTS) changes::storm:: --nocapture
 	SOAK_FORMER="$(FORMER)" $(SANDBOX_TESTS) upgrade::
 
 # The release to upgrade from, built from this repository's history.

@@ -39,12 +39,12 @@ step 0 created kubectl apply -f examples/fleet/tenants.yaml
 step 0 'condition met' kubectl wait --for=condition=Ready tenant/design
 step 0 'design +research +yes +16 +24' sublet fleet status
 
-tell "Dana submits to her own cluster, as ever. No pod of this runs there."
+tell "Dana submits to her own cluster, as ever. No pod of this runs there: those that she sees only stand in."
 step 0 'preview created' "$dana" apply -f examples/fleet/work.yaml
 await 'research: it runs' state job/train
 await 'research: it runs' state job/render
 step 0 'condition met' "$dana" wait --for=condition=FleetAvailable deployment/preview --timeout=60s
-step 0 'No resources' "$dana" get pods
+step 0 '(ReadyInMember.*){2}' "$dana" get pods
 step 0 'train +Running.*research' sublet jobs -n tenant-design
 step 0 '(Running.*){4}' research -n tenant-design get pods
 

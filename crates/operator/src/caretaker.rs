@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
@@ -30,13 +31,14 @@ impl Caretaker {
             let binding = json!({
                 "apiVersion": format!("{RBAC}/v1"),
                 "kind": "RoleBinding",
+                "metadata": {"name": name},
                 "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": ROLE},
                 "subjects": [{"apiGroup": RBAC, "kind": "User", "name": user}],
             });
             bindings.patch_metadata(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(binding)).await?;
         }
         // The authorizer learns of it a moment later.
-        let accounts = Api::<k8s_openapi::api::core::v1::ServiceAccount>::namespaced(client.clone(), namespace);
+        let accounts = Api::<ServiceAccount>::namespaced(client.clone(), namespace);
         loop {
             match accounts.list_metadata(&ListParams::default().limit(1)).await {
                 Err(error) if refusal_code(&error) == Some(403) => sleep(Duration::from_millis(50)).await,

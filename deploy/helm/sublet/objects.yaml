@@ -830,6 +830,14 @@ spec:
                     nullable: true
                     type: object
                 type: object
+              takesOverFrom:
+                description: Other tenants whose namespaces and virtual cluster it may take over once they have let go, even if they are deleted or have other members.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 4500
+                type: array
               virtualCluster:
                 description: "For `isolation: virtualCluster`."
                 properties:
@@ -993,7 +1001,7 @@ spec:
                 maxItems: 100000
                 type: array
               conditions:
-                description: "`Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,\n`Propagated` is false where a copy from the parent is blocked, and `Bypassed` shows the switch."
+                description: "`Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,\n`Propagated` is false where a copy from the parent is blocked, `Bypassed` shows the switch, and `InDoubt` says that\nits virtual cluster does not know all of its work on the host."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1512,7 +1520,7 @@ spec:
                 type: object
               conditions:
                 default: []
-                description: "`Ready` is `Unknown` while the hub cannot tell what the member does."
+                description: "`Ready` is `Unknown` while the hub cannot tell what the member does. `InDoubt` is there while `inDoubt` is."
                 items:
                   description: Condition contains details for one aspect of the current state of this API Resource.
                   properties:
@@ -1572,6 +1580,44 @@ spec:
                 description: Its kinds of node, which admission judges work against.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              inDoubt:
+                additionalProperties:
+                  properties:
+                    count:
+                      description: How many there are.
+                      format: uint32
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    objects:
+                      description: The first few, each as `KIND NAME`.
+                      items:
+                        maxLength: 262144
+                        type: string
+                      maxItems: 100000
+                      type: array
+                    until:
+                      description: None of them was made later than this.
+                      format: date-time
+                      maxLength: 262144
+                      type: string
+                  required:
+                  - count
+                  - objects
+                  - until
+                  type: object
+                description: "For each namespace: the copies that have no original, where nothing says that it was deleted. They go on running."
+                maxProperties: 100000
+                type: object
+              knownUntil:
+                additionalProperties:
+                  description: Time is a wrapper around time.Time which supports correct marshaling to YAML and JSON.  Wrappers are provided for many of the factory methods that the time package offers.
+                  format: date-time
+                  maxLength: 262144
+                  type: string
+                description: "For each namespace: the hub has known the original of every copy that was made there up to this time."
+                maxProperties: 100000
+                type: object
               largestFreeNode:
                 default: 0.0
                 description: The most of those that one node has.
@@ -3670,6 +3716,99 @@ rules:
   - list
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-caretaker
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  verbs:
+  - create
+  - delete
+  - get
+  - list
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - create
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - clusterroles
+  - roles
+  verbs:
+  - bind
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-dispatcher
+rules:
+- apiGroups:
+  - apps
+  resources:
+  - deployments
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - serviceaccounts
+  - services
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-hub
+rules:
+- apiGroups:
+  - batch
+  resources:
+  - jobs/status
+  verbs:
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   annotations:
@@ -4036,6 +4175,12 @@ rules:
   verbs:
   - manage
 - apiGroups:
+  - sublet.dev
+  resources:
+  - queue
+  verbs:
+  - release
+- apiGroups:
   - ""
   resources:
   - nodes
@@ -4084,6 +4229,9 @@ rules:
   - sublet-owner
   - sublet-syncer
   - sublet-pod-counter
+  - sublet-caretaker
+  - sublet-dispatcher
+  - sublet-hub
   - system:openshift:scc:anyuid
   - system:openshift:scc:nonroot-v2
   resources:
@@ -4596,6 +4744,14 @@ rules:
   - ""
   resources:
   - serviceaccounts
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resourceNames:
+  - kube-system
+  resources:
+  - namespaces
   verbs:
   - get
 - apiGroups:
@@ -5379,7 +5535,7 @@ webhooks:
       path: /mutate
   failurePolicy: Fail
   matchConditions:
-  - expression: "(request.resource.resource == 'jobs' ? !has(object.spec.managedBy) : !has(object.spec.paused)) || oldObject != null && object.metadata.?annotations[?'sublet.dev/placement'] != oldObject.metadata.?annotations[?'sublet.dev/placement']"
+  - expression: "(request.resource.resource == 'jobs' ? !has(object.spec.managedBy) : oldObject == null || object.spec.template != oldObject.spec.template || !object.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'fleet.sublet.dev/stand-in')) || oldObject != null && object.metadata.?annotations[?'sublet.dev/placement'] != oldObject.metadata.?annotations[?'sublet.dev/placement']"
     name: loose-or-moved
   name: fleet.mutate.sublet.dev
   namespaceSelector:
@@ -5803,6 +5959,40 @@ webhooks:
     - UPDATE
     resources:
     - leaderworkersets
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 2
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: sublet-webhook
+      namespace: sublet-system
+      path: /validate
+  failurePolicy: Ignore
+  name: autoscalers.validate.sublet.dev
+  namespaceSelector:
+    matchExpressions:
+    - key: sublet.dev/tenant
+      operator: Exists
+    - key: sublet.dev/bypass
+      operator: DoesNotExist
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - sublet-system
+    matchLabels:
+      sublet.dev/mode: enforce
+  rules:
+  - apiGroups:
+    - autoscaling
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - horizontalpodautoscalers
   sideEffects: NoneOnDryRun
   timeoutSeconds: 2
 ---

@@ -66,7 +66,8 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
         _ if pod["spec"]["schedulerName"] == fleet::SCHEDULER => match Notice::read(text(&status["message"])) {
             Some(notice) => finding(true, notice.code, notice.message.into(), Some(notice.help)),
             None if status["reason"].is_string() => {
-                finding(true, text(&status["reason"]), text(&status["message"]).into(), None)
+                let is_ready = condition("Ready")["status"] == "True";
+                finding(!is_ready, text(&status["reason"]), text(&status["message"]).into(), None)
             }
             None => finding(true, "Unseen", "it is on its way to a member cluster".into(), None),
         },

@@ -89,7 +89,8 @@ fn an_adopted_namespace_gets_back_the_labels_that_were_taken_over() {
         let labels = admin.get("namespace labelled")["metadata"]["labels"].take();
         json!([labels[enforce], labels["stage"]])
     };
-    let enforced = json!({"namespaces": ["labelled"], "namespaceMetadata": {"labels": {"stage": "prod"}}});
+    let metadata = json!({"labels": {"stage": "prod"}});
+    let enforced = json!({"namespaces": ["labelled"], "podSecurity": "baseline", "namespaceMetadata": metadata});
     let team = Team::new("take-over", enforced.clone());
     for spec in [enforced.clone().set("/mode", "audit"), json!({"namespaces": []})] {
         team.change(enforced.clone());

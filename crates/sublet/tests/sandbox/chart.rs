@@ -76,6 +76,13 @@ fn the_chart_and_the_kustomization_come_from_one_source_and_apply() {
         ("delete namespaces", ""),
         ("create pods -n default", ""),
         ("bind clusterroles/cluster-admin", ""),
+        ("bind clusterroles/sublet-caretaker", "operator"),
+        ("patch pods -n default", "queue fleet"),
+        ("delete serviceaccounts -n default", ""),
+        ("patch deployments -n default", ""),
+        ("list poddisruptionbudgets -n default", "queue"),
+        ("get namespaces/kube-system", "webhook operator fleet"),
+        ("get namespaces/default", "webhook operator"),
     ] {
         let allowed: Vec<_> =
             ["webhook", "operator", "queue", "fleet", "agent"].into_iter().filter(|role| may(role, what)).collect();

@@ -148,8 +148,8 @@ fn a_restart_writes_nothing_and_remembers_the_last_good_spec() {
     parent.admin.run("create secret generic pull --from-literal a=b").ok();
     parent.admin.run("label secret pull sublet.dev/propagate=true").ok();
     child.admin.sees("secret pull", "/kind", "Secret");
-    child.admin.apply(&child.object(json!({"parent": "nobody"}))).ok();
-    child.admin.sees_condition("tenant child", "Ready", "ParentMissing");
+    child.admin.apply(&child.object(json!({"parent": "parent", "gpus": {"guaranteed": 99}}))).ok();
+    child.admin.sees_condition("tenant child", "Ready", "BudgetOverdrawn");
     eventually_eq(|| cluster.plan("", &parent.object(rich.clone())).stdout, "No changes.\n");
 
     let port = serve.port;

@@ -32,7 +32,8 @@ fn a_fault_is_a_condition_and_the_last_good_state_stays() {
     let good = json!({"parent": "top", "gpus": {"guaranteed": 1, "limit": 1}});
     let low = Team::new("low", good.clone());
 
-    let greedy = json!({"parent": "top", "members": [{"user": "newcomer"}], "gpus": {"guaranteed": 3}});
+    let greedy =
+        json!({"parent": "top", "members": [{"user": "low-editor"}, {"user": "newcomer"}], "gpus": {"guaranteed": 3}});
     low.admin.apply(&tenant("low", greedy)).ok();
     let message = low.admin.sees_condition("tenant low", "Ready", "BudgetOverdrawn");
     assert!(message.contains("asks for 3 guaranteed GPUs in pool default, but its parent top has 2 left"), "{message}");

@@ -2,14 +2,6 @@
 
 use crate::harness::*;
 
-fn volume(name: &str, class: &str) -> Value {
-    let spec = json!({
-        "capacity": {"storage": "1Ti"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class,
-        "persistentVolumeReclaimPolicy": "Retain", "csi": {"driver": "example.com", "volumeHandle": name},
-    });
-    object("v1", "PersistentVolume", name, spec)
-}
-
 /// Lets a team bind a volume and delete its claim, and then frees the volume as an admin would.
 fn use_and_free(team: &Team, claim: &Value, volume: &str) {
     let (volume, name) = (format!("pv {volume}"), claim["metadata"]["name"].as_str().unwrap());

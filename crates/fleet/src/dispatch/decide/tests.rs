@@ -244,7 +244,10 @@ fn a_missing_member_is_not_one_that_has_left() {
 #[test]
 fn restored_work_is_found_where_it_has_moved_to_since() {
     let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
-    world.record(&["one"], "one", ago(9999)).copy("two", None, json!({})).amend(json!({"hub": "lost"}));
+    world
+        .record(&["one"], "one", ago(9999))
+        .copy("two", None, json!({}))
+        .amend(json!({"hub": "lost", "started": true}));
     world.original["metadata"]["uid"] = json!("restored");
     assert_eq!(
         [world.next(), world.write().next(), world.write().next()],

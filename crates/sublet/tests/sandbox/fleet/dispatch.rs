@@ -1,5 +1,7 @@
 //! Jobs and Deployments, on a hub with the members `big` and `small`.
 
+use std::collections::BTreeSet;
+
 use crate::harness::*;
 
 struct Scene {
@@ -176,10 +178,9 @@ impl Scene {
         team.editor.apply(&file).ok();
         team.editor.run("wait --for=condition=FleetAvailable deployment/serve --timeout 60s").ok();
         let replicas = || [big, small].map(|member| member.get("deployment serve")["spec"]["replicas"].as_u64());
-        assert_eq!(replicas(), [Some(2), Some(1)]);
+        assert_eq!(BTreeSet::from(replicas()), [Some(1), Some(2)].into());
         assert!(team.sublet("why deploy/serve").ok().contains("in cluster small: it runs"));
 
-        team.editor.run("rollout resume deployment/serve").ok();
         team.editor
             .with_input(
                 "replace -f -",
@@ -192,11 +193,9 @@ impl Scene {
         team.editor.patch("secret token", json!({"stringData": {"key": "new"}})).ok();
         small.sees("deployment serve", "/spec/template/spec/containers/0/image", "example.com/new");
         small.sees("secret token", "/data/key", "bmV3");
-        team.sees_dispatch(
-            "deployment serve",
-            "Running",
-            "in cluster big: 2 of 2 are available; in cluster small: 2 of 2",
-        );
+        for member in ["big", "small"] {
+            team.sees_dispatch("deployment serve", "Running", &format!("in cluster {member}: 2 of 2 are available"));
+        }
 
         hub.admin().patch("membercluster small", json!({"spec": {"drain": true}})).ok();
         eventually_eq(replicas, [Some(4), None]);

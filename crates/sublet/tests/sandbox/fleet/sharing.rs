@@ -144,6 +144,7 @@ fn the_credential_is_narrow(hub: &Kubectl) {
         "create serviceaccounts/default --subresource token -n tenant-alpha",
         "patch tenants --subresource status",
         "patch gpupools",
+        "patch jobs --subresource status -n tenant-own",
         "bind clusterroles/cluster-admin",
     ] {
         assert!(!hub.can(what), "{what}");
@@ -181,7 +182,7 @@ fn the_owner_lowers_the_share(team: &Team, member: &Cluster) {
     member.admin().patch("tenant fleet", json!({"spec": {"gpus": {"guaranteed": 2, "limit": 2}}})).ok();
     member.admin().sees_ready("fleet");
     team.admin.sees("tenant alpha", "/status/clusters/0/guaranteed", 2);
-    assert!(team.sublet("fleet status").ok().contains("its guarantee in pool default is 2, not 6"));
+    eventually_eq(|| team.sublet("fleet status").ok().contains("its guarantee in pool default is 2, not 6"), true);
     _ = eventually(|| team.editor.dry_run(&for_fleet(job("j", &gpu_pod("", 4)))).failure("tenant alpha may hold 2"));
 }
 

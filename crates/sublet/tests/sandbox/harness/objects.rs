@@ -57,6 +57,18 @@ pub fn claim(name: &str, class: &str, size: &str) -> Value {
     object("v1", "PersistentVolumeClaim", name, spec)
 }
 
+pub fn volume(name: &str, class: &str) -> Value {
+    let spec = json!({
+        "capacity": {"storage": "1Ti"}, "accessModes": ["ReadWriteOnce"], "storageClassName": class,
+        "persistentVolumeReclaimPolicy": "Retain", "csi": {"driver": "example.com", "volumeHandle": name},
+    });
+    object("v1", "PersistentVolume", name, spec)
+}
+
+pub fn service(name: &str) -> Value {
+    object("v1", "Service", name, json!({"selector": {"app": name}, "ports": [{"port": 80}]}))
+}
+
 /// A simulated node with whole cards. Its taint keeps other tests' pods off it.
 pub fn node(name: &str, group: &str, gpus: u32) -> Value {
     let taints = json!([{"key": "test", "value": group, "effect": "NoSchedule"}]);

@@ -44,6 +44,13 @@ impl Stage {
         super::eventually_eq(|| self.serve.probe("/readyz").0, 200);
     }
 
+    /// For after `sublet uninstall`.
+    pub fn reinstall(&mut self) {
+        self.serve.kill();
+        self.cluster.sublet(&format!("install --url https://127.0.0.1:{}", self.webhook_port)).ok();
+        self.restart();
+    }
+
     pub fn ledger(&self) -> String {
         let map = self.cluster.admin().get("configmap ledger -n sublet-system");
         map["data"]["ledger.json"].as_str().unwrap().into()

@@ -9,6 +9,7 @@ pub struct Team {
     pub namespace: String,
     pub admin: Kubectl,
     pub editor: Kubectl,
+    editors_name: String,
 }
 
 impl Team {
@@ -22,7 +23,9 @@ impl Team {
     pub fn on(cluster: &Cluster, name: &str, spec: Value) -> Self {
         let namespace = spec["namespaces"][0].as_str().map_or(format!("tenant-{name}"), String::from);
         let admin = cluster.admin().with(&format!("-n {namespace}"));
-        let team = Self { name: name.into(), namespace, editor: admin.with(&format!("--as {name}-editor")), admin };
+        let editors_name = format!("{name}-editor");
+        let editor = admin.with(&format!("--as {editors_name}"));
+        let team = Self { name: name.into(), namespace, editor, editors_name, admin };
         team.change(spec);
         team.admin.sees("serviceaccount default", "/kind", "ServiceAccount");
         team
@@ -30,7 +33,7 @@ impl Team {
 
     pub fn object(&self, mut spec: Value) -> Value {
         if spec["members"].is_null() {
-            spec["members"] = json!([{"user": format!("{}-editor", self.name)}]);
+            spec["members"] = json!([{"user": self.editors_name}]);
         }
         tenant(&self.name, spec)
     }
@@ -53,7 +56,7 @@ impl Team {
     pub fn sublet_command(&self, arguments: &str) -> Command {
         let config = read_objects(self.admin.dir.join("kubeconfig"))
             .remove(0)
-            .set("/users/0/user/as", format!("{}-editor", self.name));
+            .set("/users/0/user/as", self.editors_name.as_str());
         let file = self.admin.dir.join(format!("state/{}.kubeconfig", self.name));
         if !file.exists() {
             std::fs::write(&file, config.set("/contexts/0/context/namespace", self.namespace.as_str()).to_string())

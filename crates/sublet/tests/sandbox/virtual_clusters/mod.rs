@@ -26,10 +26,6 @@ fn plain(name: &str) -> Value {
     pod(name, json!({}))
 }
 
-fn service(name: &str) -> Value {
-    object("v1", "Service", name, json!({"selector": {"app": name}, "ports": [{"port": 80}]}))
-}
-
 fn config_map(name: &str, value: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"key": value}})
 }

@@ -126,7 +126,7 @@ fn its_data_survives_a_restart_and_its_tenant_and_comes_back_from_a_snapshot() {
     fs::write(&file, whole.replacen("vdata", "other", 1)).unwrap();
     with_file("restore").bad_input("is a snapshot of tenant \"other\"");
     fs::write(&file, whole).unwrap();
-    assert!(with_file("restore").ok().starts_with("Restored "));
+    assert!(with_file("restore").ok().starts_with("The restore ends:\n  pod new in work\nRestored "));
     assert_eq!(inside.get("configmap kept")["data"]["key"], "before");
     sees_converged(&inside, &host, 1);
     assert_eq!(host.get("pod old")["metadata"]["uid"], old);
