@@ -28,8 +28,8 @@ pub struct History {
     pub session: String,
     /// The last revision of each earlier session. Copies that name none are of the session `""`.
     pub earlier: BTreeMap<String, u64>,
-    /// It was restored, or its doubts were settled, and the host has yet to follow.
-    pub is_rewound: bool,
+    /// The session in which it was restored, or its doubts were settled, until the host has followed.
+    pub rewound_in: Option<String>,
 }
 
 impl History {
@@ -37,6 +37,16 @@ impl History {
     pub fn begin(&mut self, session: String, revision: u64) {
         let ended = std::mem::replace(&mut self.session, session);
         self.include(ended, revision);
+    }
+
+    /// Takes this data for right, whatever is on the host.
+    pub fn rewind(&mut self) {
+        self.rewound_in = Some(self.session.clone());
+    }
+
+    /// A volume that was copied just after a restore has no say over what was made since.
+    fn overrules(&self, (session, _): &(String, u64)) -> bool {
+        self.rewound_in.as_ref().is_some_and(|rewound| *rewound == self.session || session < rewound)
     }
 
     fn covers(&self, (session, revision): &(String, u64)) -> bool {
@@ -118,7 +128,7 @@ impl Evidence {
                     let known_until = orders.namespaces.get(&*pair.namespace).and_then(|wanted| wanted.known_until);
                     self.witnessed.knows(&copy.original, copy.created, known_until)
                 }
-                None => self.history.is_rewound || self.history.covers(&copy.made_from),
+                None => self.history.overrules(&copy.made_from) || self.history.covers(&copy.made_from),
             };
             pair.is_in_doubt = is_orphan && !is_known;
             if let Some(census) = census.get_mut(&pair.place.name) {
@@ -139,8 +149,8 @@ impl Evidence {
                 self.history.include(copy.made_from.0.clone(), copy.made_from.1);
             }
         }
-        if self.history.is_rewound && now >= *self.catches_up_until.get_or_insert(now + CATCH_UP) {
-            (self.history.is_rewound, self.catches_up_until) = (false, None);
+        if self.history.rewound_in.is_some() && now >= *self.catches_up_until.get_or_insert(now + CATCH_UP) {
+            (self.history.rewound_in, self.catches_up_until) = (None, None);
         }
     }
 }

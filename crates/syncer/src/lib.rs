@@ -137,17 +137,17 @@ impl Syncer {
 
     /// Takes the guest's data for right, as after a restore.
     pub fn settle(&self) {
-        self.evidence().history.is_rewound = true;
+        self.evidence().history.rewind();
         self.wake();
     }
 
     fn is_rewound(&self) -> bool {
-        self.evidence().history.is_rewound
+        self.evidence().history.rewound_in.is_some()
     }
 
     fn trusts_tokens_of(&self, session: &str) -> bool {
         let history = &self.evidence().history;
-        !history.is_rewound || history.session == session
+        history.rewound_in.is_none() || history.session == session
     }
 
     /// For just before a restore.

@@ -30,7 +30,9 @@ pub(crate) async fn begin_session(etcd: &mut Etcd, is_restore: bool) -> Result<(
         None => History { session: session.clone(), ..History::default() },
     };
     history.begin(session, revision.unsigned_abs());
-    history.is_rewound |= is_restore;
+    if is_restore {
+        history.rewind();
+    }
     write(etcd, &history).await
 }
 

@@ -14,6 +14,7 @@ mod agent;
 mod bad_input;
 mod bills;
 mod bypass;
+mod changes;
 mod chart;
 mod check;
 mod compute;
