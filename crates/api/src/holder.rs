@@ -8,6 +8,9 @@ use crate::virtual_cluster::digest;
 use crate::{Member, PodSecurity, Subject, fleet, is_default};
 
 const MOST_FORMER: usize = 16;
+/// An annotation has little room.
+const MOST_MARKS: usize = 1024;
+const MARK_LENGTH: usize = 10;
 
 /// It stays on a namespace that is released, so that a move in two steps is still a move.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,9 +19,18 @@ pub struct Holder {
     pub tenant: String,
     /// What `Holder::team` gives for the tenant's members. The same team under another name is a rename.
     pub team: String,
+    /// A short digest of each member, since a deleted Tenant no longer says who they were.
+    #[serde(skip_serializing_if = "is_default")]
+    pub members: BTreeSet<String>,
     /// The tenants that held it before, the latest last.
     #[serde(skip_serializing_if = "is_default")]
     pub former: Vec<String>,
+    /// The team that it last came from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_team: String,
+    /// The members of earlier teams who are not in this one, as in `members`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub leavers: BTreeSet<String>,
     /// How often it has gone to another team.
     #[serde(skip_serializing_if = "is_default")]
     pub handovers: u32,
@@ -39,18 +51,41 @@ impl Holder {
         digest(&serde_json::json!(subjects).to_string())
     }
 
-    /// The record once this tenant has the namespace.
-    pub fn passed_to(&self, tenant: &str, team: &str) -> Self {
-        let mut next = Self { tenant: tenant.into(), team: team.into(), ..self.clone() };
+    /// How `members` and `leavers` name a subject.
+    pub fn mark(subject: Subject) -> String {
+        digest(&subject.path())[..MARK_LENGTH].into()
+    }
+
+    /// The record once this tenant, with these members, has the namespace.
+    pub fn passed_to(&self, tenant: &str, team: &Team) -> Self {
+        let Team { digest, members } = team.clone();
+        let mut next = Self { tenant: tenant.into(), team: digest, members, ..self.clone() };
         if self.tenant != tenant {
             next.former.retain(|name| name != tenant && *name != self.tenant);
             next.former.push(self.tenant.clone());
             next.former.drain(..next.former.len().saturating_sub(MOST_FORMER));
-            if self.team != team {
+            if self.team != next.team {
                 next.handovers = self.handovers.saturating_add(1);
+                next.former_team.clone_from(&self.team);
+                let earlier = self.members.iter().chain(&self.leavers);
+                next.leavers = earlier.filter(|it| !next.members.contains(*it)).take(MOST_MARKS).cloned().collect();
             }
         }
         next
+    }
+}
+
+/// A tenant's members, as a `Holder` records them.
+#[derive(Clone)]
+pub struct Team {
+    digest: String,
+    members: BTreeSet<String>,
+}
+
+impl Team {
+    pub fn of(members: &[Member]) -> Self {
+        let marks = members.iter().filter_map(Member::subject).map(Holder::mark);
+        Self { digest: Holder::team(members), members: marks.take(MOST_MARKS).collect() }
     }
 }
 
@@ -70,12 +105,13 @@ mod tests {
 
     #[test]
     fn only_another_team_under_another_name_is_a_handover() {
-        let red = Holder { tenant: "red".into(), team: "a".into(), ..Holder::default() };
-        assert_eq!(
-            [("red", "b"), ("pink", "a"), ("blue", "b")].map(|(to, team)| red.passed_to(to, team).handovers),
-            [0, 0, 1]
-        );
-        assert_eq!(red.passed_to("blue", "b").passed_to("green", "c").passed_to("red", "a").former, ["blue", "green"]);
+        let team = |user: &str| Team::of(&[Member { user: Some(user.into()), ..Member::default() }]);
+        let red = Holder { tenant: "red".into(), ..Holder::default() }.passed_to("red", &team("a"));
+        let handovers = |(tenant, user)| red.passed_to(tenant, &team(user)).handovers;
+        assert_eq!([("red", "b"), ("pink", "a"), ("blue", "b")].map(handovers), [0, 0, 1]);
+        let back = red.passed_to("blue", &team("b")).passed_to("green", &team("c")).passed_to("red", &team("a"));
+        assert_eq!(back.former, ["blue", "green"]);
+        assert_eq!(back.leavers, ["b", "c"].map(|user| Holder::mark(Subject::User(user))).into());
     }
 
     #[test]

@@ -37,7 +37,7 @@ pub use fleet::MemberCluster;
 pub use gpu_account::GpuAccount;
 pub use gpu_node::{GpuDevice, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuUser};
 pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
-pub use holder::{Holder, OwnWalls};
+pub use holder::{Holder, OwnWalls, Team};
 pub use job_progress::{JobProgress, Outcome};
 pub use mig::MigOnDemand;
 pub use network::{Bandwidth, Mesh, Network, Peer};

@@ -79,7 +79,7 @@ impl Leaving {
                 Kind::JOB if work.may_fail_over => "starts again in another member",
                 Kind::JOB => "fails",
                 Kind::DEPLOYMENT if inventory.is_none() && !work.may_fail_over => "is not placed again",
-                Kind::DEPLOYMENT => "is down until another member takes it",
+                Kind::DEPLOYMENT => "loses its pods there until another member takes them",
                 _ => "is deleted",
             };
             lines.push(format!("{work}, which {then}"));

@@ -83,7 +83,9 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
          || !object.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{STAND_IN}')"
     );
     let is_moved = format!("oldObject != null && {} != {}", placement("object"), placement("oldObject"));
-    hold["matchConditions"] = json!([condition("loose-or-moved", &format!("({is_loose}) || {is_moved}"))]);
+    let is_restored = format!("oldObject == null && {}.hasValue()", placement("object"));
+    hold["matchConditions"] =
+        json!([condition("loose-or-moved", &format!("({is_loose}) || {is_moved} || {is_restored}"))]);
 
     let validate = ["enforce", "audit"].map(|mode| {
         let mut validate = webhook(endpoint, "validate", mode);

@@ -95,7 +95,7 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     let breaches = breaches::find(client, &State::new(&current, &live), &State::new(&desired, &world)).await;
     let breaches = breaches.map_err(|error| anyhow!("cannot read the running pods: {}", explain(&error)))?;
     let of_limits = warnings::of_limits(client, &current, &desired).await.map_err(explained)?;
-    let withdrawals = warnings::of_moves(client, &current, &desired, &world).await.map_err(explained)?;
+    let withdrawals = warnings::of_moves(client, &desired, &live).await.map_err(explained)?;
     Ok(Preview {
         withdrawals,
         warnings: [

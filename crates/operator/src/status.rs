@@ -59,6 +59,8 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
     if !resolved.narrowed.is_empty() {
         let message = format!("its parent cuts it back: {}", resolved.narrowed.join("; "));
         conditions.push(condition((TenantStatus::NARROWED, true), "WiderThanParent", message));
+    } else if !resolved.handed_over.is_empty() {
+        conditions.push(condition((TenantStatus::NARROWED, true), "TakenOver", resolved.handed_over.join("; ")));
     }
     let taken = outcomes.iter().find(|(_, outcome)| **outcome == Outcome::NameTaken).map(|(id, _)| id.to_string());
     if let Some(id) = taken.or_else(|| blueprint?.name_taken()) {

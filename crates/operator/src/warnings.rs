@@ -1,7 +1,7 @@
 //! What a change is allowed to do, though its author may not mean it.
 
 use kube::{Api, Client};
-use sublet_api::{GpuAccount, Overpromise, Tenant};
+use sublet_api::{GpuAccount, Overpromise, Tenant, Wall};
 
 use crate::desired::Desired;
 use crate::handover::{Move, Survey};
@@ -48,28 +48,21 @@ pub(crate) async fn of_limits(client: &Client, before: &Desired, after: &Desired
     Ok(warnings)
 }
 
-/// For each namespace that would go to another team.
-pub(crate) async fn of_moves(
-    client: &Client,
-    before: &Desired,
-    after: &Desired,
-    world: &World,
-) -> kube::Result<Vec<String>> {
-    let records = || world.cluster.records.iter().filter_map(|(name, it)| Some((name.as_str(), it.holder.as_ref()?)));
-    let members = |name: &str| {
-        let tree = if after.tree.in_force(name).is_some() { &after.tree } else { &before.tree };
-        tree.members(name).into_iter().cloned().collect()
-    };
+/// For each namespace whose former team's grants would be withdrawn.
+pub(crate) async fn of_moves(client: &Client, after: &Desired, live: &World) -> kube::Result<Vec<String>> {
+    let records = || live.cluster.records.iter().filter_map(|(name, it)| Some((name.as_str(), it.holder.as_ref()?)));
     let mut sentences = Vec::new();
-    for (namespace, holder) in after.tenants.values().flat_map(|rendered| rendered.blueprint.holders()) {
-        let old = world.cluster.records.get(namespace).and_then(|record| record.holder.as_ref());
-        if let Some(old) = old.filter(|old| old.handovers < holder.handovers) {
-            let moved = Move::new((namespace, holder), records(), members);
-            let what = Survey::take(client, &moved).await?.describe(&moved);
-            sentences.push(format!(
-                "the move of namespace {namespace} from tenant {} to {} {what}",
-                old.tenant, holder.tenant
-            ));
+    for (name, rendered) in &after.tenants {
+        if !after.tree.in_force(name).is_some_and(|spec| spec.rules.enforces(Wall::Access)) {
+            continue;
+        }
+        for (namespace, holder) in rendered.blueprint.holders() {
+            if live.cluster.records.get(namespace).is_some_and(|record| record.handovers_done < holder.handovers) {
+                let (moved, from) = (Move::new(namespace, holder, records()), holder.former.last());
+                let what = Survey::take(client, &moved).await?.describe(&moved);
+                let from = from.map_or("", String::as_str);
+                sentences.push(format!("the move of namespace {namespace} from tenant {from} to {name} {what}"));
+            }
         }
     }
     Ok(sentences)

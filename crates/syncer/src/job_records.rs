@@ -76,6 +76,10 @@ impl JobRecords {
         Self { host, path, written: earlier.clone().into(), earlier, current, watches, _jobs: jobs }
     }
 
+    pub(crate) fn has_earlier(&self) -> bool {
+        !self.earlier.is_empty()
+    }
+
     pub(crate) fn earlier(&self, job: &Value) -> Option<&JobProgress> {
         self.earlier.get(&key(job)).map(|(_, progress)| progress)
     }

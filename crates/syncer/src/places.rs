@@ -48,8 +48,9 @@ pub(crate) struct Originals {
     /// What `translate::node` shows of each, as a digest.
     pub(crate) nodes: Mirror<String>,
     objects: BTreeMap<Kind, Objects>,
-    /// The host namespaces of those that were seen to be deleted.
-    deleted: Arc<RwLock<BTreeSet<String>>>,
+    /// By host namespace, for each that was seen alive: whether it was then deleted. One that a snapshot has caught
+    /// while it was being deleted says nothing of a later namespace of that name.
+    deleted: Arc<RwLock<BTreeMap<String, bool>>>,
 }
 
 impl Originals {
@@ -57,15 +58,15 @@ impl Originals {
         let (tenant, all) = (tenant.to_owned(), Config::default);
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(guest.clone());
         let picture = |node| Some(translate::digest(&translate::node(&Raw::json(node))));
-        let deleted = Arc::<RwLock<BTreeSet<String>>>::default();
+        let deleted = Arc::<RwLock<BTreeMap<String, bool>>>::default();
         let noted = deleted.clone();
         let note = move |namespace: PartialObjectMeta<Namespace>| {
             let (host, mut deleted) =
                 (host_namespace(&tenant, &namespace.name_any()), noted.write().unwrap_or_else(PoisonError::into_inner));
-            if namespace.metadata.deletion_timestamp.is_some() {
-                deleted.insert(host.clone());
-            } else {
-                deleted.remove(&host);
+            if namespace.metadata.deletion_timestamp.is_none() {
+                deleted.insert(host.clone(), false);
+            } else if let Some(was_deleted) = deleted.get_mut(&host) {
+                *was_deleted = true;
             }
             Some(host)
         };
@@ -94,7 +95,7 @@ impl Originals {
     }
 
     pub(crate) fn was_deleted(&self, host_namespace: &str) -> bool {
-        self.deleted.read().unwrap_or_else(PoisonError::into_inner).contains(host_namespace)
+        self.deleted.read().unwrap_or_else(PoisonError::into_inner).get(host_namespace) == Some(&true)
     }
 
     pub(crate) fn are_fresh(&self) -> bool {

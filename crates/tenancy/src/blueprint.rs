@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_api::virtual_cluster::{control_plane, is_host_namespace};
-use sublet_api::{Holder, Isolation, Member, OwnWalls, TenantSpec, Wall, names};
+use sublet_api::{Holder, Isolation, Member, OwnWalls, Team, TenantSpec, Wall, names};
 
 use crate::{Cluster, Environment, Fault, Object, OwnPolicy, Source, Tree, render};
 
@@ -51,7 +51,7 @@ pub(crate) struct Holding {
 }
 
 impl Holding {
-    fn new(namespace: &str, tenant: &Blueprint, team: Option<&str>, cluster: &Cluster) -> Self {
+    fn new(namespace: &str, tenant: &Blueprint, team: Option<&Team>, cluster: &Cluster) -> Self {
         let (name, spec) = (tenant.name.as_str(), &tenant.spec);
         let is_listed = !spec.derived.closed_namespaces.contains(namespace);
         let before = cluster.holder(namespace).cloned();
@@ -59,11 +59,11 @@ impl Holding {
         // The record has to go on describing the team that last worked there.
         let mut holder = match team {
             Some(team) if is_listed => before.passed_to(name, team),
-            None if before.tenant != name => before.passed_to(name, &Holder::team(&tenant.members)),
+            None if before.tenant != name => before.passed_to(name, &Team::of(&tenant.members)),
             _ => before.clone(),
         };
-        // A virtual cluster's copies hold no grants, and an audit changes nothing.
-        if is_host_namespace(namespace) || !spec.rules.enforces(Wall::Access) {
+        // A virtual cluster's copies hold no grants.
+        if is_host_namespace(namespace) {
             holder.handovers = before.handovers;
         }
         let (mut taken, mut unchecked) = (BTreeSet::new(), BTreeSet::new());
@@ -78,7 +78,9 @@ impl Holding {
                 }
             }
         }
-        let is_handing_over = holder.handovers > cluster.records.get(namespace).map_or(0, |it| it.handovers_done);
+        // An audit changes nothing, so the withdrawal waits for the wall.
+        let is_handing_over = spec.rules.enforces(Wall::Access)
+            && holder.handovers > cluster.records.get(namespace).map_or(0, |it| it.handovers_done);
 
         let mut own_walls = cluster.own_walls(namespace);
         if !spec.rules.enforces(Wall::PodSecurity) {
@@ -135,8 +137,8 @@ impl Blueprint {
         };
         // Under a fault, some of its members may be out of sight.
         let is_whole = lineage.iter().all(|name| tree.get(name).is_some_and(|it| it.fault.is_none()));
-        let team = is_whole.then(|| Holder::team(&this.members));
-        this.holdings = this.namespaces().iter().map(|it| Holding::new(it, &this, team.as_deref(), cluster)).collect();
+        let team = is_whole.then(|| Team::of(&this.members));
+        this.holdings = this.namespaces().iter().map(|it| Holding::new(it, &this, team.as_ref(), cluster)).collect();
         Some(this)
     }
 

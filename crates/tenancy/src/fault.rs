@@ -41,6 +41,11 @@ pub enum Fault {
         "it takes over the virtual cluster of tenant {0}, which still lists namespaces; empty or delete that Tenant"
     )]
     VirtualClusterTaken(String),
+    #[error(
+        "tenant {0} had a virtual cluster, and other members; to take that over, add takesOverFrom: [{0}], or to start a \
+         new one, apply this once without isolation"
+    )]
+    VirtualClusterLeft(String),
 
     #[error("it is not below the Tenant {0}, which holds its hub's share, so it gets no GPUs")]
     OutsideShare(String),
@@ -91,7 +96,7 @@ impl Fault {
             | Self::NamespaceLeft { .. }
             | Self::NamespaceOfEarlierHub(_)
             | Self::NameAwaited => "NameTaken",
-            Self::VirtualClusterTaken(_) => "VirtualClusterTaken",
+            Self::VirtualClusterTaken(_) | Self::VirtualClusterLeft(_) => "VirtualClusterTaken",
             Self::HandingOver(_) => sublet_api::TenantStatus::HANDING_OVER,
         }
     }
@@ -114,7 +119,7 @@ impl Fault {
             | Self::NamespaceLeft { .. }
             | Self::NamespaceOfEarlierHub(_)
             | Self::HandingOver(_) => "spec.namespaces",
-            Self::VirtualClusterTaken(_) => "spec.takesOverFrom",
+            Self::VirtualClusterTaken(_) | Self::VirtualClusterLeft(_) => "spec.takesOverFrom",
         }
     }
 }

@@ -21,13 +21,18 @@ pub struct Ending {
     pub object: String,
     /// Its virtual one, if the snapshot has that, or else the host's.
     pub namespace: String,
-    /// It has a Job or a ReplicaSet that the snapshot has, which keeps it if it still needs as many pods.
+    /// It has a Job, a CronJob or a ReplicaSet that the snapshot has, which keeps it if it still needs as many pods.
     pub may_stay: bool,
 }
 
 /// The folders of etcd, each with its kind.
-const FOLDERS: [(&str, &str); 4] =
-    [("pods/", "Pod"), ("services/specs/", "Service"), ("jobs/", "Job"), ("replicasets/", "ReplicaSet")];
+const FOLDERS: [(&str, &str); 5] = [
+    ("cronjobs/", "CronJob"),
+    ("pods/", "Pod"),
+    ("services/specs/", "Service"),
+    ("jobs/", "Job"),
+    ("replicasets/", "ReplicaSet"),
+];
 
 pub async fn endings(host: &Client, access: &Access, snapshot: impl Read) -> Result<Vec<Ending>> {
     let ((mut reader, _), mut stored, mut guests) = (Reader::new(snapshot)?, BTreeMap::new(), BTreeMap::new());
@@ -57,7 +62,9 @@ pub async fn endings(host: &Client, access: &Access, snapshot: impl Read) -> Res
             if !has("Pod", &pod.name_any(), pod.labels().get(ORIGINAL).map_or("", String::as_str)) {
                 let owner: Value =
                     pod.annotations().get(OWNER).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
-                let may_stay = has(text(&owner["kind"]), text(&owner["name"]), text(&owner["uid"]));
+                let cron_job = text(&owner["name"]).rsplit_once('-').filter(|_| owner["kind"] == "Job");
+                let may_stay = has(text(&owner["kind"]), text(&owner["name"]), text(&owner["uid"]))
+                    || cron_job.is_some_and(|(name, _)| has("CronJob", name, ""));
                 endings.push(Ending { object: format!("pod {}", pod.name_any()), namespace: namespace(), may_stay });
             }
         };

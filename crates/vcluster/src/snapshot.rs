@@ -25,6 +25,9 @@ pub const LARGEST_FILE: usize = LARGEST_SUM / 2 * 3;
 struct Head {
     sublet_snapshot: u32,
     tenant: String,
+    /// The name that the virtual cluster was made under, where that is not the tenant's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    virtual_cluster: Option<String>,
     taken: Timestamp,
 }
 
@@ -38,6 +41,8 @@ enum Line {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Summary {
     pub tenant: String,
+    /// The name that the virtual cluster was made under.
+    pub virtual_cluster: String,
     pub taken: Timestamp,
     pub objects: u64,
 }
@@ -70,9 +75,10 @@ impl Tally {
 pub(crate) struct Writer<W>(W, Tally);
 
 impl<W: Write> Writer<W> {
-    pub(crate) fn new(file: W, tenant: &str, taken: Timestamp) -> Result<Self> {
+    pub(crate) fn new(file: W, tenant: &str, name: &str, taken: Timestamp) -> Result<Self> {
         let mut this = Self(file, Tally::default());
-        this.line(&Head { sublet_snapshot: FORMAT, tenant: tenant.into(), taken })?;
+        let virtual_cluster = (name != tenant).then(|| name.into());
+        this.line(&Head { sublet_snapshot: FORMAT, tenant: tenant.into(), virtual_cluster, taken })?;
         Ok(this)
     }
 
@@ -109,10 +115,11 @@ impl<R: Read> Reader<R> {
             tally: Tally::default(),
         };
         let head = this.next_line()?.and_then(|line| serde_json::from_slice(&line).ok());
-        let Head { sublet_snapshot, tenant, taken } =
+        let Head { sublet_snapshot, tenant, virtual_cluster, taken } =
             head.context("line 1: this is no snapshot; make one with sublet snapshot")?;
         ensure!(sublet_snapshot == FORMAT, "line 1: it has format {sublet_snapshot}; use the Sublet that wrote it");
-        Ok((this, Summary { tenant, taken, objects: 0 }))
+        let virtual_cluster = virtual_cluster.unwrap_or_else(|| tenant.clone());
+        Ok((this, Summary { tenant, virtual_cluster, taken, objects: 0 }))
     }
 
     /// `None` once the file has proved whole.
@@ -162,7 +169,7 @@ mod tests {
 
     #[test]
     fn what_is_written_reads_back_however_it_was_saved() {
-        let mut writer = Writer::new(Vec::new(), "alpha", Timestamp::UNIX_EPOCH).unwrap();
+        let mut writer = Writer::new(Vec::new(), "alpha", "alpha", Timestamp::UNIX_EPOCH).unwrap();
         writer.add(b"/registry/a", &[0, 255]).unwrap();
         assert_eq!(String::from_utf8(writer.end().unwrap()).unwrap(), FORMAT_1);
         for saved in [FORMAT_1.to_owned(), format!("\u{feff}{}\r\n", FORMAT_1.replace('\n', "\r\n"))] {

@@ -50,6 +50,7 @@ type Refusal = (StatusCode, String);
 
 struct Shared {
     tenant: String,
+    name: String,
     members: Arc<Members>,
     syncer: Arc<SetOnce<Arc<Syncer>>>,
     /// One file at a time on the volume.
@@ -87,8 +88,14 @@ pub(crate) async fn serve(
     members: Arc<Members>,
     syncer: Arc<SetOnce<Arc<Syncer>>>,
 ) -> Result<()> {
-    let shared =
-        Arc::new(Shared { tenant: tenant.into(), members, syncer, turn: Mutex::new(()), stored: Notify::new() });
+    let shared = Arc::new(Shared {
+        tenant: tenant.into(),
+        name: name.into(),
+        members,
+        syncer,
+        turn: Mutex::new(()),
+        stored: Notify::new(),
+    });
     let routes =
         Router::new().route(SNAPSHOT, get(take).put(store)).route(SETTLED, get(settled)).with_state(shared.clone());
     let restart = async {
@@ -142,8 +149,12 @@ fn failure(error: anyhow::Error) -> Refusal {
 async fn take(_: Admin, State(shared): State<Arc<Shared>>) -> Result<Body, Refusal> {
     let _turn = shared.turn.lock().await;
     let write = async {
-        let mut writer =
-            Writer::new(BufWriter::new(tempfile::tempfile_in(SCRATCH)?), &shared.tenant, Timestamp::now())?;
+        let mut writer = Writer::new(
+            BufWriter::new(tempfile::tempfile_in(SCRATCH)?),
+            &shared.tenant,
+            &shared.name,
+            Timestamp::now(),
+        )?;
         Etcd::connect().await?.for_each(|key, value| writer.add(key, value)).await?;
         let mut file = writer.end()?.into_inner()?;
         file.rewind()?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use sublet_api::fleet::{FleetSettings, Health, Standing};
+use sublet_api::fleet::{Doubt, FleetSettings, Health, Standing};
 use sublet_gpu::resource::GPU;
 use sublet_planner::Node;
 use sublet_policy::{Context, Lookups, Member, Site};
@@ -34,6 +34,8 @@ pub(super) struct Place {
     pub(super) owned: BTreeSet<String>,
     /// See `MemberCluster::known_until`.
     pub(super) known_until: BTreeMap<String, Timestamp>,
+    /// By namespace, as it was last seen.
+    pub(super) in_doubt: BTreeMap<String, Doubt>,
 }
 
 /// The GPUs of the hub's own work.
@@ -93,6 +95,16 @@ impl<'a> Chooser<'a> {
     pub(super) fn sees_everywhere(&self, namespace: &str) -> bool {
         let spec = self.holders.get(namespace).and_then(|tenant| self.tenants.spec(tenant));
         spec.is_some_and(|spec| spec.clusters.iter().all(|cluster| self.sees(&cluster.name, namespace)))
+    }
+
+    /// A member that is out of sight, and had a copy of this kind and name in doubt.
+    pub(super) fn unseen_doubt(&self, namespace: &str, object: &String) -> Option<&'a String> {
+        let may_have_it = |place: &Place| {
+            let Some(doubt) = place.in_doubt.get(namespace) else { return false };
+            let is_settled = place.known_until.get(namespace).is_some_and(|until| *until >= doubt.until.0);
+            !is_settled && (doubt.objects.contains(object) || doubt.count as usize > doubt.objects.len())
+        };
+        self.places.iter().find(|(name, place)| !self.sees(name, namespace) && may_have_it(place)).map(|(name, _)| name)
     }
 
     pub(super) fn may_send(&self, cluster: &str, namespace: &str) -> bool {

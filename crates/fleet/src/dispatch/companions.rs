@@ -112,7 +112,10 @@ impl Companions {
             let write = |verb, body| Some(Write { verb, kind: *kind, name: name.clone(), body });
             let mut stored = copy.stored.json();
             let mut owners = items(&stored["metadata"]["ownerReferences"]).to_vec();
-            match wanted.remove(key) {
+            // While its original exists, another Deployment may be about to take it. A new one would get a new address.
+            let is_last = owners.len() == 1 && owners.iter().all(is_ours);
+            let spare = || self.objects.get(key).filter(|_| is_last).map(|it| copy_of(*kind, &it.json(), clusters));
+            match wanted.remove(key).or_else(spare) {
                 // Deployments that share one may be spread differently, so only its first owner keeps it up to date.
                 Some(wanted)
                     if owners.first().is_some_and(is_ours)

@@ -63,7 +63,7 @@ pub(super) struct Work {
     pub(super) placement: Option<Placement>,
     /// One that came along from another object, as from a backup.
     pub(super) saved: Option<Placement>,
-    /// For a Deployment: the label of its present stand-ins. Without one it has been let loose, and runs on the hub.
+    /// For a Deployment: the label of its present stand-ins. `None` if admission has not seen its template.
     pub(super) stand_in: Option<String>,
     /// Its service account, unless it names pull secrets of its own.
     pub(super) pulls_as: Option<String>,
@@ -121,7 +121,7 @@ impl Work {
             placement,
             stand_in: spec["template"]["metadata"]["labels"][fleet::STAND_IN]
                 .as_str()
-                .filter(|_| is_gated)
+                .filter(|label| is_gated && *label == stand_in::marks(object).0)
                 .map(String::from),
             pulls_as: (kind != Kind::POD && items(&template.spec["imagePullSecrets"]).is_empty())
                 .then(|| template.spec["serviceAccountName"].as_str().unwrap_or("default").into()),

@@ -106,6 +106,7 @@ impl Survey {
                     .map(|share| tenants.owned_in(&cluster, &share.offer, &standings))
                     .unwrap_or_default(),
                 known_until,
+                in_doubt: cluster.status.as_ref().map(|status| status.in_doubt.clone()).unwrap_or_default(),
                 namespaces: namespaces.into_iter().collect(),
                 share,
             };

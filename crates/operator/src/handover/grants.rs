@@ -7,7 +7,8 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use k8s_openapi::api::rbac::v1::{RoleBinding, Subject as Bound};
 use kube::ResourceExt;
 use sublet_api::names::label;
-use sublet_api::{Member, Subject};
+use sublet_api::virtual_cluster::digest;
+use sublet_api::{Holder, Subject};
 
 /// For each service account, what runs with it or is about to: the start of the UID of each pod's controller.
 pub(super) type Work = BTreeMap<String, BTreeSet<String>>;
@@ -23,7 +24,13 @@ fn account(spec: &PodSpec) -> String {
 
 pub(super) fn add_pod(work: &mut Work, pod: &Pod) {
     let controller = pod.owner_references().iter().find(|owner| owner.controller == Some(true));
-    let uid = controller.map_or_else(|| pod.uid().unwrap_or_default(), |owner| owner.uid.clone());
+    let mut uid = controller.map_or_else(|| pod.uid().unwrap_or_default(), |owner| owner.uid.clone());
+    // A Deployment goes on through its rollouts, and its ReplicaSets are named after it.
+    if let (Some(owner), Some(hash)) = (controller, pod.labels().get("pod-template-hash"))
+        && let Some(deployment) = owner.name.strip_suffix(hash)
+    {
+        uid = digest(deployment);
+    }
     if let Some(spec) = &pod.spec {
         work.entry(account(spec)).or_default().insert(short(&uid));
     }
@@ -43,8 +50,8 @@ pub(crate) struct Move {
     pub(crate) namespace: String,
     /// The other namespaces that the former team has or had.
     pub(crate) siblings: BTreeSet<String>,
-    /// Its members, but for those who are in the new team too.
-    pub(crate) leavers: Vec<Member>,
+    /// See `Holder::leavers`.
+    pub(crate) leavers: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +86,7 @@ impl Move {
                 }
             }
             Subject::ServiceAccount { namespace, .. } if self.siblings.contains(namespace) => Fate::GoesNow,
-            _ if self.leavers.iter().any(|member| member.subject() == Some(subject)) => Fate::GoesNow,
+            _ if self.leavers.contains(&Holder::mark(subject)) => Fate::GoesNow,
             _ => Fate::Stays,
         }
     }
@@ -108,7 +115,7 @@ mod tests {
 
     #[test]
     fn the_former_teams_grants_go_and_the_platforms_stay() {
-        let leavers = from_value(json!([{"user": "rita"}])).unwrap();
+        let leavers = [Holder::mark(Subject::User("rita"))].into();
         let moved = Move { namespace: "proj".into(), siblings: ["home".into()].into(), leavers };
         let work = Work::from([("trainer".into(), BTreeSet::new())]);
         let fate = |place: &str, bound: Value| {

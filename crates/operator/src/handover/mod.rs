@@ -10,16 +10,14 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference, Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{RoleBinding, Subject as Bound};
-use kube::api::{
-    DeleteParams, ListParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions,
-};
+use kube::api::{DeleteParams, ObjectMeta, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sublet_api::names::annotation;
-use sublet_api::{Holder, Role, Subject, Tenant};
-use sublet_runtime::{Announcement, Watches, explain, for_each_listed, within};
+use sublet_api::{Holder, Role, Subject, Wall};
+use sublet_runtime::{Announcement, Watches, explain, within};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -47,9 +45,13 @@ pub(crate) struct Progress {
     /// The former team's bindings for those, by the start of their UIDs.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     bindings: BTreeSet<String>,
+    /// Whose those are, as in `Holder::team`.
+    team: String,
     /// A service account that is being deleted and made again.
     #[serde(skip_serializing_if = "Option::is_none")]
     remaking: Option<ServiceAccount>,
+    #[serde(skip)]
+    is_postponed: bool,
 }
 
 impl Progress {
@@ -58,13 +60,17 @@ impl Progress {
     }
 
     fn is_open(&self, holder: &Holder) -> bool {
-        self.done < holder.handovers || !self.waiting.is_empty() || self.remaking.is_some()
+        !self.is_postponed && (self.done < holder.handovers || !self.waiting.is_empty() || self.remaking.is_some())
     }
 }
 
 fn read(namespace: &PartialObjectMeta<Namespace>) -> Option<(Holder, Progress)> {
-    let holder = serde_json::from_str(namespace.annotations().get(annotation::HOLDER)?).ok()?;
-    namespace.metadata.deletion_timestamp.is_none().then(|| (holder, Progress::of(namespace.annotations())))
+    let holder: Holder = serde_json::from_str(namespace.annotations().get(annotation::HOLDER)?).ok()?;
+    let mut progress = Progress::of(namespace.annotations());
+    // While that wall is not enforced, or the namespace is nobody's, a new handover has to wait.
+    let mut walls = namespace.annotations().get(annotation::WALLS).into_iter().flat_map(|all| all.split(','));
+    progress.is_postponed = progress.done < holder.handovers && !walls.any(|wall| wall == Wall::Access.name());
+    namespace.metadata.deletion_timestamp.is_none().then_some((holder, progress))
 }
 
 pub(crate) fn start(client: &Client, watches: Watches) -> AbortOnDropHandle<()> {
@@ -137,15 +143,8 @@ struct Pass<'a> {
 
 impl Pass<'_> {
     async fn first(&mut self, holder: &Holder, holders: &BTreeMap<String, Holder>) -> kube::Result<()> {
-        let mut tenants = BTreeMap::new();
-        let keep = |tenant: Tenant| _ = tenants.insert(tenant.name_any(), tenant.spec);
-        for_each_listed(&Api::all(self.client.clone()), ListParams::default(), keep).await?;
-        let members = |name: &str| {
-            let lineage = sublet_api::lineage(name, |name| tenants.get(name));
-            lineage.into_iter().flat_map(|name| tenants[name].members.clone()).collect()
-        };
         let others = holders.iter().map(|(name, holder)| (name.as_str(), holder));
-        let moved = Move::new((self.namespace, holder), others, members);
+        let moved = Move::new(self.namespace, holder, others);
         let survey = Survey::take(self.client, &moved).await?;
         self.announce(holder, survey.describe(&moved)).await?;
 
@@ -155,16 +154,21 @@ impl Pass<'_> {
         }
         let mut bindings = BTreeSet::new();
         for binding in &survey.bindings {
-            let fate = |bound: &Bound| moved.fate(binding, bound, &survey.work);
-            if binding.subjects.iter().flatten().any(|bound| fate(bound) == Fate::GoesLater) {
-                bindings.insert(short(&binding.uid().unwrap_or_default()));
+            let (fate, uid) = (|bound: &Bound| moved.fate(binding, bound, &survey.work), binding.uid());
+            let uid = short(&uid.unwrap_or_default());
+            // When a move is reverted, the team keeps those of its own bindings that were still waiting.
+            let is_back = self.progress.team == holder.team && self.progress.bindings.contains(&uid);
+            if !is_back && binding.subjects.iter().flatten().any(|bound| fate(bound) == Fate::GoesLater) {
+                bindings.insert(uid);
             }
             self.withdraw(binding, |bound| fate(bound) == Fate::GoesNow).await?;
         }
         for account in survey.accounts.iter().filter(|account| !survey.work.contains_key(&account.name_any())) {
             self.remake(account).await?;
         }
-        self.progress = Progress { done: holder.handovers, waiting: survey.work, bindings, remaking: None };
+        let team = holder.former_team.clone();
+        self.progress =
+            Progress { done: holder.handovers, waiting: survey.work, bindings, team, ..Progress::default() };
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret, ServiceAccount};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use kube::api::{ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
-use sublet_api::{Holder, Member, fleet};
+use sublet_api::{Holder, fleet};
 use sublet_runtime::for_each_listed;
 
 use super::grants::{self, Fate, Move, Work};
@@ -22,19 +22,17 @@ pub(crate) struct Survey {
 }
 
 impl Move {
-    /// `others` are all namespaces with their records, and `members` gives a tenant's own and inherited ones.
+    /// `others` are all namespaces with their records.
     pub(crate) fn new<'a>(
-        (namespace, holder): (&str, &Holder),
+        namespace: &str,
+        holder: &Holder,
         others: impl Iterator<Item = (&'a str, &'a Holder)>,
-        members: impl Fn(&str) -> Vec<Member>,
     ) -> Self {
         let was_theirs =
             |other: &Holder| other.former.iter().chain([&other.tenant]).any(|it| holder.former.contains(it));
         let siblings = others.filter(|(name, other)| *name != namespace && was_theirs(other));
-        let (stayers, mut leavers) =
-            (members(&holder.tenant), Vec::from_iter(holder.former.iter().flat_map(|it| members(it))));
-        leavers.retain(|leaver| stayers.iter().all(|stayer| stayer.subject() != leaver.subject()));
-        Self { namespace: namespace.into(), siblings: siblings.map(|(name, _)| name.into()).collect(), leavers }
+        let siblings = siblings.map(|(name, _)| name.into()).collect();
+        Self { namespace: namespace.into(), siblings, leavers: holder.leavers.clone() }
     }
 }
 

@@ -46,10 +46,29 @@ pub(super) fn hold(workload: &Value, old: Option<&Value>, patch: &mut Patch) {
     }
     // The fleet role writes it through the status, which does not come here.
     // New work keeps a saved one, which is all that tells a rebuilt hub where it runs.
-    let Some(old) = old else { return };
+    let Some(old) = old else {
+        if workload["metadata"]["annotations"][PLACEMENT].is_string() {
+            drop_former_uids(workload, patch);
+        }
+        return;
+    };
     match old["metadata"]["annotations"].get(PLACEMENT) {
         Some(placement) => patch.set(&annotation_path(PLACEMENT), placement.clone()),
         None => patch.discard(&annotation_path(PLACEMENT)),
+    }
+}
+
+/// Work from a backup names UIDs that are gone. The garbage collector would delete it for its owner's, and with it its
+/// copy, and the API server would refuse a Job for its own.
+fn drop_former_uids(workload: &Value, patch: &mut Patch) {
+    patch.discard("/metadata/ownerReferences");
+    if workload["kind"] == "Job" && workload["spec"]["manualSelector"] != true {
+        patch.discard("/spec/selector");
+        for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
+            for key in ["controller-uid", "batch.kubernetes.io/controller-uid"] {
+                patch.discard(&pointer(labels, key));
+            }
+        }
     }
 }
 

@@ -50,7 +50,7 @@ impl Restore {
         let access = Access::request_now(&host, &tenant, 3600).await?;
         let source = &summary.tenant;
         ensure!(
-            source == self.from_tenant.as_ref().unwrap_or(&tenant) || *source == access.name,
+            source == self.from_tenant.as_ref().unwrap_or(&tenant) || summary.virtual_cluster == access.name,
             "{name} is a snapshot of tenant {source:?}; to restore it here all the same, pass that name as --from-tenant"
         );
 

@@ -17,8 +17,11 @@ use crate::translate::keys;
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const REPLICA_SET: Kind = Kind::new("ReplicaSet", "apps/v1", "replicasets");
 
-/// `None` if the pod is to get a copy. `owner` is its controller.
-pub(super) async fn check(step: &Step, pod: &Value, owner: &Value) -> kube::Result<Option<Next>> {
+/// `None` if the pod is to get a copy.
+pub(super) async fn check(step: &Step, pod: &Value) -> kube::Result<Option<Next>> {
+    let Some(owner) = items(&pod["metadata"]["ownerReferences"]).iter().find(|it| it["controller"] == true) else {
+        return Ok(None);
+    };
     if let Some(next) = skip_finished_work(step, pod, owner).await? {
         return Ok(Some(next));
     }
@@ -27,9 +30,11 @@ pub(super) async fn check(step: &Step, pod: &Value, owner: &Value) -> kube::Resu
 
 async fn skip_finished_work(step: &Step, pod: &Value, owner: &Value) -> kube::Result<Option<Next>> {
     let records = step.syncer.job_records.as_ref().filter(|_| owner["kind"] == Kind::JOB.name);
-    let Some(recorded) = records.and_then(|records| records.earlier(owner)) else { return Ok(None) };
-    let path = Kind::JOB.path(&step.pair.namespace, text(&owner["metadata"]["name"]));
+    let records = records.filter(|_| sublet_api::is_subdomain(text(&owner["name"])));
+    let Some(records) = records.filter(|records| records.has_earlier()) else { return Ok(None) };
+    let path = Kind::JOB.path(&step.pair.namespace, text(&owner["name"]));
     let Some(mut job) = step.syncer.guest.get(&path).await? else { return Ok(None) };
+    let Some(recorded) = records.earlier(&job) else { return Ok(None) };
     let (present, mut recorded) = (JobProgress::of(&job), recorded.clone());
     if recorded.outcome.is_none() && recorded.completed_indexes.is_empty() {
         recorded.succeeded = recorded.succeeded.saturating_sub(yet_to_count(step, &job));
@@ -102,8 +107,7 @@ pub(super) async fn is_awaited(step: &Step, orphan: &Value) -> kube::Result<bool
 async fn take_back(step: &Step, pod: &Value, owner: &Value) -> kube::Result<Option<Next>> {
     let (syncer, namespace) = (&step.syncer, &step.pair.namespace);
     let is_its_own = |(kind, its): (Kind, Value)| {
-        its["uid"] == owner["metadata"]["uid"]
-            || its["name"] == owner["metadata"]["name"] && may_be_scheduled(kind, &its)
+        its["uid"] == owner["uid"] || its["name"] == owner["name"] && may_be_scheduled(kind, &its)
     };
     let copies: Vec<_> =
         step.pair.place.copies(Kind::POD).read().iter().map(|((_, name), it)| (name.clone(), it.clone())).collect();

@@ -98,9 +98,7 @@ async fn alone(step: &Step, original: Value) -> kube::Result<Next> {
         Some(orders) => translate::pod_of_hub(&original, &orders.node, &step.target()),
         None => {
             let lookups = step.syncer.owners.gather(&step.pair.namespace, &original, &Catalogue::default()).await?;
-            if let Some(owner) = lookups.owners.first()
-                && let Some(next) = catch_up::check(step, &original, owner).await?
-            {
+            if let Some(next) = catch_up::check(step, &original).await? {
                 return Ok(next);
             }
             translate::pod(&original, &lookups.owners, &step.target())

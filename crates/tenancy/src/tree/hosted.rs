@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::virtual_cluster::{control_plane, host_namespace, is_host_namespace};
-use sublet_api::{Holder, TenantSpec};
+use sublet_api::{Holder, Member, TenantSpec};
 
 use super::renames::{Succession, successions};
 use super::{Faults, Trial};
@@ -25,8 +25,31 @@ pub(super) fn faults<'a>(trial: &Trial<'a>) -> Faults<'a> {
         {
             faults.insert(name, Fault::VirtualClusterTaken(other.clone()));
         }
+        if !trial.last_good(name).is_some_and(TenantSpec::has_virtual_cluster)
+            && let Some(other) = likely_predecessor(trial, name, &tenant.spec)
+        {
+            faults.insert(name, Fault::VirtualClusterLeft(other.into()));
+        }
     }
     faults
+}
+
+/// A rename that also changes some members would otherwise start an empty virtual cluster, and strand the old one.
+fn likely_predecessor<'a>(trial: &Trial<'a>, name: &'a str, spec: &TenantSpec) -> Option<&'a str> {
+    let has_a_virtual_cluster = |tenant: &str| {
+        trial.cluster.labelled.iter().any(|(namespace, holder)| holder == tenant && is_host_namespace(namespace))
+    };
+    let is_likely = |holder: &&Holder| {
+        let mut own = spec.members.iter().filter_map(Member::subject);
+        holder.tenant != name
+            && !spec.takes_over_from.contains(&holder.tenant)
+            && trial.listed(&holder.tenant).is_empty()
+            && own.any(|member| holder.members.contains(&Holder::mark(member)))
+            && !trial.is_team_of(name, holder)
+            && has_a_virtual_cluster(&holder.tenant)
+    };
+    let mut holders = spec.namespaces_of(name).into_iter().filter_map(|namespace| trial.cluster.holder(&namespace));
+    holders.find(is_likely).map(|holder| holder.tenant.as_str())
 }
 
 #[derive(Default)]
@@ -53,8 +76,11 @@ impl<'a> Owners<'a> {
         for &tenant in trial.tenants.keys() {
             let Some(good) = trial.last_good(tenant).filter(|good| good.has_virtual_cluster()) else { continue };
             let name = good.virtual_cluster_of(tenant);
-            let is_unclaimed =
-                owners.get(name).is_none_or(|owner| name != tenant && !trial.tenants.contains_key(owner));
+            let has_left = |owner: &&str| {
+                let has_another = |good: &TenantSpec| good.virtual_cluster_of(owner) != name;
+                !trial.tenants.contains_key(owner) || trial.last_good(owner).is_some_and(has_another)
+            };
+            let is_unclaimed = owners.get(name).is_none_or(|owner| name != tenant && has_left(owner));
             if is_unclaimed || this.is_partly_labelled(name, tenant, cluster) {
                 owners.insert(name, tenant);
             }
@@ -72,11 +98,13 @@ impl<'a> Owners<'a> {
                 && let Some(name) = this.names.remove(from)
             {
                 this.names.insert(heir, name);
-                this.heirs.insert(from, heir);
+                if trial.listed(from).is_empty() {
+                    this.heirs.insert(from, heir);
+                }
             }
             let holders = this.names.get(heir).map(|name| this.holders(name, cluster)).unwrap_or_default();
             let came_from_it = holders.iter().any(|holder| holder.former.iter().any(|name| name == from));
-            if came_from_it && !this.names.contains_key(from) {
+            if came_from_it && !this.names.contains_key(from) && trial.listed(from).is_empty() {
                 this.heirs.insert(from, heir);
             }
         }

@@ -30,6 +30,8 @@ pub struct Resolved {
     pub fault: Option<Fault>,
     /// What it asks for that its parent does not have.
     pub narrowed: Vec<String>,
+    /// What has gone to the tenant that has taken over from it.
+    pub handed_over: Vec<String>,
     /// Ancestors in force that the written specs no longer give it.
     pub(crate) estranged: Vec<String>,
     /// For a hub's tenant: the identity of that hub.
@@ -196,9 +198,9 @@ impl<'a> Trial<'a> {
                     };
                     resolved.narrowed = narrow::to_parent(&mut spec, parent, is_kin);
                 }
-                resolved.narrowed.extend(loss);
+                resolved.handed_over.extend(loss);
                 if let Some(heir) = succeeded.get(name) {
-                    resolved.narrowed.extend(renames::give_up_guarantee(&mut spec.gpus, heir));
+                    resolved.handed_over.extend(renames::give_up_guarantee(&mut spec.gpus, heir));
                 }
                 namespaces::recall(self, name, &mut spec);
                 resolved.hub = spec.within_share(name).and_then(|share| self.hub_of(share)).map(String::from);

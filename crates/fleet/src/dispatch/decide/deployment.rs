@@ -92,11 +92,14 @@ pub(super) fn decide(case: &Case) -> Action {
                 trouble = if holds == Some(false) { Some((holds, reason)) } else { trouble.or(Some((holds, reason))) };
             }
             Ok(None) => {
-                let waits = case.signs_in(cluster).waits_for.map(|reason| format!(", and a pod waits: {reason}"));
-                parts.push(format!(
-                    "in cluster {cluster}: {up} of {replicas} are available{}",
-                    waits.unwrap_or_default()
-                ));
+                let mut part = format!("in cluster {cluster}: {up} of {replicas} are available");
+                if up < replicas && copy["status"]["availableReplicas"].as_u64() > Some(up) {
+                    part += " in its latest version, and earlier pods still serve";
+                }
+                if let Some(reason) = case.signs_in(cluster).waits_for {
+                    part += &format!(", and a pod waits: {reason}");
+                }
+                parts.push(part);
             }
         }
     }

@@ -54,6 +54,12 @@ pub(super) fn decide(case: &Case) -> Action {
             LOOK_AGAIN,
         ),
         None if !is_seen => out_of_sight(case, cluster),
+        None if placement.restored && case.chooser.sees_everywhere(&case.item.namespace) => {
+            let message = format!(
+                "it was no longer in cluster {cluster} when the hub was restored; it may have finished, so it is not run again"
+            );
+            case.show(case.shown().lost(&progress, "CopyDeleted", &message), Next::Done)
+        }
         None if placement.restored => {
             let message =
                 format!("it is not in cluster {cluster}, and may have moved to a member that is not in sight yet");

@@ -4,7 +4,7 @@ use serde_json::Value;
 use sublet_api::fleet::Placement;
 use sublet_syncer::remote::Kind;
 
-use super::{Action, Case};
+use super::{Action, Case, Item, LOOK_AGAIN};
 use crate::dispatch::copy::{HELD, RECALLED};
 use crate::dispatch::seen::Copy;
 
@@ -19,7 +19,7 @@ pub(super) fn decide(case: &Case) -> Option<Action> {
             let (uid, original) = (work.stored.uid.clone(), saved.identity().into());
             Some(case.record(&Placement { uid, original, hub: hub.into(), restored: true, ..saved.clone() }))
         }
-        (_, None, _) => adopt(case),
+        (_, None, _) => adopt(case).or_else(|| await_member(case)),
         (_, Some(placement), _) if placement.hub != hub => {
             Some(case.record(&Placement { hub: hub.into(), ..placement.clone() }))
         }
@@ -54,6 +54,16 @@ fn adopt(case: &Case) -> Option<Action> {
     Some(case.record(&placement))
 }
 
+fn await_member(case: &Case) -> Option<Action> {
+    let Item { kind, namespace, name, .. } = case.item;
+    let cluster = case.chooser.unseen_doubt(namespace, &format!("{} {name}", kind.name))?;
+    let message = format!(
+        "it may run in cluster {cluster} already, which is out of sight; if that has gone for good, run sublet settle \
+         --cluster {cluster}"
+    );
+    Some(case.show(case.shown().saying(None, "Unreachable", message), LOOK_AGAIN))
+}
+
 /// The work may have moved after its record was saved, and then the copies that run say where it is.
 fn bring_up_to_date(case: &Case, before: &Placement) -> Option<Action> {
     let (namespace, mut placement) = (&case.item.namespace, before.clone());
@@ -67,6 +77,7 @@ fn bring_up_to_date(case: &Case, before: &Placement) -> Option<Action> {
     {
         (placement.clusters, placement.copy) = (vec![(*cluster).clone()], copy.stored.uid.clone());
     }
-    placement.restored = !case.chooser.sees_everywhere(namespace);
+    let is_lost = case.item.kind == Kind::JOB && case.item.copies.values().all(|it| it.stored.uid != placement.copy);
+    placement.restored = is_lost || !case.chooser.sees_everywhere(namespace);
     (placement != *before).then(|| case.record(&placement))
 }

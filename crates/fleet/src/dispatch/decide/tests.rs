@@ -3,6 +3,7 @@ use serde_json::json;
 use sublet_api::fleet::{FleetSettings, Health, Offer, Placement, STAND_IN};
 use sublet_api::{MemberCluster, SettingsSpec};
 use sublet_policy::Member;
+use sublet_workload::stand_in;
 
 use super::super::choose::Place;
 use super::super::copy;
@@ -42,6 +43,7 @@ fn place(name: &str, free: &[u32]) -> (String, Place) {
         ready: ["a".into()].into(),
         owned: ["tenant-a".into()].into(),
         known_until: BTreeMap::new(),
+        in_doubt: BTreeMap::new(),
     };
     (name.into(), place)
 }
@@ -56,15 +58,21 @@ impl World {
         spec["template"] = json!({"spec": {"containers": [container]}});
         if kind == Kind::DEPLOYMENT {
             spec["template"]["spec"]["schedulingGates"] = json!([{"name": STAND_IN}]);
-            spec["template"]["metadata"] = json!({"labels": {STAND_IN: "w-1"}});
         }
         let labels = json!({"sublet.dev/fleet": "true", "workload-class": "training"});
         let metadata = json!({"name": "w", "uid": "original", "labels": labels});
+        let mut original =
+            json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec});
+        if kind == Kind::DEPLOYMENT {
+            // The label is a digest of the rest, with the map that it lies in.
+            original["spec"]["template"]["metadata"] = json!({"labels": {}});
+            original["spec"]["template"]["metadata"]["labels"][STAND_IN] = json!(stand_in::marks(&original).0);
+        }
         Self {
             places: [place("one", one), place("two", two)].into(),
             item: Item { companions: Some(Arc::default()), ..Item::new(kind, "tenant-a", "w") },
             shown: Value::Null,
-            original: json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}),
+            original,
         }
     }
 
@@ -278,4 +286,32 @@ fn nothing_goes_to_a_namespace_that_the_member_holds_for_another() {
     let mut world = World::new(Kind::DEPLOYMENT, 1, 1, [&[8], &[4]]);
     world.places.get_mut("one").unwrap().owned.clear();
     assert_eq!([world.next(), world.record(&["one"], "", NOW).next()], ["record two", "show ClusterPending"]);
+}
+
+#[test]
+fn work_from_git_waits_for_a_member_that_had_its_name_in_doubt() {
+    let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
+    let doubt = serde_json::from_value(json!({"objects": ["Job w"], "count": 1, "until": ago(60)})).unwrap();
+    world.lose("two", ago(9999)).places.get_mut("two").unwrap().in_doubt.insert("tenant-a".into(), doubt);
+    assert_eq!(world.next(), "show Unreachable");
+    world.places.get_mut("two").unwrap().known_until.insert("tenant-a".into(), ago(60));
+    assert_eq!(world.next(), "send to one");
+}
+
+#[test]
+fn a_restored_job_whose_copy_is_gone_may_have_finished_and_does_not_fail_over() {
+    let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
+    world.annotate("failover", "true").record(&["one"], "one", ago(9999)).amend(json!({"hub": "lost"}));
+    world.original["metadata"]["uid"] = json!("restored");
+    assert_eq!(world.next(), "record one");
+    world.write().next();
+    assert!(super::super::status::has_any(&world.shown, &["Failed"]), "{}", world.shown);
+}
+
+#[test]
+fn a_template_that_changed_behind_admissions_back_gets_new_stand_ins() {
+    let mut world = World::new(Kind::DEPLOYMENT, 1, 1, [&[8], &[4]]);
+    assert_eq!(world.next(), "record one");
+    world.original["spec"]["template"]["spec"]["containers"][0]["image"] = json!("other");
+    assert_eq!(world.next(), "hold");
 }

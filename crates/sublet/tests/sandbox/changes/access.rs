@@ -107,3 +107,33 @@ fn a_sub_tenant_with_a_guarantee_is_renamed_in_three_commits_or_in_one() {
     team.admin.sees_ready("rename-heir");
     assert_eq!(running_uids(&team.user("omar")), pods);
 }
+
+#[test]
+fn a_move_in_audit_or_from_a_deleted_tenant_withdraws_too_and_a_revert_spares_running_work() {
+    let spec = |user: &str| json!({"namespaces": ["audited"], "members": users(&[user])});
+    let team = Team::new("audit-red", spec("ruth").set("/mode", "audit"));
+    let admin = &team.admin;
+    let heir = |user: &str, from: &str| spec(user).set("/takesOverFrom", json!([from]));
+    admin.run("create rolebinding extra --clusterrole edit --user ruth").ok();
+    admin.run("delete tenant audit-red").ok();
+    let blue = Team::new("audit-blue", heir("boris", "audit-red").set("/mode", "audit"));
+    assert!(team.user("ruth").can("get secrets"));
+    let plan = Cluster::shared().plan("", &blue.object(spec("boris"))).stdout;
+    assert!(plan.contains("withdraws RoleBinding audited/extra from User ruth"), "{plan}");
+    blue.change(spec("boris"));
+    assert!(!team.user("ruth").can("get secrets"));
+
+    admin.run("create rolebinding serving --clusterrole view --serviceaccount audited:default").ok();
+    admin.create(&deployment("serve", &pod("", json!({})))).ok();
+    sees_pods(admin, 1);
+    admin.run("delete tenant audit-blue").ok();
+    let _green = Team::new("audit-green", heir("gus", "audit-blue"));
+    admin.run("rollout restart deployment/serve").ok();
+    admin.run("rollout status deployment/serve").ok();
+    admin.run("delete tenant audit-green").ok();
+    blue.change(heir("boris", "audit-green"));
+    admin.run("delete deployment serve").ok();
+    let progress = || admin.get("namespace audited")["metadata"]["annotations"]["sublet.dev/handover"].to_string();
+    eventually_eq(|| progress().contains("waiting"), false);
+    assert_eq!(admin.names("rolebindings"), ["serving", "sublet-editor"]);
+}

@@ -52,12 +52,18 @@ fn its_service_budget_and_pull_secret_follow_it_and_the_rest_is_warned_of() {
 
     team.editor.apply(&service("serve").set("/spec/ports/0/port", 8080)).ok();
     there.sees("service serve", "/spec/ports/0/port", 8080);
+    let address = uid(&there.get("service serve"));
+    team.editor.apply(&for_fleet(deployment("green", &pod("", json!({}))))).ok();
+    team.editor.apply(&service("serve").set("/spec/selector/app", "green")).ok();
+    there.sees("service serve", "/metadata/ownerReferences/0/name", "green");
+    there.sees("service serve", "/spec/selector/app", "green");
+    assert_eq!(uid(&there.get("service serve")), address);
     team.editor.run("delete pdb serve").ok();
     there.sees_gone("pdb serve");
 
     let warning = team.editor.run("autoscale deployment serve --max 3 --dry-run=server").stderr;
     assert!(warning.contains("runs in a member cluster, and this does not follow it"), "{warning}");
-    team.editor.run("delete deployment serve").ok();
+    team.editor.run("delete deployments serve green").ok();
     eventually_eq(|| there.names("services,secrets,pods"), [""; 0]);
 }
 

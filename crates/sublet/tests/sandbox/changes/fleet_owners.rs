@@ -41,6 +41,17 @@ fn a_namespace_that_moves_changes_hands_in_the_member_before_any_secret_follows(
 
     blue.change(in_research(spec(&["blue-home", "proj"], &["bob"])));
     eventually_eq(|| read_there("bea"), None);
+
+    // To have given one namespace away is not to have been renamed.
+    let guaranteed = json!([{"name": "research", "gpus": {"guaranteed": 1}}]);
+    red.change(spec(&["red-home"], &["rita"]).set("/clusters", guaranteed));
+    let home = red.admin.with("-n red-home");
+    home.create(&for_fleet(job("kept", &gpu_pod("", 1)))).ok();
+    red.admin.sees("tenant red", "/status/clusters/0/gpus", 1);
+    red.admin.run("delete tenant red").ok();
+    there.sees("tenant red", "/status/inForce/hold", true);
+    assert_eq!(there.get("tenant red")["status"]["inForce"]["gpus"]["guaranteed"], 1);
+    home.run("delete job kept").ok();
 }
 
 #[test]

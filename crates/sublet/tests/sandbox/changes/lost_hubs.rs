@@ -27,7 +27,7 @@ fn a_missing_member_ends_nothing_and_leaving_says_what_it_ends() {
     team.editor.create(&for_fleet(job("waiting", &gpu_pod("", 4)))).ok();
     team.sees_dispatch("job waiting", "Queued", "research");
     team.admin.patch("membercluster research", json!({"spec": {"drain": true}})).ok();
-    let endings = "  Job tenant-alpha/train, which fails\n  Deployment tenant-alpha/serve, which is down until";
+    let endings = "  Job tenant-alpha/train, which fails\n  Deployment tenant-alpha/serve, which loses its pods";
     let listed = hub.sublet("fleet leave research --dry-run").ok();
     assert!(listed.contains(endings) && !listed.contains("waiting"), "{listed}");
     assert_eq!(running_uids(&there), pods);
@@ -47,22 +47,6 @@ fn a_missing_member_ends_nothing_and_leaving_says_what_it_ends() {
     assert_eq!(doubts(&hub), [""; 0]);
 }
 
-/// As a backup tool restores it: with a new UID, and without its status or what its controller generates.
-fn as_restored(mut object: Value) -> Value {
-    let metadata = object["metadata"].take();
-    object["metadata"] =
-        json!({"name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"]});
-    object["status"].take();
-    if object["kind"] == "Job" {
-        object["spec"]["selector"].take();
-        for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
-            let labels = object.pointer_mut(labels).unwrap().as_object_mut().unwrap();
-            labels.retain(|key, _| !key.ends_with("controller-uid"));
-        }
-    }
-    object
-}
-
 #[test]
 fn a_rebuilt_hub_takes_its_work_back_and_a_stranger_gets_none_of_it() {
     let lost = Cluster::private("lost-hub");
@@ -70,12 +54,15 @@ fn a_rebuilt_hub_takes_its_work_back_and_a_stranger_gets_none_of_it() {
     let team = Team::on(&lost, "web", in_research(json!({})));
     let (there, pod) = (team.there(&member), using_secret("key", gpu_pod("", 1)));
     let done = job("done", &gpu_pod("", 1).run_for("1ms"));
-    let work = [job("train", &pod), done, deployment("serve", &pod), deployment("from-git", &pod)].map(for_fleet);
+    let owner = team.editor.create(&secret("owner", "a")).json();
+    let owners = json!([{"apiVersion": "v1", "kind": "Secret", "name": "owner", "uid": uid(&owner)}]);
+    let train = job("train", &pod).set("/metadata/ownerReferences", owners);
+    let work = [train, done, deployment("serve", &pod), deployment("from-git", &pod)].map(for_fleet);
     team.editor.create(&list([secret("key", "a"), service("serve")].into_iter().chain(work.clone()))).ok();
     sees_complete(&team.editor, "done");
     team.sees_dispatch("job train", "Running", "research");
-    let backup = team.admin.list("job/train job/done deployment/serve").into_iter().map(as_restored);
-    let backup = list(backup.chain([work[3].clone()]));
+    let backup = team.admin.list("job/train job/done deployment/serve");
+    let backup = list(backup.into_iter().chain([work[3].clone()]));
     team.editor.create(&for_fleet(job("unsaved", &gpu_pod("", 1)))).ok();
     let pods = sees_pods(&there, 4);
     let saved_tenant = team.object(in_research(json!({})));

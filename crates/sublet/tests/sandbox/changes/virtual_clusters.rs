@@ -82,7 +82,8 @@ fn a_restore_repeats_no_finished_work_and_keeps_the_pods_that_run() {
     let indexed = gang_job("array", 3, &plain()).set("/spec/completionMode", "Indexed");
     let passing = job("passing", &plain()).set("/spec/ttlSecondsAfterFinished", 1);
     inside.create(&list([passing, job("staying", &plain()), job("drained", &plain()), indexed])).ok();
-    sees_pods(&inside, 6);
+    inside.create(&deployment("web", &plain())).ok();
+    sees_pods(&inside, 7);
     guest.snapshot().ok();
 
     let first_index = "job-name=array,batch.kubernetes.io/job-completion-index=0";
@@ -94,10 +95,11 @@ fn a_restore_repeats_no_finished_work_and_keeps_the_pods_that_run() {
     inside.sees("job array", "/status/completedIndexes", "0");
     inside.run(&format!("delete pods -l {first_index}")).ok();
     host.run("delete pods -l job-name=drained").ok();
-    eventually_eq(|| starts(&host, "drained"), 2);
-    let pods = sees_pods(&host, 3);
+    inside.run("delete pods -l app=web").ok();
+    eventually_eq(|| [starts(&host, "drained"), starts(&host, "web")], [2, 2]);
+    let pods = sees_pods(&host, 4);
     inside.create(&plain().set("/metadata/name", "newer")).ok();
-    sees_pods(&host, 4);
+    sees_pods(&host, 5);
 
     let listed = guest.restore("--dry-run").ok();
     assert!(listed.starts_with("The restore would end:") && listed.contains("  pod newer in work"), "{listed}");
@@ -105,9 +107,9 @@ fn a_restore_repeats_no_finished_work_and_keeps_the_pods_that_run() {
     sees_complete(&inside, "staying");
     inside.sees_gone("job passing");
     inside.sees("job array", "/status/completedIndexes", "0");
-    sees_pods(&inside, 3);
+    sees_pods(&inside, 4);
     eventually_eq(|| running_uids(&host), pods);
-    assert_eq!(["passing", "staying", "drained", "array"].map(|job| starts(&host, job)), [1, 1, 2, 3]);
+    assert_eq!(["passing", "staying", "drained", "array", "web"].map(|job| starts(&host, job)), [1, 1, 2, 3, 2]);
 
     host.run("annotate pods --all --overwrite sandbox.sublet.dev/run-for=1ms").ok();
     ["drained", "array"].into_iter().for_each(|job| sees_complete(&inside, job));
@@ -121,7 +123,16 @@ fn claims_are_neither_stranded_nor_pinned_by_a_restore() {
     host.create(&volume("vclaims-first", "vclaims")).ok();
     inside.create(&claim("deleted", "vclaims", "1Gi")).ok();
     inside.sees("pvc deleted", "/status/phase", "Bound");
+    // The snapshot catches an earlier namespace `late` while it is being deleted.
+    let (early, _) = guest.namespace("late");
+    early.create(&secret("slow", "a").set("/metadata/finalizers", json!(["example.com/slow"]))).ok();
+    let finish_deleting = || {
+        early.patch("secret slow", json!({"metadata": {"finalizers": null}})).ok();
+        early.sees_gone("namespace late");
+    };
+    early.run("delete namespace late --wait=false").ok();
     guest.snapshot().ok();
+    finish_deleting();
     inside.run("delete pvc deleted").ok();
     host.sees("pv vclaims-first", "/status/phase", "Released");
     host.create(&volume("vclaims-second", "vclaims")).ok();
@@ -130,6 +141,7 @@ fn claims_are_neither_stranded_nor_pinned_by_a_restore() {
     late_host.sees("pvc hidden", "/kind", "PersistentVolumeClaim");
 
     guest.restore("").ok();
+    finish_deleting();
     host.sees("pvc deleted", "/spec/volumeName", "vclaims-second");
     inside.sees("pvc deleted", "/status/phase", "Bound");
 
@@ -173,4 +185,27 @@ fn a_renamed_tenant_keeps_its_virtual_cluster_and_a_parents_secret_takes_no_name
     assert_eq!((uid(&host.get("pvc data")), starts(&host, "train")), (data, 1));
     host.sees("tenant vnew", "/status/usage/gpus", 1);
     inside.run("delete job after").ok();
+
+    // One commit renames it again, and gives the name to other people.
+    guest.snapshot().ok();
+    let strangers = json!({"isolation": "virtualCluster", "namespaces": ["vother"], "members": users(&["stranger"])});
+    host.apply(&list([tenant("vthird", spec.clone()), tenant("vnew", strangers)])).ok();
+    ["vthird", "vnew"].into_iter().for_each(|name| host.sees_ready(name));
+    let names =
+        ["vthird", "vnew"].map(|name| host.get(&format!("tenant {name}"))["status"]["inForce"]["derived"].take());
+    assert_eq!(names.map(|derived| derived["virtualCluster"].clone()), [json!("vold"), Value::Null]);
+    assert!(!host.with("--as stranger").can("get pods"));
+    host.run("delete tenant vnew").ok();
+    let guest = guest.renamed("vthird");
+    guest.restore("--dry-run").ok();
+
+    // With another member it might be a move, so the admin is asked.
+    let larger = spec.clone().set("/members", users(&["vold-editor", "newcomer"]));
+    host.apply(&list([tenant("vfourth", larger.clone()), tenant("vthird", spec.set("/namespaces", json!([])))])).ok();
+    assert!(host.sees_condition("tenant vfourth", "Ready", "VirtualClusterTaken").contains("takesOverFrom: [vthird]"));
+    host.apply(&tenant("vfourth", larger.set("/takesOverFrom", json!(["vthird"])))).ok();
+    host.sees_ready("vfourth");
+    host.sees_condition("tenant vthird", "Narrowed", "TakenOver");
+    let _guest = guest.renamed("vfourth");
+    assert!(sees_pods(&host, 2).is_superset(&pods));
 }
