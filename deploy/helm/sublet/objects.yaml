@@ -5535,7 +5535,7 @@ webhooks:
       path: /mutate
   failurePolicy: Fail
   matchConditions:
-  - expression: "(request.resource.resource == 'jobs' ? !has(object.spec.managedBy) : oldObject == null || object.spec.template != oldObject.spec.template || !object.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'fleet.sublet.dev/stand-in')) || oldObject != null && object.metadata.?annotations[?'sublet.dev/placement'] != oldObject.metadata.?annotations[?'sublet.dev/placement']"
+  - expression: "(request.resource.resource == 'jobs' ? !has(object.spec.managedBy) : oldObject == null || object.spec.template != oldObject.spec.template || !object.spec.template.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'fleet.sublet.dev/stand-in')) || oldObject != null && object.metadata.?annotations[?'sublet.dev/placement'] != oldObject.metadata.?annotations[?'sublet.dev/placement'] || oldObject == null && object.metadata.?annotations[?'sublet.dev/placement'].hasValue()"
     name: loose-or-moved
   name: fleet.mutate.sublet.dev
   namespaceSelector:
