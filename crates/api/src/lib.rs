@@ -18,6 +18,7 @@ mod network;
 mod notice;
 mod promise;
 mod queue;
+mod reasons;
 mod rules;
 mod settings;
 mod status;
@@ -44,6 +45,7 @@ pub use network::{Bandwidth, Mesh, Network, Peer};
 pub use notice::Notice;
 pub use promise::Overpromise;
 pub use queue::{PoolPolicy, QueueSettings, SecondsByClass};
+pub use reasons::{EvictionReason, GpuConcern, WaitReason};
 pub use rules::{
     Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,
     Walls,

@@ -8,15 +8,18 @@ use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 use serde_json::Value;
 use sublet_api::{
-    GpuBudget, GpuNode, MemberCluster, Notice, Pools, SettingsSpec, Tenant, TenantSpec, WorkloadClass, names,
+    EvictionReason, GpuBudget, GpuNode, MemberCluster, Notice, Pools, SettingsSpec, Tenant, TenantSpec, WorkloadClass,
+    names,
 };
-use sublet_gpu::{Gpus, Inventory};
-use sublet_planner::{Cause, Holding, Ledger, Node, Pod, PodReader, Snapshot, State, Surroundings, Time, holdings};
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::{Holding, holdings, line};
+use sublet_cluster::{Node, Pod, PodReader, PodState, Snapshot, Time};
+use sublet_gpu::Gpus;
 use sublet_workload::text;
 
 #[derive(PartialEq)]
 pub(crate) struct SeenPod {
-    pod: Pod,
+    pod: Arc<Pod>,
     /// Why it waits.
     notice: String,
 }
@@ -26,7 +29,10 @@ impl SeenPod {
         let pod = reader.read(raw).filter(|pod| {
             pod.waits() || pod.demand.class.is_some() || pod.demand.request.keys().any(|name| name.contains('/'))
         })?;
-        Some(Self { notice: if pod.waits() { text(&raw["status"]["message"]).into() } else { String::new() }, pod })
+        Some(Self {
+            notice: if pod.waits() { text(&raw["status"]["message"]).into() } else { String::new() },
+            pod: Arc::new(pod),
+        })
     }
 }
 
@@ -56,7 +62,7 @@ pub(crate) struct Trouble {
 impl Trouble {
     pub(crate) fn read(event: Event) -> Option<Self> {
         let (reason, message) = (event.reason?, event.message?);
-        let (message, fix) = match serde_json::from_value::<Cause>(reason.as_str().into()) {
+        let (message, fix) = match serde_json::from_value::<EvictionReason>(reason.as_str().into()) {
             Ok(cause) => (message, Some(cause.help().into())),
             Err(_) if reason == names::REFUSED => {
                 let (faults, fixes): (Vec<_>, Vec<_>) =
@@ -157,21 +163,21 @@ impl Picture {
                 ..spec.clone()
             },
         };
-        let specs: Vec<_> =
-            tenants.iter().filter_map(|(name, tenant)| Some((name.as_str(), as_seen(tenant.in_force()?)))).collect();
+        let specs: BTreeMap<_, _> = tenants
+            .iter()
+            .filter_map(|(name, tenant)| Some((name.clone(), Arc::new(as_seen(tenant.in_force()?)))))
+            .collect();
         let namespaces: HashMap<_, _> =
-            specs.iter().map(|(name, spec)| (name.to_string(), spec.namespaces_of(name))).collect();
-        let snapshot = Snapshot {
-            now: Time::default(),
-            settings: &settings,
-            tenants: specs.iter().map(|(name, spec)| (*name, spec)).collect(),
-            pools: &pools,
-            nodes: nodes.iter().map(Arc::as_ref).collect(),
-            pods: pods.iter().map(|seen| &seen.pod).collect(),
-            surroundings: Surroundings::NONE,
-            ledger: Ledger::default(),
-            batch: 0,
-        };
+            specs.iter().map(|(name, spec)| (name.clone(), spec.namespaces_of(name))).collect();
+        let snapshot = Arc::new(Snapshot {
+            settings: Arc::new(settings),
+            tenants: specs,
+            pools: Arc::new(pools),
+            nodes,
+            pods: pods.iter().map(|seen| seen.pod.clone()).collect(),
+            ..Snapshot::default()
+        });
+        let Snapshot { settings, pools, nodes, .. } = snapshot.as_ref();
         let place = |node: &Arc<Node>| {
             let model = node.inventory.devices().next().map(|(_, device)| device.card.name()).unwrap_or_default();
             let (pool, gpus) = (pools.of_node(&node.labels).into(), node.inventory.total());
@@ -180,8 +186,9 @@ impl Picture {
         let mut places: BTreeMap<_, _> = nodes.iter().map(place).collect();
         let idle: HashMap<_, _> =
             reports.iter().flatten().flat_map(|idlers| &idlers.0).map(|(uid, since)| (uid, *since)).collect();
-        for Holding { pod, tenant, gpus, borrowed, .. } in holdings(&snapshot).pods {
-            if let State::Bound(node) = &pod.state
+        for Holding { pod, tenant, gpus, borrowed, .. } in holdings(&ClusterState::new(&snapshot, Time::default())).pods
+        {
+            if let PodState::Bound(node) = &pod.state
                 && let Some(place) = places.get_mut(node)
             {
                 place.holds.push(Hold {
@@ -208,7 +215,7 @@ impl Picture {
             .collect();
         events.retain(|event| event.kind != "Pod" || !of_owners.contains(&same(event)));
         events.sort_by_key(|event| std::cmp::Reverse(event.time));
-        let queue = queue(&pods, &namespaces, &settings);
+        let queue = queue(&pods, &namespaces, settings);
         Self {
             namespaces,
             nodes: places,
@@ -225,17 +232,19 @@ impl Picture {
 fn queue(pods: &[Arc<SeenPod>], namespaces: &HashMap<String, Vec<String>>, settings: &SettingsSpec) -> Vec<Waiting> {
     let tenant_of: HashMap<_, _> =
         namespaces.iter().flat_map(|(tenant, held)| held.iter().map(move |name| (name, tenant))).collect();
-    let mut waiting: Vec<_> = pods
-        .iter()
-        .filter(|seen| seen.pod.waits())
-        .filter_map(|seen| Some((*tenant_of.get(&seen.pod.namespace)?, seen)))
-        .collect();
-    waiting.sort_by_key(|(tenant, seen)| (*tenant, seen.pod.turn()));
+    let mut by_tenant: BTreeMap<&String, Vec<&Pod>> = BTreeMap::new();
+    let mut notices = HashMap::new();
+    for seen in pods {
+        if let Some(&tenant) = tenant_of.get(&seen.pod.namespace) {
+            by_tenant.entry(tenant).or_default().push(&seen.pod);
+            notices.insert((&seen.pod.namespace, &seen.pod.name), &seen.notice);
+        }
+    }
     let mut rows = Vec::new();
-    for line in waiting.chunk_by(|a, b| a.0 == b.0) {
+    for (tenant, pods) in by_tenant {
         let mut known = HashMap::new();
-        for (&(tenant, seen), place) in line.iter().zip(1..) {
-            let (pod, notice) = (&seen.pod, Notice::read(&seen.notice));
+        for (pod, place) in line(&pods).into_iter().zip(1..) {
+            let notice = Notice::read(notices[&(&pod.namespace, &pod.name)]);
             let name = pod.service().or(pod.owner.as_ref().map(|owner| owner.name.as_str())).unwrap_or(&pod.name);
             let rank = known.len();
             let row = *known.entry((&pod.namespace, name, notice.map(|notice| notice.code))).or_insert_with(|| {
@@ -264,7 +273,7 @@ fn queue(pods: &[Arc<SeenPod>], namespaces: &HashMap<String, Vec<String>>, setti
                 ));
                 rows.len() - 1
             });
-            rows[row].1 += Inventory::default().value_of(&pod.demand.request, &settings.catalogue);
+            rows[row].1 += settings.catalogue.value_by_name(&pod.demand.request);
             rows[row].2.pods += 1;
         }
     }

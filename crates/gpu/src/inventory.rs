@@ -118,12 +118,21 @@ impl Inventory {
 
     /// What a request counts here. A name that the node lacks is valued by the name alone.
     pub fn value_of(&self, request: &Resources, catalogue: &Catalogue) -> Gpus {
-        let unit = |name: &str| match self.get(name) {
-            Some(device) => device.value,
-            None => device(name, 0, &Labels::default(), catalogue).value,
-        };
         let counted = request.iter().filter(|(name, _)| catalogue.counts(name));
+        let unit = |name: &str| self.get(name).map_or_else(|| catalogue.unit_by_name(name), |device| device.value);
         counted.map(|(name, count)| unit(name).times(count.units())).sum()
+    }
+}
+
+impl Catalogue {
+    /// What a request counts before it has a node, when only the names of its resources are known.
+    pub fn value_by_name(&self, request: &Resources) -> Gpus {
+        let counted = request.iter().filter(|(name, _)| self.counts(name));
+        counted.map(|(name, count)| self.unit_by_name(name).times(count.units())).sum()
+    }
+
+    fn unit_by_name(&self, resource: &str) -> Gpus {
+        device(resource, 0, &Labels::default(), self).value
     }
 }
 

@@ -1,22 +1,25 @@
-//! The planner alone, on a large cluster and on a tenth of it.
+//! A whole pass of the queue, from gathering the snapshot to the plan, on a large cluster and on a tenth of it.
 
 #![allow(clippy::unwrap_used)]
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::json;
-use sublet_api::{Pools, SettingsSpec, TenantSpec};
-use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Time, plan};
+use sublet_api::TenantSpec;
+use sublet_cluster::{Job, Lister, Listers, Named, Node, Pin, Pod, PodReader, PodState, Snapshot, Time};
+use sublet_planner::{Ledger, Order, plan};
 
 const RUNS: usize = 9;
 
 struct World {
     now: Time,
-    tenants: BTreeMap<String, TenantSpec>,
-    nodes: Vec<Node>,
+    tenants: BTreeMap<String, Arc<TenantSpec>>,
+    nodes: Vec<Arc<Node>>,
     /// As the queue has them: each where it was made, and listed by namespace and name.
-    pods: BTreeMap<(String, String), Box<Pod>>,
+    pods: BTreeMap<(String, String), Arc<Pod>>,
+    jobs: BTreeMap<(String, String), Arc<Named<Job>>>,
     ledger: Ledger,
     reader: PodReader,
     rng: fastrand::Rng,
@@ -39,7 +42,7 @@ fn measure(nodes: usize) -> [f64; 3] {
     let mut world = World::new(nodes);
     world.fill_lines(nodes * 10);
     let from_empty = world.time();
-    // Long enough for every run to be ripe, and for room to be held for the old work.
+    // Long enough for all work to pass its minimum run time, and for room to be held for the old work.
     for _ in 0..3 {
         world.step();
         world.fill_lines(nodes * 10);
@@ -50,9 +53,9 @@ fn measure(nodes: usize) -> [f64; 3] {
     let after_an_end = world.time();
     world.pods.insert(key, ended);
     world.submit("t0", 8, 2, "training");
-    let with_a_claim = world.time();
+    let with_a_reclaim = world.time();
     assert!(world.step() > 0, "the idle owner reclaimed nothing");
-    [from_empty, after_an_end, with_a_claim]
+    [from_empty, after_an_end, with_a_reclaim]
 }
 
 impl World {
@@ -66,7 +69,7 @@ impl World {
                 }
             };
             spec["namespaces"] = json!([format!("tenant-t{index}")]);
-            (format!("t{index}"), serde_json::from_value(spec).unwrap())
+            (format!("t{index}"), Arc::new(serde_json::from_value(spec).unwrap()))
         };
         let node = |index| {
             let metadata =
@@ -77,15 +80,16 @@ impl World {
         Self {
             now: Time(0),
             tenants: (0..nodes / 5).map(tenant).collect(),
-            nodes: (0..nodes).map(node).collect(),
+            nodes: (0..nodes).map(node).map(Arc::new).collect(),
             pods: BTreeMap::new(),
+            jobs: BTreeMap::new(),
             ledger: Ledger::default(),
             reader: PodReader::default(),
             rng: fastrand::Rng::with_seed(1),
         }
     }
 
-    /// With 30 kinds of lone pods, and a gang of four for every 20 of them. Tenant `t0` stays idle.
+    /// There are 30 kinds of Jobs with one pod, and a gang of four for every 20 of them. Tenant `t0` stays idle.
     fn fill_lines(&mut self, waiting: usize) {
         let running = self.pods.values().filter(|pod| !pod.waits()).count();
         while self.pods.len() < running + waiting {
@@ -98,15 +102,19 @@ impl World {
     }
 
     fn submit(&mut self, tenant: &str, gpus: u32, size: u32, class: &str) {
-        let (id, cpus) = (self.rng.u64(..), gpus * [4, 8, 12][self.rng.usize(..3)]);
-        let gang = (size > 1).then(|| {
-            json!({"gang": id.to_string(), "stage": 0, "size": size, "role": "", "roleSize": size}).to_string()
-        });
+        let id = self.rng.u64(..).to_string();
+        let cpus = gpus * [4, 8, 12][self.rng.usize(..3)];
+        let namespace = format!("tenant-{tenant}");
+        let gang =
+            (size > 1).then(|| json!({"gang": id, "stage": 0, "size": size, "role": "", "roleSize": size}).to_string());
+        let job = json!({"metadata": {"namespace": namespace, "name": id, "uid": id}, "spec": {"parallelism": size}});
+        self.jobs.insert((namespace.clone(), id.clone()), Named::after(&job, Job::from_object(&job).unwrap()));
         for name in (0..size).map(|member| format!("p{id}-{member}")) {
             let limits = json!({"nvidia.com/gpu": gpus, "cpu": cpus, "memory": format!("{}Gi", gpus * 64)});
             let pod = json!({
                 "metadata": {
-                    "namespace": format!("tenant-{tenant}"), "name": name, "uid": name,
+                    "namespace": namespace, "name": name, "uid": name,
+                    "ownerReferences": [{"apiVersion": "batch/v1", "kind": "Job", "name": id, "uid": id, "controller": true}],
                     "creationTimestamp": self.now.to_string(), "annotations": {"sublet.dev/member-of": gang},
                 },
                 "spec": {
@@ -115,29 +123,26 @@ impl World {
                     "containers": [{"resources": {"limits": limits}}],
                 },
             });
-            self.pods.insert((tenant.into(), name), Box::new(self.reader.read(&pod).unwrap()));
+            self.pods.insert((tenant.into(), name), Arc::new(self.reader.read(&pod).unwrap()));
         }
     }
 
-    fn snapshot<'a>(&'a self, settings: &'a SettingsSpec, pools: &'a Pools) -> Snapshot<'a> {
-        Snapshot {
-            now: self.now,
-            settings,
-            tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
-            pools,
-            nodes: self.nodes.iter().collect(),
-            pods: self.pods.values().map(Box::as_ref).collect(),
-            surroundings: Surroundings::NONE,
-            ledger: self.ledger.clone(),
-            batch: usize::MAX,
-        }
+    /// Gathers it from the caches, as the queue does.
+    fn snapshot(&self) -> Arc<Snapshot> {
+        Arc::new(Snapshot {
+            tenants: self.tenants.clone(),
+            nodes: self.nodes.clone(),
+            pods: self.pods.values().cloned().collect(),
+            listers: Listers { jobs: Lister::from_sorted(self.jobs.values().cloned().collect()), ..Listers::default() },
+            ..Snapshot::default()
+        })
     }
 
     /// The median milliseconds of a snapshot and its plan.
     fn time(&self) -> f64 {
         let mut times = [(); RUNS].map(|()| {
             let start = Instant::now();
-            std::hint::black_box(plan(&self.snapshot(&SettingsSpec::default(), &Pools::default())));
+            std::hint::black_box(plan(&self.snapshot(), &self.ledger, self.now, usize::MAX));
             start.elapsed()
         });
         times.sort();
@@ -146,9 +151,9 @@ impl World {
 
     /// Carries out a plan at once. Returns how many pods it evicted.
     fn step(&mut self) -> usize {
-        let (settings, pools, now) = (SettingsSpec::default(), Pools::default(), self.now);
+        let (snapshot, now) = (self.snapshot(), self.now);
         let (mut started, mut evicted) = (HashMap::new(), HashSet::new());
-        let plan = plan(&self.snapshot(&settings, &pools));
+        let plan = plan(&snapshot, &self.ledger, now, usize::MAX);
         for order in &plan.orders {
             match order {
                 Order::Release { pod, pin: Some(Pin::Hostname(node)), .. } => {
@@ -159,9 +164,11 @@ impl World {
         }
         self.ledger = plan.ledger;
         self.pods.retain(|_, pod| !evicted.contains(&pod.uid));
+        drop(snapshot);
         for pod in self.pods.values_mut() {
             if let Some(node) = started.get(&pod.uid) {
-                (pod.state, pod.released, pod.has_been_ready) = (State::Bound(node.clone()), Some(now), true);
+                let pod = Arc::make_mut(pod);
+                (pod.state, pod.released, pod.has_been_ready) = (PodState::Bound(node.clone()), Some(now), true);
             }
         }
         evicted.len()

@@ -1,34 +1,41 @@
-//! The queue's decisions: from a snapshot of the cluster and the ledger to the next ledger and the
-//! writes that it calls for. Pure, with no client and no clock. What is in use is derived from the
-//! pods each time, and never kept as a counter.
+//! The queue's decisions: from a snapshot of the cluster and the ledger, to the next ledger and the writes that it
+//! calls for. It is pure, with no client and no clock. `pass` has the order of the steps.
 //!
-//! `input` turns raw objects into small values, `state` counts what they hold, and `decide` takes the
-//! turns. Hash maps are only ever looked into, so one snapshot always gives one plan.
+//! | Module | Decides |
+//! |---|---|
+//! | `workloads` | which pods start together, which are evicted together, and each tenant's order |
+//! | `fair_share` | whose turn it is |
+//! | `placement` | which nodes a workload gets |
+//! | `quota` | by which right it starts |
+//! | `preemption` | whom it may evict, and who costs least |
+//! | `held_room` | which room is kept for work that cannot start yet |
+//! | `admission` | what one turn does with all those |
+//! | `mig` | which nodes change their layout |
+//! | `deadlines` | what has run out of time or budget |
+//! | `output` | the orders, the waiting pods' reasons and the tenants' usage |
 
-mod decide;
-mod history;
-mod input;
+mod admission;
+mod deadlines;
+mod decisions;
+mod evictions;
+mod fair_share;
+mod harm;
+mod held_room;
 mod ledger;
-mod offer;
-pub mod packing;
-mod pin;
+mod mig;
+mod output;
+mod pass;
+mod placement;
 mod plan;
-mod state;
+mod preemption;
+mod quota;
+mod start;
 #[cfg(test)]
 mod tests;
-mod time;
-mod understaffed;
-mod wait;
+mod timer;
+mod workloads;
 
-pub use decide::{Effect, Harm, Holding, Holdings, harm, holdings, plan};
-pub use input::{
-    Claim, Demand, DisruptionBudget, Job, Namespace, Node, Owner, Pod, PodReader, Report, Snapshot, State,
-    Surroundings, Terms, Volume,
-};
-pub use ledger::{Cause, Ledger, Relabel};
-pub use offer::offer;
-pub use pin::Pin;
-pub use plan::{Concern, Order, Plan, Usage, Warning};
-pub use time::Time;
-pub use understaffed::understaffed_jobs;
-pub use wait::Wait;
+pub use harm::{Effect, Harm, harm};
+pub use ledger::{Ledger, Relabel};
+pub use pass::plan;
+pub use plan::{Order, Plan, Usage};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use sublet_api::fleet;
 use sublet_api::names::annotation::{CLAIMS, MEMBER_OF};
-use sublet_gpu::{Gpus, Inventory, Resources};
+use sublet_gpu::{Gpus, Resources};
 use sublet_workload::{ClaimRef, Gang, Membership, Source, Template, Wish, items, text};
 
 use crate::Context;
@@ -58,7 +58,7 @@ impl Ask {
         for member in Gang::stages_of(object).iter().flat_map(|stage| &stage.0) {
             let each = match &member.source {
                 Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at).map_or(Gpus::ZERO, value),
-                Source::Request(request) => Inventory::default().value_of(request, &context.site.settings.catalogue),
+                Source::Request(request) => context.site.settings.catalogue.value_by_name(request),
             };
             gpus += each.times(member.count);
         }
@@ -83,7 +83,7 @@ impl Ask {
         let (pod, annotations) =
             (Pod::new(object, Template::of_pod(object), context), &object["metadata"]["annotations"]);
         let claims: BTreeMap<String, Resources> = serde_json::from_str(text(&annotations[CLAIMS])).unwrap_or_default();
-        let claimed = claims.values().map(|gpus| Inventory::default().value_of(gpus, pod.catalogue())).sum();
+        let claimed = claims.values().map(|gpus| pod.catalogue().value_by_name(gpus)).sum();
         let membership = serde_json::from_str(text(&annotations[MEMBER_OF])).ok();
         Self::of_pod(&pod, pod.value(|_| false) + claimed, membership.as_ref(), pod.template.gates().next().is_some())
     }

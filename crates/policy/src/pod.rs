@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use serde_json::Value;
 use sublet_api::names::{annotation, label};
 use sublet_api::{Rules, Wall, WorkloadClass};
-use sublet_gpu::{Catalogue, Gpus, Inventory, Need, Needs, resource};
+use sublet_gpu::{Catalogue, Gpus, Need, Needs, resource};
 use sublet_workload::{ClaimRef, ClaimedDevices, Container, Membership, Resources, Template, pointer, text};
 
 use crate::Context;
@@ -171,7 +171,7 @@ impl<'a> Pod<'a> {
 
     /// The least that it can count against a budget, with the claims that pass `which`.
     pub(crate) fn value(&self, which: impl Fn(&ClaimRef) -> bool) -> Gpus {
-        let by_name = |gpus: &Resources| Inventory::default().value_of(gpus, self.catalogue());
+        let by_name = |gpus: &Resources| self.catalogue().value_by_name(gpus);
         let requested = self.choice().map_or_else(
             || {
                 // Only a node's labels say how small a part of a card these are.

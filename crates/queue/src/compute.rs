@@ -7,8 +7,8 @@ use std::time::Duration;
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind, ListParams};
 use sublet_api::Compute;
+use sublet_cluster::PodState;
 use sublet_gpu::{Quantity, quantities};
-use sublet_planner::State;
 use sublet_runtime::metrics::Gauges;
 use sublet_runtime::{dynamic_api, for_each_listed};
 use sublet_workload::items;
@@ -49,7 +49,7 @@ pub(crate) async fn watch(client: Client, mut latest: Latest) {
             let (namespace, tenant) = seen.tenant_of.get_key_value(namespace)?;
             Some(([tenant.as_str(), namespace, resource], amount.millis() as f64 / 1000.0))
         };
-        let bound = seen.pods.iter().map(|seen| &seen.pod).filter(|pod| matches!(pod.state, State::Bound(_)));
+        let bound = seen.pods.iter().map(|seen| &seen.pod).filter(|pod| matches!(pod.state, PodState::Bound(_)));
         REQUESTED.replace(
             bound
                 .flat_map(|pod| {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
-use sublet_planner::{Concern, Owner, Plan, Pod};
+use sublet_api::GpuConcern;
+use sublet_cluster::{Owner, Pod};
+use sublet_planner::Plan;
 use sublet_runtime::{Announcement, explain};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -45,8 +47,8 @@ impl Warnings {
     pub(crate) fn post(&self, plan: &Plan, seen: &Seen) {
         let all = plan.warnings.iter().map(|(pod, warning)| {
             let (reason, mut message) = (warning.concern.code(), warning.message.clone());
-            if warning.concern == Concern::GpuMemoryExceeded {
-                let grace = seen.settings.queue.gpu_memory_grace();
+            if warning.concern == GpuConcern::GpuMemoryExceeded {
+                let grace = seen.cluster.settings.queue.gpu_memory_grace();
                 message += &format!(" After {grace} s it may be evicted. Use less, or ask for more gpu-memory.");
             }
             let name = format!("{}.{reason}.{}", pod.uid, warning.since.0);
@@ -65,7 +67,7 @@ async fn tell(client: Client, mut lists: watch::Receiver<BTreeMap<String, Announ
             current.values().filter(|one| !told.contains(&one.name)).cloned().collect()
         };
         // An eviction may follow soon on any but these, and they can be many.
-        untold.sort_by_key(|one| one.reason == Concern::GpuIdle.code());
+        untold.sort_by_key(|one| one.reason == GpuConcern::GpuIdle.code());
         for announcement in untold {
             let name = announcement.name.clone();
             match in_time(announcement.make(client.clone())).await {

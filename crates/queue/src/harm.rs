@@ -1,10 +1,12 @@
 //! What the queue would do to running work after an admin's change. Only reads.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::Client;
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
+use sublet_cluster::Snapshot;
 use sublet_planner::{Harm, Ledger};
 use sublet_runtime::Watches;
 use tokio::time::timeout;
@@ -27,18 +29,18 @@ pub async fn harm(
     };
     let view = timeout(Duration::from_secs(60), read).await.ok();
     let view = view.context("cannot read all that the queue reads; plan needs an admin's rights to list")?;
-    let (seen, now) = (view.seen(&Ledger::default()), now());
-    let before = seen.snapshot(now, Ledger::default(), usize::MAX);
-    let mut after = seen.snapshot(now, Ledger::default(), usize::MAX);
-    (after.pools, after.settings) = (pools, settings);
+    let ledger = Ledger::default();
+    let before = view.seen(&ledger).cluster;
+    let mut after =
+        Snapshot { pools: Arc::new(pools.clone()), settings: Arc::new(settings.clone()), ..Snapshot::clone(&before) };
     for (name, spec) in tenants {
         let is_bypassed = view.tenants.read().get(&(String::new(), name.into())).is_some_and(|it| it.is_bypassed);
         if !is_bypassed {
-            after.tenants.insert(name, spec);
+            after.tenants.insert(name.into(), Arc::new(spec.clone()));
         }
     }
     for name in deleted {
         after.tenants.remove(name);
     }
-    Ok(sublet_planner::harm(&before, &after))
+    Ok(sublet_planner::harm(&before, &Arc::new(after), &ledger, now()))
 }

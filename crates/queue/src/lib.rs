@@ -25,7 +25,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
-use sublet_planner::Time;
+use sublet_cluster::Time;
 use sublet_runtime::Pulse;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, block_in_place};
@@ -71,14 +71,14 @@ pub async fn run(client: Client, pulse: Pulse) {
         let (is_fresh, seen) = (watches.are_fresh(), Arc::new(view.seen(store.ledger())));
         pulse.report("objects", seen.problems());
         pulse.report("orders", orders.problem(&seen));
-        if !is_fresh || seen.settings.unknown().is_some() {
+        if !is_fresh || seen.cluster.settings.unknown().is_some() {
             latest.send_replace(None);
             timeout(Pulse::INTERVAL, watches.changed()).await.ok();
             sleep(RETRY).await;
             store.resume(now());
             continue;
         }
-        let mut plan = block_in_place(|| sublet_planner::plan(&seen.snapshot(now(), store.ledger().clone(), BATCH)));
+        let mut plan = block_in_place(|| sublet_planner::plan(&seen.cluster, store.ledger(), now(), BATCH));
         // Under a stream of events, planning takes at most a third of a core.
         let rested = started + started.elapsed() * 3;
 
@@ -91,7 +91,7 @@ pub async fn run(client: Client, pulse: Pulse) {
         let will_act = !due.is_empty() || !due_on_nodes.is_empty();
         match store.commit(std::mem::take(&mut plan.ledger), will_act, reports).await {
             Ok(()) => {
-                relabels.carry_out(&client, due_on_nodes, &seen.settings.catalogue);
+                relabels.carry_out(&client, due_on_nodes, &seen.cluster.settings.catalogue);
                 orders.carry_out(due).await;
             }
             Err(Failure::Deposed) => return tracing::error!("another leader has taken the ledger"),

@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 
-use sublet_api::WorkloadClass;
+use sublet_api::{EvictionReason, WorkloadClass};
+use sublet_cluster::Pod;
+use sublet_cluster::views::Holdings;
 use sublet_gpu::Gpus;
-use sublet_planner::{Cause, Holdings, Order, Plan, Pod, Usage};
+use sublet_planner::{Order, Plan, Usage};
 use sublet_runtime::metrics::{Counters, Gauges, Histograms};
 
 use crate::view::Seen;
@@ -60,7 +62,7 @@ pub(crate) fn show_plan(plan: &Plan, seen: &Seen) {
     NAMESPACES.replace(seen.tenant_of.iter().map(|(namespace, tenant)| ([namespace.as_str(), tenant], 1.0)));
     WAITS.retain(|[tenant, _]| plan.usage.contains_key(tenant.as_str()));
     EVICTIONS.retain(|[tenant, _]| plan.usage.contains_key(tenant.as_str()));
-    plan.usage.keys().for_each(|tenant| EVICTIONS.add([tenant, &Cause::Reclaimed.code()], 0));
+    plan.usage.keys().for_each(|tenant| EVICTIONS.add([tenant, &EvictionReason::Reclaimed.code()], 0));
 }
 
 pub(crate) fn show_holdings(holdings: &Holdings) {
@@ -85,7 +87,7 @@ fn class(pod: &Pod) -> &'static str {
 /// What an order adds to the counts, once it has been carried out.
 pub(crate) enum Tally {
     Release { tenant: String, class: &'static str, seconds: f64 },
-    Eviction { tenant: String, cause: Cause, pods: u64 },
+    Eviction { tenant: String, cause: EvictionReason, pods: u64 },
     Nothing,
 }
 
@@ -99,7 +101,7 @@ impl Tally {
                 Self::Release { tenant, class: class(pod), seconds: at.since(pod.created) as f64 / 1000.0 }
             }
             Order::Evict { pods, cause, .. } => Self::Eviction { tenant, cause: *cause, pods: pods.len() as u64 },
-            Order::Record { .. } | Order::Hurry { .. } | Order::Abandon { .. } => Self::Nothing,
+            Order::Record { .. } | Order::ShortenGrace { .. } | Order::Abandon { .. } => Self::Nothing,
         }
     }
 

@@ -10,9 +10,9 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
-use sublet_api::Notice;
 use sublet_api::names::QUEUED;
-use sublet_planner::{Plan, Wait};
+use sublet_api::{Notice, WaitReason};
+use sublet_planner::Plan;
 use sublet_runtime::{Mirror, clear_notice, explain, refusal_code};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -27,7 +27,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// A pod whose notice is wrong, and why it waits if it still does.
-type Correction = (Arc<SeenPod>, Option<Wait>);
+type Correction = (Arc<SeenPod>, Option<Arc<WaitReason>>);
 
 pub(crate) struct Notices {
     latest: watch::Sender<VecDeque<Correction>>,
@@ -44,13 +44,14 @@ impl Notices {
     pub(crate) fn post(&self, plan: &Plan, seen: &Seen) {
         let mut wrong = Vec::new();
         for line in plan.waiting.values() {
-            let waiting = line.iter().filter(|(_, wait)| *wait != Wait::Starting);
+            let waiting = line.iter().filter(|(_, wait)| **wait != WaitReason::Starting);
             let found = waiting.filter_map(|(pod, wait)| Some((seen.find(pod)?, wait)));
             let outdated =
                 found.filter(|(pod, wait)| pod.notice.is_none_or(|shown| shown != fingerprint(&notice(wait))));
             wrong.extend(outdated.enumerate().map(|(turn, (pod, wait))| (turn, pod, Some(wait))));
         }
-        let (gone, no_tenant) = (&Wait::NoTenant, fingerprint(&notice(&Wait::NoTenant)));
+        let gone = &Arc::new(WaitReason::NoTenant);
+        let no_tenant = fingerprint(&notice(gone));
         let orphans = seen.pods.iter().filter(|it| it.pod.waits() && !seen.tenant_of.contains_key(&it.pod.namespace));
         let untold = orphans.filter(|orphan| orphan.notice != Some(no_tenant));
         wrong.extend(untold.enumerate().map(|(turn, pod)| (turn, pod, Some(gone))));
@@ -66,7 +67,7 @@ pub(crate) fn fingerprint(notice: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(notice)
 }
 
-fn notice(wait: &Wait) -> String {
+fn notice(wait: &WaitReason) -> String {
     Notice { code: wait.code(), message: &sublet_api::clip(&wait.to_string()), help: wait.help() }.to_string()
 }
 
@@ -99,7 +100,7 @@ async fn write(client: Client, pods: Arc<Mirror<Arc<SeenPod>>>, mut lists: watch
 /// Says whether that is settled.
 async fn correct(client: &Client, pods: &Mirror<Arc<SeenPod>>, (listed, wait): &Correction) -> kube::Result<bool> {
     let (namespace, name) = (&listed.pod.namespace, &listed.pod.name);
-    let text = wait.as_ref().map(notice);
+    let text = wait.as_deref().map(notice);
     let current = pods.read().get(&(namespace.clone(), name.clone())).cloned().filter(|seen| {
         seen.pod.uid == listed.pod.uid
             && seen.pod.waits() == wait.is_some()

@@ -9,7 +9,8 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::fleet::{self, Offer, SharedTenant, Standing};
 use sublet_api::{Tenant, TenantStatus};
-use sublet_planner::Ledger;
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::offer;
 use sublet_runtime::{Watches, explain};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
@@ -31,8 +32,7 @@ pub(crate) async fn run(client: Client, mut latest: Latest) {
         for (share, seen) in tenants.iter().filter_map(|tenant| Some((tenant, seen.as_ref()?))) {
             let name = share.name_any();
             let Some(spec) = share.in_force().filter(|spec| spec.within_share(&name).is_none()) else { continue };
-            let offer =
-                block_in_place(|| sublet_planner::offer(&seen.snapshot(now(), Ledger::default(), 0), &name, spec));
+            let offer = block_in_place(|| offer(&ClusterState::new(&seen.cluster, now()), &name, spec));
             let offer = Offer { tenants: tenants_in(&name, &tenants), ..offer };
             if share.status.as_ref().and_then(|status| status.offer.as_ref()) == Some(&offer) {
                 continue;

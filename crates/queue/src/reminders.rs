@@ -12,7 +12,7 @@ use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
 use sublet_api::names::annotation;
-use sublet_planner::{Ledger, understaffed_jobs};
+use sublet_cluster::views::understaffed_jobs;
 use sublet_runtime::{Key, explain, refusal_code};
 use tokio::time::{Instant, sleep};
 
@@ -29,8 +29,9 @@ pub(crate) async fn run(client: Client, mut latest: Latest) {
     let (mut due, mut patience) = (BTreeMap::<Key, Instant>::new(), Duration::ZERO);
     while let Ok(Some(seen)) = latest.wait_for(Option::is_some).await.map(|seen| seen.clone()) {
         let first = Instant::now() + std::mem::replace(&mut patience, PATIENCE);
-        let jobs = understaffed_jobs(&seen.snapshot(now(), Ledger::default(), 0));
-        due = jobs.into_iter().map(|job| (job.clone(), due.get(job).copied().unwrap_or(first))).collect();
+        let jobs =
+            understaffed_jobs(&seen.cluster).into_iter().map(|(namespace, name)| (namespace.into(), name.into()));
+        due = jobs.map(|job: Key| (job.clone(), due.get(&job).copied().unwrap_or(first))).collect();
         drop(seen);
         for (job, at) in due.iter_mut().filter(|(_, at)| **at <= Instant::now()) {
             remind(&client, job).await;

@@ -10,7 +10,8 @@ use kube::{Api, Client};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sublet_api::names;
-use sublet_planner::{Ledger, Time};
+use sublet_cluster::Time;
+use sublet_planner::Ledger;
 use sublet_runtime::{Problem, Pulse, explain, refusal_code, store};
 use tokio::time::{Instant, sleep};
 

@@ -7,8 +7,9 @@ use std::time::Duration;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use sublet_api::{Tenant, Usage, WaitingPod};
-use sublet_planner::{Plan, Pod, Wait};
+use sublet_api::{Tenant, Usage, WaitReason, WaitingPod};
+use sublet_cluster::Pod;
+use sublet_planner::Plan;
 use sublet_runtime::{Mirror, explain};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -37,7 +38,7 @@ impl Reporter {
     }
 
     pub(crate) fn report(&self, plan: &Plan) {
-        let describe = |(pod, wait): &(&Pod, Wait)| WaitingPod {
+        let describe = |(pod, wait): &(&Pod, Arc<WaitReason>)| WaitingPod {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
             reason: wait.code().into(),

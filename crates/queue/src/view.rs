@@ -9,13 +9,13 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 use sublet_api::names::{self, annotation, label};
-use sublet_api::{
-    GpuNode, GpuPool, Mode, Pools, Settings, SettingsSpec, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls,
+use sublet_api::{GpuNode, GpuPool, Mode, Pools, Settings, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls};
+use sublet_cluster::{
+    DisruptionBudget, GpuReport, Job, Lister, Listers, Named, Namespace, Node, Pod, PodReader, Snapshot, Volume,
+    VolumeClaim,
 };
-use sublet_planner::{
-    Claim, DisruptionBudget, Job, Ledger, Namespace, Node, Pod, PodReader, Report, Snapshot, Surroundings, Time, Volume,
-};
-use sublet_runtime::{Key, Mirror, Nodes, Problem, Raw, Watches};
+use sublet_planner::Ledger;
+use sublet_runtime::{Mirror, Nodes, Problem, Raw, Watches};
 use sublet_workload::{items, text};
 use tokio::sync::watch;
 
@@ -23,7 +23,7 @@ use crate::notices::fingerprint;
 use crate::orders::Tracking;
 
 pub(crate) struct SeenPod {
-    pub(crate) pod: Pod,
+    pub(crate) pod: Arc<Pod>,
     pub(crate) version: String,
     /// The fingerprint of the notice that it shows.
     pub(crate) notice: Option<u64>,
@@ -46,7 +46,7 @@ impl SeenPod {
             false => Tracking::Never,
         };
         Some(Self {
-            pod: reader.read(pod)?,
+            pod: Arc::new(reader.read(pod)?),
             version: text(&metadata["resourceVersion"]).into(),
             notice: (status["reason"] == names::QUEUED).then(|| fingerprint(text(&status["message"]))),
             tracking,
@@ -80,14 +80,17 @@ pub(crate) struct View {
     nodes: Nodes<Arc<Node>>,
     pools: Mirror<GpuPool>,
     settings: Mirror<Settings>,
-    jobs: Mirror<Job>,
-    disruption_budgets: Mirror<DisruptionBudget>,
-    claims: Mirror<Claim>,
-    volumes: Mirror<Volume>,
-    late_classes: Mirror<()>,
-    reports: Mirror<Arc<Report>>,
-    namespaces: Mirror<Arc<Namespace>>,
+    jobs: Listed<Job>,
+    disruption_budgets: Listed<DisruptionBudget>,
+    volume_claims: Listed<VolumeClaim>,
+    volumes: Listed<Volume>,
+    late_binding_classes: Listed<()>,
+    gpu_reports: Listed<GpuReport>,
+    namespaces: Listed<Namespace>,
 }
+
+/// A snapshot shares these objects, and copies none.
+type Listed<T> = Mirror<Arc<Named<T>>>;
 
 impl View {
     /// Returns once every list is complete: a plan made on less would overspend.
@@ -109,14 +112,18 @@ impl View {
                 watches,
                 DisruptionBudget::from_object,
             ),
-            claims: all::<core::PersistentVolumeClaim, _>(client, watches, Claim::from_object),
+            volume_claims: all::<core::PersistentVolumeClaim, _>(client, watches, VolumeClaim::from_object),
             volumes: all::<core::PersistentVolume, _>(client, watches, |volume| Some(Volume::from_object(volume))),
-            late_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
-            reports: watches.custom(client, |node: GpuNode| Some(Arc::new(Report::new(&node)))),
+            late_binding_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
+            gpu_reports: watches
+                .custom(client, |node: GpuNode| Some(Named::new("", &node.name_any(), GpuReport::new(&node)))),
             namespaces: watches.mirror(
                 Api::<PartialObjectMeta<core::Namespace>>::all(client.clone()),
                 Config::default().labels(label::TENANT),
-                |namespace| Namespace::new(namespace.labels(), namespace.annotations()).map(Arc::new),
+                |namespace| {
+                    let read = Namespace::new(namespace.labels(), namespace.annotations())?;
+                    Some(Named::new("", &namespace.name_any(), read))
+                },
             ),
         };
         tokio::join!(
@@ -124,13 +131,13 @@ impl View {
             view.tenants.synced(),
             view.pools.synced(),
             view.jobs.synced(),
-            view.reports.synced()
+            view.gpu_reports.synced()
         );
         tokio::join!(
             view.disruption_budgets.synced(),
-            view.claims.synced(),
+            view.volume_claims.synced(),
             view.volumes.synced(),
-            view.late_classes.synced(),
+            view.late_binding_classes.synced(),
             view.namespaces.synced()
         );
         view
@@ -142,88 +149,73 @@ impl View {
 
     /// A copy, so that a long pass holds up no watch.
     pub(crate) fn seen(&self, ledger: &Ledger) -> Seen {
-        let tenants: Vec<_> =
+        let tenants: BTreeMap<_, _> =
             self.tenants.read().iter().map(|((_, name), tenant)| (name.clone(), tenant.spec.clone())).collect();
-        let held = tenants
-            .iter()
-            .flat_map(|(name, spec)| spec.namespaces.iter().flatten().map(move |held| (held.clone(), name.clone())));
-        Seen {
-            pods: self.pods.read().values().cloned().collect(),
-            tenant_of: held.collect(),
-            tenants,
-            nodes: self.nodes.read().values().cloned().collect(),
-            pools: Pools::new(self.pools.read().values()),
-            settings: self.settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default(),
-            jobs: self.jobs.read().clone(),
-            disruption_budgets: self.disruption_budgets.read().clone(),
-            claims: self.claims.read().clone(),
-            volumes: self.volumes.read().clone(),
-            late_classes: self.late_classes.read().clone(),
-            reports: self.reports.read().clone(),
-            namespaces: self.namespaces.read().clone(),
-            ledger: ledger.without_decisions(),
+        let mut tenant_of = BTreeMap::new();
+        for (name, spec) in &tenants {
+            for namespace in spec.namespaces.iter().flatten() {
+                tenant_of.insert(namespace.clone(), name.clone());
+            }
         }
+        let (cached_pods, pods) = self.pods.read().values().map(|cached| (cached.clone(), cached.pod.clone())).unzip();
+        let cluster = Snapshot {
+            settings: Arc::new(self.settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default()),
+            tenants,
+            deleted_since: ledger.deleted_since().clone(),
+            pools: Arc::new(Pools::new(self.pools.read().values())),
+            nodes: self.nodes.read().values().cloned().collect(),
+            pods,
+            listers: Listers {
+                jobs: lister(&self.jobs),
+                disruption_budgets: lister(&self.disruption_budgets),
+                volume_claims: lister(&self.volume_claims),
+                volumes: lister(&self.volumes),
+                late_binding_classes: lister(&self.late_binding_classes),
+                gpu_reports: lister(&self.gpu_reports),
+                namespaces: lister(&self.namespaces),
+            },
+        };
+        Seen { cluster: Arc::new(cluster), pods: cached_pods, tenant_of }
     }
 }
 
-fn all<K, T>(client: &Client, watches: &Watches, read: fn(&Value) -> Option<T>) -> Mirror<T>
+fn all<K, T>(client: &Client, watches: &Watches, read: fn(&Value) -> Option<T>) -> Listed<T>
 where
     K: Resource<DynamicType = ()>,
     T: PartialEq + Send + Sync + 'static,
 {
-    watches.mirror(Raw::api::<K>(client), Config::default(), move |object| read(&Raw::json(object)))
+    watches.mirror(Raw::api::<K>(client), Config::default(), move |object| {
+        let object = Raw::json(object);
+        Some(Named::after(&object, read(&object)?))
+    })
 }
 
-/// The last one that was planned on, for those who work at their own pace. `None` while none can be.
+fn lister<T>(cache: &Listed<T>) -> Lister<T> {
+    Lister::from_sorted(cache.read().values().cloned().collect())
+}
+
+/// The last snapshot that was planned on, for those who work at their own pace. It is `None` while none can be.
 pub(crate) type Latest = watch::Receiver<Option<Arc<Seen>>>;
 
+/// The cluster's snapshot, with what the queue needs to write to its pods.
 pub(crate) struct Seen {
-    /// In the order of their namespaces and names.
+    pub(crate) cluster: Arc<Snapshot>,
+    /// These are the same pods, in the order of their namespaces and names.
     pub(crate) pods: Vec<Arc<SeenPod>>,
-    pub(crate) pools: Pools,
-    /// By name.
-    pub(crate) tenants: Vec<(String, Arc<TenantSpec>)>,
-    /// By namespace.
+    /// The key is a namespace.
     pub(crate) tenant_of: BTreeMap<String, String>,
-    nodes: Vec<Arc<Node>>,
-    pub(crate) settings: SettingsSpec,
-    jobs: BTreeMap<Key, Job>,
-    disruption_budgets: BTreeMap<Key, DisruptionBudget>,
-    claims: BTreeMap<Key, Claim>,
-    volumes: BTreeMap<Key, Volume>,
-    late_classes: BTreeMap<Key, ()>,
-    reports: BTreeMap<Key, Arc<Report>>,
-    namespaces: BTreeMap<Key, Arc<Namespace>>,
-    /// The part of it that bears on counting.
-    pub(crate) ledger: Ledger,
 }
 
 impl Seen {
-    pub(crate) fn snapshot(&self, now: Time, ledger: Ledger, batch: usize) -> Snapshot<'_> {
-        let Self { jobs, disruption_budgets, claims, volumes, late_classes, reports, namespaces, .. } = self;
-        Snapshot {
-            now,
-            settings: &self.settings,
-            tenants: self.tenants.iter().map(|(name, spec)| (name.as_str(), spec.as_ref())).collect(),
-            pools: &self.pools,
-            nodes: self.nodes.iter().map(Arc::as_ref).collect(),
-            pods: self.pods.iter().map(|seen| &seen.pod).collect(),
-            surroundings: Surroundings { jobs, disruption_budgets, claims, volumes, late_classes, reports, namespaces },
-            ledger,
-            batch,
-        }
-    }
-
     /// Whether none of a tenant's GPU pods can start without the queue. A deleted tenant's cannot be made at all.
     pub(crate) fn is_gated(&self, tenant: &str) -> bool {
-        let place = self.tenants.binary_search_by_key(&tenant, |(name, _)| name);
-        place.ok().is_none_or(|place| self.tenants[place].1.rules.enforces(Wall::Gpus))
+        self.cluster.tenants.get(tenant).is_none_or(|spec| spec.rules.enforces(Wall::Gpus))
     }
 
     /// The objects that keep work from starting, since they have no last good value.
     pub(crate) fn problems(&self) -> Vec<Problem> {
-        let mut problems = Vec::from_iter(Problem::of_settings(&self.settings));
-        for (pool, spec) in self.pools.specs() {
+        let mut problems = Vec::from_iter(Problem::of_settings(&self.cluster.settings));
+        for (pool, spec) in self.cluster.pools.specs() {
             if let Some(unreadable) = spec.unreadable.as_ref().filter(|unreadable| !unreadable.has_last_good) {
                 let cause = format!("no work can start in pool {pool}, since its {unreadable}");
                 problems.push(Problem::new("PoolUnreadable", cause, format!("correct the GpuPool {pool}")));

@@ -1,7 +1,7 @@
 //! Counts what each job and tenant got.
 
 use serde::Serialize;
-use sublet_planner::Time;
+use sublet_cluster::Time;
 
 use crate::{Policy, Scenario, percent, rounded};
 

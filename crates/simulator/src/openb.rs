@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde::Serialize;
-use sublet_planner::packing::{Free, Mix, Size, WHOLE};
+use sublet_cluster::packing::{Free, Mix, Size, WHOLE};
 
 use crate::percent;
 

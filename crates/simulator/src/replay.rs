@@ -2,12 +2,14 @@
 //! clock from one event to the next.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::json;
+use sublet_api::WorkloadClass;
 use sublet_api::names::GATE;
-use sublet_api::{Pools, WorkloadClass};
+use sublet_cluster::{Node, Pin, Pod, PodReader, PodState, Snapshot, Terms, Time};
 use sublet_gpu::resource::GPU;
-use sublet_planner::{Ledger, Node, Order, Pin, Pod, PodReader, Snapshot, State, Surroundings, Terms, Time};
+use sublet_planner::{Ledger, Order};
 use sublet_workload::Membership;
 
 use crate::measure::Meter;
@@ -25,7 +27,7 @@ pub struct Overload {
 
 /// One try of a job, from the making of its pods to their end.
 struct Try {
-    pods: Vec<Pod>,
+    pods: Vec<Arc<Pod>>,
     /// In milliseconds.
     work_left: i64,
     started: Option<Time>,
@@ -42,7 +44,8 @@ enum Step {
 
 struct Replay<'a> {
     scenario: Scenario,
-    nodes: Vec<Node>,
+    /// This has all but the pods, which are in `tries`.
+    cluster: Arc<Snapshot>,
     largest_node: u32,
     /// A pod of each class and number of GPUs.
     templates: BTreeMap<(WorkloadClass, u32), Option<Pod>>,
@@ -58,11 +61,18 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Outcome, Overload> 
         let name = format!("node-{index}");
         let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
         let node = json!({"metadata": metadata, "status": {"allocatable": {GPU: gpus, "pods": gpus}}});
-        Node::from_object(&node, &scenario.settings.catalogue)
+        Arc::new(Node::from_object(&node, &scenario.settings.catalogue))
+    };
+    let disguised = policy.disguise(scenario);
+    let cluster = Snapshot {
+        settings: Arc::new(disguised.settings.clone()),
+        tenants: disguised.tenants.iter().map(|(name, spec)| (name.clone(), Arc::new(spec.clone()))).collect(),
+        nodes: scenario.nodes.iter().enumerate().map(node).collect(),
+        ..Snapshot::default()
     };
     let mut replay = Replay {
-        scenario: policy.disguise(scenario),
-        nodes: scenario.nodes.iter().enumerate().map(node).collect(),
+        scenario: disguised,
+        cluster: Arc::new(cluster),
         largest_node: scenario.nodes.iter().copied().max().unwrap_or(1).max(1),
         templates: BTreeMap::new(),
         now: Time(0),
@@ -140,7 +150,7 @@ impl Replay<'_> {
                 ..template
             })
         };
-        let pods = (0..size).filter_map(pod).collect();
+        let pods = (0..size).filter_map(pod).map(Arc::new).collect();
         self.pods += size as usize;
         self.tries.insert(index, Try { pods, work_left, started: None, ends: None, is_requeued: false });
     }
@@ -150,18 +160,8 @@ impl Replay<'_> {
         if self.tries.is_empty() && self.ledger == Ledger::default() {
             return None;
         }
-        let pools = Pools::default();
-        let plan = sublet_planner::plan(&Snapshot {
-            now: self.now,
-            settings: &self.scenario.settings,
-            tenants: self.scenario.tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
-            pools: &pools,
-            nodes: self.nodes.iter().collect(),
-            pods: self.tries.values().flat_map(|attempt| &attempt.pods).collect(),
-            surroundings: Surroundings::NONE,
-            ledger: std::mem::take(&mut self.ledger),
-            batch: usize::MAX,
-        });
+        Arc::make_mut(&mut self.cluster).pods.extend(self.tries.values().flat_map(|attempt| &attempt.pods).cloned());
+        let plan = sublet_planner::plan(&self.cluster, &self.ledger, self.now, usize::MAX);
         let place = |pod: &Pod| {
             let (job, member) = pod.name.split_once('-')?;
             Some((job.parse().ok()?, member.parse().ok()?))
@@ -173,7 +173,7 @@ impl Replay<'_> {
                 Order::Release { pin: Some(Pin::Hostname(node)), terms, .. } => {
                     steps.push(Step::Start { job, member, node: node.clone(), terms: terms.clone() })
                 }
-                Order::Release { .. } | Order::Record { .. } | Order::Hurry { .. } => {
+                Order::Release { .. } | Order::Record { .. } | Order::ShortenGrace { .. } => {
                     unreachable!("each pod is pinned by hostname and gets its terms, and only evictions delete one")
                 }
                 Order::Evict { pods, cause, .. } => {
@@ -185,10 +185,14 @@ impl Replay<'_> {
         // A decision that is given up frees its pods for the next one.
         let wake = if marks.is_empty() { plan.wake } else { Some(self.now) };
         self.ledger = plan.ledger;
+        // Each pod has one owner again, so changing it copies nothing.
+        Arc::make_mut(&mut self.cluster).pods.clear();
         for (job, member, mark) in marks {
-            self.tries.entry(job).and_modify(|attempt| attempt.pods[member].abandoned = Some(mark));
+            self.tries.entry(job).and_modify(|attempt| Arc::make_mut(&mut attempt.pods[member]).abandoned = Some(mark));
         }
-        steps.into_iter().for_each(|step| self.take(step));
+        for step in steps {
+            self.take(step);
+        }
         wake
     }
 
@@ -197,9 +201,9 @@ impl Replay<'_> {
         let (job, Some(attempt)) = (*job, self.tries.get_mut(job)) else { return };
         match step {
             Step::Start { member, node, terms, .. } => {
-                let pod = &mut attempt.pods[member];
+                let pod = Arc::make_mut(&mut attempt.pods[member]);
                 pod.terms = terms;
-                (pod.state, pod.released, pod.has_been_ready) = (State::Bound(node), Some(now), true);
+                (pod.state, pod.released, pod.has_been_ready) = (PodState::Bound(node), Some(now), true);
                 if attempt.started.replace(now).is_none() {
                     attempt.ends = Some(Time(now.0 + attempt.work_left));
                     self.meter.starts(job);
@@ -211,7 +215,10 @@ impl Replay<'_> {
                 let kept = (ran - i64::from(self.scenario.lost_seconds) * 1000).max(0);
                 (attempt.work_left, attempt.ends, attempt.is_requeued) =
                     (attempt.work_left - kept, Some(now.after(grace)), is_requeued);
-                attempt.pods.iter_mut().for_each(|pod| (pod.ends, pod.grace_seconds) = (attempt.ends, grace));
+                for pod in attempt.pods.iter_mut().map(Arc::make_mut) {
+                    pod.ends = attempt.ends;
+                    pod.grace_seconds = grace;
+                }
                 self.meter.is_evicted(job, ran - kept + i64::from(grace) * 1000);
             }
         }

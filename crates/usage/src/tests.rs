@@ -1,11 +1,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use sublet_api::{Pools, SettingsSpec, TenantSpec, UsageRecord, UsageRecordSpec, UsageSettings};
+use sublet_api::{SettingsSpec, TenantSpec, UsageRecord, UsageRecordSpec, UsageSettings};
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::{Holding, Holdings, holdings};
+use sublet_cluster::{Node, Pod, PodReader, Snapshot, Time};
 use sublet_gpu::Gpus;
-use sublet_planner::{Holding, Holdings, Ledger, Node, Pod, PodReader, Snapshot, Surroundings, Time, holdings};
 
 use crate::*;
 
@@ -181,23 +184,20 @@ fn a_guarantee_covers_the_higher_class_first_and_each_part_has_its_price() {
         },
     );
     let snapshot = Snapshot {
-        now: Time(0),
-        settings: &settings,
-        tenants: [("parent", &parent), ("child", &child)].into(),
-        pools: &Pools::default(),
-        nodes: vec![&node],
-        pods: pods.iter().collect(),
-        surroundings: Surroundings::NONE,
-        ledger: Ledger::default(),
-        batch: 0,
+        settings: Arc::new(settings.clone()),
+        tenants: [("parent".into(), Arc::new(parent)), ("child".into(), Arc::new(child))].into(),
+        nodes: vec![Arc::new(node)],
+        pods: pods.map(Arc::new).into(),
+        ..Snapshot::default()
     };
+    let state = ClusterState::new(&Arc::new(snapshot), Time(0));
     let row = |class: &str, user: &str, mut amounts: Value| {
         let key = json!({"pool": "default", "model": "NVIDIA-A100-SXM4-80GB", "class": class, "user": user, "currency": "EUR"});
         amounts.as_object_mut().unwrap().extend(key.as_object().unwrap().clone());
         amounts["labels"] = json!({"project": class});
         amounts
     };
-    let holdings = holdings(&snapshot);
+    let holdings = holdings(&state);
     let timelines = timelines(&holdings, &settings.usage, |_| ALWAYS);
     let rates = timelines.iter().map(|(tenant, timeline)| (*tenant, json!(timeline.rates_at(Timestamp::UNIX_EPOCH))));
     assert_eq!(

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use sublet_api::{Amounts, Price, UsageKey, UsageRow, UsageSettings, WorkloadClass};
+use sublet_cluster::Pod;
+use sublet_cluster::views::Holdings;
 use sublet_gpu::{Card, Gpus};
-use sublet_planner::{Holdings, Pod};
 
 use crate::record::Rows;
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use sublet_gpu::resource::{GPU, MIG_PREFIX};
-use sublet_gpu::{Catalogue, Inventory, Quantity, Resources};
+use sublet_gpu::{Catalogue, Quantity, Resources};
 
 use crate::{Template, items, text};
 
@@ -56,7 +56,7 @@ impl ClaimedDevices {
                 None => std::slice::from_ref(request.get("exactly").unwrap_or(request)),
             };
             let choices: Vec<_> = choices.iter().filter_map(|choice| devices.read(choice, catalogue)).collect();
-            let dearest = choices.into_iter().max_by_key(|gpus| Inventory::default().value_of(gpus, catalogue));
+            let dearest = choices.into_iter().max_by_key(|gpus| catalogue.value_by_name(gpus));
             for (name, count) in dearest.unwrap_or_default() {
                 *devices.gpus.entry(name).or_default() += count;
             }

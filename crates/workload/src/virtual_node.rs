@@ -2,17 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
+use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use kube::ResourceExt;
-use kube::core::{Expression, SelectorExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sublet_api::{MemberCluster, fleet};
 use sublet_gpu::VIRTUAL_NODE;
 
+use crate::node_selector::{HOSTNAME, NodeRule, NodeSelection};
 use crate::{items, text};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const AFFINITY: &str = "/affinity/nodeAffinity";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
@@ -39,11 +38,7 @@ impl VirtualNode {
         let mut ours = items(&spec["tolerations"]).iter().filter(|it| it["key"] == fleet::TAINT).peekable();
         let is_tolerated =
             ours.peek().is_none() || ours.any(|it| it["operator"] == "Exists" || it["value"] == *self.cluster);
-        let mut selector = spec["nodeSelector"].as_object().into_iter().flatten();
-        let terms = items(&spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]);
-        is_tolerated
-            && selector.all(|(key, value)| self.meets(&json!({"key": key, "operator": "In", "values": [value]})))
-            && (terms.is_empty() || terms.iter().any(|term| self.meets_all(term)))
+        is_tolerated && NodeSelection::of(spec).is_met(|rule| self.meets(rule))
     }
 
     /// Leaves only what is for the member's real nodes.
@@ -53,26 +48,31 @@ impl VirtualNode {
         {
             terms.retain(|term| self.meets_all(term));
         }
-        retain_node_rules(spec, |key, values| !self.answers(key, values));
-        list_at(spec, "/tolerations").into_iter().for_each(|all| all.retain(|it| it["key"] != fleet::TAINT));
+        retain_node_rules(spec, |key, values| !self.answers(key, values.iter().map(text)));
+        if let Some(tolerations) = list_at(spec, "/tolerations") {
+            tolerations.retain(|toleration| toleration["key"] != fleet::TAINT);
+        }
         if spec["schedulerName"] == fleet::SCHEDULER {
             spec["schedulerName"] = json!("default-scheduler");
         }
     }
 
-    fn answers(&self, key: &str, values: &[Value]) -> bool {
-        let is_virtual = |name: &Value| text(name).starts_with(&fleet::virtual_node(""));
-        self.keys.contains(key) || key == HOSTNAME && values.iter().any(is_virtual)
+    /// Whether a rule is about members, and not about their real nodes.
+    fn answers<'a>(&self, key: &str, mut values: impl Iterator<Item = &'a str>) -> bool {
+        self.keys.contains(key) || key == HOSTNAME && values.any(|name| name.starts_with(&fleet::virtual_node("")))
     }
 
-    fn meets(&self, rule: &Value) -> bool {
-        let expression = || Expression::try_from(LabelSelectorRequirement::deserialize(rule).ok()?).ok();
-        !self.answers(text(&rule["key"]), items(&rule["values"]))
-            || expression().is_some_and(|it| it.matches(&self.labels))
+    fn meets(&self, rule: NodeRule) -> bool {
+        match rule.label {
+            Some(key) if self.answers(key, rule.values.iter().map(String::as_str)) => {
+                rule.holds_for(self.labels.get(key).map(String::as_str))
+            }
+            _ => true,
+        }
     }
 
     fn meets_all(&self, term: &Value) -> bool {
-        items(&term["matchExpressions"]).iter().all(|rule| self.meets(rule))
+        NodeSelectorTerm::deserialize(term).is_ok_and(|term| NodeSelection::meets_term(&term, |rule| self.meets(rule)))
     }
 }
 

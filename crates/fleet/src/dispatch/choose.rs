@@ -7,8 +7,8 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sublet_api::fleet::{Doubt, FleetSettings, Health, Standing};
+use sublet_cluster::{Demand, Node};
 use sublet_gpu::resource::GPU;
-use sublet_planner::Node;
 use sublet_policy::{Context, Lookups, Member, Site};
 use sublet_workload::{Template, items, retain_node_rules};
 
@@ -200,12 +200,14 @@ impl<'a> Chooser<'a> {
             .iter()
             .map(|it| Node::new(it.node(&it.allocatable, catalogue), it.taints.clone(), true));
         let nodes: Vec<_> = nodes.collect();
-        if member.lacks_gpus_for(object) || work.gpus > 0.0 && !nodes.iter().any(|node| node.admits(&for_cards)) {
+        if member.lacks_gpus_for(object)
+            || work.gpus > 0.0 && !nodes.iter().any(|node| Demand::raw_pod_allows(&for_cards, node))
+        {
             return Err("has no card that it selects".into());
         }
-        let fitting = offer
-            .free_nodes()
-            .filter(|(shape, node, _)| Node::new(node.clone(), shape.taints.clone(), true).admits(&pod));
+        let fitting = offer.free_nodes().filter(|(shape, node, _)| {
+            Demand::raw_pod_allows(&pod, &Node::new(node.clone(), shape.taints.clone(), true))
+        });
         let room = member.places(object, context, fitting) as f64;
 
         let [own, all] = [tenant, ""].map(|whose| self.loads.get(&(name, whose)).copied().unwrap_or_default());
@@ -219,7 +221,7 @@ impl<'a> Chooser<'a> {
                 && fits(limit, held, own)
                 && fits(share.limit, share.usage.gpus, all);
         let is_guaranteed = held.max(own.started) + own.waiting + needed <= guaranteed.into();
-        let has_such_nodes = needed == 0.0 || nodes.iter().any(|node| node.admits(&pod));
+        let has_such_nodes = needed == 0.0 || nodes.iter().any(|node| Demand::raw_pod_allows(&pod, node));
         let size = share.limit.map_or(offer.free, f64::from).max(1.0);
         let line = if has_room { 0.0 } else { (all.waiting + needed) / size };
         let spare =

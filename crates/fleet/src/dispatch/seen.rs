@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sublet_api::Notice;
 use sublet_api::fleet::{self, Placement};
 use sublet_api::names::{annotation, label};
-use sublet_gpu::{Catalogue, Inventory};
+use sublet_gpu::Catalogue;
 use sublet_runtime::{Mirror, Watches, dynamic_api};
 use sublet_syncer::data_used_by;
 use sublet_syncer::remote::Kind;
@@ -127,7 +127,7 @@ impl Work {
                 .then(|| template.spec["serviceAccountName"].as_str().unwrap_or("default").into()),
             pods,
             together: gang_size.unwrap_or(1),
-            gpus: Inventory::default().value_of(&template.request(), &Catalogue::default()).as_f64(),
+            gpus: Catalogue::default().value_by_name(&template.request()).as_f64(),
             uses: data_used_by(template.spec),
             gang: membership.map(|it| it.gang),
             is_over,

@@ -7,7 +7,8 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 use sublet_api::Tenant;
 use sublet_api::names::{annotation, label};
-use sublet_planner::PodReader;
+use sublet_cluster::PodReader;
+use sublet_cluster::views::line;
 use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 use sublet_workload::{items, text};
 
@@ -81,21 +82,13 @@ impl Line {
         let namespaces = tenant.as_ref().and_then(|tenant| Some(tenant.in_force()?.namespaces_of(&tenant.name_any())));
         let (mut reader, mut pods) = (PodReader::default(), Vec::new());
         for namespace in namespaces.unwrap_or_else(|| vec![namespace.into()]) {
-            let unbound =
-                list_pods(client, &namespace, ListParams::default().fields("spec.nodeName="), |_| true).await?;
-            pods.extend(unbound.iter().filter_map(|pod| reader.read(pod)).filter(sublet_planner::Pod::waits));
+            // A gang's running pods bear on the place of those that wait.
+            let unfinished = ListParams::default().fields("status.phase!=Failed");
+            let api = dynamic_api(client, &ApiResource::erase::<Pod>(&()), &namespace);
+            for_each_listed(&api, unfinished, |pod| pods.extend(reader.read(&Raw::json(pod)))).await?;
         }
-        // The queue's own head of the line, if it is up to date, also knows who replaces a member of a running gang.
-        let usage = tenant.iter().filter_map(|tenant| Some(&tenant.status.as_ref()?.usage));
-        let head: Vec<_> =
-            usage.filter(|usage| usage.waiting_pods as usize == pods.len()).flat_map(|usage| &usage.next).collect();
-        let place = |pod: &sublet_planner::Pod| {
-            head.iter()
-                .position(|next| (&next.namespace, &next.name) == (&pod.namespace, &pod.name))
-                .unwrap_or(usize::MAX)
-        };
-        pods.sort_by(|a, b| (place(a), a.turn()).cmp(&(place(b), b.turn())));
-        Ok(Self { tenant, uids: pods.into_iter().map(|pod| pod.uid).collect() })
+        let uids = line(&Vec::from_iter(&pods)).into_iter().map(|pod| pod.uid.clone()).collect();
+        Ok(Self { tenant, uids })
     }
 }
 

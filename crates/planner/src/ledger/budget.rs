@@ -1,6 +1,6 @@
 //! The ledger's budget in bytes. A ConfigMap holds 1 MiB.
 //!
-//! New claims stop first, then new evictions, and releases last. So however much is being reclaimed, work that
+//! New nominations stop first, then new evictions, and releases last. So however much is being reclaimed, work that
 //! has room can still start. History takes what is left, and is dropped when that is too little.
 
 use std::io;
@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Ledger;
 
 const FULL_BUDGET: usize = 896 << 10;
-/// Enough for one pod's release or eviction.
+/// This is enough for one pod's release or eviction.
 const LEAST_BUDGET: usize = 1 << 10;
 
 #[derive(Clone, Copy)]
@@ -25,11 +25,11 @@ impl Budget {
         self.0 * 11 / 14
     }
 
-    pub(crate) fn for_claims(self) -> usize {
+    pub(crate) fn for_nominations(self) -> usize {
         self.0 * 10 / 14
     }
 
-    /// The victims of one claim that are named at a time. The others follow as these go.
+    /// The victims of one nomination that are named at a time. The others follow as these go.
     pub(crate) fn for_a_wave(self) -> usize {
         self.0 / 7
     }
@@ -45,7 +45,7 @@ impl Ledger {
         Budget(self.lowered_budget.unwrap_or(FULL_BUDGET))
     }
 
-    /// For when the API server has refused `refused` for its size. This drops history, and has the next plans decide
+    /// Call this when the API server has refused `refused` for its size. It drops history, and has the next plans decide
     /// less at a time.
     pub fn lower_budget(&mut self, refused: &Self) {
         self.lowered_budget = Some((encoded_len(refused).min(self.budget().0) * 3 / 4).max(LEAST_BUDGET));
@@ -66,11 +66,11 @@ impl Ledger {
     pub fn forget_history(&mut self) {
         self.history = Default::default();
         self.idle_since.clear();
-        self.setbacks.clear();
+        self.backoffs.clear();
     }
 }
 
-/// As JSON.
+/// The length of its JSON.
 pub(crate) fn encoded_len(value: &impl Serialize) -> usize {
     struct Counter(usize);
     impl io::Write for Counter {

@@ -18,7 +18,7 @@ impl Eviction {
     fn shares_a_record_with(&self, next: &Self) -> bool {
         (self.pods.len(), next.pods.len()) == (1, 1)
             && (self.due, self.cause, self.abandoned) == (next.due, next.cause, next.abandoned)
-            && (&self.message, &self.claimant) == (&next.message, &next.claimant)
+            && (&self.message, &self.nominee) == (&next.message, &next.nominee)
     }
 
     /// The bytes that it adds to a ledger whose last eviction is `last`.

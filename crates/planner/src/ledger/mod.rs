@@ -3,15 +3,17 @@
 
 mod budget;
 mod evictions;
+mod history;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use sublet_api::EvictionReason;
+use sublet_cluster::{Pin, Time};
 use sublet_gpu::mig::Record;
 
 pub(crate) use self::budget::encoded_len;
-use crate::history::History;
-use crate::{Pin, Time};
+pub(crate) use self::history::History;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,19 +21,20 @@ pub struct Ledger {
     pub(crate) releases: Vec<Release>,
     #[serde(with = "evictions")]
     pub(crate) evictions: Vec<Eviction>,
-    /// Room that is held while it is being freed: for each piece of work, the node of each pod.
+    /// These are the nominations. Each has the node of each pod of its workload.
     pub(crate) held_room: Vec<BTreeMap<String, String>>,
-    /// The claimants that have more victims than are named yet.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub(crate) unfinished_claims: BTreeSet<String>,
-    /// By the namespace, and the gang or the owner.
-    pub(crate) setbacks: BTreeMap<String, Setback>,
+    /// These nominees have more victims than are named yet.
+    #[serde(rename = "unfinishedClaims", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) unfinished_nominations: BTreeSet<String>,
+    /// The key is `Pod::backoff_key`.
+    #[serde(rename = "setbacks")]
+    pub(crate) backoffs: BTreeMap<String, Backoff>,
     pub(crate) history: History,
     /// Each stays until its node shows it.
     pub(crate) relabels: Vec<Relabel>,
-    /// Since when each node that we have cut into slices has had no work.
+    /// Each node that we have cut into slices has had no work since this time.
     pub(crate) idle_since: BTreeMap<String, Time>,
-    /// Since when each tenant whose pods still run has had no Tenant.
+    /// Each tenant whose pods still run has had no Tenant since this time.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) deleted_since: BTreeMap<String, Time>,
     /// Each leader finds this out for itself.
@@ -40,14 +43,16 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// For a new leader. The time without one is no reason to give up a release.
+    /// A new leader calls this. The time without one is no reason to give up a release.
     pub fn resume(&mut self, now: Time) {
-        self.releases.iter_mut().filter(|release| !release.abandoned).for_each(|release| release.at = now);
+        for release in self.releases.iter_mut().filter(|release| !release.abandoned) {
+            release.at = now;
+        }
     }
 
-    /// The part that bears on whose GPUs are whose, for those who only count.
-    pub fn without_decisions(&self) -> Self {
-        Self { deleted_since: self.deleted_since.clone(), ..Self::default() }
+    /// This belongs in the next snapshot, since it bears on whose GPUs are whose.
+    pub fn deleted_since(&self) -> &BTreeMap<String, Time> {
+        &self.deleted_since
     }
 
     /// Whether it holds nothing that is still to be carried out.
@@ -57,10 +62,11 @@ impl Ledger {
 
     /// Whether it only leaves out releases that `stored` has. A leader that finds those again does no harm.
     pub fn only_tidies(&self, stored: &Self) -> bool {
-        (&self.evictions, &self.held_room, &self.setbacks, &self.history)
-            == (&stored.evictions, &stored.held_room, &stored.setbacks, &stored.history)
+        (&self.evictions, &self.held_room, &self.backoffs, &self.history)
+            == (&stored.evictions, &stored.held_room, &stored.backoffs, &stored.history)
             && (&self.relabels, &self.idle_since) == (&stored.relabels, &stored.idle_since)
-            && (&self.unfinished_claims, &self.deleted_since) == (&stored.unfinished_claims, &stored.deleted_since)
+            && (&self.unfinished_nominations, &self.deleted_since)
+                == (&stored.unfinished_nominations, &stored.deleted_since)
             && self.releases.iter().all(|release| stored.releases.contains(release))
     }
 }
@@ -72,7 +78,7 @@ pub(crate) struct Release {
     pub(crate) pods: BTreeMap<String, Option<Pin>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) replacement: bool,
-    /// Given up. It stays until each pod has been written to, which stops a late patch.
+    /// The release was given up. It stays until each pod has been written to, which stops a late patch.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) abandoned: bool,
 }
@@ -82,11 +88,11 @@ pub(crate) struct Release {
 pub(crate) struct Eviction {
     pub(crate) due: Time,
     pub(crate) pods: Vec<String>,
-    pub(crate) cause: Cause,
+    pub(crate) cause: EvictionReason,
     pub(crate) message: String,
-    /// The first pod of the work that it makes room for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) claimant: Option<String>,
+    /// It makes room for the workload with this pod.
+    #[serde(rename = "claimant", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nominee: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) abandoned: bool,
 }
@@ -97,57 +103,15 @@ pub struct Relabel {
     pub node: String,
     pub from: Option<Record>,
     pub to: Record,
-    /// The first pod of the work for which the node is being emptied.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) claimant: Option<String>,
-}
-
-/// Why pods are evicted. Each name is the reason of their Events.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Cause {
-    Reclaimed,
-    Preempted,
-    NotBound,
-    NotReady,
-    ReleaseFailed,
-    MaxRunTime,
-    ReplacementOverdue,
-    OverLimit,
-    OverGpuMemory,
-    Idle,
-}
-
-impl Cause {
-    pub fn code(self) -> String {
-        format!("{self:?}")
-    }
-
-    /// What its victim's owner can do about it.
-    pub fn help(self) -> &'static str {
-        match self {
-            Self::Reclaimed => "save checkpoints, or set sublet.dev/borrow to \"false\" to stay within the guarantee",
-            Self::Preempted => "save checkpoints, or use a higher class",
-            Self::NotBound => "see the scheduler's Events on the pod, and loosen its constraints",
-            Self::NotReady => "see why the pod does not become ready, such as an image that cannot be pulled",
-            Self::ReleaseFailed => "ask an admin which policy refuses the change to the pod",
-            Self::MaxRunTime => "split the work, or ask an admin to raise maxRunSeconds",
-            Self::ReplacementOverdue => "see why the rollout is stuck",
-            Self::OverLimit => "ask an admin to raise gpus.limit",
-            Self::OverGpuMemory => "use less GPU memory, or ask for more with sublet.dev/gpu-memory",
-            Self::Idle => "end work that is done, or ask an admin to raise maxIdleSeconds",
-        }
-    }
-
-    /// A Job that always runs out of time or memory, or idles, would otherwise start again for ever.
-    pub fn costs_a_retry(self) -> bool {
-        matches!(self, Self::MaxRunTime | Self::OverGpuMemory | Self::Idle)
-    }
+    /// The node is being emptied for the workload with this pod.
+    #[serde(rename = "claimant", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) nominee: Option<String>,
 }
 
 /// Keeps work that failed to start from failing again at once, and in the same place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Setback {
-    pub(crate) cause: Cause,
+pub(crate) struct Backoff {
+    pub(crate) cause: EvictionReason,
     pub(crate) count: u32,
     pub(crate) until: Time,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -15,7 +15,7 @@ fn busy() -> World {
 }
 
 fn harms(before: &World, after: &World) -> Vec<(String, Effect)> {
-    let all = before.look(|before| after.look(|after| harm(before, after)));
+    let all = harm(&before.snapshot(), &after.snapshot(), &before.ledger, before.now);
     all.into_iter().map(|harm| (harm.pod, harm.effect)).collect()
 }
 
@@ -51,7 +51,7 @@ fn guaranteed_work_keeps_the_run_time_that_it_started_with() {
 fn work_that_would_fail_later_is_listed_with_the_time() {
     let (before, mut after) = (busy(), busy());
     after.tenant("a", with_max_run(7200, false));
-    let all = before.look(|before| after.look(|after| harm(before, after)));
+    let all = harm(&before.snapshot(), &after.snapshot(), &before.ledger, before.now);
     assert_eq!(all.iter().map(|harm| harm.at.unwrap().since(after.now) / 1000).collect::<Vec<_>>(), [3599]);
 }
 

@@ -2,6 +2,10 @@
 
 use serde_json::json;
 
+use std::sync::Arc;
+
+use sublet_cluster::{Pod, PodState, Snapshot};
+
 use super::world::*;
 use crate::ledger::encoded_len;
 use crate::*;
@@ -20,7 +24,7 @@ fn an_owner_or_a_gang_of_any_length_stays_out_of_the_ledger() {
     world.step();
     world.pass(61);
     assert_eq!(world.step()["owned0"], "evicted: NotBound");
-    assert_eq!(world.ledger.setbacks.len(), 6);
+    assert_eq!(world.ledger.backoffs.len(), 6);
     assert!(encoded_len(&world.ledger) < 4096, "{} bytes", encoded_len(&world.ledger));
 }
 
@@ -84,35 +88,28 @@ fn the_largest_gang_reclaims_from_one_gpu_borrowers_within_the_budget() {
     }
     world.running("b", "b", "", 1).annotate("sublet.dev/terms", "{}");
     world.waiting("a", "g", 8).member("g", size as u32);
-    world.look(|snapshot| {
-        let copy = |like: &Pod, number: usize, state| {
-            let name = format!("{}{number}", like.name);
-            Pod { uid: format!("{name:u>36}"), name, state, ..like.clone() }
-        };
-        let borrowers = (0..(size + 1) * 8).map(|i| copy(snapshot.pods[0], i, State::Bound(node(i / 8))));
-        let mut pods: Vec<_> = borrowers.chain((0..size).map(|i| copy(snapshot.pods[1], i, State::Waiting))).collect();
-        let (mut ledger, mut evicted) = (Ledger::default(), 0);
-        loop {
-            let plan = plan(&Snapshot {
-                tenants: snapshot.tenants.clone(),
-                nodes: snapshot.nodes.clone(),
-                pods: pods.iter().collect(),
-                ledger,
-                batch: 128,
-                ..*snapshot
-            });
-            assert!(json!(plan.ledger).to_string().len() < CONFIG_MAP - 1024);
-            if let Some(Order::Release { .. }) = plan.orders.first() {
-                assert_eq!((plan.orders.len(), evicted), (size, size * 8));
-                return;
-            }
-            assert!(plan.orders.iter().all(|order| matches!(order, Order::Evict { .. })));
-            let victims: std::collections::HashSet<_> =
-                plan.orders.iter().flat_map(Order::pods).map(|pod| pod.uid.clone()).collect();
-            assert!(!victims.is_empty(), "stuck after {evicted}: {:?}", plan.waiting["a"][0].1);
-            evicted += victims.len();
-            ledger = plan.ledger;
-            pods.retain(|pod| !victims.contains(&pod.uid));
+    let snapshot = world.snapshot();
+    let copy = |like: &Pod, number: usize, state| {
+        let name = format!("{}{number}", like.name);
+        Arc::new(Pod { uid: format!("{name:u>36}"), name, state, ..like.clone() })
+    };
+    let borrowers = (0..(size + 1) * 8).map(|i| copy(&snapshot.pods[0], i, PodState::Bound(node(i / 8))));
+    let mut pods: Vec<_> = borrowers.chain((0..size).map(|i| copy(&snapshot.pods[1], i, PodState::Waiting))).collect();
+    let (mut ledger, mut evicted) = (Ledger::default(), 0);
+    loop {
+        let snapshot = Arc::new(Snapshot { pods: pods.clone(), ..Snapshot::clone(&snapshot) });
+        let plan = plan(&snapshot, &ledger, world.now, 128);
+        assert!(json!(plan.ledger).to_string().len() < CONFIG_MAP - 1024);
+        if let Some(Order::Release { .. }) = plan.orders.first() {
+            assert_eq!((plan.orders.len(), evicted), (size, size * 8));
+            return;
         }
-    });
+        assert!(plan.orders.iter().all(|order| matches!(order, Order::Evict { .. })));
+        let victims: std::collections::HashSet<_> =
+            plan.orders.iter().flat_map(Order::pods).map(|pod| pod.uid.clone()).collect();
+        assert!(!victims.is_empty(), "stuck after {evicted}: {:?}", plan.waiting["a"][0].1);
+        evicted += victims.len();
+        ledger = plan.ledger;
+        pods.retain(|pod| !victims.contains(&pod.uid));
+    }
 }

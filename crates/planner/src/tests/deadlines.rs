@@ -1,7 +1,6 @@
 //! What is evicted for running out of time, and services that replace their pods.
 
 use super::*;
-use crate::Time;
 
 #[test]
 fn a_pin_that_fails_takes_its_gang_back_and_the_next_try_goes_elsewhere() {

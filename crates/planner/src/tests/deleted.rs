@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::holdings;
+
 use super::world::*;
-use crate::holdings;
 
 /// Its namespace stays, with what the operator wrote on it.
 fn delete(world: &mut World, tenant: &str, account: Value) {
@@ -64,10 +66,9 @@ fn its_pods_count_against_the_ancestors_that_are_left_and_are_billed() {
     world.waiting("a", "more", 1);
     assert_eq!(world.step(), json!({"more": "GpuLimit"}));
     let billed = |world: &World| {
-        world.look(|snapshot| {
-            let holdings = holdings(snapshot);
-            (holdings.pods[0].tenant.map(String::from), holdings.pods[0].borrowed.rounded())
-        })
+        let state = ClusterState::new(&world.snapshot(), world.now);
+        let holdings = holdings(&state);
+        (holdings.pods[0].tenant.map(String::from), holdings.pods[0].borrowed.rounded())
     };
     assert_eq!(billed(&world), (Some("gone".into()), 6.0));
     world.pass(900);

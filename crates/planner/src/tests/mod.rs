@@ -19,4 +19,5 @@ mod understaffed;
 mod world;
 
 use serde_json::{Value, json};
+use sublet_cluster::Time;
 use world::{Edit, World, world};

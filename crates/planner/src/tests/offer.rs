@@ -1,11 +1,14 @@
 //! What a member tells its hub.
 
 use sublet_api::fleet::Offer;
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::offer;
 
 use super::*;
 
 fn offered(world: &World) -> Offer {
-    world.look(|snapshot| crate::offer(snapshot, "a", snapshot.tenants["a"]))
+    let snapshot = world.snapshot();
+    offer(&ClusterState::new(&snapshot, world.now), "a", &snapshot.tenants["a"])
 }
 
 #[test]

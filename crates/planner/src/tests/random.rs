@@ -5,7 +5,6 @@ use sublet_checker::Objects;
 use sublet_workload::text;
 
 use super::*;
-use crate::Time;
 
 pub(super) const TENANTS: [&str; 5] = ["a", "b", "org", "x", "y"];
 const CLASSES: [&str; 6] = ["real-time", "training", "training", "training", "batch-inference", "interactive"];

@@ -26,6 +26,6 @@ fn only_a_job_that_should_be_making_pods_is_understaffed() {
                 json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true}]);
         }
     }
-    let found = world.look(|snapshot| json!(crate::understaffed_jobs(snapshot)));
+    let found = json!(sublet_cluster::views::understaffed_jobs(&world.snapshot()));
     assert_eq!(found, json!([["a", "empty"], ["a", "half"]]));
 }

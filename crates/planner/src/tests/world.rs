@@ -1,10 +1,12 @@
 //! A cluster in a few vectors, with just enough of its controllers to carry out a plan.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS};
-use sublet_api::{GpuPool, Pools, SettingsSpec, TenantSpec};
+use sublet_api::{GpuPool, Pools, SettingsSpec};
+use sublet_cluster::*;
 use sublet_gpu::mig::{self, Phase};
 use sublet_workload::text;
 
@@ -131,44 +133,42 @@ impl World {
 
     /// Only the writes that pass `lands` are made.
     pub(super) fn step_where(&mut self, mut lands: impl FnMut(&str) -> bool) -> Value {
-        self.clone().look(|snapshot| self.carry_out(plan(snapshot), snapshot.pools, &mut lands))
-    }
-
-    pub(super) fn look<T>(&self, at: impl FnOnce(&Snapshot) -> T) -> T {
-        let settings: SettingsSpec = serde_json::from_value(self.settings.clone()).unwrap();
-        let spec = |tenant: &Value| {
-            (text(&tenant["metadata"]["name"]).to_owned(), serde_json::from_value(tenant["spec"].clone()).unwrap())
-        };
-        let tenants: BTreeMap<String, TenantSpec> = self.tenants.iter().map(spec).collect();
-        let nodes: Vec<_> = self.nodes.iter().map(|node| Node::from_object(node, &settings.catalogue)).collect();
-        let (pools, mut reader) = (Pools::new(&self.pools), PodReader::default());
-        let pods: Vec<_> = self.pods.iter().filter_map(|pod| reader.read(pod)).collect();
-        // As it comes back from the API server.
+        // The ledger is as it comes back from the API server.
         let stored = serde_json::from_value(json!(self.ledger)).unwrap();
         let ledger = Ledger { lowered_budget: self.ledger.lowered_budget, ..stored };
-        let surroundings = Surroundings {
-            namespaces: &self.all("Namespace", |namespace| {
-                let map = |key| serde_json::from_value(namespace["metadata"][key].clone()).unwrap();
-                Namespace::new(&map("labels"), &map("annotations")).map(Into::into)
-            }),
-            jobs: &self.all("Job", Job::from_object),
-            disruption_budgets: &self.all("PodDisruptionBudget", DisruptionBudget::from_object),
-            claims: &self.all("PersistentVolumeClaim", Claim::from_object),
-            volumes: &self.all("PersistentVolume", |volume| Some(Volume::from_object(volume))),
-            late_classes: &self.all("StorageClass", |_| Some(())),
-            reports: &self
-                .all("GpuNode", |node| Some(Report::new(&serde_json::from_value(node.clone()).unwrap()).into())),
+        let snapshot = self.snapshot();
+        let plan = plan(&snapshot, &ledger, self.now, self.batch.unwrap_or(usize::MAX));
+        self.carry_out(plan, &snapshot.pools, &mut lands)
+    }
+
+    pub(super) fn snapshot(&self) -> Arc<Snapshot> {
+        let settings: SettingsSpec = serde_json::from_value(self.settings.clone()).unwrap();
+        let spec = |tenant: &Value| {
+            let spec = serde_json::from_value(tenant["spec"].clone()).unwrap();
+            (text(&tenant["metadata"]["name"]).to_owned(), Arc::new(spec))
         };
-        at(&Snapshot {
-            now: self.now,
-            settings: &settings,
-            tenants: tenants.iter().map(|(name, spec)| (name.as_str(), spec)).collect(),
-            pools: &pools,
-            nodes: nodes.iter().collect(),
-            pods: pods.iter().collect(),
-            surroundings,
-            ledger,
-            batch: self.batch.unwrap_or(usize::MAX),
+        let mut reader = PodReader::default();
+        let listers = Listers {
+            namespaces: self.all("Namespace", |namespace| {
+                let map = |key| serde_json::from_value(namespace["metadata"][key].clone()).unwrap();
+                Namespace::new(&map("labels"), &map("annotations"))
+            }),
+            jobs: self.all("Job", Job::from_object),
+            disruption_budgets: self.all("PodDisruptionBudget", DisruptionBudget::from_object),
+            volume_claims: self.all("PersistentVolumeClaim", VolumeClaim::from_object),
+            volumes: self.all("PersistentVolume", |volume| Some(Volume::from_object(volume))),
+            late_binding_classes: self.all("StorageClass", |_| Some(())),
+            gpu_reports: self
+                .all("GpuNode", |node| Some(GpuReport::new(&serde_json::from_value(node.clone()).unwrap()))),
+        };
+        Arc::new(Snapshot {
+            tenants: self.tenants.iter().map(spec).collect(),
+            deleted_since: self.ledger.deleted_since().clone(),
+            pools: Arc::new(Pools::new(&self.pools)),
+            nodes: self.nodes.iter().map(|node| Arc::new(Node::from_object(node, &settings.catalogue))).collect(),
+            pods: self.pods.iter().filter_map(|pod| reader.read(pod)).map(Arc::new).collect(),
+            settings: Arc::new(settings),
+            listers,
         })
     }
 
@@ -192,7 +192,7 @@ impl World {
                             .annotate(TERMS, &json!(terms).to_string());
                         raw["spec"]["schedulingGates"] = json!([]);
                         for (field, value) in
-                            pin.iter().flat_map(|pin| pin.spec_patch(pod, pools).as_object().cloned().unwrap())
+                            pin.iter().flat_map(|pin| pin.spec_patch(&pod.demand, pools).as_object().cloned().unwrap())
                         {
                             raw["spec"][field] = value;
                         }
@@ -216,7 +216,7 @@ impl World {
                     }
                 }
                 Order::Record { pod, terms } => _ = self.pod(&pod.name).annotate(TERMS, &json!(terms).to_string()),
-                Order::Hurry { pod, grace } => outcome[&pod.name] = json!(format!("hurried to {grace} s")),
+                Order::ShortenGrace { pod, grace } => outcome[&pod.name] = json!(format!("hurried to {grace} s")),
                 Order::Abandon { pod, mark } => {
                     outcome[&pod.name] = json!("abandoned");
                     if lands(&pod.name) {
@@ -241,13 +241,9 @@ impl World {
         outcome
     }
 
-    fn all<T>(&self, kind: &str, read: impl Fn(&Value) -> Option<T>) -> BTreeMap<(String, String), T> {
-        let key = |object: &Value| ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned()).into();
-        self.others
-            .iter()
-            .filter(|other| other["kind"] == kind)
-            .filter_map(|other| Some((key(other), read(other)?)))
-            .collect()
+    fn all<T>(&self, kind: &str, read: impl Fn(&Value) -> Option<T>) -> Lister<T> {
+        let of_kind = self.others.iter().filter(|other| other["kind"] == kind);
+        of_kind.filter_map(|other| Some(Named::after(other, read(other)?))).collect()
     }
 
     /// The GPUs that each of these tenants holds.

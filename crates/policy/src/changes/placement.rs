@@ -3,10 +3,10 @@
 
 use serde_json::{Value, json};
 use sublet_api::{CpuPods, GpuPoolSpec, Wall};
-use sublet_workload::{items, text};
+use sublet_workload::{HOSTNAME, items, text};
 
 use crate::Hardware;
-use crate::hardware::{GPU_LABELS, GPU_PRESENT, HOSTNAME};
+use crate::hardware::{GPU_LABELS, GPU_PRESENT};
 use crate::patch::Patch;
 use crate::pod::Pod;
 use crate::rule::Rule;

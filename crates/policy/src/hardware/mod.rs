@@ -13,9 +13,8 @@ use serde_json::Value;
 use sublet_api::{Compute, Pools, fleet};
 use sublet_gpu::mig::{self, Layout};
 use sublet_gpu::{Catalogue, Inventory, NodeHardware, Quantity};
-use sublet_workload::{items, text};
+use sublet_workload::{HOSTNAME, NodeSelection};
 
-pub(crate) const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The GPU Operator sets this to `true`.
 pub(crate) const GPU_PRESENT: &str = "nvidia.com/gpu.present";
 /// Feature discovery sets the first, and GKE the second.
@@ -132,15 +131,10 @@ impl Shape {
     /// False only if none of its nodes can match a pod's node selector and required node affinity.
     fn may_match(&self, spec: &Value) -> bool {
         let Some(labels) = &self.labels else { return true };
-        let has = |key: &str, value: &Value| labels.get(key).is_some_and(|values| values.contains(text(value)));
-        let holds = |rule: &Value| match (text(&rule["operator"]), text(&rule["key"])) {
-            ("In", key) => items(&rule["values"]).iter().any(|value| has(key, value)),
-            ("Exists", key) => labels.contains_key(key),
-            _ => true,
-        };
-        let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        let terms = items(&required["nodeSelectorTerms"]);
-        spec["nodeSelector"].as_object().into_iter().flatten().all(|(key, value)| has(key, value))
-            && (terms.is_empty() || terms.iter().any(|term| items(&term["matchExpressions"]).iter().all(holds)))
+        NodeSelection::of(spec).is_met(|rule| {
+            // The nodes' names are not kept, and neither is whether one of them lacks a label.
+            let Some(label) = rule.label else { return true };
+            rule.holds_for(None) || labels.get(label).into_iter().flatten().any(|value| rule.holds_for(Some(value)))
+        })
     }
 }

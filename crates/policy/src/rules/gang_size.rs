@@ -1,6 +1,6 @@
 //! Pods that have to run together can be too large together.
 
-use sublet_gpu::{Gpus, Inventory};
+use sublet_gpu::Gpus;
 use sublet_workload::{ClaimRef, Gang, Member, Source};
 
 use super::prelude::*;
@@ -25,7 +25,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
     };
     // A claim that the pods share is left out, so that this is the least that the gang can count.
     let value_of = |member: &Member| match &member.source {
-        Source::Request(request) => Inventory::default().value_of(request, &context.site.settings.catalogue),
+        Source::Request(request) => context.site.settings.catalogue.value_by_name(request),
         Source::Template(_) => {
             pod_of(member).map_or(Gpus::ZERO, |pod| pod.value(|claim| claim.kind == ClaimRef::TEMPLATE))
         }

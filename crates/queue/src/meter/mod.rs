@@ -9,7 +9,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use sublet_api::UsageSettings;
-use sublet_planner::holdings;
+use sublet_cluster::Snapshot;
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::holdings;
 use sublet_runtime::{Journal, Mirror, Pulse, explain};
 use sublet_usage::{Meter, Timelines, timelines};
 use tokio::task::block_in_place;
@@ -96,15 +98,15 @@ impl Follower<'_> {
             match Tenures::stated(&self.client, journal.current, since).await {
                 Ok(tenures) => {
                     let is_complete = |tenant: &str| self.was_gated && seen.is_gated(tenant);
-                    let earlier = self.settings.as_ref().unwrap_or(&seen.settings.usage);
+                    let earlier = self.settings.as_ref().unwrap_or(&seen.cluster.settings.usage);
                     measure(seen, earlier, &tenures, |all| lock(self.meter).recover(now, all, is_complete));
-                    measure(seen, &seen.settings.usage, &tenures, |all| lock(self.meter).look(now, Some(all)));
+                    measure(seen, &seen.cluster.settings.usage, &tenures, |all| lock(self.meter).look(now, Some(all)));
                     (self.recoveries, self.was_gated) = (recoveries, true);
                 }
                 Err(error) => tracing::warn!(error = explain(&error), "cannot list the pods that have ended"),
             }
         } else if is_new || !journal.changes.is_empty() {
-            measure(seen, &seen.settings.usage, &Tenures::watched(journal), |all| {
+            measure(seen, &seen.cluster.settings.usage, &Tenures::watched(journal), |all| {
                 lock(self.meter).look(now, Some(all))
             });
         } else {
@@ -113,9 +115,9 @@ impl Follower<'_> {
         let mut meter = lock(self.meter);
         if self.recoveries.is_some() {
             meter.settle(confirmed);
-            self.settings = Some(seen.settings.usage.clone());
+            self.settings = Some(seen.cluster.settings.usage.clone());
         }
-        for (tenant, spec) in &seen.tenants {
+        for (tenant, spec) in &seen.cluster.tenants {
             meter.note_parent(tenant, spec.parent.as_deref());
         }
     }
@@ -123,9 +125,10 @@ impl Follower<'_> {
 
 fn measure(seen: &Seen, settings: &UsageSettings, tenures: &Tenures, record: impl FnOnce(&Timelines)) {
     block_in_place(|| {
-        let mut snapshot = seen.snapshot(crate::now(), seen.ledger.clone(), 0);
-        snapshot.pods = tenures.pods();
-        let mut holdings = holdings(&snapshot);
+        // The pods that have ended since the last look held GPUs for a part of the time too.
+        let snapshot = Snapshot { pods: tenures.pods(), ..Snapshot::clone(&seen.cluster) };
+        let state = ClusterState::new(&Arc::new(snapshot), crate::now());
+        let mut holdings = holdings(&state);
         record(&timelines(&holdings, settings, |pod| tenures.of(pod)));
         holdings.pods.retain(|holding| tenures.of(holding.pod).end == Timestamp::MAX);
         show_holdings(&holdings);
@@ -138,7 +141,7 @@ async fn store(meter: &Mutex<Meter>, shelf: &mut Shelf, latest: Latest) {
         // The first change after a quiet time is stored at once, so that a crash finds it there.
         sleep(LOOK_PAUSE[0]).await;
         let (changes, time) = lock(meter).take_changes();
-        let settings = latest.borrow().as_ref().map(|seen| seen.settings.usage.clone());
+        let settings = latest.borrow().as_ref().map(|seen| seen.cluster.settings.usage.clone());
         let has_new_settings = settings.is_some_and(|settings| shelf.set_settings(settings));
         let has_moved_on = next_vouch <= Instant::now() && shelf.vouched() < Some(time) && lock(meter).is_running();
         let (count, is_due) = (changes.len(), !changes.is_empty() || has_new_settings || has_moved_on);

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::Client;
 use kube::api::ListParams;
 use serde_json::Value;
-use sublet_planner::{Pod, PodReader, State};
+use sublet_cluster::{Pod, PodReader, PodState};
 use sublet_runtime::{Change, Journal, Key, Raw, for_each_listed};
 use sublet_workload::{items, text};
 
@@ -22,7 +22,7 @@ const ALWAYS: Range<Timestamp> = Timestamp::MIN..Timestamp::MAX;
 #[derive(Default)]
 pub(super) struct Tenures {
     current: Vec<Arc<SeenPod>>,
-    ended: Vec<Pod>,
+    ended: Vec<Arc<Pod>>,
     /// By UID. A pod that is not in here held its GPUs throughout.
     times: HashMap<String, Range<Timestamp>>,
 }
@@ -64,7 +64,7 @@ impl Tenures {
             // The watch is about to show the end of one that it still has.
             if let Some(pod) = reader.read(&pod).filter(|pod| !tenures.times.contains_key(&pod.uid)) {
                 tenures.times.insert(pod.uid.clone(), start(&pod)..end);
-                tenures.ended.push(pod);
+                tenures.ended.push(Arc::new(pod));
             }
         })
         .await?;
@@ -81,8 +81,8 @@ impl Tenures {
         Some(self.current[place.ok()?].pod.uid.clone())
     }
 
-    pub(super) fn pods(&self) -> Vec<&Pod> {
-        self.current.iter().map(|seen| &seen.pod).chain(&self.ended).collect()
+    pub(super) fn pods(&self) -> Vec<Arc<Pod>> {
+        self.current.iter().map(|seen| &seen.pod).chain(&self.ended).cloned().collect()
     }
 
     pub(super) fn of(&self, pod: &Pod) -> Range<Timestamp> {
@@ -91,7 +91,7 @@ impl Tenures {
 }
 
 fn holds(pod: &Pod) -> bool {
-    matches!(pod.state, State::Released(_) | State::Bound(_))
+    matches!(pod.state, PodState::Released(_) | PodState::Bound(_))
 }
 
 fn start(pod: &Pod) -> Timestamp {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{EvictParams, PostParams};
 use serde_json::json;
-use sublet_planner::Cause;
+use sublet_api::EvictionReason;
 use sublet_runtime::{Announcement, explain, refusal_code};
 
 use super::target::{Target, is_for_size};
@@ -21,7 +21,7 @@ const AT_ONCE: usize = 16;
 pub(super) struct Eviction {
     /// Each with its grace period in seconds.
     pub(super) victims: Vec<(Target, u32)>,
-    pub(super) cause: Cause,
+    pub(super) cause: EvictionReason,
     pub(super) message: String,
     pub(super) force: bool,
 }
@@ -90,7 +90,7 @@ async fn unless_too_large(write: impl Future<Output = kube::Result<()>>) -> kube
 }
 
 /// One Event for each pod, and one for each owner, where people look once the pods have gone.
-async fn announce(victims: &[(Target, u32)], cause: Cause, message: &str) -> kube::Result<()> {
+async fn announce(victims: &[(Target, u32)], cause: EvictionReason, message: &str) -> kube::Result<()> {
     let mut subjects = BTreeMap::new();
     for (victim, _) in victims {
         let pod = victim.pod();

@@ -12,7 +12,8 @@ use kube::Client;
 use serde_json::{Value, json};
 use sublet_api::Pools;
 use sublet_api::names::annotation;
-use sublet_planner::{Order, Pin, Pod, Terms, Time};
+use sublet_cluster::{Pin, Pod, Terms, Time};
+use sublet_planner::Order;
 use sublet_runtime::{Problem, explain, refusal_code};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -46,7 +47,7 @@ enum Write {
     Release(Target, Value),
     Record(Target, Value),
     Evict(Eviction),
-    Hurry(Target, u32),
+    ShortenGrace(Target, u32),
     Abandon(Target, Time),
     /// For a pod whose eviction was lost with the ledger.
     Track(Target),
@@ -108,7 +109,8 @@ impl Orders {
     pub(crate) fn due(&mut self, orders: &[Order], seen: &Seen) -> Vec<Task> {
         let mut ordered: HashSet<&str> = orders.iter().flat_map(Order::pods).map(|pod| pod.uid.as_str()).collect();
         let untracked = seen.pods.iter().filter(|seen| seen.tracking == Tracking::Untracked && seen.pod.ends.is_none());
-        let forgotten: Vec<_> = untracked.map(|seen| &seen.pod).filter(|pod| ordered.insert(&pod.uid)).collect();
+        let forgotten: Vec<_> =
+            untracked.map(|seen| seen.pod.as_ref()).filter(|pod| ordered.insert(&pod.uid)).collect();
         self.attempts.retain(|uid, attempts| attempts.next.is_none() || ordered.contains(uid.as_str()));
         self.looked = Instant::now();
         let is_free =
@@ -122,7 +124,7 @@ impl Orders {
             let write = match order {
                 Order::Release { pod, pin, at, replacement, terms } => Write::Release(
                     target(pod, false)?,
-                    release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &seen.pools),
+                    release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &seen.cluster.pools),
                 ),
                 Order::Record { pod, terms } => {
                     let annotations = json!({annotation::TERMS: json!(terms).to_string()});
@@ -137,7 +139,7 @@ impl Orders {
                     message: message.clone(),
                     force: *force,
                 }),
-                Order::Hurry { pod, grace } => Write::Hurry(target(pod, true)?, *grace),
+                Order::ShortenGrace { pod, grace } => Write::ShortenGrace(target(pod, true)?, *grace),
                 Order::Abandon { pod, mark } => Write::Abandon(target(pod, true)?, *mark),
             };
             Some(Task { uids: order.pods().map(|pod| pod.uid.clone()).collect(), write, tally: Tally::of(order, seen) })
@@ -211,7 +213,7 @@ impl Write {
             Self::Release(mut target, patch) => ("release", target.to_string(), target.patch(patch).await),
             Self::Record(mut target, patch) => ("record", target.to_string(), target.patch(patch).await),
             Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
-            Self::Hurry(target, grace) => ("hurry", target.to_string(), target.delete(grace).await),
+            Self::ShortenGrace(target, grace) => ("shorten-grace", target.to_string(), target.delete(grace).await),
             Self::Track(mut target) => ("track", target.to_string(), target.track_again().await),
             Self::Abandon(mut target, mark) => ("abandon", target.to_string(), target.abandon(mark).await),
         };
@@ -232,7 +234,7 @@ fn release_patch(
     terms: Option<&Terms>,
     pools: &Pools,
 ) -> Value {
-    let mut spec = pin.map_or(json!({}), |pin| pin.spec_patch(pod, pools));
+    let mut spec = pin.map_or(json!({}), |pin| pin.spec_patch(&pod.demand, pools));
     // At this version of the pod, ours is the only gate.
     spec["schedulingGates"] = Value::Null;
     let annotations = json!({

@@ -10,7 +10,7 @@ use kube::core::Request;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use sublet_api::names::{JOB_TRACKING, annotation};
-use sublet_planner::{Pod, Time};
+use sublet_cluster::{Pod, Time};
 
 use crate::in_time;
 use crate::view::SeenPod;

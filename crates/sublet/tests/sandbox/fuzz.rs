@@ -127,7 +127,7 @@ fn no_label_of_a_node_or_annotation_of_a_pod_crashes_a_judgement() {
         for node in &mut odd_nodes {
             let place = fuzzer.pick(&["/metadata/labels", "/metadata/labels", "/status/allocatable"]);
             fuzzer.mutate_map(node.pointer_mut(place).unwrap());
-            sublet_planner::Node::from_object(node, &Catalogue::default());
+            sublet_cluster::Node::from_object(node, &Catalogue::default());
         }
         std::fs::write(&file, list(odd_nodes).to_string()).unwrap();
         let work = (0..100).map(|_| {
@@ -140,7 +140,7 @@ fn no_label_of_a_node_or_annotation_of_a_pod_crashes_a_judgement() {
             let place =
                 fuzzer.pick(&["/metadata/annotations", "/metadata/labels", "/spec/containers/0/resources/requests"]);
             fuzzer.mutate_map(pod.pointer_mut(place).unwrap());
-            sublet_planner::PodReader::default().read(&pod);
+            sublet_cluster::PodReader::default().read(&pod);
             if fuzzer.0.bool() { pod } else { for_fleet(deployment("d", &pod)) }
         });
         survives(&format!("check -f - --tenants {tenants:?} --tenant alpha --nodes {file:?}"), &list(work).to_string());

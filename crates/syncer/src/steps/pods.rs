@@ -7,11 +7,11 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sublet_api::EvictionReason;
 use sublet_api::fleet;
 use sublet_api::names::JOB_TRACKING;
 use sublet_api::virtual_cluster::ORIGINAL;
 use sublet_gpu::Catalogue;
-use sublet_planner::Cause;
 use sublet_workload::{Template, items, text};
 
 use super::{LOOK_AGAIN, catch_up, tokens};
@@ -262,7 +262,9 @@ async fn untrack(step: &Step, original: Value) -> kube::Result<Value> {
         .finish();
     let path = format!("{}?{query}", Kind::EVENT.path(&step.pair.place.name, ""));
     let events = step.syncer.host.call(Verb::Get, &path, &Value::Null).await?;
-    if items(&events["items"]).iter().any(|event| Cause::deserialize(&event["reason"]).is_ok_and(Cause::costs_a_retry))
+    if items(&events["items"])
+        .iter()
+        .any(|event| EvictionReason::deserialize(&event["reason"]).is_ok_and(EvictionReason::costs_a_retry))
     {
         return Ok(original);
     }

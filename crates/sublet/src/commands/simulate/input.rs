@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use sublet_api::{TenantSpec, WorkloadClass};
+use sublet_cluster::packing::{Size, WHOLE};
 use sublet_manifest::{Column, Row, Table};
-use sublet_planner::packing::{Size, WHOLE};
 use sublet_simulator::{Job, Scenario, guarantees_by_use, nodes_for, openb};
 
 use super::Simulate;

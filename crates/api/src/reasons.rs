@@ -1,0 +1,224 @@
+//! Why a pod waits, is evicted or is warned of. One value gives the code, the message and the help wherever it is shown.
+
+use serde::{Deserialize, Serialize};
+use sublet_gpu::Quantity;
+
+/// Why a pod is not released. No message holds a figure that keeps changing, since each is written on
+/// every such pod.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WaitReason {
+    #[error("no ready node in its tenant's pools is large enough and meets its selectors and tolerations")]
+    NoNode,
+    #[error("it may not borrow, and does not fit in what is left of tenant {tenant}'s guarantee")]
+    Guarantee { tenant: String },
+    #[error("it would take tenant {tenant} over its limit of {limit} GPUs")]
+    GpuLimit { tenant: String, limit: u32 },
+    #[error("it would take tenant {tenant} over its limit of {limit} GPUs in pool {pool}")]
+    PoolLimit { tenant: String, pool: String, limit: u32 },
+    #[error("it would take tenant {tenant} over its quota of {limit} {resource}")]
+    Quota { tenant: String, resource: &'static str, limit: Quantity },
+    #[error("it would take tenant {tenant} over its cap of {limit} GPUs on one node")]
+    NodeCap { tenant: String, limit: u32 },
+    #[error("the idle GPUs of pool {pool} are kept by their owners or for real-time work")]
+    NotLent { pool: String },
+    #[error("the nodes with room run {0} work, and real-time work and training share no node")]
+    Separation(&'static str),
+    #[error("the nodes with room do not suit its host ports, its volumes or its rules about other pods")]
+    Placement,
+    #[error("no group of nodes with one value of the label {0} has room for all of it")]
+    Topology(String),
+    #[error("on the nodes with room, such as {node}, a GPU that it could be given has less than {} free", .wanted.rounded())]
+    GpuMemory { node: String, wanted: Quantity },
+    #[error("on the nodes with room, such as {0}, a GPU that it could be given is unhealthy")]
+    UnhealthyGpu(String),
+    #[error("no node has the MIG layout that it needs, and none can be changed now")]
+    Layout,
+    #[error("it is next, and starts when a node has changed its MIG layout")]
+    Repartitioning,
+    #[error("no node that it may use has room for it now")]
+    NoRoom,
+    #[error("the free room is held for work that is ahead of it")]
+    RoomHeld,
+    #[error("its tenant's budget is held for {0}, which is ahead of it and has waited long")]
+    Behind(String),
+    #[error("it is next, and room is held for it as other work ends")]
+    Draining,
+    #[error(
+        "it is next, and starts when the pods that make room for it have had their minimum run time and have stopped"
+    )]
+    Reclaiming,
+    #[error("its gang {gang} does not have all of its {size} pods")]
+    GangIncomplete { gang: String, size: u64 },
+    #[error("the rest of its gang {0} has to start first")]
+    GangFirst(String),
+    #[error("the claim {0} does not exist or has no volume yet")]
+    Volume(String),
+    #[error("an earlier try was evicted ({}), and it pauses before the next", .0.code())]
+    Backoff(EvictionReason),
+    #[error("an admin has put tenant {0} on hold")]
+    OnHold(String),
+    #[error("no Tenant holds its namespace any more")]
+    NoTenant,
+    #[error("it also waits behind the scheduling gate {0}")]
+    OtherGate(String),
+    #[error("the API server does not take a ledger that is large enough to record its gang")]
+    LedgerFull,
+    #[error("its turn has come, and it starts in a moment")]
+    Starting,
+}
+
+impl WaitReason {
+    /// The code is stable, since pods' and Tenants' status has it.
+    pub fn code(&self) -> &'static str {
+        self.facts().0
+    }
+
+    /// What would get it going.
+    pub fn help(&self) -> &'static str {
+        self.facts().1
+    }
+
+    fn facts(&self) -> (&'static str, &'static str) {
+        const NOTHING: &str = "nothing; it starts by itself";
+        match self {
+            Self::NoNode => {
+                ("NoNode", "check its node selector, affinity and tolerations, or ask an admin about the nodes")
+            }
+            Self::Guarantee { .. } => (
+                "Guarantee",
+                "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise its guarantee",
+            ),
+            Self::GpuLimit { .. } => {
+                ("GpuLimit", "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.limit")
+            }
+            Self::PoolLimit { .. } => (
+                "PoolLimit",
+                "ask for fewer GPUs, end some of the tenant's work in that pool, or ask an admin to raise its limit",
+            ),
+            Self::Quota { .. } => {
+                ("Quota", "request less, end some of the tenant's work, or ask an admin to raise the quota")
+            }
+            Self::NodeCap { .. } => (
+                "NodeCap",
+                "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.maxPerNode",
+            ),
+            Self::NotLent { .. } => ("NotLent", "ask for fewer GPUs, or ask an admin to raise the tenant's guarantee"),
+            Self::Separation(_) => {
+                ("Separation", "wait for a node to empty, or ask an admin for mixRealTimeAndTraining")
+            }
+            Self::Placement => ("Placement", "loosen its pod affinity, spread constraints or host ports"),
+            Self::Topology(_) => ("Topology", "use sublet.dev/preferred-topology instead, or fewer pods"),
+            Self::NoRoom => {
+                ("NoRoom", "ask for less, raise its sublet.dev/priority, or free some of the tenant's guarantee")
+            }
+            Self::GpuMemory { .. } => {
+                ("GpuMemory", "ask for less gpu-memory, or ask an admin what uses that memory; sublet doctor says")
+            }
+            Self::UnhealthyGpu(_) => ("UnhealthyGpu", "ask an admin about that GPU; sublet doctor names its fault"),
+            Self::Layout => {
+                ("Layout", "wait for a node to empty, or ask an admin about the GpuPool's MigOnDemand condition")
+            }
+            Self::Repartitioning => ("Repartitioning", NOTHING),
+            Self::RoomHeld => ("RoomHeld", "wait for that work to start"),
+            Self::Behind(_) => ("Behind", "give it a higher sublet.dev/priority than that work"),
+            Self::Draining => ("Draining", NOTHING),
+            Self::Reclaiming => ("Reclaiming", NOTHING),
+            Self::GangIncomplete { .. } => (
+                "GangIncomplete",
+                "create the missing pods, see why their owner cannot, or correct sublet.dev/gang-size",
+            ),
+            Self::GangFirst(_) => ("GangFirst", "see why the gang's other pods wait"),
+            Self::Volume(_) => ("Volume", "create the claim, or see why it is not bound"),
+            Self::Backoff(_) => ("Backoff", "read the Event of the earlier pod, and mend its cause"),
+            Self::OnHold(_) => ("OnHold", "ask an admin to remove hold from the Tenant"),
+            Self::NoTenant => ("NoTenant", "ask an admin to bring the Tenant back, or delete the pod"),
+            Self::OtherGate(_) => ("OtherGate", "see why the controller of that gate holds it"),
+            Self::LedgerFull => ("LedgerFull", "use fewer pods, or ask an admin what limits the size of ConfigMaps"),
+            Self::Starting => ("Starting", NOTHING),
+        }
+    }
+
+    /// Of the reasons from several pools or nodes, the one that came closest to a start says most.
+    pub fn is_closer_than(&self, other: &Self) -> bool {
+        let closeness = |wait: &Self| match wait {
+            Self::NoNode => 0,
+            Self::Layout => 1,
+            Self::Guarantee { .. } => 2,
+            Self::PoolLimit { .. } | Self::Behind(_) => 3,
+            Self::NoRoom => 4,
+            // These hold in every pool.
+            Self::GpuLimit { .. } | Self::Quota { .. } => 6,
+            _ => 5,
+        };
+        closeness(self) > closeness(other)
+    }
+
+    /// Whether other work's end on the right nodes is what it needs.
+    pub fn is_for_room(&self) -> bool {
+        matches!(
+            self,
+            Self::NoRoom
+                | Self::Topology(_)
+                | Self::Separation(_)
+                | Self::Placement
+                | Self::NodeCap { .. }
+                | Self::GpuMemory { .. }
+        )
+    }
+}
+
+/// Why pods are evicted. Each name is the reason of their Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum EvictionReason {
+    Reclaimed,
+    Preempted,
+    NotBound,
+    NotReady,
+    ReleaseFailed,
+    MaxRunTime,
+    ReplacementOverdue,
+    OverLimit,
+    OverGpuMemory,
+    Idle,
+}
+
+impl EvictionReason {
+    pub fn code(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// What its victim's owner can do about it.
+    pub fn help(self) -> &'static str {
+        match self {
+            Self::Reclaimed => "save checkpoints, or set sublet.dev/borrow to \"false\" to stay within the guarantee",
+            Self::Preempted => "save checkpoints, or use a higher class",
+            Self::NotBound => "see the scheduler's Events on the pod, and loosen its constraints",
+            Self::NotReady => "see why the pod does not become ready, such as an image that cannot be pulled",
+            Self::ReleaseFailed => "ask an admin which policy refuses the change to the pod",
+            Self::MaxRunTime => "split the work, or ask an admin to raise maxRunSeconds",
+            Self::ReplacementOverdue => "see why the rollout is stuck",
+            Self::OverLimit => "ask an admin to raise gpus.limit",
+            Self::OverGpuMemory => "use less GPU memory, or ask for more with sublet.dev/gpu-memory",
+            Self::Idle => "end work that is done, or ask an admin to raise maxIdleSeconds",
+        }
+    }
+
+    /// A Job that always runs out of time or memory, or idles, would otherwise start again for ever.
+    pub fn costs_a_retry(self) -> bool {
+        matches!(self, Self::MaxRunTime | Self::OverGpuMemory | Self::Idle)
+    }
+}
+
+/// What an agent has found about a pod. Each name is the reason of an Event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GpuConcern {
+    GpuMemoryExceeded,
+    GpuIdle,
+    GpuNotGiven,
+}
+
+impl GpuConcern {
+    pub fn code(self) -> String {
+        format!("{self:?}")
+    }
+}

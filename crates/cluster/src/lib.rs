@@ -1,0 +1,26 @@
+//! The model of a cluster. It is pure, with no client and no clock, and it decides nothing.
+//!
+//! ```text
+//! raw objects --objects--> Snapshot --state--> ClusterState --> the planner
+//!                              \--------------------\--views--> holdings, offers, the order in line
+//! ```
+//!
+//! What is in use is counted from the pods each time, so no counter can drift. Hash maps are only looked into and
+//! never iterated, so one snapshot always gives one answer.
+
+pub mod gangs;
+mod ids;
+mod objects;
+pub mod packing;
+mod snapshot;
+pub mod state;
+mod time;
+pub mod views;
+
+pub use ids::{AccountId, DemandId, NodeId, PodId, PoolId};
+pub use objects::{
+    Demand, DisruptionBudget, GpuReport, GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Owner, Pin, Pod,
+    PodReader, PodState, QueueKey, Terms, Volume, VolumeClaim,
+};
+pub use snapshot::Snapshot;
+pub use time::Time;

@@ -1,0 +1,67 @@
+//! A pod's required rules about other pods: pod affinity, pod anti-affinity and topology spread.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::Selector;
+use serde::Deserialize;
+use serde_json::Value;
+use sublet_workload::{items, text};
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct PodAffinity {
+    pub(crate) rules: Vec<AffinityRule>,
+    /// Some rule is missing here, and is left to the scheduler.
+    pub(crate) is_partly_unknown: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct AffinityRule {
+    pub(crate) relation: Relation,
+    /// This is the node label whose value the pods share, or must not share.
+    pub(crate) key: String,
+    pub(crate) selector: Selector,
+    /// The rule looks in the pod's own namespace if this is empty, and in all of its tenant's if this is `None`.
+    pub(crate) namespaces: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Relation {
+    Affinity,
+    AntiAffinity,
+    Spread { max_skew: u64 },
+}
+
+impl PodAffinity {
+    pub(crate) fn of(spec: &Value) -> Self {
+        let required = |kind: &str| items(&spec["affinity"][kind]["requiredDuringSchedulingIgnoredDuringExecution"]);
+        let mut found = Self::default();
+        // Admission keeps anti-affinity within the tenant, whatever namespaces it selects.
+        for term in required("podAntiAffinity") {
+            found.add(Relation::AntiAffinity, term);
+        }
+        for term in required("podAffinity") {
+            match term["namespaceSelector"] {
+                Value::Null => found.add(Relation::Affinity, term),
+                _ => found.is_partly_unknown = true,
+            }
+        }
+        for term in
+            items(&spec["topologySpreadConstraints"]).iter().filter(|t| t["whenUnsatisfiable"] == "DoNotSchedule")
+        {
+            found.add(Relation::Spread { max_skew: term["maxSkew"].as_u64().unwrap_or(1) }, term);
+            found.is_partly_unknown |= term["minDomains"].as_u64() > Some(1) || term["nodeAffinityPolicy"] == "Ignore";
+        }
+        found
+    }
+
+    fn add(&mut self, relation: Relation, term: &Value) {
+        // A term without a selector matches no pod.
+        let Some(selector) = label_selector(&term["labelSelector"]) else { return };
+        let listed = items(&term["namespaces"]).iter().map(|name| text(name).to_owned()).collect();
+        let namespaces = term["namespaceSelector"].is_null().then_some(listed);
+        self.rules.push(AffinityRule { relation, key: text(&term["topologyKey"]).into(), selector, namespaces });
+    }
+}
+
+pub(super) fn label_selector(value: &Value) -> Option<Selector> {
+    LabelSelector::deserialize(value.as_object()?).ok()?.try_into().ok()
+}

@@ -1,0 +1,119 @@
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use sublet_api::WorkloadClass;
+use sublet_api::names::annotation::{BORROW, CLAIMS, DEVICE, PREFERRED_TOPOLOGY, TOPOLOGY};
+use sublet_gpu::{Need, Quantity, quantities};
+use sublet_workload::{Resources, Template, items, text};
+
+use super::affinity::PodAffinity;
+use super::constraints::Constraints;
+use super::node::Node;
+
+/// What a pod asks for. Pods that ask for the same share one, and the planner works on it only once.
+#[derive(Debug, PartialEq)]
+pub struct Demand {
+    /// This comes from the pod's priority class, which cannot be changed.
+    pub class: Option<WorkloadClass>,
+    /// This is the effective request, with 1 of `pods`.
+    pub request: Resources,
+    /// These are the GPUs in each DRA claim that the pod shares. Those in its own claims are under `""`.
+    pub(crate) resource_claims: BTreeMap<String, Resources>,
+    pub(crate) constraints: Constraints,
+    pub(crate) host_ports: Vec<HostPort>,
+    pub(crate) affinity: PodAffinity,
+    pub may_borrow: bool,
+    /// This is a node label, and whether one value of it is required and not just preferred.
+    pub topology: Option<(String, bool)>,
+    /// The pod has a constraint that only the scheduler can judge.
+    pub is_opaque: bool,
+    /// Someone has applied the pod on the server's side, and owns its nodeSelector as a whole. If we
+    /// added a key, applying it again would be a conflict.
+    pub(crate) selector_is_owned: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct HostPort {
+    port: u64,
+    protocol: String,
+    /// This is empty for all addresses.
+    address: String,
+}
+
+impl HostPort {
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        (self.port, &self.protocol) == (other.port, &other.protocol)
+            && (self.address.is_empty() || other.address.is_empty() || self.address == other.address)
+    }
+}
+
+impl Demand {
+    /// Whether the pod's selectors and tolerations let it go to a node.
+    pub fn allows(&self, node: &Node) -> bool {
+        self.constraints.allow(node)
+    }
+
+    /// The same for a raw pod, or a template.
+    pub fn raw_pod_allows(pod: &Value, node: &Node) -> bool {
+        Constraints::of(pod).allow(node)
+    }
+
+    /// The part of a pod that its demand is read from. Where it may go matters only while it waits.
+    pub(crate) fn scheduling_key(pod: &Value, waits: bool) -> Value {
+        let (template, spec) = (Template::of_pod(pod), &pod["spec"]);
+        let ports = template.containers().flat_map(|container| items(&container.value["ports"]));
+        let ports: Value = ports.filter(|port| port["hostPort"].as_u64() > Some(0)).cloned().collect();
+        let needs = Need::ANNOTATIONS.map(|(key, _)| key);
+        let keys = [BORROW, CLAIMS, DEVICE, TOPOLOGY, PREFERRED_TOPOLOGY].into_iter().chain(needs);
+        let annotations: Value =
+            keys.filter_map(|key| Some((key, pod["metadata"]["annotations"].get(key)?.clone()))).collect();
+        let mut key = json!({
+            "metadata": {"annotations": annotations},
+            "spec": {
+                "priorityClassName": spec["priorityClassName"],
+                "affinity": {"podAntiAffinity": spec["affinity"]["podAntiAffinity"]},
+            },
+            "request": template.request(),
+            "ports": ports,
+        });
+        if waits {
+            for field in ["nodeSelector", "affinity", "tolerations", "topologySpreadConstraints"] {
+                key["spec"][field] = spec[field].clone();
+            }
+            let is_applied = items(&pod["metadata"]["managedFields"]).iter().any(|entry| entry["operation"] == "Apply");
+            key["selectorIsOwned"] = json!(is_applied && spec["nodeSelector"].is_object());
+            let is_made_for_it = |volume: &Value| volume["ephemeral"].is_object();
+            key["opaque"] =
+                json!(template.claims().next().is_some() || items(&spec["volumes"]).iter().any(is_made_for_it));
+        }
+        key
+    }
+
+    pub(crate) fn of(key: &Value) -> Self {
+        let annotation = |name| key["metadata"]["annotations"][name].as_str();
+        let class = WorkloadClass::from_priority_class(text(&key["spec"]["priorityClassName"]));
+        let mut request = quantities(&key["request"]);
+        request.insert("pods".into(), Quantity::from_units(1));
+        let host_port = |port: &Value| HostPort {
+            port: port["hostPort"].as_u64().unwrap_or(0),
+            protocol: port["protocol"].as_str().unwrap_or("TCP").into(),
+            address: port["hostIP"].as_str().filter(|address| *address != "0.0.0.0").unwrap_or_default().into(),
+        };
+        let affinity = PodAffinity::of(&key["spec"]);
+        let topology = |key, required| Some((annotation(key)?.to_owned(), required));
+        Self {
+            class,
+            request,
+            resource_claims: annotation(CLAIMS)
+                .and_then(|claims| serde_json::from_str(claims).ok())
+                .unwrap_or_default(),
+            constraints: Constraints::of(key),
+            host_ports: items(&key["ports"]).iter().map(host_port).collect(),
+            may_borrow: class != Some(WorkloadClass::RealTime) && annotation(BORROW) != Some("false"),
+            topology: topology(TOPOLOGY, true).or_else(|| topology(PREFERRED_TOPOLOGY, false)),
+            is_opaque: key["opaque"] == true || affinity.is_partly_unknown,
+            selector_is_owned: key["selectorIsOwned"] == true,
+            affinity,
+        }
+    }
+}

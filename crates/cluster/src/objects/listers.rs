@@ -1,0 +1,147 @@
+//! The other objects that bear on a pod's start or its eviction.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use sublet_api::WaitReason;
+use sublet_workload::text;
+
+use super::disruption_budget::DisruptionBudget;
+use super::gpu_report::GpuReport;
+use super::job::Job;
+use super::namespace::Namespace;
+use super::node::Node;
+use super::pod::Pod;
+use super::volume::{Volume, VolumeClaim};
+
+#[derive(Debug, PartialEq)]
+pub struct Named<T> {
+    /// This is empty for a kind that has no namespace.
+    pub namespace: String,
+    pub name: String,
+    pub value: T,
+}
+
+impl<T> Named<T> {
+    pub fn new(namespace: &str, name: &str, value: T) -> Arc<Self> {
+        Arc::new(Self { namespace: namespace.into(), name: name.into(), value })
+    }
+
+    /// Gives `value` the name of the raw object that it was read from.
+    pub fn after(object: &Value, value: T) -> Arc<Self> {
+        Self::new(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]), value)
+    }
+
+    fn key(&self) -> (&str, &str) {
+        (&self.namespace, &self.name)
+    }
+}
+
+/// All objects of one kind. Making one copies no object, and a cache has them in order already.
+pub struct Lister<T>(Vec<Arc<Named<T>>>);
+
+impl<T> Lister<T> {
+    /// The objects have to be in the order of their namespaces and names.
+    pub fn from_sorted(objects: Vec<Arc<Named<T>>>) -> Self {
+        Self(objects)
+    }
+
+    fn find(&self, namespace: &str, name: &str) -> Option<&Arc<Named<T>>> {
+        let position = self.0.binary_search_by(|object| object.key().cmp(&(namespace, name))).ok()?;
+        Some(&self.0[position])
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
+        self.find(namespace, name).map(|object| &object.value)
+    }
+
+    pub(crate) fn shared(&self, namespace: &str, name: &str) -> Option<Arc<Named<T>>> {
+        self.find(namespace, name).cloned()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Named<T>> {
+        self.0.iter().map(Arc::as_ref)
+    }
+
+    fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &T> {
+        let first = self.0.partition_point(|object| *object.namespace < *namespace);
+        self.0[first..].iter().take_while(move |object| object.namespace == namespace).map(|object| &object.value)
+    }
+}
+
+impl<T> FromIterator<Arc<Named<T>>> for Lister<T> {
+    fn from_iter<I: IntoIterator<Item = Arc<Named<T>>>>(objects: I) -> Self {
+        let mut objects = Vec::from_iter(objects);
+        objects.sort_by(|a, b| a.key().cmp(&b.key()));
+        Self(objects)
+    }
+}
+
+impl<T> Default for Lister<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Clone for Lister<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Listers {
+    pub jobs: Lister<Job>,
+    pub disruption_budgets: Lister<DisruptionBudget>,
+    pub volume_claims: Lister<VolumeClaim>,
+    pub volumes: Lister<Volume>,
+    /// These storage classes make a volume only once its pod has a node.
+    pub late_binding_classes: Lister<()>,
+    /// Each is named after its node.
+    pub gpu_reports: Lister<GpuReport>,
+    /// These are the namespaces with a tenant's label.
+    pub namespaces: Lister<Namespace>,
+}
+
+/// Where a pod's volumes let it go.
+#[derive(Default)]
+pub struct VolumeAffinity {
+    volumes: Vec<Volume>,
+    /// A volume is still to be made, and only the scheduler knows where that works.
+    pub is_opaque: bool,
+}
+
+impl VolumeAffinity {
+    pub(crate) fn allows(&self, node: &Node) -> bool {
+        self.volumes.iter().all(|volume| volume.can_be_used_on(node))
+    }
+}
+
+impl Listers {
+    pub fn job_of(&self, pod: &Pod) -> Option<&Job> {
+        let owner = pod.owner.as_ref().filter(|owner| owner.kind == "Job")?;
+        self.jobs.get(&pod.namespace, &owner.name).filter(|job| job.uid == owner.uid)
+    }
+
+    /// Fails if one of the pod's claims has no volume, and will get none by the pod's start.
+    pub fn volume_affinity(&self, pod: &Pod) -> Result<VolumeAffinity, WaitReason> {
+        let mut affinity = VolumeAffinity::default();
+        for name in &pod.volume_claims {
+            match self.volume_claims.get(&pod.namespace, name) {
+                Some(VolumeClaim::Bound(volume)) if let Some(volume) = self.volumes.get("", volume) => {
+                    affinity.volumes.push(volume.clone());
+                }
+                Some(VolumeClaim::Pending { class }) if self.late_binding_classes.get("", class).is_some() => {
+                    affinity.is_opaque = true;
+                }
+                _ => return Err(WaitReason::Volume(name.clone())),
+            }
+        }
+        Ok(affinity)
+    }
+
+    /// Whether a disruption budget would refuse the pod's eviction now.
+    pub fn is_protected(&self, pod: &Pod) -> bool {
+        self.disruption_budgets.in_namespace(&pod.namespace).any(|budget| budget.selects(&pod.labels))
+    }
+}

@@ -1,0 +1,27 @@
+//! What the model needs of each kind of object. Each is read once from its raw JSON.
+
+mod affinity;
+mod constraints;
+mod demand;
+mod disruption_budget;
+mod gpu_report;
+mod job;
+mod listers;
+mod namespace;
+mod node;
+mod pin;
+mod pod;
+mod volume;
+
+pub(crate) use affinity::{AffinityRule, Relation};
+pub use demand::Demand;
+pub use disruption_budget::DisruptionBudget;
+pub use gpu_report::{GpuReport, GpuWarning};
+pub use job::Job;
+pub(crate) use listers::VolumeAffinity;
+pub use listers::{Lister, Listers, Named};
+pub use namespace::Namespace;
+pub use node::Node;
+pub use pin::Pin;
+pub use pod::{Owner, Pod, PodReader, PodState, QueueKey, Terms};
+pub use volume::{Volume, VolumeClaim};

@@ -1,0 +1,57 @@
+use k8s_openapi::api::core::v1::Taint;
+use serde::Deserialize;
+use serde_json::Value;
+use sublet_gpu::mig::{self, Layout, Partitioning};
+use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware};
+use sublet_workload::{NodeSelection, Resources, items};
+
+const TAINTS_WHILE_DOWN: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// What the model needs of a node. Heartbeats do not change it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub labels: Labels,
+    /// These are the taints that keep new pods off.
+    pub taints: Vec<Taint>,
+    /// The node is ready, not cordoned and not being deleted, and nobody else is changing its MIG layout.
+    pub schedulable: bool,
+    pub allocatable: Resources,
+    pub inventory: Inventory,
+    pub mig: Option<Box<Partitioning>>,
+}
+
+impl Node {
+    pub fn from_object(node: &Value, catalogue: &Catalogue) -> Self {
+        let (metadata, spec, status) = (&node["metadata"], &node["spec"], &node["status"]);
+        let hardware = NodeHardware::from_object(node, catalogue);
+        let mut taints = Vec::<Taint>::deserialize(&spec["taints"]).unwrap_or_default();
+        taints.retain(|taint| taint.effect != "PreferNoSchedule");
+        // As for the scheduler, a node that has reported nothing is kept clear by its taints alone.
+        let down = items(&status["conditions"]).iter().any(|c| c["type"] == "Ready" && c["status"] != "True");
+        // It is closed for now, and is counted on to come back, even from a reboot.
+        let is_coming = hardware.mig.as_ref().is_some_and(|mig| mig.changing_to().is_some());
+        taints.retain(|taint| !(is_coming && TAINTS_WHILE_DOWN.contains(&taint.key.as_str())));
+        // Until a change is done, the devices of the old layout stay in its status.
+        let is_usable = is_coming || !down && !mig::is_at_work(&hardware.labels);
+        Self::new(
+            hardware,
+            taints,
+            is_usable && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null(),
+        )
+    }
+
+    pub(crate) fn matches(&self, selection: &NodeSelection) -> bool {
+        selection.matches(&self.name, |key| self.labels.get(key))
+    }
+
+    pub fn new(hardware: NodeHardware, taints: Vec<Taint>, schedulable: bool) -> Self {
+        let NodeHardware { name, labels, allocatable, inventory, mig } = hardware;
+        Self { name, labels, taints, schedulable, allocatable, inventory, mig: mig.map(Box::new) }
+    }
+
+    pub fn with_layout(&self, layout: &Layout, catalogue: &Catalogue) -> Option<Self> {
+        let hardware = self.mig.as_ref()?.predict(layout, &self.labels, &self.allocatable, catalogue);
+        Some(Self { name: self.name.clone(), ..Self::new(hardware, self.taints.clone(), self.schedulable) })
+    }
+}

@@ -1,0 +1,348 @@
+//! What each tenant holds, against its guarantees and limits. A pod is charged to its tenant and to every ancestor.
+//! A parent's own pods have an account beside its children's, with what those leave of its guarantee.
+
+use std::collections::BTreeMap;
+use std::ops::Index;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use sublet_api::{Compute, GpuAccount, TenantSpec, WaitReason, Wall};
+use sublet_gpu::{Gpus, Quantity};
+use typed_index_collections::TiVec;
+
+use super::allocation::{Allocation, Charge};
+use super::deleted_tenants::deleted_tenants;
+use crate::ids::{AccountId, NodeId, PoolId};
+use crate::snapshot::Snapshot;
+use crate::time::Time;
+
+/// The right by which work starts. `credit` is what the pods hold that the work replaces, and it may pass the
+/// guarantee by that much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QuotaMode {
+    /// The work is within the guarantee of its own account, or of an ancestor's.
+    Guaranteed {
+        account: AccountId,
+        credit: Gpus,
+    },
+    /// The work is real-time, and its tenant's other work may become borrowers to make way.
+    NonPreemptible {
+        credit: Gpus,
+    },
+    Borrowing,
+}
+
+impl QuotaMode {
+    pub fn guaranteed_by(account: AccountId) -> Self {
+        Self::Guaranteed { account, credit: Gpus::ZERO }
+    }
+}
+
+/// An account in one pool.
+#[derive(Clone, Copy, Default)]
+pub struct Balance {
+    pub guaranteed: Gpus,
+    pub used: Gpus,
+    /// This part of `used` can never become borrowed.
+    pub non_preemptible: Gpus,
+    /// This part of `guaranteed` is never lent.
+    kept: Gpus,
+    /// This is a guarantee in a pool that has since been dedicated to others. It covers only what still runs there.
+    lapsing: Gpus,
+    /// This is the sum of `unlent` over the account's children.
+    unlent_below: Gpus,
+}
+
+impl Balance {
+    /// How much running work is safe from reclaims.
+    pub fn protected(&self) -> Gpus {
+        self.guaranteed + self.lapsing
+    }
+
+    pub fn borrowed(&self) -> Gpus {
+        self.used.saturating_sub(self.guaranteed)
+    }
+
+    /// The idle GPUs that have to stay idle, for the account or its descendants.
+    pub fn unlent(&self) -> Gpus {
+        self.unlent_below.max(self.kept.saturating_sub(self.used))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Account {
+    pub tenant: String,
+    /// The root has no spec, and neither has the account of a parent's own pods.
+    pub spec: Option<Arc<TenantSpec>>,
+    pub children: Vec<AccountId>,
+    /// The path has the account itself, and then its ancestors up to the root.
+    pub path: Vec<AccountId>,
+    pub total: Gpus,
+    pub pools: BTreeMap<PoolId, Balance>,
+    /// This is set on the account of a deleted tenant's own pods.
+    pub deleted_at: Option<Time>,
+    /// The tenant enforces its GPU wall.
+    pub enforces_gpus: bool,
+    /// This is kept only under a `maxPerNode`.
+    by_node: BTreeMap<NodeId, Gpus>,
+    compute: [Quantity; 2],
+}
+
+impl Account {
+    /// When a deleted tenant's guarantee ends.
+    pub fn protected_until(&self) -> Option<Time> {
+        Some(self.deleted_at?.after(GpuAccount::PROTECTED_SECONDS))
+    }
+
+    pub fn parent(&self) -> Option<AccountId> {
+        self.path.get(1).copied()
+    }
+
+    pub fn weight(&self) -> u32 {
+        self.spec.as_ref().and_then(|spec| spec.gpus.weight).unwrap_or(1)
+    }
+}
+
+/// Why an allocation is not allowed.
+pub struct Rejection {
+    pub reason: WaitReason,
+    /// This account has too little left. It is the root where no tenant's budget is the cause.
+    pub account: AccountId,
+    /// The account is short in this pool, or else in all.
+    pub pool: Option<PoolId>,
+}
+
+impl From<WaitReason> for Rejection {
+    fn from(reason: WaitReason) -> Self {
+        Self { reason, account: AccountId::ROOT, pool: None }
+    }
+}
+
+#[derive(Clone)]
+pub struct Accounts {
+    /// A parent comes before its children.
+    all: TiVec<AccountId, Account>,
+    by_namespace: HashMap<String, AccountId>,
+    pool_names: TiVec<PoolId, String>,
+}
+
+impl Index<AccountId> for Accounts {
+    type Output = Account;
+
+    #[inline]
+    fn index(&self, id: AccountId) -> &Account {
+        &self.all[id]
+    }
+}
+
+impl Accounts {
+    pub(super) fn new(snapshot: &Snapshot, now: Time) -> Self {
+        let mut families: BTreeMap<Option<&str>, Vec<(&str, Arc<TenantSpec>)>> = BTreeMap::new();
+        for (name, spec) in &snapshot.tenants {
+            // A cycle cannot be in force, except for the moment between two writes.
+            let parent = spec.parent.as_deref().filter(|parent| !snapshot.lineage(parent).contains(&name.as_str()));
+            families.entry(parent).or_default().push((name, spec.clone()));
+        }
+        let deleted = deleted_tenants(snapshot, now);
+        for (&name, tenant) in &deleted {
+            families.entry(tenant.parent).or_default().push((name, Arc::new(tenant.spec.clone())));
+        }
+
+        let root = Account { path: vec![AccountId::ROOT], ..Account::default() };
+        let pool_names = snapshot.pools.names().map(String::from).collect();
+        let mut accounts = Self { all: vec![root].into(), by_namespace: HashMap::new(), pool_names };
+        let mut unvisited = std::collections::VecDeque::from([(AccountId::ROOT, None)]);
+        while let Some((id, tenant)) = unvisited.pop_front() {
+            for (name, spec) in families.remove(&tenant).unwrap_or_default() {
+                unvisited.push_back((accounts.add(id, name, Some(spec)), Some(name)));
+            }
+            let Some(tenant) = tenant else { continue };
+            let own = if accounts[id].children.is_empty() { id } else { accounts.add(id, tenant, None) };
+            for namespace in snapshot.tenants.get(tenant).into_iter().flat_map(|spec| spec.namespaces.iter().flatten())
+            {
+                accounts.by_namespace.insert(namespace.clone(), own);
+            }
+            if let Some(deleted) = deleted.get(tenant) {
+                accounts.by_namespace.extend(deleted.namespaces.iter().map(|&namespace| (namespace.into(), own)));
+                accounts.all[own].deleted_at = deleted.since;
+            }
+        }
+        accounts.open_balances(snapshot);
+        accounts
+    }
+
+    fn add(&mut self, parent: AccountId, tenant: &str, spec: Option<Arc<TenantSpec>>) -> AccountId {
+        let id = self.all.next_key();
+        let path = [id].into_iter().chain(self.all[parent].path.iter().copied()).collect();
+        let enforces_gpus =
+            spec.as_ref().map_or(self.all[parent].enforces_gpus, |spec| spec.rules.enforces(Wall::Gpus));
+        self.all[parent].children.push(id);
+        self.all.push(Account { tenant: tenant.into(), spec, path, enforces_gpus, ..Account::default() });
+        id
+    }
+
+    fn open_balances(&mut self, snapshot: &Snapshot) {
+        let pool_ids: HashMap<&str, PoolId> = snapshot.pools.names().zip(self.pool_names.keys()).collect();
+        // Children come first, since what they keep adds up.
+        for id in self.all.keys().rev() {
+            let (Some(spec), Some(parent)) = (self[id].spec.clone(), self[id].parent()) else { continue };
+            let mut balances = self[id].pools.clone();
+            for (name, guaranteed) in spec.gpus.guarantees() {
+                if snapshot.pools.is_open_to(name, &self.lineage(id)) {
+                    let balance = balances.entry(pool_ids[name]).or_default();
+                    balance.guaranteed = Gpus::cards(guaranteed);
+                    balance.kept = Gpus::cards(spec.gpus.kept_in(name));
+                } else if snapshot.pools.spec(name).is_some_and(|pool| !pool.evict_running_work) {
+                    balances.entry(pool_ids[name]).or_default().lapsing = Gpus::cards(guaranteed);
+                }
+            }
+            for (&pool, balance) in &balances {
+                self.all[parent].pools.entry(pool).or_default().unlent_below += balance.unlent();
+                if let Some((&own, others)) = self[id].children.split_last() {
+                    let given = others.iter().map(|&child| self.balance(child, pool).guaranteed).sum();
+                    self.all[own].pools.entry(pool).or_default().guaranteed = balance.guaranteed.saturating_sub(given);
+                }
+            }
+            self.all[id].pools = balances;
+        }
+    }
+
+    /// A parent comes before its children, and the root is the first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (AccountId, &Account)> {
+        self.all.iter_enumerated()
+    }
+
+    pub fn of_namespace(&self, namespace: &str) -> Option<AccountId> {
+        self.by_namespace.get(namespace).copied()
+    }
+
+    /// The name of the account's tenant, and then those of its ancestors.
+    pub fn lineage(&self, id: AccountId) -> Vec<&str> {
+        self.specs(id).map(|(id, _)| self[id].tenant.as_str()).collect()
+    }
+
+    /// The spec of the account's tenant, and then those of its ancestors. Each comes with its account.
+    pub fn specs(&self, id: AccountId) -> impl Iterator<Item = (AccountId, &TenantSpec)> {
+        self[id].path.iter().filter_map(|&id| Some((id, self[id].spec.as_deref()?)))
+    }
+
+    /// The spec of the account's tenant.
+    pub fn spec(&self, id: AccountId) -> Option<&TenantSpec> {
+        self.specs(id).next().map(|(_, spec)| spec)
+    }
+
+    pub fn is_under(&self, id: AccountId, ancestor: AccountId) -> bool {
+        self[id].path.contains(&ancestor)
+    }
+
+    #[inline]
+    pub fn balance(&self, id: AccountId, pool: PoolId) -> Balance {
+        self[id].pools.get(&pool).copied().unwrap_or_default()
+    }
+
+    pub(super) fn charge(&mut self, own: AccountId, allocation: &Allocation, compute: [Quantity; 2], charge: Charge) {
+        let book = |sum: &mut Gpus| match charge {
+            Charge::Add => *sum += allocation.gpus,
+            Charge::Remove => *sum = sum.saturating_sub(allocation.gpus),
+        };
+        // A parent has to replace its child's former `unlent` by the new one.
+        let (mut unlent_before, mut unlent_after) = (Gpus::ZERO, Gpus::ZERO);
+        let mut next = Some(own);
+        while let Some(id) = next {
+            let account = &mut self.all[id];
+            next = account.parent();
+            for (sum, amount) in account.compute.iter_mut().zip(compute) {
+                *sum = if charge == Charge::Add { *sum + amount } else { sum.saturating_sub(amount) };
+            }
+            if !allocation.has_gpus() {
+                continue;
+            }
+            book(&mut account.total);
+            if account.spec.as_ref().is_some_and(|spec| spec.gpus.max_per_node.is_some()) {
+                for node in allocation.nodes() {
+                    book(account.by_node.entry(node).or_default());
+                }
+            }
+            let balance = account.pools.entry(allocation.pool).or_default();
+            let former = balance.unlent();
+            balance.unlent_below = (balance.unlent_below + unlent_after).saturating_sub(unlent_before);
+            book(&mut balance.used);
+            if allocation.is_non_preemptible {
+                book(&mut balance.non_preemptible);
+            }
+            (unlent_before, unlent_after) = (former, balance.unlent());
+        }
+    }
+
+    /// What would have to stay idle in a pool if an account took this much more of it.
+    pub(super) fn unlent_after(&self, own: AccountId, pool: PoolId, gpus: Gpus) -> Gpus {
+        let (mut before, mut after) = (Gpus::ZERO, Gpus::ZERO);
+        for &id in &self[own].path {
+            let old = self.balance(id, pool);
+            let unlent_below = (old.unlent_below + after).saturating_sub(before);
+            (before, after) = (old.unlent(), Balance { used: old.used + gpus, unlent_below, ..old }.unlent());
+        }
+        after
+    }
+
+    pub(super) fn check_limits(
+        &self,
+        own: AccountId,
+        allocation: &Allocation,
+        compute: [Quantity; 2],
+    ) -> Result<(), Rejection> {
+        let (pool, gpus) = (allocation.pool, allocation.gpus);
+        for (id, spec) in self.specs(own) {
+            let account = &self[id];
+            let reject = |pool, reason| Err(Rejection { reason, account: id, pool });
+            let tenant = || account.tenant.clone();
+            for (i, limit) in [spec.rules.quota.cpu, spec.rules.quota.memory].into_iter().enumerate() {
+                if let Some(limit) = limit
+                    && !compute[i].is_zero()
+                    && account.compute[i] + compute[i] > limit
+                    && spec.rules.enforces(Wall::Compute)
+                {
+                    return reject(
+                        None,
+                        WaitReason::Quota { tenant: tenant(), resource: Compute::RESOURCES[i], limit },
+                    );
+                }
+            }
+            if !allocation.has_gpus() || !account.enforces_gpus {
+                continue;
+            }
+            if let Some(limit) = spec.gpus.limit.filter(|limit| account.total + gpus > Gpus::cards(*limit)) {
+                return reject(None, WaitReason::GpuLimit { tenant: tenant(), limit });
+            }
+            let name = &self.pool_names[pool];
+            if let Some(limit) = spec.gpus.pools.get(name).and_then(|budget| budget.limit)
+                && self.balance(id, pool).used + gpus > Gpus::cards(limit)
+            {
+                return reject(Some(pool), WaitReason::PoolLimit { tenant: tenant(), pool: name.clone(), limit });
+            }
+        }
+        Ok(())
+    }
+
+    /// The account whose guarantee has no room for this much more, if the mode needs that.
+    pub fn lacks_guarantee(&self, own: AccountId, pool: PoolId, gpus: Gpus, mode: QuotaMode) -> Option<AccountId> {
+        let (account, held, credit) = match mode {
+            QuotaMode::Guaranteed { account, credit } => (account, self.balance(account, pool).used, credit),
+            QuotaMode::NonPreemptible { credit } => (own, self.balance(own, pool).non_preemptible, credit),
+            QuotaMode::Borrowing => return None,
+        };
+        (gpus > Gpus::ZERO && held + gpus > self.balance(account, pool).guaranteed + credit).then_some(account)
+    }
+
+    /// Without a node, it checks that the scheduler may put this much on an empty one.
+    pub(super) fn check_node_cap(&self, own: AccountId, node: Option<NodeId>, gpus: Gpus) -> Result<(), WaitReason> {
+        for (id, spec) in self.specs(own) {
+            let Some(limit) = spec.gpus.max_per_node.filter(|_| self[id].enforces_gpus) else { continue };
+            let held = node.and_then(|node| self[id].by_node.get(&node).copied()).unwrap_or_default();
+            if held + gpus > Gpus::cards(limit) {
+                return Err(WaitReason::NodeCap { tenant: self[id].tenant.clone(), limit });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! Says whether a waiting pod may have an allocation.
+
+use sublet_api::{WaitReason, WorkloadClass};
+use sublet_gpu::Gpus;
+
+use super::accounts::{QuotaMode, Rejection};
+use super::allocation::Allocation;
+use super::cluster_state::ClusterState;
+use super::gpu_health;
+use super::pod_affinity::AllowedDomains;
+use crate::ids::{AccountId, NodeId, PodId};
+use crate::objects::VolumeAffinity;
+
+/// All that a waiting pod asks of the cluster just now. It is out of date once another pod has moved.
+pub struct PlacementRequest {
+    pub pod: PodId,
+    account: AccountId,
+    /// This is `None` for work whose GPUs the queue does not hand out. Only limits apply to that.
+    mode: Option<QuotaMode>,
+    volumes: VolumeAffinity,
+    domains: AllowedDomains,
+}
+
+impl PlacementRequest {
+    pub fn new(state: &ClusterState, pod: PodId, account: AccountId, mode: Option<QuotaMode>) -> Self {
+        let volumes = state.snapshot.listers.volume_affinity(state.pod(pod)).unwrap_or_default();
+        Self { pod, account, mode, volumes, domains: AllowedDomains::of(state, pod) }
+    }
+
+    /// Every allocation is checked here. One without a node meets only the budgets. One with a node has to be on a node
+    /// that suits the pod.
+    pub fn check(&self, state: &ClusterState, allocation: &Allocation) -> Result<(), Rejection> {
+        let Some(node) = allocation.node else { return self.check_budgets(state, allocation) };
+        if !state.nodes.fits(state.demand(self.pod), node) {
+            return Err(WaitReason::NoRoom.into());
+        }
+        self.check_budgets(state, allocation)?;
+        Ok(self.check_node(state, allocation, node)?)
+    }
+
+    /// Checks the allocation that the pod would get on a node.
+    pub fn check_on(&self, state: &ClusterState, node: NodeId) -> Result<(), WaitReason> {
+        self.check(state, &state.allocation_on(self.pod, Some(node))).map_err(|rejection| rejection.reason)
+    }
+
+    fn check_budgets(&self, state: &ClusterState, allocation: &Allocation) -> Result<(), Rejection> {
+        let (demand, accounts) = (state.demand(self.pod), &state.accounts);
+        let (pool, gpus) = (allocation.pool, allocation.gpus);
+        accounts.check_limits(self.account, allocation, demand.compute)?;
+        let Some(mode) = self.mode else { return Ok(()) };
+        if let Some(account) = accounts.lacks_guarantee(self.account, pool, gpus, mode) {
+            let reason = WaitReason::Guarantee { tenant: accounts[self.account].tenant.clone() };
+            return Err(Rejection { reason, account, pool: Some(pool) });
+        }
+        let idle = state.nodes.pools[pool].idle;
+        if demand.needs_a_node()
+            && self.borrows(state, allocation)
+            && idle >= gpus
+            && idle < gpus + accounts.unlent_after(self.account, pool, gpus)
+        {
+            return Err(Rejection { pool: Some(pool), ..not_lent(state, allocation).into() });
+        }
+        Ok(())
+    }
+
+    fn borrows(&self, state: &ClusterState, allocation: &Allocation) -> bool {
+        match self.mode {
+            None | Some(QuotaMode::NonPreemptible { .. }) => false,
+            Some(QuotaMode::Guaranteed { account, .. }) => account != self.account,
+            Some(QuotaMode::Borrowing) => {
+                let own = state.accounts.balance(self.account, allocation.pool);
+                own.used + allocation.gpus > own.guaranteed
+            }
+        }
+    }
+
+    fn check_node(&self, state: &ClusterState, allocation: &Allocation, node: NodeId) -> Result<(), WaitReason> {
+        let (demand, info) = (state.demand(self.pod), &state.nodes[node]);
+        let pool = &state.nodes.pools[info.pool];
+        if self.borrows(state, allocation) && self.takes_headroom(state, node) {
+            return Err(not_lent(state, allocation));
+        }
+        if pool.is_elastic {
+            return state.accounts.check_node_cap(self.account, None, info.node.inventory.total());
+        }
+        state.accounts.check_node_cap(self.account, Some(node), allocation.gpus)?;
+        if let Some(rival) = info.rival_of(demand.class_on_node()).filter(|_| pool.keeps_classes_apart()) {
+            return Err(WaitReason::Separation(rival.name()));
+        }
+        let taken_ports = || info.pods.iter().flat_map(|&other| &state.pod(other).demand.host_ports);
+        let has_a_clash =
+            demand.demand.host_ports.iter().any(|port| taken_ports().any(|taken| port.clashes_with(taken)));
+        if has_a_clash || !self.volumes.allows(&info.node) || !self.domains.allow(&info.node) {
+            return Err(WaitReason::Placement);
+        }
+        gpu_health::check(state, self.pod, node)
+    }
+
+    /// Whether a node that passes the check should still be the last choice.
+    pub fn is_second_best(&self, state: &ClusterState, node: NodeId) -> bool {
+        self.takes_headroom(state, node) || gpu_health::risks_a_used_card(state, self.pod, node)
+    }
+
+    /// Whether the pod would leave real-time work fewer idle GPUs than the pool keeps for that.
+    fn takes_headroom(&self, state: &ClusterState, node: NodeId) -> bool {
+        let (demand, info) = (state.demand(self.pod), &state.nodes[node]);
+        let pool = &state.nodes.pools[info.pool];
+        let are_apart = pool.keeps_classes_apart();
+        let taken = match demand.class_on_node() {
+            _ if pool.policy.real_time_headroom == 0 => return false,
+            Some(WorkloadClass::RealTime) => return false,
+            _ if are_apart && info.rival_of(Some(WorkloadClass::RealTime)).is_some() => return false,
+            Some(WorkloadClass::Training) if are_apart => info.idle,
+            _ => state.nodes.value_on(demand, node),
+        };
+        pool.idle_for_real_time < taken + Gpus::cards(pool.policy.real_time_headroom)
+    }
+}
+
+fn not_lent(state: &ClusterState, allocation: &Allocation) -> WaitReason {
+    WaitReason::NotLent { pool: state.nodes.pools[allocation.pool].name.clone() }
+}

@@ -1,0 +1,433 @@
+//! Puts pods in place and takes them out again. As in kube-scheduler, that is called to assume and to forget them.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use sublet_api::{Rules, WorkloadClass};
+use sublet_gpu::mig::Layout;
+use sublet_gpu::{Gpus, Resources};
+use typed_index_collections::TiVec;
+
+use super::accounts::Accounts;
+use super::allocation::{Allocation, Charge};
+use super::demands::DemandInfo;
+use super::nodes::Nodes;
+use crate::ids::{AccountId, DemandId, NodeId, PodId, PoolId};
+use crate::objects::{Node, Pin, Pod, PodState, Relation};
+use crate::snapshot::Snapshot;
+use crate::time::Time;
+
+#[derive(Clone)]
+struct PodInfo {
+    account: Option<AccountId>,
+    demand: DemandId,
+    allocation: Option<Allocation>,
+    /// The journal has the pod's allocation from before the trial with this number.
+    saved_in: u32,
+}
+
+/// What a trial has to put back.
+#[derive(Clone)]
+enum Undo {
+    Pod { pod: PodId, allocation: Option<Allocation>, saved_in: u32 },
+    Node { id: NodeId, node: Arc<Node> },
+}
+
+/// Where a trial began.
+#[derive(Clone, Copy)]
+pub(super) struct Savepoint {
+    journal_length: usize,
+    outer_trial: u32,
+}
+
+#[derive(Clone)]
+pub struct ClusterState {
+    pub snapshot: Arc<Snapshot>,
+    pub now: Time,
+    pub nodes: Nodes,
+    pub accounts: Accounts,
+    pods: TiVec<PodId, PodInfo>,
+    demands: TiVec<DemandId, DemandInfo>,
+    /// These pods have anti-affinity. They are listed by their account.
+    pub(super) anti_affine_pods: BTreeMap<Option<AccountId>, Vec<PodId>>,
+    pods_by_account: OnceCell<BTreeMap<Option<AccountId>, Vec<PodId>>>,
+    /// Each account's pods that were released in a pool count this much.
+    released_in_pool: OnceCell<BTreeMap<(AccountId, PoolId), Gpus>>,
+    /// Each shared DRA claim has this many users. The key is its namespace and its name.
+    claim_users: BTreeMap<(String, String), u32>,
+    journal: Vec<Undo>,
+    /// This is the number of the innermost open trial, or 0.
+    trial: u32,
+    trials_begun: u32,
+}
+
+impl ClusterState {
+    /// Every pod that is bound or released is in its place.
+    pub fn new(snapshot: &Arc<Snapshot>, now: Time) -> Self {
+        Self::with_releases(snapshot, now, &BTreeMap::new())
+    }
+
+    /// `releases` are the pods that count as released, though the snapshot still shows them behind the gate.
+    pub fn with_releases(snapshot: &Arc<Snapshot>, now: Time, releases: &BTreeMap<PodId, Option<Pin>>) -> Self {
+        let mut state = Self {
+            snapshot: snapshot.clone(),
+            now,
+            nodes: Nodes::new(snapshot),
+            accounts: Accounts::new(snapshot, now),
+            pods: TiVec::with_capacity(snapshot.pods.len()),
+            demands: TiVec::new(),
+            anti_affine_pods: BTreeMap::new(),
+            pods_by_account: OnceCell::new(),
+            released_in_pool: OnceCell::new(),
+            claim_users: BTreeMap::new(),
+            journal: Vec::new(),
+            trial: 0,
+            trials_begun: 0,
+        };
+        let mut in_place = state.add_pods(snapshot);
+        state.nodes.learn_mix(&state.demands);
+        in_place.extend(releases.keys());
+        in_place.sort_unstable();
+        in_place.dedup();
+        for id in in_place {
+            let (node, alternatives) = match (&snapshot.pod(id).state, releases.get(&id)) {
+                (PodState::Bound(name), _) => (state.nodes.named(name), Vec::new()),
+                (PodState::Released(Some(pin)), _) | (PodState::Waiting | PodState::Blocked(_), Some(Some(pin))) => {
+                    let mut nodes = state.nodes.pinned(pin).into_iter();
+                    (nodes.next(), nodes.collect())
+                }
+                _ => (None, Vec::new()),
+            };
+            state.assume(id, Allocation { alternatives, ..state.allocation_on(id, node) });
+        }
+        state
+    }
+
+    /// Returns the pods that are bound or released.
+    fn add_pods(&mut self, snapshot: &Snapshot) -> Vec<PodId> {
+        let (mut demand_ids, mut in_place) = (HashMap::new(), Vec::new());
+        // Neighbours mostly have the same namespace, which spares a look-up.
+        let mut last: Option<(&str, Option<AccountId>)> = None;
+        for (id, pod) in snapshot.pods_with_ids() {
+            let demand = *demand_ids.entry(Arc::as_ptr(&pod.demand)).or_insert_with(|| {
+                let id_of = |name: &str| self.nodes.resource(name);
+                let info = DemandInfo::new(&pod.demand, id_of, self.nodes.pools.len(), &snapshot.settings.catalogue);
+                self.demands.push_and_get_key(info)
+            });
+            self.demands[demand].pods += 1;
+            let account = match last {
+                Some((namespace, account)) if namespace == pod.namespace => account,
+                _ => self.accounts.of_namespace(&pod.namespace),
+            };
+            last = Some((&pod.namespace, account));
+            if pod.demand.affinity.rules.iter().any(|rule| rule.relation == Relation::AntiAffinity) {
+                self.anti_affine_pods.entry(account).or_default().push(id);
+            }
+            if matches!(pod.state, PodState::Bound(_) | PodState::Released(_)) {
+                in_place.push(id);
+            }
+            self.pods.push(PodInfo { account, demand, allocation: None, saved_in: 0 });
+        }
+        in_place
+    }
+
+    #[inline]
+    pub fn pod(&self, id: PodId) -> &Pod {
+        self.snapshot.pod(id)
+    }
+
+    /// Returns `None` for a pod in a namespace of no tenant.
+    #[inline]
+    pub fn account_of(&self, pod: PodId) -> Option<AccountId> {
+        self.pods[pod].account
+    }
+
+    #[inline]
+    pub fn demand_id(&self, pod: PodId) -> DemandId {
+        self.pods[pod].demand
+    }
+
+    #[inline]
+    pub fn demand(&self, pod: PodId) -> &DemandInfo {
+        &self.demands[self.pods[pod].demand]
+    }
+
+    #[inline]
+    pub fn allocation(&self, pod: PodId) -> Option<&Allocation> {
+        self.pods[pod].allocation.as_ref()
+    }
+
+    /// Leaves out the pods that have none.
+    pub fn allocations(&self, pods: impl IntoIterator<Item = PodId>) -> impl Iterator<Item = &Allocation> {
+        pods.into_iter().filter_map(|pod| self.allocation(pod))
+    }
+
+    pub fn has_anti_affinity_in(&self, account: AccountId) -> bool {
+        self.anti_affine_pods.contains_key(&Some(account))
+    }
+
+    pub(super) fn pods_of(&self, account: Option<AccountId>) -> &[PodId] {
+        let by_account = self.pods_by_account.get_or_init(|| {
+            let mut by_account: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for (id, info) in self.pods.iter_enumerated() {
+                by_account.entry(info.account).or_default().push(id);
+            }
+            by_account
+        });
+        by_account.get(&account).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pods on a node that hold or await its GPUs.
+    pub fn gpu_pods_on(&self, node: NodeId) -> impl Iterator<Item = PodId> {
+        self.nodes[node].pods.iter().copied().filter(|&pod| self.demand(pod).uses_gpus())
+    }
+
+    /// What is left of a GPU node's resources. A node of an elastic pool has only the pods that are bound to it.
+    pub(crate) fn free_on(&self, node: &Node) -> Resources {
+        let mut free = node.allocatable.clone();
+        let Some(id) = self.nodes.named(&node.name) else { return free };
+        for &pod in &self.nodes[id].pods {
+            let is_here = match &self.pod(pod).state {
+                PodState::Bound(name) => *name == node.name,
+                PodState::Released(Some(Pin::Hostname(_) | Pin::Name(_))) => {
+                    !self.nodes.pools[self.nodes[id].pool].is_elastic
+                }
+                _ => false,
+            };
+            for (name, amount) in self.pod(pod).demand.request.iter().filter(|_| is_here) {
+                if let Some(left) = free.get_mut(name) {
+                    *left = left.saturating_sub(*amount);
+                }
+            }
+        }
+        free
+    }
+
+    pub fn max_run_seconds(&self, account: AccountId, class: WorkloadClass) -> Option<u32> {
+        self.accounts.spec(account)?.rules.max_run_seconds.get(class)
+    }
+
+    pub fn max_grace_seconds(&self, pod: PodId) -> u32 {
+        let spec = self.account_of(pod).and_then(|account| self.accounts.spec(account));
+        spec.map_or_else(|| Rules::default().grace_period_cap(), |spec| spec.rules.grace_period_cap())
+    }
+
+    /// The allocation that a pod would have on a node, or on none.
+    pub fn allocation_on(&self, id: PodId, node: Option<NodeId>) -> Allocation {
+        let (pod, demand) = (self.pod(id), self.demand(id));
+        let (pool, devices) = match node {
+            Some(node) => {
+                let present = self.nodes[node].pool;
+                (self.former_pool(id, present).unwrap_or(present), self.nodes.value_on(demand, node))
+            }
+            None => (PoolId::DEFAULT, demand.value_by_name()),
+        };
+        let predates_us = pod.released.is_none() && !pod.waits();
+        Allocation {
+            node,
+            alternatives: Vec::new(),
+            pool,
+            gpus: devices + self.uncharged_claims(id),
+            is_non_preemptible: !pod.demand.may_borrow && !pod.is_unqueued || predates_us,
+        }
+    }
+
+    /// The smallest allocation that a pod could get in a pool, with no node yet. Returns `None` if no node there could
+    /// ever run it. The GPUs of DRA claims count in the default pool.
+    pub fn least_allocation(&self, pod: PodId, pool: PoolId) -> Option<Allocation> {
+        let mut allocation = self.allocation_on(pod, None);
+        if self.demand(pod).needs_a_node() {
+            allocation.pool = pool;
+            allocation.gpus = self.nodes.least_value(self.demand(pod), pool)? + self.uncharged_claims(pod);
+        }
+        Some(allocation)
+    }
+
+    /// The pool that a pod was released in, if its node is now in another and its guarantee has not moved along.
+    /// It goes on counting there, so that a new pool around a busy node makes no borrower of guaranteed work.
+    fn former_pool(&self, pod: PodId, present: PoolId) -> Option<PoolId> {
+        let name = self.pod(pod).terms.as_ref()?.pool.as_deref()?;
+        let present_name = &self.nodes.pools[present].name;
+        if name == present_name || self.snapshot.pools.spec(present_name).is_some_and(|pool| pool.evict_running_work) {
+            return None;
+        }
+        let (account, former) = (self.account_of(pod)?, self.nodes.pool_named(name)?);
+        let [there, here] = [former, present].map(|pool| self.accounts.balance(account, pool).protected());
+        if here == Gpus::ZERO || there == Gpus::ZERO {
+            let mut family = self.accounts[account].path.iter();
+            let was_guaranteed = family.any(|&it| self.accounts.balance(it, former).protected() > Gpus::ZERO);
+            return (was_guaranteed && here == Gpus::ZERO).then_some(former);
+        }
+        // A guarantee that was divided between the two pools has to cover the pods of both.
+        let held = self.released_in(account, former);
+        (held <= there || held > there + here && there > here).then_some(former)
+    }
+
+    fn released_in(&self, account: AccountId, pool: PoolId) -> Gpus {
+        let sums = self.released_in_pool.get_or_init(|| {
+            let mut sums = BTreeMap::<_, Gpus>::new();
+            for (id, pod) in self.snapshot.pods_with_ids() {
+                let pool = pod.terms.as_ref().and_then(|terms| self.nodes.pool_named(terms.pool.as_ref()?));
+                if let Some(key) = self.account_of(id).zip(pool) {
+                    *sums.entry(key).or_default() += self.demand(id).value_by_name();
+                }
+            }
+            sums
+        });
+        sums.get(&(account, pool)).copied().unwrap_or_default()
+    }
+
+    /// The GPUs of a pod's DRA claims that nobody has been charged for.
+    pub fn uncharged_claims(&self, pod: PodId) -> Gpus {
+        let mut sum = Gpus::ZERO;
+        for (name, gpus) in &self.demand(pod).demand.resource_claims {
+            if !self.claim_users.contains_key(&(self.pod(pod).namespace.clone(), name.clone())) {
+                sum += self.snapshot.settings.catalogue.value_by_name(gpus);
+            }
+        }
+        sum
+    }
+
+    /// How a pod has to be tied to its allocation. Returns `None` where the scheduler has the choice.
+    pub fn pin(&self, pod: PodId) -> Option<Pin> {
+        let allocation = self.allocation(pod)?;
+        let (node, pool) = (allocation.node?, &self.nodes.pools[allocation.pool]);
+        Some(if pool.is_elastic {
+            Pin::Pool(pool.name.clone())
+        } else if allocation.alternatives.is_empty() {
+            Pin::to_node(&self.pod(pod).demand, &self.nodes[node].node.name, self.nodes.hostname(node))
+        } else {
+            Pin::AnyOf(allocation.nodes().filter_map(|node| self.nodes.hostname(node)).map(String::from).collect())
+        })
+    }
+
+    pub fn assume(&mut self, pod: PodId, allocation: Allocation) {
+        self.save(pod);
+        self.set_allocation(pod, Some(allocation));
+    }
+
+    pub fn forget(&mut self, pod: PodId) -> Option<Allocation> {
+        self.save(pod);
+        self.set_allocation(pod, None)
+    }
+
+    pub fn assume_all(&mut self, allocations: impl IntoIterator<Item = (PodId, Allocation)>) {
+        for (pod, allocation) in allocations {
+            self.assume(pod, allocation);
+        }
+    }
+
+    /// Returns the allocations that the pods had.
+    pub fn forget_all(&mut self, pods: &[PodId]) -> Vec<(PodId, Allocation)> {
+        pods.iter().filter_map(|&pod| Some((pod, self.forget(pod)?))).collect()
+    }
+
+    /// Returns the former allocation.
+    fn set_allocation(&mut self, pod: PodId, allocation: Option<Allocation>) -> Option<Allocation> {
+        let former = self.pods[pod].allocation.take();
+        if let Some(former) = &former {
+            self.charge(pod, former, Charge::Remove);
+        }
+        if let Some(allocation) = &allocation {
+            self.charge(pod, allocation, Charge::Add);
+        }
+        self.pods[pod].allocation = allocation;
+        former
+    }
+
+    /// Every allocation is charged here: to its nodes, to its accounts and to the DRA claims that it shares.
+    fn charge(&mut self, pod: PodId, allocation: &Allocation, charge: Charge) {
+        let PodInfo { account, demand, .. } = self.pods[pod];
+        let demand = &self.demands[demand];
+        for node in allocation.nodes() {
+            self.nodes.charge(node, pod, demand, charge);
+        }
+        if let Some(account) = account {
+            self.accounts.charge(account, allocation, demand.compute, charge);
+        }
+        for name in demand.demand.resource_claims.keys().filter(|name| !name.is_empty()) {
+            let key = (self.snapshot.pod(pod).namespace.clone(), name.clone());
+            let users = self.claim_users.remove(&key).unwrap_or(0);
+            let users = if charge == Charge::Add { users + 1 } else { users.saturating_sub(1) };
+            if users > 0 {
+                self.claim_users.insert(key, users);
+            }
+        }
+    }
+
+    /// No trial undoes this.
+    pub fn set_open(&mut self, node: NodeId, is_open: bool) {
+        self.nodes.set_open(node, is_open);
+    }
+
+    /// Gives a node the devices of a MIG layout, and says whether it can have that. Its pods with GPUs stay in their
+    /// accounts, but are on no node.
+    pub fn assume_layout(&mut self, id: NodeId, layout: &Layout) -> bool {
+        let Some(node) = self.nodes[id].node.with_layout(layout, &self.snapshot.settings.catalogue) else {
+            return false;
+        };
+        for (pod, allocation) in self.forget_all(&Vec::from_iter(self.gpu_pods_on(id))) {
+            self.assume(pod, Allocation { node: None, alternatives: Vec::new(), ..allocation });
+        }
+        let former = self.replace_node(id, Arc::new(node));
+        if self.trial > 0 {
+            self.journal.push(Undo::Node { id, node: former });
+        }
+        true
+    }
+
+    fn replace_node(&mut self, id: NodeId, node: Arc<Node>) -> Arc<Node> {
+        let pool = self.nodes[id].pool;
+        for demand in &mut self.demands {
+            demand.groups[pool].take();
+        }
+        self.nodes.replace(id, node)
+    }
+
+    /// This has to come before `Nodes::best`.
+    pub fn prepare_to_score(&mut self) {
+        self.nodes.sort_into_buckets();
+    }
+
+    /// A pod's first change in a trial is enough to undo them all, which bounds the journal.
+    fn save(&mut self, pod: PodId) {
+        let info = &mut self.pods[pod];
+        if self.trial > 0 && info.saved_in != self.trial {
+            self.journal.push(Undo::Pod { pod, allocation: info.allocation.clone(), saved_in: info.saved_in });
+            info.saved_in = self.trial;
+        }
+    }
+
+    pub(super) fn begin(&mut self) -> Savepoint {
+        let savepoint = Savepoint { journal_length: self.journal.len(), outer_trial: self.trial };
+        self.trials_begun += 1;
+        self.trial = self.trials_begun;
+        savepoint
+    }
+
+    /// An outer trial can still undo the changes.
+    pub(super) fn commit(&mut self, savepoint: Savepoint) {
+        self.trial = savepoint.outer_trial;
+        if self.trial == 0 {
+            self.journal.clear();
+        }
+    }
+
+    pub(super) fn roll_back(&mut self, savepoint: Savepoint) {
+        while self.journal.len() > savepoint.journal_length {
+            match self.journal.pop() {
+                Some(Undo::Pod { pod, allocation, saved_in }) => {
+                    self.pods[pod].saved_in = saved_in;
+                    if self.pods[pod].allocation != allocation {
+                        self.set_allocation(pod, allocation);
+                    }
+                }
+                Some(Undo::Node { id, node }) => _ = self.replace_node(id, node),
+                None => {}
+            }
+        }
+        self.trial = savepoint.outer_trial;
+    }
+}

@@ -1,0 +1,21 @@
+//! Who holds what, on each node and in each tenant's account. A `Trial` undoes its changes exactly, so a decision can
+//! be tried out. The state owns all that it has, so a clone can be run forward.
+
+mod accounts;
+mod allocation;
+mod check;
+mod cluster_state;
+mod deleted_tenants;
+mod demands;
+mod gpu_health;
+mod nodes;
+mod pod_affinity;
+mod trial;
+
+pub use accounts::{Account, Accounts, Balance, QuotaMode, Rejection};
+pub use allocation::Allocation;
+pub use check::PlacementRequest;
+pub use cluster_state::ClusterState;
+pub use demands::{DemandInfo, DeviceRequest};
+pub use nodes::{NodeGroup, NodeInfo, Nodes, Pool};
+pub use trial::Trial;

@@ -1,0 +1,112 @@
+//! Where the pods that are in place let one more go: by its pod affinity and spread, and by their anti-affinity.
+
+use std::collections::BTreeMap;
+
+use kube::core::SelectorExt;
+
+use super::cluster_state::ClusterState;
+use crate::ids::PodId;
+use crate::objects::{AffinityRule, Node, Pod, PodState, Relation};
+
+/// A node has to meet each of these. Each names a node label, and says which of its values are allowed.
+#[derive(Default)]
+pub(super) struct AllowedDomains(Vec<(String, Values)>);
+
+enum Values {
+    Not(Vec<String>),
+    Only(Vec<String>),
+    /// Any value will do, but the node has to have the label.
+    Any,
+}
+
+impl AllowedDomains {
+    pub(super) fn of(state: &ClusterState, id: PodId) -> Self {
+        let (pod, mut allowed) = (state.pod(id), Self::default());
+        for rule in &pod.demand.affinity.rules {
+            allowed.add_own_rule(state, id, rule);
+        }
+        for &other in state.anti_affine_pods.get(&state.account_of(id)).into_iter().flatten() {
+            if state.allocation(other).is_none() {
+                continue;
+            }
+            for rule in &state.pod(other).demand.affinity.rules {
+                if rule.relation == Relation::AntiAffinity && selects(state, rule, state.pod(other), pod) {
+                    let taken = domains_of(state, other, &rule.key).map(String::from).collect();
+                    allowed.0.push((rule.key.clone(), Values::Not(taken)));
+                }
+            }
+        }
+        allowed
+    }
+
+    fn add_own_rule(&mut self, state: &ClusterState, id: PodId, rule: &AffinityRule) {
+        let pod = state.pod(id);
+        let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
+        for other in pods_in_reach(state, id, rule) {
+            let is_leaving = state.pod(other).ends.is_some() && matches!(rule.relation, Relation::Spread { .. });
+            if !is_leaving && selects(state, rule, pod, state.pod(other)) {
+                for value in domains_of(state, other, &rule.key) {
+                    *counts.entry(value).or_default() += 1;
+                }
+            }
+        }
+        let taken = counts.keys().map(|value| value.to_string()).collect();
+        let selects_itself = selects(state, rule, pod, pod);
+        let values = match rule.relation {
+            Relation::AntiAffinity => Values::Not(taken),
+            // The first of a group that keeps together may go anywhere.
+            Relation::Affinity if counts.is_empty() && selects_itself => Values::Any,
+            Relation::Affinity => Values::Only(taken),
+            Relation::Spread { max_skew } => {
+                let usable = state.nodes.ids().filter(|&node| state.nodes.suits(state.demand(id), node));
+                let domains = usable.filter_map(|node| state.nodes[node].node.labels.get(&rule.key));
+                let least = domains.map(|value| counts.get(value).copied().unwrap_or(0)).min().unwrap_or(0);
+                counts.retain(|_, count| *count + u64::from(selects_itself) > least + max_skew);
+                self.0.push((rule.key.clone(), Values::Any));
+                Values::Not(counts.into_keys().map(String::from).collect())
+            }
+        };
+        self.0.push((rule.key.clone(), values));
+    }
+
+    pub(super) fn allow(&self, node: &Node) -> bool {
+        self.0.iter().all(|(key, values)| match (values, node.labels.get(key)) {
+            (Values::Not(values), value) => value.is_none_or(|value| values.iter().all(|other| other != value)),
+            (Values::Only(values), Some(value)) => values.iter().any(|other| other == value),
+            (Values::Any, Some(_)) => true,
+            (_, None) => false,
+        })
+    }
+}
+
+/// Whether a rule of `holder` speaks of `other`.
+fn selects(state: &ClusterState, rule: &AffinityRule, holder: &Pod, other: &Pod) -> bool {
+    let is_in_reach = match &rule.namespaces {
+        Some(listed) if listed.is_empty() => holder.namespace == other.namespace,
+        Some(listed) => listed.contains(&other.namespace),
+        None => state.accounts.of_namespace(&holder.namespace) == state.accounts.of_namespace(&other.namespace),
+    };
+    is_in_reach && rule.selector.matches(&other.labels)
+}
+
+/// The pods in place that a rule could speak of.
+fn pods_in_reach(state: &ClusterState, pod: PodId, rule: &AffinityRule) -> impl Iterator<Item = PodId> {
+    let mut accounts: Vec<_> = rule.namespaces.iter().flatten().map(|name| state.accounts.of_namespace(name)).collect();
+    accounts.push(state.account_of(pod));
+    accounts.sort();
+    accounts.dedup();
+    let pods = accounts.into_iter().flat_map(|account| state.pods_of(account)).copied();
+    pods.filter(|&other| state.allocation(other).is_some())
+}
+
+/// The values of a label on the node that a pod is bound to, or on those that it is pinned to.
+fn domains_of<'s>(state: &'s ClusterState, pod: PodId, label: &'s str) -> impl Iterator<Item = &'s str> {
+    let bound = match &state.pod(pod).state {
+        PodState::Bound(name) => state.nodes.object(name),
+        _ => None,
+    };
+    let pinned =
+        state.allocation(pod).filter(|_| bound.is_none()).into_iter().flat_map(|allocation| allocation.nodes());
+    let nodes = bound.into_iter().chain(pinned.map(|node| state.nodes[node].node.as_ref()));
+    nodes.filter_map(move |node| node.labels.get(label))
+}

@@ -1,0 +1,81 @@
+//! Who holds which GPUs.
+
+use std::collections::BTreeMap;
+
+use sublet_gpu::Gpus;
+
+use crate::objects::Pod;
+use crate::state::ClusterState;
+
+#[derive(Default)]
+pub struct Holdings<'a> {
+    /// Each tenant's pods are in the order in which its guarantee covers them.
+    pub pods: Vec<Holding<'a>>,
+    /// Each has a tenant and a pool. A parent's guarantee is without its children's.
+    pub guarantees: Vec<(&'a str, &'a str, Gpus)>,
+    /// The Tenants of these tenants are deleted.
+    pub deleted: Vec<&'a str>,
+    /// Each pool has this many GPUs on nodes that can take pods.
+    pub capacity: Vec<(&'a str, Gpus)>,
+}
+
+pub struct Holding<'a> {
+    pub pod: &'a Pod,
+    /// This is `None` in a namespace of no tenant.
+    pub tenant: Option<&'a str>,
+    /// The pod counts in this pool.
+    pub pool: &'a str,
+    /// Its node is in this pool, which differs if the pools have changed under it.
+    pub node_pool: &'a str,
+    /// This is the card's product name, or empty if that is unknown.
+    pub model: String,
+    pub gpus: Gpus,
+    /// Its tenant's own guarantee does not cover this part of `gpus`.
+    pub borrowed: Gpus,
+}
+
+/// A guarantee covers its tenant's pods by class, `priority` and age, down to the part of a pod. So what the pods
+/// borrow adds up to what their tenant does.
+pub fn holdings(state: &ClusterState) -> Holdings<'_> {
+    let (accounts, pools) = (&state.accounts, &state.nodes.pools);
+    let (mut holdings, mut left) = (Holdings::default(), BTreeMap::new());
+    for (id, account) in accounts.iter() {
+        if account.deleted_at.is_some() {
+            holdings.deleted.push(&account.tenant);
+        }
+        for (&pool, balance) in account.pools.iter().filter(|_| account.children.is_empty()) {
+            left.insert((id, pool), balance.guaranteed);
+            if balance.guaranteed > Gpus::ZERO {
+                holdings.guarantees.push((&account.tenant, &pools[pool].name, balance.guaranteed));
+            }
+        }
+    }
+    let mut holders = Vec::new();
+    for (id, pod) in state.snapshot.pods_with_ids() {
+        if let Some(allocation) = state.allocation(id).filter(|allocation| allocation.has_gpus()) {
+            holders.push((state.account_of(id), allocation, pod));
+        }
+    }
+    holders.sort_by_key(|&(account, allocation, pod)| (account, !allocation.is_non_preemptible, pod.queue_key()));
+    for (account, allocation, pod) in holders {
+        let mut borrowed = Gpus::ZERO;
+        if let Some(account) = account {
+            let left = left.entry((account, allocation.pool)).or_default();
+            borrowed = allocation.gpus.saturating_sub(*left);
+            *left -= allocation.gpus;
+        }
+        let node = allocation.node.map(|node| &state.nodes[node]);
+        let device = node.and_then(|info| info.node.inventory.devices().next());
+        holdings.pods.push(Holding {
+            pod,
+            tenant: account.map(|account| accounts[account].tenant.as_str()),
+            pool: &pools[allocation.pool].name,
+            node_pool: &pools[node.map_or(allocation.pool, |info| info.pool)].name,
+            model: device.map(|(_, device)| device.card.product.clone()).unwrap_or_default(),
+            gpus: allocation.gpus,
+            borrowed,
+        });
+    }
+    holdings.capacity = pools.iter().filter(|pool| !pool.is_elastic).map(|pool| (&*pool.name, pool.capacity)).collect();
+    holdings
+}

@@ -1,0 +1,39 @@
+//! The order of one tenant's waiting pods.
+
+use std::collections::BTreeMap;
+
+use crate::gangs::{Gang, GangPod, LineKey, Unit};
+use crate::objects::{Listers, Pod, PodState};
+
+/// The waiting pods among a tenant's pods, with the first in line first. Released pods matter for their gangs' places.
+pub fn line<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
+    let mut gangs: BTreeMap<(&str, &str), Vec<GangPod>> = BTreeMap::new();
+    let mut units = Vec::new();
+    for (position, &pod) in pods.iter().enumerate() {
+        if let Some(membership) = &pod.membership {
+            gangs.entry((&pod.namespace, &membership.gang)).or_default().push(GangPod {
+                id: position.into(),
+                pod,
+                membership,
+                is_released: matches!(pod.state, PodState::Released(_) | PodState::Bound(_)),
+                released_at: pod.released,
+                is_leaving: pod.ends.is_some(),
+            });
+        } else if pod.waits() {
+            units.push((LineKey::new([pod].into_iter(), false), vec![pod]));
+        }
+    }
+    for gang in gangs.into_values() {
+        let first_unit = units.len();
+        for Unit { pods: ids, after, completes_the_gang, .. } in Gang::new(gang, &Listers::default()).waiting {
+            let own: Vec<_> = ids.into_iter().map(|id| pods[usize::from(id)]).collect();
+            let key = match after {
+                Some(earlier) => units[first_unit + earlier].0,
+                None => LineKey::new(own.iter().copied(), completes_the_gang),
+            };
+            units.push((key, own));
+        }
+    }
+    units.sort_by_key(|(key, _)| *key);
+    units.into_iter().flat_map(|(_, pods)| pods).collect()
+}

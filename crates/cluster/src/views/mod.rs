@@ -1,0 +1,11 @@
+//! Answers for those who only watch. They count as the queue does, since they use its model.
+
+mod holdings;
+mod line;
+mod offer;
+mod understaffed;
+
+pub use holdings::{Holding, Holdings, holdings};
+pub use line::line;
+pub use offer::offer;
+pub use understaffed::understaffed_jobs;

@@ -1,0 +1,104 @@
+//! Marks admitted workloads for eviction, as far as the ledger has room.
+
+use sublet_api::{EvictionReason, WorkloadClass};
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::{PoolId, Time};
+
+use crate::decisions::Decisions;
+use crate::ledger::Eviction;
+use crate::workloads::{Admitted, AdmittedId, PendingId, Status, Workloads};
+
+/// Marks a workload to go now. Says whether it did.
+pub(crate) fn evict(
+    state: &ClusterState,
+    workloads: &mut Workloads,
+    decisions: &mut Decisions,
+    id: AdmittedId,
+    cause: EvictionReason,
+    message: &str,
+) -> bool {
+    match draft(state, decisions, &workloads.admitted[id], state.now, cause, message) {
+        Some(eviction) if decisions.has_room_for(&eviction) => {
+            mark(workloads, decisions, id, eviction);
+            true
+        }
+        _ => false,
+    }
+}
+
+/// The victims that one pending workload needs gone.
+pub(crate) struct Victims {
+    pub(crate) of: PendingId,
+    pub(crate) pool: PoolId,
+    pub(crate) ids: Vec<AdmittedId>,
+    /// With this, the evictions depend on a nomination, which names the rest later if the ledger is full.
+    pub(crate) nominee: Option<String>,
+}
+
+/// None of the victims goes before the last has had its minimum run time.
+pub(crate) fn preempt(
+    state: &ClusterState,
+    workloads: &mut Workloads,
+    decisions: &mut Decisions,
+    mut victims: Victims,
+) {
+    victims.ids.retain(|&id| workloads.admitted[id].status == Status::Running);
+    let due = victims.ids.iter().map(|&id| workloads.admitted[id].end_of_min_run(state)).fold(state.now, Time::max);
+    let preemptor = &workloads.pending[victims.of];
+    let (account, first) = (preemptor.account, state.pod(preemptor.pods[0]));
+    let preempted = format!(
+        "Its tenant's {} pod {}/{} has a higher class and needs the GPUs.",
+        preemptor.class.map_or("", WorkloadClass::name),
+        first.namespace,
+        first.name
+    );
+    let reclaimed = format!(
+        "Tenant {} reclaimed GPUs that it is guaranteed in pool {}, and this work was borrowing.",
+        state.accounts[account].tenant, state.nodes.pools[victims.pool].name
+    );
+    for id in victims.ids {
+        let victim = &workloads.admitted[id];
+        let (cause, message) = match victim.account == Some(account) {
+            true => (EvictionReason::Preempted, &preempted),
+            false => (EvictionReason::Reclaimed, &reclaimed),
+        };
+        let Some(mut eviction) = draft(state, decisions, victim, due, cause, message) else { continue };
+        eviction.nominee.clone_from(&victims.nominee);
+        if let Some(nominee) = victims.nominee.as_ref().filter(|_| !decisions.has_room_for(&eviction)) {
+            decisions.ledger.unfinished_nominations.insert(nominee.clone());
+            return;
+        }
+        mark(workloads, decisions, id, eviction);
+    }
+}
+
+/// Returns `None` if all of the victim's pods are marked already.
+fn draft(
+    state: &ClusterState,
+    decisions: &mut Decisions,
+    victim: &Admitted,
+    mut due: Time,
+    cause: EvictionReason,
+    message: &str,
+) -> Option<Eviction> {
+    let pods: Vec<_> = victim.pods_to_go().filter(|pod| !decisions.evicting.contains_key(pod)).collect();
+    if pods.is_empty() {
+        return None;
+    }
+    // The time is also the mark by which this eviction would be given up, so it must not be on a pod already.
+    while pods.iter().any(|&pod| state.pod(pod).abandoned == Some(due)) {
+        due.0 += 1;
+    }
+    let pods = pods.into_iter().map(|pod| decisions.register(pod)).collect();
+    Some(Eviction { due, pods, cause, message: sublet_api::clip(message).into(), nominee: None, abandoned: false })
+}
+
+fn mark(workloads: &mut Workloads, decisions: &mut Decisions, id: AdmittedId, eviction: Eviction) {
+    let eviction = decisions.add_eviction(eviction);
+    for id in [id].into_iter().chain(workloads.admitted[id].workers.clone()) {
+        let workload = &mut workloads.admitted[id];
+        if workload.pods.iter().all(|pod| decisions.evicting.get(pod) == Some(&eviction)) {
+            workload.status = Status::Evicting(eviction);
+        }
+    }
+}

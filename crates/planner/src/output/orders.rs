@@ -1,0 +1,113 @@
+//! The writes to pods that the ledger calls for.
+
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::{PodId, PodState, Snapshot, Terms};
+
+use crate::deadlines::run_time;
+use crate::decisions::Decisions;
+use crate::plan::Order;
+use crate::timer::Timer;
+use crate::workloads::{Status, Workloads};
+
+/// One plan has no more of these, so that an upgrade holds up no eviction.
+const MAX_RECORDS: usize = 32;
+
+pub(crate) fn orders<'a>(
+    snapshot: &'a Snapshot,
+    state: &ClusterState,
+    workloads: &Workloads,
+    decisions: &Decisions,
+    timer: &Timer,
+) -> Vec<Order<'a>> {
+    let mut orders = releases(snapshot, state, decisions, timer);
+    orders.extend(evictions(snapshot, state, decisions, timer));
+    if !snapshot.settings.queue.pause_evictions {
+        for workload in workloads.admitted.iter().filter(|it| it.status == Status::Frozen && it.since.is_some()) {
+            let (pod, grace) = (snapshot.pod(workload.pods[0]), state.max_grace_seconds(workload.pods[0]));
+            if pod.ends.is_some() && pod.grace_seconds > grace.max(1) {
+                orders.push(Order::ShortenGrace { pod, grace });
+            }
+        }
+    }
+    orders.extend(records(snapshot, state, workloads));
+    orders
+}
+
+fn releases<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Vec<Order<'a>> {
+    let mut orders = Vec::new();
+    for release in &decisions.ledger.releases {
+        timer.wake_at(release.at.after(snapshot.settings.queue.bind_timeout()));
+        for id in decisions.gated(release) {
+            let pod = snapshot.pod(id);
+            orders.push(if release.abandoned {
+                Order::Abandon { pod, mark: release.at }
+            } else {
+                let (pin, terms) = (release.pods[&pod.uid].clone(), present_terms(state, id));
+                Order::Release { pod, pin, at: release.at, replacement: release.replacement, terms }
+            });
+        }
+    }
+    orders
+}
+
+fn evictions<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Vec<Order<'a>> {
+    let mut orders = Vec::new();
+    for eviction in &decisions.ledger.evictions {
+        let pods = decisions.living(eviction);
+        if eviction.abandoned {
+            orders.extend(pods.into_iter().map(|pod| Order::Abandon { pod: snapshot.pod(pod), mark: eviction.due }));
+        } else if timer.poll(eviction.due).is_ready() && !pods.iter().any(|&pod| snapshot.pod(pod).waits()) {
+            let is_late = timer.poll(eviction.due.after(snapshot.settings.queue.disruption_budget_wait())).is_ready();
+            let with_grace =
+                |id: PodId| (snapshot.pod(id), snapshot.pod(id).grace_seconds.min(state.max_grace_seconds(id)));
+            orders.push(Order::Evict {
+                pods: pods.into_iter().map(with_grace).collect(),
+                cause: eviction.cause,
+                message: eviction.message.clone(),
+                force: is_late || decisions.has_begun(eviction),
+            });
+        }
+    }
+    orders
+}
+
+/// Brings the terms of running pods up to date. Those that 0.1.0 released have none.
+fn records<'a>(snapshot: &'a Snapshot, state: &ClusterState, workloads: &Workloads) -> Vec<Order<'a>> {
+    let mut records = Vec::new();
+    for workload in workloads.admitted.iter().filter(|it| it.status == Status::Running && it.since.is_some()) {
+        let is_spared = workload.covered_by.is_some() && run_time::may_be_spared(state, workload);
+        for &id in &workload.pods {
+            let (pod, Some(allocation)) = (snapshot.pod(id), state.allocation(id)) else { continue };
+            if pod.released.is_none() || !matches!(pod.state, PodState::Bound(_)) || allocation.node.is_none() {
+                continue;
+            }
+            let pool = &state.nodes.pools[allocation.pool].name;
+            let terms = match &pod.terms {
+                None => present_terms(state, id),
+                Some(old) if is_spared && !old.is_spared => Some(Terms { is_spared, ..old.clone() }),
+                Some(old) if old.pool.as_ref().is_some_and(|former| former != pool) => {
+                    Some(Terms { pool: Some(pool.clone()), ..old.clone() })
+                }
+                Some(_) => None,
+            };
+            if let Some(terms) = terms {
+                records.push(Order::Record { pod, terms });
+            }
+            if records.len() == MAX_RECORDS {
+                return records;
+            }
+        }
+    }
+    records
+}
+
+/// Returns `None` unless the pod has GPUs and an allocation.
+fn present_terms(state: &ClusterState, pod: PodId) -> Option<Terms> {
+    let (demand, allocation) = (state.demand(pod), state.allocation(pod)?);
+    let class = demand.demand.class.filter(|_| demand.uses_gpus())?;
+    Some(Terms {
+        pool: allocation.node.map(|_| state.nodes.pools[allocation.pool].name.clone()),
+        max_run_seconds: state.max_run_seconds(state.account_of(pod)?, class),
+        is_spared: false,
+    })
+}

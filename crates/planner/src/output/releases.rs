@@ -1,0 +1,51 @@
+//! Puts the workloads that start into the ledger.
+
+use std::collections::BTreeMap;
+
+use sublet_api::WaitReason;
+use sublet_cluster::AccountId;
+use sublet_cluster::state::ClusterState;
+
+use crate::decisions::Decisions;
+use crate::ledger::{Release, encoded_len};
+use crate::timer::Timer;
+use crate::workloads::Workloads;
+
+/// A patch that has been failing for this many seconds no longer uses up the batch.
+const IN_FLIGHT_SECONDS: u32 = 2;
+
+/// Tenants fill a batch in turns, so that one's long list of starts does not delay another's only one. What does not
+/// fit in the batch or in the ledger waits for the next pass.
+pub(crate) fn record_releases(
+    state: &mut ClusterState,
+    workloads: &mut Workloads,
+    decisions: &mut Decisions,
+    timer: &Timer,
+    batch: usize,
+) {
+    let (now, mut started) = (state.now, std::mem::take(&mut workloads.started));
+    let mut counts: BTreeMap<AccountId, usize> = BTreeMap::new();
+    started.sort_by_cached_key(|&(id, _)| {
+        let count = counts.entry(workloads.pending[id].account).or_default();
+        std::mem::replace(count, *count + workloads.pending[id].pods.len())
+    });
+    let mut in_flight = decisions.in_flight.values().filter(|at| now < at.after(IN_FLIGHT_SECONDS)).count();
+    for (id, replacement) in started {
+        let workload = &mut workloads.pending[id];
+        if in_flight < batch {
+            let pods = workload.pods.iter().map(|&pod| (decisions.register(pod), state.pin(pod))).collect();
+            let release = Release { at: now, pods, replacement, abandoned: false };
+            let bytes = decisions.bytes + encoded_len(&release) + 1;
+            if bytes <= decisions.ledger.budget().for_releases() {
+                in_flight += workload.pods.len();
+                decisions.bytes = bytes;
+                decisions.in_flight.extend(workload.pods.iter().map(|&pod| (pod, now)));
+                decisions.ledger.releases.push(release);
+                continue;
+            }
+        }
+        state.forget_all(&workload.pods);
+        workload.stop(WaitReason::Starting);
+        timer.wake_at(now.after(1));
+    }
+}

@@ -1,0 +1,52 @@
+//! What each tenant holds, borrows and lends.
+
+use std::collections::BTreeMap;
+
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::{AccountId, PoolId, Snapshot};
+use sublet_gpu::Gpus;
+
+use crate::plan::Usage;
+
+/// It leaves out what waits.
+pub(crate) fn usage<'a>(snapshot: &'a Snapshot, state: &ClusterState) -> BTreeMap<&'a str, Usage> {
+    let mut usages: BTreeMap<_, _> = snapshot.tenants.keys().map(|name| (name.as_str(), Usage::default())).collect();
+    let lent = lent(state);
+    for (id, account) in state.accounts.iter() {
+        let Some((spec, usage)) = account.spec.as_ref().zip(usages.get_mut(account.tenant.as_str())) else { continue };
+        usage.guaranteed = spec.gpus.guaranteed_in_all();
+        usage.held = account.total;
+        usage.borrowed = account.pools.values().map(|balance| balance.borrowed()).sum();
+        usage.lent = account.pools.keys().filter_map(|&pool| lent.get(&(id, pool))).copied().sum();
+        usage.over_limit = spec.gpus.limit.map_or(Gpus::ZERO, |limit| account.total.saturating_sub(Gpus::cards(limit)));
+    }
+    usages
+}
+
+/// Borrowers first take the GPUs that nobody is guaranteed. The rest is put down to the lenders, in proportion to what
+/// each could lend.
+fn lent(state: &ClusterState) -> BTreeMap<(AccountId, PoolId), Gpus> {
+    let mut lent = BTreeMap::new();
+    for (id, account) in state.accounts.iter().filter(|(_, account)| !account.children.is_empty()) {
+        for (&pool, balance) in &account.pools {
+            let children = || account.children.iter().map(|&child| state.accounts.balance(child, pool));
+            let from_above = match id {
+                AccountId::ROOT => {
+                    state.nodes.pools[pool].capacity.saturating_sub(children().map(|it| it.guaranteed).sum())
+                }
+                _ => balance.borrowed(),
+            };
+            let passed_on = lent.get(&(id, pool)).copied().unwrap_or_default();
+            let owed = (children().map(|it| it.borrowed()).sum::<Gpus>() + passed_on).saturating_sub(from_above);
+            if owed == Gpus::ZERO {
+                continue;
+            }
+            let lendable = || children().map(|it| it.guaranteed.saturating_sub(it.used + it.unlent()));
+            let all = lendable().sum();
+            for (&child, own) in account.children.iter().zip(lendable()) {
+                lent.insert((child, pool), own.scaled(owed, all));
+            }
+        }
+    }
+    lent
+}

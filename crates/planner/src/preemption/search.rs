@@ -1,0 +1,420 @@
+//! Finds the cheapest victims whose end makes a workload fit, by really taking them out and placing it.
+//!
+//! For each pod it searches the subsets of the candidates on the most promising nodes. A gang is placed pod by pod.
+//! At the end, each victim that turns out to be needless is put back.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Add;
+
+use sublet_cluster::state::{Allocation, ClusterState, PlacementRequest, QuotaMode, Rejection, Trial};
+use sublet_cluster::{DemandId, NodeId, PodId, PoolId, id};
+use sublet_gpu::Gpus;
+use typed_index_collections::{TiSlice, TiVec};
+
+use super::cost::VictimCost;
+use crate::placement::{self, Scope};
+use crate::workloads::{Admitted, AdmittedId, Pending};
+
+/// These bound one search. Within them it is exact for one pod.
+const MAX_NODES: usize = 16;
+const MAX_STEPS: usize = 512;
+const MAX_DOMAINS: usize = 16;
+
+pub(crate) struct Found {
+    pub(crate) allocations: Vec<(PodId, Allocation)>,
+    pub(crate) victims: Vec<AdmittedId>,
+    pub(crate) cost: VictimCost,
+}
+
+id!(
+    /// A cheaper candidate has a lower id.
+    CandidateId
+);
+
+struct Candidate<'p> {
+    cost: VictimCost,
+    id: AdmittedId,
+    workload: &'p Admitted,
+}
+
+struct Candidates<'p> {
+    all: TiVec<CandidateId, Candidate<'p>>,
+    /// Each node has its candidates, with the GPUs that they have there.
+    by_node: BTreeMap<NodeId, BTreeMap<CandidateId, Gpus>>,
+}
+
+/// The `nominated` allocations are kept if they can be. It leaves the state as it was.
+pub(crate) fn find_victims(
+    state: &mut ClusterState,
+    admitted: &TiSlice<AdmittedId, Admitted>,
+    workload: &Pending,
+    pools: &[PoolId],
+    mode: QuotaMode,
+    costs: Vec<(VictimCost, AdmittedId)>,
+    nominated: Option<&[(PodId, Allocation)]>,
+) -> Option<Found> {
+    let candidates = Candidates::new(state, admitted, costs);
+    if let Some(allocations) = nominated
+        && let Some(found) = Search::new(state, workload, mode, &candidates).keep(allocations)
+    {
+        return Some(found);
+    }
+    // The domains that would have most to offer come first, and among them those that have most already.
+    let mut domains = placement::topology_domains(state, workload, pools);
+    let freed =
+        |node: &NodeId| candidates.by_node.get(node).into_iter().flat_map(BTreeMap::values).copied().sum::<Gpus>();
+    domains
+        .sort_by_cached_key(|(idle, domain)| Reverse((*idle + domain.nodes.iter().flatten().map(freed).sum(), *idle)));
+    let mut scopes: Vec<_> = domains.into_iter().take(MAX_DOMAINS).map(|(_, scope)| scope).collect();
+    if workload.topology(state).is_none_or(|(_, is_required)| !is_required) {
+        scopes.push(Scope::of_pools(pools));
+    }
+    let in_each = scopes.iter().filter_map(|scope| Search::new(state, workload, mode, &candidates).run(scope));
+    in_each.min_by_key(|found| found.cost)
+}
+
+impl<'p> Candidates<'p> {
+    fn new(
+        state: &ClusterState,
+        admitted: &'p TiSlice<AdmittedId, Admitted>,
+        mut costs: Vec<(VictimCost, AdmittedId)>,
+    ) -> Self {
+        costs.sort();
+        let mut this = Self { all: TiVec::with_capacity(costs.len()), by_node: BTreeMap::new() };
+        for (cost, id) in costs {
+            let candidate = this.all.push_and_get_key(Candidate { cost, id, workload: &admitted[id] });
+            for allocation in state.allocations(admitted[id].pods_to_go()) {
+                for node in allocation.nodes() {
+                    *this.by_node.entry(node).or_default().entry(candidate).or_default() += allocation.gpus;
+                }
+            }
+        }
+        this
+    }
+
+    fn cost_of<'c>(&self, candidates: impl IntoIterator<Item = &'c CandidateId>) -> VictimCost {
+        candidates.into_iter().map(|&candidate| self.all[candidate].cost).fold(VictimCost::NOTHING, Add::add)
+    }
+}
+
+struct Search<'p> {
+    state: Trial<'p>,
+    workload: &'p Pending,
+    mode: QuotaMode,
+    candidates: &'p Candidates<'p>,
+    taken: BTreeSet<CandidateId>,
+    /// These pods are out. Each has its allocation, and the number of taken candidates that it is in.
+    removed: BTreeMap<PodId, (Option<Allocation>, u32)>,
+    estimates: Estimates,
+}
+
+/// What it would cost to make room on each node. It is kept from one pod of a gang to the next.
+#[derive(Default)]
+struct Estimates {
+    /// The estimates are for a pod with this demand.
+    demand: Option<DemandId>,
+    by_node: BTreeMap<NodeId, VictimCost>,
+    cheapest_first: BTreeSet<(VictimCost, NodeId)>,
+    /// These nodes have changed since.
+    outdated: Vec<NodeId>,
+}
+
+/// The cheapest way found so far to make room for one pod.
+struct Best {
+    cost: VictimCost,
+    node: NodeId,
+    victims: Vec<CandidateId>,
+}
+
+/// The search of the subsets of one node's candidates.
+struct Subsets<'b> {
+    pod: PodId,
+    node: NodeId,
+    /// These candidates are out for good on the present branch.
+    victims: Vec<CandidateId>,
+    steps_left: usize,
+    best: &'b mut Option<Best>,
+}
+
+impl<'p> Search<'p> {
+    fn new(
+        state: &'p mut ClusterState,
+        workload: &'p Pending,
+        mode: QuotaMode,
+        candidates: &'p Candidates<'p>,
+    ) -> Self {
+        let (taken, removed) = (BTreeSet::new(), BTreeMap::new());
+        Self { state: Trial::begin(state), workload, mode, candidates, taken, removed, estimates: Estimates::default() }
+    }
+
+    fn run(mut self, scope: &Scope) -> Option<Found> {
+        for &pod in &self.workload.pods {
+            self.place(pod, scope)?;
+        }
+        let allocations = self.state.forget_all(&self.workload.pods);
+        Some(self.finish(allocations))
+    }
+
+    fn keep(mut self, allocations: &[(PodId, Allocation)]) -> Option<Found> {
+        for (pod, allocation) in allocations {
+            let demand = self.state.demand(*pod);
+            if !allocation.node.map_or(!demand.needs_a_node(), |node| self.state.nodes.suits(demand, node)) {
+                return None;
+            }
+        }
+        for candidate in self.candidates.all.keys() {
+            self.take(candidate);
+        }
+        self.are_allowed(allocations).then(|| self.finish(allocations.to_vec()))
+    }
+
+    fn finish(mut self, allocations: Vec<(PodId, Allocation)>) -> Found {
+        self.spare_the_needless(&allocations);
+        let victims = self.taken.iter().map(|&candidate| self.candidates.all[candidate].id).collect();
+        Found { allocations, victims, cost: self.candidates.cost_of(&self.taken) }
+    }
+
+    /// Puts back each victim that the allocations can do without. The dearest is tried first.
+    fn spare_the_needless(&mut self, allocations: &[(PodId, Allocation)]) {
+        // What is leaving anyway costs nothing, and need not be tried.
+        let mut costly: Vec<_> = self.taken.iter().rev().copied().collect();
+        costly.retain(|&candidate| self.candidates.all[candidate].cost > VictimCost::NOTHING);
+        let mut by_node: BTreeMap<NodeId, Vec<(PodId, Allocation)>> = BTreeMap::new();
+        for (pod, allocation) in allocations {
+            if let Some(node) = allocation.node {
+                by_node.entry(node).or_default().push((*pod, allocation.clone()));
+            }
+        }
+        // Room on the nodes nearly always decides. Then one look at the whole gang serves for all victims.
+        let spared = self.spare(&costly, |search, candidate| search.fit_beside(candidate, &by_node));
+        if spared.is_empty() || self.are_allowed(allocations) {
+            return;
+        }
+        for candidate in spared {
+            self.take(candidate);
+        }
+        self.spare(&costly, |search, candidate| {
+            search.fit_beside(candidate, &by_node) && search.are_allowed(allocations)
+        });
+    }
+
+    /// Puts back each of these for which `may_stay` then holds, and returns those.
+    fn spare(&mut self, taken: &[CandidateId], may_stay: impl Fn(&mut Self, CandidateId) -> bool) -> Vec<CandidateId> {
+        let mut spared = Vec::new();
+        for &candidate in taken {
+            self.put_back(candidate);
+            if may_stay(self, candidate) {
+                spared.push(candidate);
+            } else {
+                self.take(candidate);
+            }
+        }
+        spared
+    }
+
+    /// Whether the nodes of a candidate that stays have room for the new allocations on them.
+    fn fit_beside(&mut self, candidate: CandidateId, by_node: &BTreeMap<NodeId, Vec<(PodId, Allocation)>>) -> bool {
+        for node in self.nodes_of(candidate) {
+            let mut trial = Trial::begin(&mut self.state);
+            for (pod, allocation) in by_node.get(&node).into_iter().flatten() {
+                if !trial.nodes.fits(trial.demand(*pod), node) {
+                    return false;
+                }
+                trial.assume(*pod, allocation.clone());
+            }
+        }
+        true
+    }
+
+    fn are_allowed(&mut self, allocations: &[(PodId, Allocation)]) -> bool {
+        let mut trial = Trial::begin(&mut self.state);
+        for (pod, allocation) in allocations {
+            // A pod's share of a DRA claim depends on who else is in place now.
+            let present = trial.allocation_on(*pod, allocation.node);
+            if placement::request(&trial, self.workload, *pod, self.mode).check(&trial, &present).is_err() {
+                return false;
+            }
+            trial.assume(*pod, allocation.clone());
+        }
+        true
+    }
+
+    /// This is for a candidate that is not taken.
+    fn nodes_of(&self, candidate: CandidateId) -> BTreeSet<NodeId> {
+        let pods = self.candidates.all[candidate].workload.pods_to_go();
+        self.state.allocations(pods).flat_map(Allocation::nodes).collect()
+    }
+
+    fn choose_victim(&mut self, candidate: CandidateId) {
+        self.estimates.outdated.extend(self.nodes_of(candidate));
+        self.take(candidate);
+    }
+
+    fn request(&self, pod: PodId) -> PlacementRequest {
+        placement::request(&self.state, self.workload, pod, self.mode)
+    }
+
+    /// Returns `None` if no choice of victims makes room for the pod.
+    fn place(&mut self, pod: PodId, scope: &Scope) -> Option<()> {
+        while let Some(rejection) = self.budget_rejection(pod, scope) {
+            let candidate = self.candidates.all.keys().find(|&candidate| self.would_ease(candidate, &rejection))?;
+            self.choose_victim(candidate);
+        }
+        let request = self.request(pod);
+        let allocation =
+            match placement::find_allocation(&mut self.state, self.workload, &request, scope, &[], |_| false) {
+                Ok(allocation) => allocation,
+                Err(_) => {
+                    let Best { node, victims, .. } = self.cheapest_node(pod, scope)?;
+                    for candidate in victims {
+                        self.choose_victim(candidate);
+                    }
+                    self.state.allocation_on(pod, Some(node))
+                }
+            };
+        self.estimates.outdated.extend(allocation.node);
+        self.state.assume(pod, allocation);
+        Some(())
+    }
+
+    /// The first pool's rejection, if no pool's budgets allow the pod.
+    fn budget_rejection(&self, pod: PodId, scope: &Scope) -> Option<Rejection> {
+        let (request, mut first) = (self.request(pod), None);
+        for &pool in &scope.pools {
+            match placement::check_budgets(&self.state, self.workload, &request, pool) {
+                Some(Ok(_)) => return None,
+                Some(Err(rejection)) if first.is_none() => first = Some(rejection),
+                _ => {}
+            }
+        }
+        first
+    }
+
+    fn would_ease(&self, candidate: CandidateId, rejection: &Rejection) -> bool {
+        let victim = self.candidates.all[candidate].workload;
+        let is_in_pool = |it: &Allocation| rejection.pool.is_none_or(|pool| it.pool == pool && it.has_gpus());
+        !self.taken.contains(&candidate)
+            && victim.account.is_some_and(|account| self.state.accounts.is_under(account, rejection.account))
+            && self.state.allocations(victim.pods_to_go()).any(is_in_pool)
+    }
+
+    /// The cost of the cheapest candidate on a node that is enough alone, or of the cheapest few that are together.
+    fn estimate(&self, pod: PodId, node: NodeId) -> Option<VictimCost> {
+        let (demand, nodes) = (self.state.demand(pod), &self.state.nodes);
+        let missing = nodes.value_on(demand, node).saturating_sub(nodes[node].idle);
+        let (mut alone, mut together) = (None, None);
+        let (mut sum_of_costs, mut sum_of_gpus) = (VictimCost::NOTHING, Gpus::ZERO);
+        for (&candidate, &gpus) in self.candidates.by_node.get(&node)? {
+            if self.taken.contains(&candidate) {
+                continue;
+            }
+            let cost = self.candidates.all[candidate].cost;
+            if together.is_none() {
+                sum_of_costs = sum_of_costs + cost;
+                sum_of_gpus += gpus;
+                together = (sum_of_gpus >= missing).then_some(sum_of_costs);
+            }
+            if gpus >= missing {
+                alone = Some(cost);
+                break;
+            }
+        }
+        alone.into_iter().chain(together).min().filter(|_| nodes.suits(demand, node))
+    }
+
+    fn update_estimates(&mut self, pod: PodId, scope: &Scope) {
+        let demand = Some(self.state.demand_id(pod));
+        if self.estimates.demand != demand {
+            let outdated = self.candidates.by_node.keys().copied().collect();
+            self.estimates = Estimates { demand, outdated, ..Estimates::default() };
+        }
+        for node in std::mem::take(&mut self.estimates.outdated) {
+            if let Some(former) = self.estimates.by_node.remove(&node) {
+                self.estimates.cheapest_first.remove(&(former, node));
+            }
+            if scope.has(&self.state, node)
+                && let Some(estimate) = self.estimate(pod, node)
+            {
+                self.estimates.by_node.insert(node, estimate);
+                self.estimates.cheapest_first.insert((estimate, node));
+            }
+        }
+    }
+
+    fn cheapest_node(&mut self, pod: PodId, scope: &Scope) -> Option<Best> {
+        self.update_estimates(pod, scope);
+        let promising = std::mem::take(&mut self.estimates.cheapest_first);
+        let (mut best, mut searched) = (None, 0);
+        for &(_, node) in &promising {
+            let mut here: Vec<_> = self.candidates.by_node[&node].keys().rev().copied().collect();
+            here.retain(|candidate| !self.taken.contains(candidate));
+            for &candidate in &here {
+                self.take(candidate);
+            }
+            if self.is_allowed_on(pod, node) {
+                let steps_left = MAX_STEPS.max(here.len());
+                self.try_subsets(&mut Subsets { pod, node, victims: Vec::new(), steps_left, best: &mut best }, &here);
+                searched += 1;
+            }
+            for &candidate in &here {
+                self.put_back(candidate);
+            }
+            if searched == MAX_NODES {
+                break;
+            }
+        }
+        self.estimates.cheapest_first = promising;
+        best
+    }
+
+    /// The pod fits while all of `undecided` and the victims are out. This tries each of `undecided` in and out, with
+    /// the dearest first.
+    fn try_subsets(&mut self, subsets: &mut Subsets, undecided: &[CandidateId]) {
+        let cost = self.candidates.cost_of(&subsets.victims);
+        if subsets.best.as_ref().is_some_and(|best| best.cost <= cost) {
+            return;
+        }
+        let Some((&candidate, rest)) = undecided.split_first().filter(|_| subsets.steps_left > 0) else {
+            let cost = cost + self.candidates.cost_of(undecided);
+            if subsets.best.as_ref().is_none_or(|best| cost < best.cost) {
+                *subsets.best =
+                    Some(Best { cost, node: subsets.node, victims: [&subsets.victims, undecided].concat() });
+            }
+            return;
+        };
+        subsets.steps_left -= 1;
+        self.put_back(candidate);
+        if self.is_allowed_on(subsets.pod, subsets.node) {
+            self.try_subsets(subsets, rest);
+        }
+        self.take(candidate);
+        subsets.victims.push(candidate);
+        self.try_subsets(subsets, rest);
+        subsets.victims.pop();
+    }
+
+    fn is_allowed_on(&self, pod: PodId, node: NodeId) -> bool {
+        self.request(pod).check_on(&self.state, node).is_ok()
+    }
+
+    fn take(&mut self, candidate: CandidateId) {
+        self.taken.insert(candidate);
+        for pod in self.candidates.all[candidate].workload.pods_to_go() {
+            let (_, users) = self.removed.entry(pod).or_insert_with(|| (self.state.forget(pod), 0));
+            *users += 1;
+        }
+    }
+
+    fn put_back(&mut self, candidate: CandidateId) {
+        self.taken.remove(&candidate);
+        for pod in self.candidates.all[candidate].workload.pods_to_go() {
+            let Some((allocation, users)) = self.removed.remove(&pod) else { continue };
+            if users > 1 {
+                self.removed.insert(pod, (allocation, users - 1));
+            } else if let Some(allocation) = allocation {
+                self.state.assume(pod, allocation);
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+use smallvec::SmallVec;
+use sublet_api::WorkloadClass;
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::{AccountId, PodId, Time, id};
+use sublet_gpu::Gpus;
+
+use crate::decisions::{Decisions, EvictionId};
+
+/// A pod that is still there this long after its grace period is not counted on to leave.
+pub(crate) const STUCK_SECONDS: u32 = 60;
+
+id!(pub(crate) AdmittedId);
+
+/// A workload that holds room: one released pod, or a gang's minimum.
+pub(crate) struct Admitted {
+    pub(crate) account: Option<AccountId>,
+    pub(crate) pods: SmallVec<[PodId; 1]>,
+    /// These elastic workers of its gang go when it goes.
+    pub(crate) elastic_pods: Vec<PodId>,
+    /// Each elastic worker of its gang is also a workload of its own.
+    pub(crate) workers: Vec<AdmittedId>,
+    /// An elastic worker has its gang's minimum here, if that runs.
+    pub(crate) core: Option<AdmittedId>,
+    pub(crate) is_elastic: bool,
+    /// This is the highest class among its pods with GPUs.
+    pub(crate) class: Option<WorkloadClass>,
+    pub(crate) gpus: Gpus,
+    /// The queue released it at this time. Without one, it is never evicted.
+    pub(crate) since: Option<Time>,
+    pub(crate) status: Status,
+    /// This is the nearest account whose guarantee covers it. One that borrows from everyone has none.
+    pub(crate) covered_by: Option<AccountId>,
+    /// Its Tenant is deleted.
+    pub(crate) is_orphaned: bool,
+    /// Its class does not protect it, since its Tenant was deleted long ago or it went around the queue.
+    has_lost_protection: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Status {
+    Running,
+    /// Nothing can be decided about it in this pass.
+    Frozen,
+    /// It is marked for this eviction.
+    Evicting(EvictionId),
+    Terminating,
+}
+
+impl Admitted {
+    pub(crate) fn new(state: &ClusterState, decisions: &Decisions, pods: &[PodId], mut status: Status) -> Self {
+        let account = state.account_of(pods[0]);
+        let with_gpus = || pods.iter().copied().filter(|&pod| state.demand(pod).uses_gpus());
+        // `None` is the least, so one pod that predates us protects its gang.
+        let since = with_gpus().map(|pod| decisions.released_at(pod)).min();
+        let since = since.unwrap_or_else(|| decisions.released_at(pods[0]));
+        if status == Status::Running && pods.iter().any(|pod| decisions.frozen.contains(pod)) {
+            status = Status::Frozen;
+        }
+        let protected_until = account.and_then(|account| state.accounts[account].protected_until());
+        Self {
+            account,
+            pods: pods.into(),
+            elastic_pods: Vec::new(),
+            workers: Vec::new(),
+            core: None,
+            is_elastic: false,
+            class: with_gpus().filter_map(|pod| state.demand(pod).demand.class).min(),
+            gpus: state.allocations(pods.iter().copied()).map(|allocation| allocation.gpus).sum(),
+            since: since.filter(|_| account.is_some_and(|account| state.accounts[account].enforces_gpus)),
+            status,
+            covered_by: None,
+            is_orphaned: protected_until.is_some(),
+            has_lost_protection: protected_until.is_some_and(|until| until <= state.now)
+                || pods.iter().all(|&pod| state.pod(pod).is_unqueued),
+        }
+    }
+
+    /// The pods that its eviction would end.
+    pub(crate) fn pods_to_go(&self) -> impl Iterator<Item = PodId> {
+        self.pods.iter().chain(&self.elastic_pods).copied()
+    }
+
+    pub(crate) fn is_preemptible(&self) -> bool {
+        self.since.is_some()
+            && self.class.is_some_and(|class| class != WorkloadClass::RealTime || self.has_lost_protection)
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        matches!(self.status, Status::Terminating | Status::Evicting(_))
+    }
+
+    /// Services and pods that are stuck would be waited for in vain.
+    pub(crate) fn will_end(&self, state: &ClusterState) -> bool {
+        let pod = state.pod(self.pods[0]);
+        self.is_leaving() || !pod.is_endless() && pod.ends.is_none()
+    }
+
+    /// Whether its tenant keeps interactive work from being evicted for its own higher classes.
+    pub(crate) fn protects_interactive(&self, state: &ClusterState) -> bool {
+        let spec = self.account.and_then(|account| state.accounts.spec(account));
+        spec.is_some_and(|spec| spec.rules.protect_interactive == Some(true))
+    }
+
+    /// When it has had its minimum run time.
+    pub(crate) fn end_of_min_run(&self, state: &ClusterState) -> Time {
+        let allocations = state.allocations(self.pods.iter().copied()).filter(|allocation| allocation.has_gpus());
+        let min_run = allocations.map(|allocation| state.nodes.pools[allocation.pool].policy.min_run()).max();
+        self.since.unwrap_or_default().after(min_run.unwrap_or(0))
+    }
+}

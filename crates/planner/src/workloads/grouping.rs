@@ -1,0 +1,213 @@
+//! Makes the workloads and the tenants' queues from the pods.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+use sublet_api::{EvictionReason, WaitReason, WorkloadClass};
+use sublet_cluster::gangs::{Gang, GangPod, LineKey};
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::{AccountId, PodId, PodState};
+
+use super::admitted::{Admitted, AdmittedId, STUCK_SECONDS, Status};
+use super::all::Workloads;
+use super::pending::{EquivalenceClass, Pending, PendingId, Progress};
+use crate::decisions::Decisions;
+use crate::timer::Timer;
+
+pub(crate) fn group(state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Workloads {
+    let mut grouping = Grouping { state, decisions, timer, workloads: Workloads::default() };
+    grouping.add_pods();
+    grouping.form_queues();
+    grouping.workloads
+}
+
+struct Grouping<'p> {
+    state: &'p ClusterState,
+    decisions: &'p Decisions<'p>,
+    timer: &'p Timer,
+    workloads: Workloads,
+}
+
+impl Grouping<'_> {
+    fn add_pods(&mut self) {
+        let state = self.state;
+        let mut gangs: BTreeMap<(&str, &str), Vec<GangPod>> = BTreeMap::new();
+        let mut evictions: BTreeMap<_, Vec<PodId>> = BTreeMap::new();
+        for (id, pod) in state.snapshot.pods_with_ids() {
+            let (account, allocation) = (state.account_of(id), state.allocation(id));
+            let eviction = self.decisions.evicting.get(&id);
+            let membership =
+                pod.membership.as_ref().filter(|_| account.is_some_and(|it| state.accounts[it].enforces_gpus));
+            if let Some(membership) = membership {
+                gangs.entry((&pod.namespace, &membership.gang)).or_default().push(GangPod {
+                    id,
+                    pod,
+                    membership,
+                    is_released: allocation.is_some(),
+                    released_at: self.decisions.released_at(id),
+                    is_leaving: pod.ends.is_some() || eviction.is_some(),
+                });
+            }
+            if let (Some(allocation), Some(end)) = (allocation, pod.ends) {
+                if allocation.has_gpus() || allocation.node.is_some() {
+                    let lingers = pod.grace_seconds > state.max_grace_seconds(id).max(1)
+                        || self.timer.poll(end.after(STUCK_SECONDS)).is_ready();
+                    self.add_admitted(&[id], if lingers { Status::Frozen } else { Status::Terminating });
+                }
+            } else if let Some(&eviction) = eviction {
+                evictions.entry(eviction).or_default().push(id);
+            } else if membership.is_some() {
+                continue;
+            } else if allocation.is_some_and(|allocation| allocation.has_gpus()) {
+                self.add_admitted(&[id], Status::Running);
+            } else if let Some(account) = account.filter(|_| allocation.is_none() && pod.waits()) {
+                // Without a tenant there is no budget, and the pod stays where it is.
+                self.add_pending(account, smallvec![id], Vec::new(), None);
+            }
+        }
+        for (eviction, pods) in evictions {
+            self.add_admitted(&pods, Status::Evicting(eviction));
+        }
+        for pods in gangs.into_values() {
+            if let Some(account) = state.account_of(pods[0].id) {
+                self.add_gang(account, Gang::new(pods, &state.snapshot.listers));
+            }
+        }
+    }
+
+    fn add_gang(&mut self, account: AccountId, Gang { waiting, mut core, elastic }: Gang) {
+        // Real-time pods stay whatever happens to the others, or one of them would shield a borrower.
+        let state = self.state;
+        let is_real_time = |pod: &PodId| state.demand(*pod).demand.class == Some(WorkloadClass::RealTime);
+        let is_mixed = core.iter().any(|pod| !is_real_time(pod) && state.demand(*pod).uses_gpus());
+        let apart: Vec<_> = core.extract_if(.., |pod| is_mixed && is_real_time(pod)).collect();
+        if !apart.is_empty() {
+            self.add_admitted(&apart, Status::Running);
+        }
+        let gang = (!core.is_empty()).then(|| self.add_admitted(&core, Status::Running));
+        for pod in elastic {
+            let worker = self.add_admitted(&[pod], Status::Running);
+            let admitted = &mut self.workloads.admitted;
+            admitted[worker].core = gang;
+            admitted[worker].is_elastic = true;
+            if let Some(gang) = gang.filter(|_| !is_real_time(&pod)) {
+                admitted[gang].elastic_pods.push(pod);
+                admitted[gang].workers.push(worker);
+            }
+        }
+
+        let mut ids = Vec::new();
+        for unit in waiting {
+            let id = self.add_pending(account, unit.pods.into(), unit.peers, unit.after.map(|position| ids[position]));
+            let workload = &mut self.workloads.pending[id];
+            workload.gang = gang;
+            workload.completes_the_gang = unit.completes_the_gang;
+            if let Some(reason) = unit.obstacle {
+                workload.stop(reason);
+            }
+            ids.push(id);
+        }
+    }
+
+    fn add_admitted(&mut self, pods: &[PodId], status: Status) -> AdmittedId {
+        self.workloads.add_admitted(Admitted::new(self.state, self.decisions, pods, status))
+    }
+
+    fn add_pending(
+        &mut self,
+        account: AccountId,
+        mut pods: SmallVec<[PodId; 1]>,
+        peers: Vec<PodId>,
+        after: Option<PendingId>,
+    ) -> PendingId {
+        let state = self.state;
+        pods.sort_by_key(|&pod| Reverse((state.demand(pod).value_by_name(), state.demand(pod).compute)));
+        let (first, demand) = (state.pod(pods[0]), state.demand_id(pods[0]));
+        let with_gpus = || pods.iter().map(|&pod| state.demand(pod)).filter(|it| it.uses_gpus()).map(|it| &it.demand);
+        let backoff = self.decisions.backoff(first);
+        let pause = backoff.filter(|backoff| backoff.cause != EvictionReason::ReplacementOverdue);
+        let is_plain = |&pod: &PodId| {
+            state.demand_id(pod) == demand
+                && state.pod(pod).volume_claims.is_empty()
+                && !state.demand(pod).has_resource_claims()
+                && !state.demand(pod).has_pod_affinity()
+        };
+        let has_equals = pods.iter().all(is_plain)
+            && (peers.is_empty() || first.demand.topology.is_none())
+            && after.is_none()
+            && pause.is_none()
+            && !state.has_anti_affinity_in(account);
+
+        let mut obstacle = pods.iter().find_map(|&pod| self.obstacle_of(pod));
+        if !self.decisions.ledger.budget().holds_a_gang_of(pods.len()) {
+            obstacle = Some(WaitReason::LedgerFull);
+        }
+        if let Some(pause) = pause.filter(|pause| self.timer.poll(pause.until).is_pending()) {
+            obstacle = Some(WaitReason::Backoff(pause.cause));
+        }
+        let workload = Pending {
+            account,
+            gang: None,
+            completes_the_gang: false,
+            after,
+            class: with_gpus().filter_map(|demand| demand.class).max(),
+            may_borrow: with_gpus().all(|demand| demand.may_borrow),
+            uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
+            since: pods.iter().map(|&pod| state.pod(pod).created).min().unwrap_or_default(),
+            is_of_a_service: first.is_of_a_service(),
+            equivalence: has_equals.then_some(EquivalenceClass { demand, pods: pods.len() }),
+            avoided_nodes: backoff.map(|backoff| backoff.avoid.clone()).unwrap_or_default(),
+            progress: if obstacle.is_some() { Progress::Stopped } else { Progress::InLine },
+            reason: obstacle.map(Arc::new),
+            peers,
+            pods,
+        };
+        self.workloads.pending.push_and_get_key(workload)
+    }
+
+    fn obstacle_of(&self, id: PodId) -> Option<WaitReason> {
+        let pod = self.state.pod(id);
+        match &pod.state {
+            PodState::Blocked(gate) => Some(WaitReason::OtherGate(gate.clone())),
+            _ if self.state.demand(id).needs_a_node() => self.state.snapshot.listers.volume_affinity(pod).err(),
+            _ => None,
+        }
+    }
+
+    fn form_queues(&mut self) {
+        let (state, Workloads { pending, queues, .. }) = (self.state, &mut self.workloads);
+        for (id, workload) in pending.iter_enumerated() {
+            queues.entry(workload.account).or_default().line.push(id);
+        }
+        let pools = state.nodes.pools_in_order();
+        for (&account, queue) in queues {
+            queue.line.sort_by_cached_key(|&id| {
+                let mut first = &pending[id];
+                while let Some(earlier) = first.after {
+                    first = &pending[earlier];
+                }
+                LineKey::new(first.pods.iter().map(|&pod| state.pod(pod)), first.completes_the_gang)
+            });
+            let lineage = state.accounts.lineage(account);
+            queue.pools.clone_from(&pools);
+            queue.pools.retain(|&pool| state.snapshot.pools.is_open_to(&state.nodes.pools[pool].name, &lineage));
+            if let Some(reason) = standstill(state, account).map(Arc::new) {
+                for &id in &queue.line {
+                    pending[id].stop(reason.clone());
+                }
+            }
+        }
+    }
+}
+
+/// Why none of an account's work may start.
+fn standstill(state: &ClusterState, account: AccountId) -> Option<WaitReason> {
+    let accounts = &state.accounts;
+    if accounts[account].deleted_at.is_some() {
+        return Some(WaitReason::NoTenant);
+    }
+    let (held, _) = accounts.specs(account).find(|(_, spec)| spec.hold && accounts[account].enforces_gpus)?;
+    Some(WaitReason::OnHold(accounts[held].tenant.clone()))
+}

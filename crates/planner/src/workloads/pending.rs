@@ -1,0 +1,91 @@
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use sublet_api::{WaitReason, WorkloadClass};
+use sublet_cluster::state::{ClusterState, QuotaMode};
+use sublet_cluster::{AccountId, DemandId, PodId, Time, id};
+
+use super::admitted::AdmittedId;
+
+id!(pub(crate) PendingId);
+
+/// A workload that waits: one pod, or the waiting part of a gang's minimum.
+pub(crate) struct Pending {
+    pub(crate) account: AccountId,
+    /// The largest pod comes first.
+    pub(crate) pods: SmallVec<[PodId; 1]>,
+    /// These pods of its gang's minimum have been released.
+    pub(crate) peers: Vec<PodId>,
+    /// This is the part of its gang that runs.
+    pub(crate) gang: Option<AdmittedId>,
+    /// Its peers run, and cannot do without it.
+    pub(crate) completes_the_gang: bool,
+    /// This workload has to start first.
+    pub(crate) after: Option<PendingId>,
+    /// This is the lowest class among its pods with GPUs.
+    pub(crate) class: Option<WorkloadClass>,
+    pub(crate) may_borrow: bool,
+    /// It has GPUs, and the queue hands them out.
+    pub(crate) uses_gpus: bool,
+    pub(crate) is_of_a_service: bool,
+    pub(crate) since: Time,
+    /// This is `None` if more than its pods' demand decides what becomes of it.
+    pub(crate) equivalence: Option<EquivalenceClass>,
+    /// An earlier try has failed on these nodes.
+    pub(crate) avoided_nodes: Vec<String>,
+    /// Workloads of one equivalence class share a reason.
+    pub(crate) reason: Option<Arc<WaitReason>>,
+    pub(crate) progress: Progress,
+}
+
+/// Workloads with so many pods of one demand. What fails for one of them fails for all.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct EquivalenceClass {
+    pub(crate) demand: DemandId,
+    pub(crate) pods: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    InLine,
+    /// Nothing more is tried for it in this pass.
+    Stopped,
+    Started,
+}
+
+impl Pending {
+    pub(crate) fn reason(&self) -> Option<&WaitReason> {
+        self.reason.as_deref()
+    }
+
+    /// Keeps the reason that came closest to a start.
+    pub(crate) fn note(&mut self, reason: WaitReason) {
+        if self.reason().is_none_or(|earlier| reason.is_closer_than(earlier)) {
+            self.reason = Some(Arc::new(reason));
+        }
+    }
+
+    pub(crate) fn stop(&mut self, reason: impl Into<Arc<WaitReason>>) {
+        self.reason = Some(reason.into());
+        self.progress = Progress::Stopped;
+    }
+
+    /// Only limits apply to work whose GPUs the queue does not hand out.
+    pub(crate) fn mode_if_queued(&self, mode: QuotaMode) -> Option<QuotaMode> {
+        self.uses_gpus.then_some(mode)
+    }
+
+    /// The ledger names a workload by the lowest UID of its pods.
+    pub(crate) fn nominee(&self, state: &ClusterState) -> String {
+        self.pods.iter().map(|&pod| &state.pod(pod).uid).min().cloned().unwrap_or_default()
+    }
+
+    /// A node label, and whether one value of it is required and not just preferred.
+    pub(crate) fn topology<'s>(&self, state: &'s ClusterState) -> Option<(&'s str, bool)> {
+        if !self.uses_gpus {
+            return None;
+        }
+        let asked = self.pods.iter().filter_map(|&pod| state.demand(pod).demand.topology.as_ref());
+        asked.max_by_key(|(_, is_required)| *is_required).map(|(label, is_required)| (label.as_str(), *is_required))
+    }
+}

@@ -1,0 +1,42 @@
+use std::collections::BTreeMap;
+
+use sublet_cluster::PoolId;
+
+use super::pending::{EquivalenceClass, PendingId};
+
+/// One tenant's pending workloads.
+#[derive(Default)]
+pub(crate) struct TenantQueue {
+    /// The first in line comes first.
+    pub(crate) line: Vec<PendingId>,
+    /// These pools are open to the tenant, and are tried in this order.
+    pub(crate) pools: Vec<PoolId>,
+    /// The workload at this position has the next turn in this round.
+    pub(crate) next: usize,
+    /// These classes have failed in this round. Each comes with its first workload.
+    pub(crate) failed: BTreeMap<EquivalenceClass, PendingId>,
+    pub(crate) blocks: Vec<HeadOfLineBlock>,
+    pub(crate) has_a_reservation: bool,
+    /// Some of its work found no place within the guarantee, and may borrow.
+    pub(crate) has_a_borrower: bool,
+}
+
+/// Keeps the work behind a position in line from using a budget that the workload there waits for.
+pub(crate) struct HeadOfLineBlock {
+    pub(crate) position: usize,
+    /// `None` stands for all pools.
+    pub(crate) pool: Option<PoolId>,
+    pub(crate) stops_borrowing: bool,
+    pub(crate) stops_cpu_pods: bool,
+}
+
+impl TenantQueue {
+    pub(crate) fn next_in_line(&self) -> Option<PendingId> {
+        self.line.get(self.next).copied()
+    }
+
+    pub(crate) fn begin_round(&mut self) {
+        self.next = 0;
+        self.failed.clear();
+    }
+}
