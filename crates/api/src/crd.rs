@@ -6,10 +6,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use crate::bounds::bound;
-use crate::{GpuNode, GpuPool, MemberCluster, Settings, Tenant, UsageRecord, fleet, names, validate};
-
-pub(crate) const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
-pub(crate) const NAMESPACED_NAME: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?/[a-z0-9]([-a-z0-9.]*[a-z0-9])?$";
+use crate::syntax::{DNS_LABEL, RESERVED_POOL};
+use crate::{GpuNode, GpuPool, MemberCluster, Settings, Tenant, UsageRecord, fleet, names};
 
 /// Every CRD, as `install` applies it.
 pub fn crds() -> [CustomResourceDefinition; 6] {
@@ -33,7 +31,7 @@ pub fn crds() -> [CustomResourceDefinition; 6] {
     let of_a_member = vec![other_than(fleet::HUB, "this name stands for the hub itself"), stays_dedicated];
     let mut crds = [
         restrict_name(Tenant::crd(), label.clone(), vec![]),
-        restrict_name(GpuPool::crd(), label.clone(), vec![other_than(names::DEFAULT_POOL, validate::RESERVED_POOL)]),
+        restrict_name(GpuPool::crd(), label.clone(), vec![other_than(names::DEFAULT_POOL, RESERVED_POOL)]),
         restrict_name(MemberCluster::crd(), label, of_a_member),
         restrict_name(Settings::crd(), settings, vec![]),
         GpuNode::crd(),

@@ -9,7 +9,7 @@ use serde_json::json;
 use sublet_gpu::mig::{Layout, Partitioning};
 use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware, Resources};
 
-use crate::crd::DNS_LABEL;
+use crate::syntax::DNS_LABEL;
 use crate::unreadable::salvaged;
 use crate::{LastGood, MigOnDemand, PoolPolicy, Unreadable, WorkloadClass, is_default, names};
 
@@ -151,7 +151,7 @@ fn strict_selector(_: &mut SchemaGenerator) -> Schema {
             },
             "x-kubernetes-validations": [{
                 "rule": "has(self.values) == (self.operator in ['In', 'NotIn'])",
-                "message": crate::validate::BAD_EXPRESSION,
+                "message": crate::syntax::BAD_EXPRESSION,
             }],
         }},
     }})

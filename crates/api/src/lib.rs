@@ -8,13 +8,17 @@ mod class;
 mod crd;
 pub mod fleet;
 mod gpu_account;
+mod gpu_budget;
 mod gpu_node;
 mod gpu_pool;
 mod holder;
 mod job_progress;
+mod kinds;
+mod members;
 mod mig;
 pub mod names;
 mod network;
+mod node_group;
 mod notice;
 mod promise;
 mod queue;
@@ -22,6 +26,7 @@ mod reasons;
 mod rules;
 mod settings;
 mod status;
+mod syntax;
 mod tenant;
 mod unreadable;
 mod usage_record;
@@ -36,12 +41,16 @@ pub use class::WorkloadClass;
 pub use crd::crds;
 pub use fleet::MemberCluster;
 pub use gpu_account::GpuAccount;
+pub use gpu_budget::{GpuBudget, PoolBudget, WhenFull};
 pub use gpu_node::{GpuDevice, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuUser};
 pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
 pub use holder::{Holder, OwnWalls, Team};
 pub use job_progress::{JobProgress, Outcome};
+pub use kinds::Kind;
+pub use members::{Member, Role, Subject};
 pub use mig::MigOnDemand;
 pub use network::{Bandwidth, Mesh, Network, Peer};
+pub use node_group::NodeGroup;
 pub use notice::Notice;
 pub use promise::Overpromise;
 pub use queue::{PoolPolicy, QueueSettings, SecondsByClass};
@@ -51,14 +60,13 @@ pub use rules::{
     Walls,
 };
 pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec, SettingsStatus};
-pub use status::{Audit, TenantStatus, Usage, WaitingPod};
-pub use tenant::{
-    Derived, GpuBudget, Isolation, Member, PoolBudget, Role, Subject, Tenant, TenantSpec, WhenFull, lineage,
-};
+pub use status::{Audit, Usage, WaitingPod};
+pub use syntax::{Invalid, is_label_key, is_label_value, is_subdomain};
+pub use tenant::{Derived, Isolation, Tenant, TenantSpec, TenantStatus, lineage};
 pub use unreadable::{LastGood, Unreadable};
 pub use usage_record::{Amounts, Gap, UsageDay, UsageKey, UsageRecord, UsageRecordSpec, UsageRow};
 pub use usage_settings::{Price, UsageSettings};
-pub use validate::{Invalid, Validate, is_label_key, is_label_value, is_subdomain};
+pub use validate::Validate;
 
 /// Keeps unset fields out of stored objects, so that GitOps tools see no difference.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -68,6 +68,10 @@ pub mod label {
 }
 
 pub mod annotation {
+    /// On the Event of a refusal: what is wrong, without the fix.
+    pub const FAULT: &str = "sublet.dev/fault";
+    /// On the Event of a refusal: the fix alone.
+    pub const FIX: &str = "sublet.dev/fix";
     /// On a namespace or a volume: all of its tenant's namespaces, with commas between them.
     pub const NAMESPACES: &str = "sublet.dev/namespaces";
     /// On a namespace: the walls that are enforced there, with commas between them.

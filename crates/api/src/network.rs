@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::Quantity;
 
-use crate::crd::DNS_LABEL;
 use crate::is_default;
+use crate::syntax::DNS_LABEL;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Network {
@@ -40,10 +40,10 @@ pub struct Bandwidth {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "[has(self.__namespace__), has(self.tenant), has(self.cidr)].exists_one(x, x)",
-    "message": crate::validate::ONE_PEER,
+    "message": crate::syntax::ONE_PEER,
 }, {
     "rule": "!has(self.cidr) || isCIDR(self.cidr)",
-    "message": crate::validate::NOT_A_CIDR,
+    "message": crate::syntax::NOT_A_CIDR,
 }]))]
 pub struct Peer {
     /// All pods of this namespace.

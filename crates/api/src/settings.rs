@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::Catalogue;
 
-use crate::crd::DNS_LABEL;
 use crate::fleet::FleetSettings;
+use crate::syntax::DNS_LABEL;
 use crate::unreadable::salvaged;
 use crate::virtual_cluster::VirtualClusterSettings;
 use crate::{LastGood, Peer, PoolPolicy, QueueSettings, Rules, Unreadable, UsageSettings, is_default};
@@ -116,7 +116,7 @@ pub struct Exemption {
     /// Waives them for the pods that run as these, and for the other objects that these write in
     /// their own namespace. Each is `NAMESPACE/NAME`.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(length(max = 200), inner(pattern(crate::crd::NAMESPACED_NAME), length(max = 317)))]
+    #[schemars(length(max = 200), inner(pattern(crate::syntax::NAMESPACED_NAME), length(max = 317)))]
     pub service_accounts: Vec<String>,
 }
 
@@ -144,7 +144,7 @@ pub struct PlatformNetwork {
     #[schemars(length(max = 200), inner(length(max = 49)))]
     #[schemars(extend("x-kubernetes-validations" = [{
         "rule": "self.all(range, isCIDR(range))",
-        "message": crate::validate::NOT_A_CIDR,
+        "message": crate::syntax::NOT_A_CIDR,
     }]))]
     pub private_cidrs: Vec<String>,
 }

@@ -1,14 +1,16 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::crd::DNS_LABEL;
-use crate::fleet::ClusterBudget;
+use crate::fleet::{Offer, Standing};
+use crate::gpu_budget::ClusterBudget;
+use crate::syntax::{DNS_LABEL, any_object};
 use crate::unreadable::salvaged;
 use crate::virtual_cluster::VirtualClusterSpec;
-use crate::{PodSecurity, Rules, TenantStatus, Unreadable, Wall, is_default, names};
+use crate::{Audit, GpuBudget, Member, PodSecurity, Rules, Unreadable, Usage, Wall, WhenFull, is_default, names};
 
 /// A team: its members, its namespaces, its GPU budget and the walls around it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -151,184 +153,56 @@ impl Tenant {
     }
 }
 
-/// One user, group or service account.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "[has(self.user), has(self.group), has(self.serviceAccount)].exists_one(x, x)",
-    "message": crate::validate::ONE_SUBJECT,
-}]))]
-pub struct Member {
-    /// A user name, as the API server sees it.
+#[serde(remote = "Self", rename_all = "camelCase")]
+pub struct TenantStatus {
+    /// `Ready` says whether the spec is in force. `Narrowed` lists what the parent cuts back,
+    /// `Propagated` is false where a copy from the parent is blocked, `Bypassed` shows the switch, and `InDoubt` says that
+    /// its virtual cluster does not know all of its work on the host.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(length(min = 1, max = 512))]
-    pub user: Option<String>,
-    /// A group name, as the API server sees it.
+    pub conditions: Vec<Condition>,
+    /// The generation that the conditions speak of.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(length(min = 1, max = 512))]
-    pub group: Option<String>,
-    /// A service account, as `NAMESPACE/NAME`.
+    pub observed_generation: Option<i64>,
+    /// The last good spec, with inherited rules filled in. Admission and the queue follow this.
     #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(pattern(crate::crd::NAMESPACED_NAME), length(max = 317))]
-    pub service_account: Option<String>,
-    /// Default: `editor`.
+    #[schemars(schema_with = "any_object")]
+    pub in_force: Option<TenantSpec>,
+    /// What the tenant holds and waits for, a few seconds late at most.
+    #[serde(default)]
+    pub usage: Usage,
+    /// The requests that walls in `audit` would have refused.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub role: Option<Role>,
+    pub audit: Audit,
+    /// How it stands in each of its `clusters`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub clusters: Vec<Standing>,
+    /// For a hub's share: the hardware and the room in it, and how the hub's tenants stand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "any_object")]
+    pub offer: Option<Offer>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Subject<'a> {
-    User(&'a str),
-    Group(&'a str),
-    ServiceAccount { namespace: &'a str, name: &'a str },
-}
+// Each part of a status is written again by its role. A part of a spec could be wider than the whole.
+salvaged!(TenantStatus, |status, _| TenantStatus {
+    in_force: status.in_force.filter(|spec| spec.unreadable.is_none()),
+    ..status
+});
 
-impl Subject<'_> {
-    /// Stays the same in every release, since stored digests are made of it.
-    pub(crate) fn path(self) -> String {
-        match self {
-            Self::User(name) => format!("user/{name}"),
-            Self::Group(name) => format!("group/{name}"),
-            Self::ServiceAccount { namespace, name } => format!("account/{namespace}/{name}"),
-        }
+impl TenantStatus {
+    pub const READY: &str = "Ready";
+    pub const NARROWED: &str = "Narrowed";
+    pub const BYPASSED: &str = "Bypassed";
+    pub const PROPAGATED: &str = "Propagated";
+    pub const IN_DOUBT: &str = "InDoubt";
+    /// Reasons for which `Ready` is false.
+    pub const HANDING_OVER: &str = "HandingOver";
+    pub const UNREADABLE: &str = "Unreadable";
+    pub const CONTROL_PLANE_NOT_READY: &str = "ControlPlaneNotReady";
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
     }
-}
-
-impl Member {
-    /// `None` unless the member names exactly one.
-    pub fn subject(&self) -> Option<Subject<'_>> {
-        match (&self.user, &self.group, &self.service_account) {
-            (Some(user), None, None) => Some(Subject::User(user)),
-            (None, Some(group), None) => Some(Subject::Group(group)),
-            (None, None, Some(account)) => {
-                let (namespace, name) = account.split_once('/')?;
-                Some(Subject::ServiceAccount { namespace, name })
-            }
-            _ => None,
-        }
-    }
-}
-
-// Declared from the most rights to the fewest.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Role {
-    Owner,
-    #[default]
-    Editor,
-    Viewer,
-}
-
-impl Role {
-    pub const ALL: [Self; 3] = [Self::Owner, Self::Editor, Self::Viewer];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Owner => "owner",
-            Self::Editor => "editor",
-            Self::Viewer => "viewer",
-        }
-    }
-
-    /// The name of its ClusterRole, and of the RoleBindings to that.
-    pub fn cluster_role(self) -> String {
-        format!("sublet-{}", self.name())
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.guaranteed) || !has(self.limit) || self.guaranteed <= self.limit",
-    "message": crate::validate::GUARANTEE_ABOVE_LIMIT,
-}]))]
-pub struct GpuBudget {
-    /// GPUs guaranteed in the default pool: the GPU nodes that no GpuPool selects. Default: 0.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub guaranteed: u32,
-    /// A hard cap over all pools, sub-tenants included. Default: none.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub limit: Option<u32>,
-    /// The most GPUs that it may hold on one node. Default: no cap.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub max_per_node: Option<u32>,
-    /// Its share of idle GPUs, against its siblings' weights. With 0 it gets only what nobody else wants. Default: 1.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 100_000_000))]
-    pub weight: Option<u32>,
-    /// The most of `guaranteed` that others may borrow. The rest stays idle for it. Default: all.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub lending_limit: Option<u32>,
-    /// Evicts running work that is above a lowered `limit`. Default: false, and it runs to its end.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub evict_over_limit: bool,
-    /// What happens to a workload that does not fit under `limit`: `queue` (the default) lets it wait, `refuse` answers 403.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub when_full: Option<WhenFull>,
-    /// Its budget in each named GpuPool.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(extend("maxProperties" = 100))]
-    pub pools: BTreeMap<String, PoolBudget>,
-}
-
-impl GpuBudget {
-    /// Each guarantee above 0 with its pool, the default one included.
-    pub fn guarantees(&self) -> impl Iterator<Item = (&str, u32)> {
-        let named = self.pools.iter().map(|(pool, budget)| (pool.as_str(), budget.guaranteed));
-        [(names::DEFAULT_POOL, self.guaranteed)].into_iter().chain(named).filter(|(_, n)| *n > 0)
-    }
-
-    pub fn guaranteed_in(&self, pool: &str) -> u32 {
-        self.guarantees().find(|(name, _)| *name == pool).map_or(0, |(_, count)| count)
-    }
-
-    /// The part of its guarantee in a pool that it never lends.
-    pub fn kept_in(&self, pool: &str) -> u32 {
-        let own = self.lending_limit.filter(|_| pool == names::DEFAULT_POOL);
-        let lent = own.or_else(|| self.pools.get(pool)?.lending_limit);
-        lent.map_or(0, |lent| self.guaranteed_in(pool).saturating_sub(lent))
-    }
-
-    /// Whether a hub may use a pool, if this is its share. One that it does not name is closed.
-    pub fn shares(&self, pool: &str) -> bool {
-        self.pools.get(pool).map_or(pool == names::DEFAULT_POOL, |budget| budget.limit != Some(0))
-    }
-
-    pub fn guaranteed_in_all(&self) -> u32 {
-        self.guarantees().fold(0, |sum, (_, count)| sum.saturating_add(count))
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.guaranteed) || !has(self.limit) || self.guaranteed <= self.limit",
-    "message": crate::validate::GUARANTEE_ABOVE_LIMIT,
-}]))]
-pub struct PoolBudget {
-    /// GPUs guaranteed in this pool. Default: 0.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub guaranteed: u32,
-    /// A hard cap in this pool. Default: none.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub limit: Option<u32>,
-    /// The most of this guarantee that others may borrow. Default: all.
-    #[serde(default, skip_serializing_if = "is_default")]
-    #[schemars(range(max = 1_000_000))]
-    pub lending_limit: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum WhenFull {
-    Queue,
-    Refuse,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -6,14 +6,11 @@ use kube::core::Selector;
 use sublet_gpu::mig::{Geometry, Layout};
 
 use crate::names::{self, label};
+use crate::syntax::{
+    BAD_EXPRESSION, GUARANTEE_ABOVE_LIMIT, Invalid, NOT_A_CIDR, ONE_PEER, ONE_SUBJECT, RESERVED_POOL, is_label_key,
+    is_label_value, is_subdomain,
+};
 use crate::{GpuBudget, GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant, Unreadable, is_under};
-
-pub(crate) const ONE_SUBJECT: &str = "name exactly one of user, group and serviceAccount";
-pub(crate) const ONE_PEER: &str = "name exactly one of namespace, tenant and cidr";
-pub(crate) const NOT_A_CIDR: &str = "write an address range such as 10.20.0.0/16";
-pub(crate) const GUARANTEE_ABOVE_LIMIT: &str = "guaranteed is above limit; lower it or raise limit";
-pub(crate) const BAD_EXPRESSION: &str = "use In or NotIn with values, or Exists or DoesNotExist without";
-pub(crate) const RESERVED_POOL: &str = "the name default stands for the nodes that no pool selects; choose another";
 
 /// The host's GPU devices, their specs and control pipes, and the ways to take over the node.
 const GUARDED_PATHS: [&str; 12] = [
@@ -30,14 +27,6 @@ const GUARDED_PATHS: [&str; 12] = [
     "/tmp/nvidia-mps",
     "/var/lib/kubelet",
 ];
-
-/// A field that is wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Invalid {
-    /// Such as `spec.members[0]`.
-    pub field: String,
-    pub message: String,
-}
 
 pub trait Validate {
     fn validate(&self) -> Vec<Invalid>;
@@ -202,26 +191,6 @@ impl Validate for GpuPool {
         }
         found.0
     }
-}
-
-/// Whether the text can be the name of an object of most kinds.
-pub fn is_subdomain(text: &str) -> bool {
-    let part = |part: &str| {
-        let legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-        !part.is_empty() && part.chars().all(legal) && part.trim_matches('-') == part
-    };
-    text.len() <= 253 && text.split('.').all(part)
-}
-
-pub fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').unwrap_or(("x", text));
-    is_subdomain(prefix) && !name.is_empty() && is_label_value(name)
-}
-
-pub fn is_label_value(text: &str) -> bool {
-    const INNER: [char; 3] = ['-', '_', '.'];
-    let legal = |c: char| c.is_ascii_alphanumeric() || INNER.contains(&c);
-    text.len() <= 63 && text.chars().all(legal) && text.trim_matches(INNER) == text
 }
 
 #[cfg(test)]

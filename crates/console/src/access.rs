@@ -12,7 +12,7 @@ use kube::{Client, Config};
 use sublet_runtime::Target;
 use tokio::sync::Mutex;
 
-use crate::api::Problem;
+use crate::problem::Problem;
 use crate::rights::Rights;
 
 /// A right that is taken away counts for this long still.

@@ -12,13 +12,14 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use jiff::{Span, Timestamp};
 use serde_json::{Value, json};
-use sublet_jobs::{Failure, Submission, prepare, submit};
-use sublet_runtime::records;
+use sublet_client::usage_records;
+use sublet_jobs::{Submission, prepare, submit};
 use sublet_usage::{Dimension, Query, Report, day_of};
 use tokio::task::block_in_place;
 
 use crate::access::{Access, Viewer};
 use crate::picture::Picture;
+use crate::problem::Problem;
 use crate::sight::Pictures;
 use crate::view;
 
@@ -38,27 +39,6 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
         .route("/api/v1/namespaces/{name}/jobs", post(run))
         .layer(DefaultBodyLimit::max(LARGEST_BODY))
         .with_state(shared)
-}
-
-/// Sent as `{"error": TEXT}`.
-pub(crate) struct Problem(pub(crate) StatusCode, pub(crate) String);
-
-impl IntoResponse for Problem {
-    fn into_response(self) -> Response {
-        (self.0, Json(json!({"error": self.1}))).into_response()
-    }
-}
-
-impl From<Failure> for Problem {
-    fn from(Failure { code, message }: Failure) -> Self {
-        Self(code.and_then(|code| StatusCode::from_u16(code).ok()).unwrap_or(StatusCode::BAD_GATEWAY), message)
-    }
-}
-
-impl From<kube::Error> for Problem {
-    fn from(error: kube::Error) -> Self {
-        Failure::from(error).into()
-    }
 }
 
 /// Every route takes one, so none can forget to ask who is there.
@@ -97,7 +77,7 @@ async fn history(Visit(viewer, _): Visit, Path(name): Path<String>) -> Result<Js
     let until = day_of(Timestamp::now());
     let since = until.saturating_sub(Span::new().days(DAYS_OF_HISTORY - 1));
     let query = Query { since, until, by: vec![Dimension::Day], rolled_up: Default::default() };
-    let report = records::report(&viewer.client, Some(&[name]), &query).await;
+    let report = usage_records::report(&viewer.client, Some(&[name]), &query).await;
     report.map(Json).map_err(|error| Problem(StatusCode::BAD_GATEWAY, format!("{error:#}")))
 }
 

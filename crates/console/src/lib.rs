@@ -11,6 +11,7 @@ mod access;
 mod api;
 mod page;
 mod picture;
+mod problem;
 mod rights;
 mod sight;
 mod view;

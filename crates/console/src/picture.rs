@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Event;
 use serde::Serialize;
 use serde_json::Value;
+use sublet_api::names::annotation;
 use sublet_api::{
     EvictionReason, GpuBudget, GpuNode, MemberCluster, Notice, Pools, SettingsSpec, Tenant, TenantSpec, WorkloadClass,
     names,
@@ -64,12 +65,10 @@ impl Trouble {
         let (reason, message) = (event.reason?, event.message?);
         let (message, fix) = match serde_json::from_value::<EvictionReason>(reason.as_str().into()) {
             Ok(cause) => (message, Some(cause.help().into())),
-            Err(_) if reason == names::REFUSED => {
-                let (faults, fixes): (Vec<_>, Vec<_>) =
-                    message.lines().map(|line| line.rsplit_once(" Fix: ").unwrap_or((line, ""))).unzip();
-                (faults.join("\n"), Some(fixes.join(" ").trim_end_matches(['.', ' ']).into()))
+            Err(_) => {
+                let mut annotations = event.metadata.annotations.unwrap_or_default();
+                (annotations.remove(annotation::FAULT).unwrap_or(message), annotations.remove(annotation::FIX))
             }
-            Err(_) => (message, None),
         };
         let (kind, name) = (event.involved_object.kind?, event.involved_object.name.unwrap_or_default());
         Some(Self {

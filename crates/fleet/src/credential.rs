@@ -5,11 +5,13 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use sublet_api::{MemberCluster, fleet};
-use sublet_runtime::{Access, explained};
-use sublet_syncer::remote::{Kind, Remote, Verb};
+use serde_json::json;
+use sublet_api::{Kind, MemberCluster, fleet};
+use sublet_client::Access;
+use sublet_runtime::{RawApi, explained};
 use sublet_workload::text;
+
+use crate::MANAGER;
 
 const KEY: &str = "credential.json";
 /// Without it the token is renewed at once.
@@ -42,34 +44,34 @@ impl Credential {
     }
 
     /// With a new token, from a client that may ask for one. The member may give it a shorter life.
-    pub(crate) async fn issue(member: &Remote, place: &Access, share: &str) -> kube::Result<Self> {
+    pub(crate) async fn issue(member: &Client, place: &Access, share: &str) -> kube::Result<Self> {
         let (now, (token, end)) = (Timestamp::now(), token(member, fleet::NAMESPACE, share, LIFE).await?);
         let renew_at = now + (end.duration_since(now) / 4).clamp(SignedDuration::from_mins(1), LONGEST_USE);
         Ok(Self { access: Access { token, ..place.clone() }, share: share.into(), renew_at })
     }
 
-    pub(crate) async fn store(&self, hub: &Remote, cluster: &MemberCluster) -> kube::Result<()> {
+    pub(crate) async fn store(&self, hub: &Client, cluster: &MemberCluster) -> kube::Result<()> {
         let name = cluster.name_any();
         let annotations = json!({RENEW_AT: format!("{:.0}", self.renew_at)});
         let data = k8s_openapi::ByteString(json!(self).to_string().into());
         let metadata =
             json!({"name": name, "annotations": annotations, "ownerReferences": [crate::share::owner(cluster)]});
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {KEY: data}});
-        hub.call(Verb::Apply, &Kind::SECRET.path(fleet::NAMESPACE, &name), &secret).await.map(drop)
+        RawApi::new(hub, Kind::SECRET, fleet::NAMESPACE).apply(MANAGER, &name, &secret).await.map(drop)
     }
 }
 
-/// With its end.
+/// Returns a new token, and the time at which it ends.
 pub(crate) async fn token(
-    member: &Remote,
+    member: &Client,
     namespace: &str,
     account: &str,
     life: SignedDuration,
 ) -> kube::Result<(String, Timestamp)> {
     let spec = json!({"expirationSeconds": life.as_secs()});
     let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": spec});
-    let answer: Value =
-        member.call(Verb::Create, &(Kind::SERVICE_ACCOUNT.path(namespace, account) + "/token"), &request).await?;
+    let answer =
+        RawApi::new(member, Kind::SERVICE_ACCOUNT, namespace).create_subresource("token", account, &request).await?;
     Ok((
         text(&answer["status"]["token"]).into(),
         text(&answer["status"]["expirationTimestamp"]).parse().unwrap_or_default(),

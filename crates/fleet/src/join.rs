@@ -6,24 +6,20 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 use sublet_api::names::annotation::HUB;
-use sublet_api::{GpuPool, MemberCluster, Tenant, fleet, names};
-use sublet_runtime::{Access, Connection, Target, dynamic_api, eventually, explain, explained, refusal_code, store};
-use sublet_syncer::remote::{Kind, Remote, Verb};
+use sublet_api::{GpuPool, Kind, MemberCluster, Tenant, fleet, names};
+use sublet_client::{Access, Connection};
+use sublet_runtime::{RawApi, Target, dynamic_api, eventually, explain, explained, refusal_code, store};
+use sublet_workload::text;
 
-use crate::share::{self, CLUSTER_ROLE_BINDING, TENANT};
 use crate::{Credential, Share};
+use crate::{MANAGER, share};
 
 /// An annotation on a MemberCluster: the UID of the member's `kube-system`.
 const IDENTITY: &str = "fleet.sublet.dev/cluster-id";
-const GUARD: Kind = Kind::new(
-    "ValidatingAdmissionPolicyBinding",
-    "admissionregistration.k8s.io/v1",
-    "validatingadmissionpolicybindings",
-);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Joining {
@@ -71,35 +67,32 @@ pub async fn join(hub: &Client, joining: &Joining) -> Result<Vec<Leftover>> {
         check_it_holds_no_other(&client, &tenants, (&joining.share.name, owner), was_dedicated).await?;
     }
 
-    let (member, name) = (Remote(client), &joining.share.name);
+    let (member, name) = (client, &joining.share.name);
     let on_member = |error| anyhow!("the member refuses: {}", explain(&error));
     for Leftover { namespace, .. } in &leftovers {
         // The member's operator gives a namespace only to the hub that it names.
         let hub = if joining.take_over { &hub_id } else { "earlier" };
-        let path = Kind::NAMESPACE.path("", namespace);
-        let is_named = member
-            .get(&path)
-            .await
-            .map_err(on_member)?
-            .is_some_and(|it| it["metadata"]["annotations"][HUB].is_string());
+        let namespaces = RawApi::new(&member, Kind::NAMESPACE, "");
+        let found = namespaces.get_opt(namespace).await.map_err(on_member)?;
+        let is_named = found.is_some_and(|it| it["metadata"]["annotations"][HUB].is_string());
         if joining.take_over || !is_named {
-            member
-                .call(Verb::Patch, &path, &json!({"metadata": {"annotations": {HUB: hub}}}))
-                .await
-                .map_err(on_member)?;
+            namespaces.patch(namespace, &json!({"metadata": {"annotations": {HUB: hub}}})).await.map_err(on_member)?;
         }
     }
-    let tenant = member.call(Verb::Apply, &TENANT.path("", name), &json!(joining.share.tenant(&joined_as))).await;
+    let tenant =
+        RawApi::new(&member, Kind::TENANT, "").apply(MANAGER, name, &json!(joining.share.tenant(&joined_as))).await;
     let tenant: Tenant = serde_json::from_value(tenant.map_err(on_member)?)?;
     let is_dedicated = cluster.spec.dedicated_to.is_some();
-    let admins = (!is_dedicated).then(|| CLUSTER_ROLE_BINDING.path("", &share::admins(name)));
-    for path in admins.into_iter().chain([Kind::SERVICE_ACCOUNT.path(fleet::NAMESPACE, name)]) {
-        if member.get(&path).await.map_err(on_member)?.is_some() {
-            member.call(Verb::Delete, &path, &Value::Null).await.map_err(on_member)?;
+    let admins = (!is_dedicated).then(|| (RawApi::new(&member, Kind::CLUSTER_ROLE_BINDING, ""), share::admins(name)));
+    let account = (RawApi::new(&member, Kind::SERVICE_ACCOUNT, fleet::NAMESPACE), name.clone());
+    for (api, name) in admins.into_iter().chain([account]) {
+        if api.get_opt(&name).await.map_err(on_member)?.is_some() {
+            api.delete(&name, &DeleteParams::default()).await.map_err(on_member)?;
         }
     }
-    for (path, object) in share::rights(&tenant, is_dedicated) {
-        member.call(Verb::Apply, &path, &object).await.map_err(on_member)?;
+    for (kind, namespace, object) in share::rights(&tenant, is_dedicated) {
+        let api = RawApi::new(&member, kind, namespace);
+        api.apply(MANAGER, text(&object["metadata"]["name"]), &object).await.map_err(on_member)?;
     }
     let mut credential = Credential::issue(&member, &place, name).await.map_err(on_member)?;
     own_way.renew(&credential.access);
@@ -123,7 +116,7 @@ pub async fn join(hub: &Client, joining: &Joining) -> Result<Vec<Leftover>> {
         }
     }
     .map_err(on_hub)?;
-    credential.store(&Remote(hub.clone()), &cluster).await.map_err(on_hub)?;
+    credential.store(hub, &cluster).await.map_err(on_hub)?;
     Ok(leftovers)
 }
 
@@ -136,7 +129,7 @@ async fn leftovers(member: &Client, tenants: &[Tenant], share: &str, hub: &str) 
             continue;
         }
         let (name, mut contents) = (namespace.name_any(), Vec::new());
-        for kind in [Kind::JOB, Kind::DEPLOYMENT, Kind::POD, Kind::SECRET, Kind::CLAIM] {
+        for kind in [Kind::JOB, Kind::DEPLOYMENT, Kind::POD, Kind::SECRET, Kind::VOLUME_CLAIM] {
             let count =
                 dynamic_api(member, &kind.resource(), &name).list_metadata(&ListParams::default()).await?.items.len();
             if count > 0 {
@@ -207,7 +200,7 @@ async fn wanted_cluster(hub: &Client, joining: &Joining, member_id: &str) -> Res
     cluster.labels_mut().extend(joining.labels.clone());
     cluster.annotations_mut().insert(IDENTITY.into(), member_id.into());
     // Its Node outlasts a lost MemberCluster, and would be deleted with all its pods.
-    let node = Remote(hub.clone()).get(&Kind::NODE.path("", &fleet::virtual_node(name))).await.map_err(explained)?;
+    let node = RawApi::new(hub, Kind::NODE, "").get_opt(&fleet::virtual_node(name)).await.map_err(explained)?;
     let had_a_node = cluster.metadata.uid.is_none() && node.is_some_and(|node| crate::node::stands_for(&node, name));
     cluster.spec.virtual_node |= joining.virtual_node || had_a_node;
     Ok(cluster)
@@ -219,7 +212,8 @@ fn unreadable(error: kube::Error) -> anyhow::Error {
 
 /// Returns its Tenants.
 async fn check_member(member: &Client, joining: &Joining) -> Result<Vec<Tenant>> {
-    let guard = Remote(member.clone()).get(&GUARD.path("", "sublet-hubs")).await.map_err(unreadable)?;
+    let guard =
+        RawApi::new(member, Kind::ADMISSION_POLICY_BINDING, "").get_opt("sublet-hubs").await.map_err(unreadable)?;
     ensure!(guard.is_some(), "Sublet is not installed on the member; run sublet install there first");
     let all = ListParams::default();
     let pools = Api::<GpuPool>::all(member.clone()).list(&all).await.map_err(unreadable)?;

@@ -14,18 +14,17 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::runtime::watcher::Config;
 use serde_json::json;
+use sublet_api::Kind;
 use sublet_runtime::certs::Identity;
 use sublet_runtime::tls::{self, Caller};
-use sublet_runtime::{Listener, Watches};
+use sublet_runtime::{Listener, RawApi, Watches};
 use sublet_syncer::proxy;
-use sublet_syncer::remote::Verb;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::Fleet;
 
-const REVIEWS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 const MOST_CONNECTIONS: usize = 1024;
 
 pub(crate) async fn serve(fleet: Arc<Fleet>, listener: TcpListener) {
@@ -34,7 +33,7 @@ pub(crate) async fn serve(fleet: Arc<Fleet>, listener: TcpListener) {
         Err(error) => return tracing::error!("cannot make a certificate: {error:#}"),
     };
     let named = Config::default().fields("metadata.name=extension-apiserver-authentication");
-    let api = Api::namespaced(fleet.hub.0.clone(), "kube-system");
+    let api = Api::namespaced(fleet.hub.clone(), "kube-system");
     let authority = Watches::default().mirror(api, named, |map: ConfigMap| map.data?.remove("client-ca-file"));
     let of_fleet = fleet.clone();
     let syncers = move || of_fleet.links().iter().map(|link| link.syncer.clone()).collect();
@@ -86,7 +85,7 @@ async fn authorize(fleet: &Fleet, caller: Option<Caller>) -> Result<()> {
         let attributes = json!({"verb": "create", "resource": "nodes", "subresource": "proxy"});
         json!({"spec": {"user": user, "groups": groups, "resourceAttributes": attributes}})
     };
-    let answer = fleet.hub.call(Verb::Create, REVIEWS, &review).await?;
+    let answer = RawApi::new(&fleet.hub, Kind::ACCESS_REVIEW, "").create(&review).await?;
     ensure!(answer["status"]["allowed"] == true, "{} may not create nodes/proxy", review["spec"]["user"]);
     Ok(())
 }

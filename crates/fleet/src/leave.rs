@@ -7,11 +7,11 @@ use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 use sublet_api::fleet::Departure;
-use sublet_api::{JobProgress, MemberCluster, Tenant, fleet, names, virtual_cluster};
-use sublet_runtime::{Connection, Raw, dynamic_api, explain, explained, for_each_listed, within};
-use sublet_syncer::remote::{Kind, Remote, Verb};
+use sublet_api::{JobProgress, Kind, MemberCluster, Tenant, fleet, names, virtual_cluster};
+use sublet_client::Connection;
+use sublet_runtime::{Raw, RawApi, dynamic_api, explain, explained, for_each_listed, within};
 use sublet_workload::text;
 
 use crate::Credential;
@@ -207,9 +207,9 @@ impl Inventory {
 }
 
 pub(crate) async fn clear_hub(hub: &Client, name: &str) -> kube::Result<()> {
-    let (remote, node) = (Remote(hub.clone()), Kind::NODE.path("", &fleet::virtual_node(name)));
-    if remote.get(&node).await?.is_some_and(|node| crate::node::stands_for(&node, name)) {
-        remote.call(Verb::Delete, &node, &Value::Null).await.ok();
+    let (nodes, node) = (RawApi::new(hub, Kind::NODE, ""), fleet::virtual_node(name));
+    if nodes.get_opt(&node).await?.is_some_and(|node| crate::node::stands_for(&node, name)) {
+        nodes.delete(&node, &DeleteParams::default()).await.ok();
     }
     let secrets = |namespace: &str| Api::<Secret>::namespaced(hub.clone(), namespace);
     let named = ListParams::default().fields(&format!("metadata.name={}", fleet::PASSES));

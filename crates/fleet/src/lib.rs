@@ -31,7 +31,6 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use sublet_api::{LastGood, MemberCluster, Settings, SettingsSpec, Tenant, fleet, names};
 use sublet_runtime::{Mirror, Pulse, Watches};
-use sublet_syncer::remote::Remote;
 use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, watch};
 use tokio::task::{AbortHandle, JoinSet};
@@ -44,9 +43,12 @@ use self::link::Link;
 use self::member::{Member, State};
 pub use self::share::Share;
 
+/// This is the field manager of all that the hub applies.
+const MANAGER: &str = "sublet-fleet";
+
 /// What the role's tasks share.
 struct Fleet {
-    hub: Remote,
+    hub: Client,
     /// The UID of the hub's `kube-system`.
     identity: String,
     /// Woken by every watch but those of the syncers' originals.
@@ -71,7 +73,9 @@ pub async fn run(client: Client, kubelet: Option<TcpListener>, pulse: Pulse) {
     let (mut tasks, mut of_members) = (JoinSet::new(), BTreeMap::<String, AbortHandle>::new());
     tasks.spawn(dispatch::run(fleet.clone(), pulse));
     tasks.spawn(report::run(fleet.clone(), address));
-    kubelet.map(|listener| tasks.spawn(kubelet::serve(fleet.clone(), listener)));
+    if let Some(listener) = kubelet {
+        tasks.spawn(kubelet::serve(fleet.clone(), listener));
+    }
     loop {
         let names: Vec<_> = fleet.clusters.read().keys().map(|(_, name)| name.clone()).collect();
         {
@@ -116,7 +120,7 @@ impl Fleet {
                 Some(Arc::new(new.spec.or_last_good(last.map(Arc::as_ref))))
             }),
             identity: own_identity(&client).await,
-            hub: Remote(client),
+            hub: client,
             watches,
             changes: watch::Sender::new(()),
             members: RwLock::default(),

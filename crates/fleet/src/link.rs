@@ -1,31 +1,36 @@
-//! The watches on one member, and the upkeep of the hub's tenants there.
+//! The watches on one member.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use kube::Api;
 use kube::runtime::watcher::Config;
+use kube::{Api, Client};
 use sublet_api::fleet::Offer;
-use sublet_api::{Tenant, Usage};
-use sublet_runtime::{Connection, Mirror};
-use sublet_syncer::remote::Remote;
+use sublet_client::Connection;
+use sublet_runtime::Mirror;
 use sublet_syncer::{Census, Syncer};
-use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::timeout;
 
 use crate::Fleet;
-use crate::dispatch::{Copies, Findings};
-use crate::passes::Passes;
-use crate::tenants::{self, Refusal};
+use crate::dispatch::Copies;
+use crate::share::SeenShare;
+use crate::tenants::Refusal;
 
-const REST: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(5);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// What the hub has in one namespace of a member.
+#[derive(Clone, Default)]
+pub(crate) struct Findings {
+    pub(crate) census: Census,
+    /// It has a copy that the hub still has to look after.
+    pub(crate) is_busy: bool,
+}
 
 pub(crate) struct Link {
     pub(crate) cluster: String,
     pub(crate) connection: Arc<Connection>,
-    pub(crate) remote: Remote,
+    pub(crate) client: Client,
     pub(crate) syncer: Arc<Syncer>,
     pub(crate) share_name: String,
     share: Mirror<Arc<SeenShare>>,
@@ -37,23 +42,6 @@ pub(crate) struct Link {
     refusals: Mutex<BTreeMap<String, Refusal>>,
 }
 
-#[derive(Default, PartialEq)]
-pub(crate) struct SeenShare {
-    /// For an ownerReference.
-    pub(crate) owner: serde_json::Value,
-    pub(crate) limit: Option<u32>,
-    pub(crate) usage: Usage,
-    pub(crate) offer: Offer,
-}
-
-impl SeenShare {
-    fn read(tenant: Tenant) -> Option<Arc<Self>> {
-        let (owner, status) = (crate::share::owner(&tenant), tenant.status?);
-        let usage = Usage { next: Vec::new(), ..status.usage };
-        Some(Arc::new(Self { owner, limit: status.in_force?.gpus.limit, usage, offer: status.offer? }))
-    }
-}
-
 impl Link {
     /// `None` if the member does not show the share in time. The hub's own lists may take any time.
     pub(crate) async fn open(
@@ -62,16 +50,15 @@ impl Link {
         connection: Arc<Connection>,
         share_name: &str,
     ) -> Option<Arc<Self>> {
-        let originals =
-            fleet.originals.get_or_init(|| sublet_syncer::Hub::open(&fleet.hub.0, &fleet.of_originals)).await;
+        let originals = fleet.originals.get_or_init(|| sublet_syncer::Hub::open(&fleet.hub, &fleet.of_originals)).await;
         let (client, own) =
             (connection.client.clone(), Config::default().fields(&format!("metadata.name={share_name}")));
         let share = fleet.watches.apart().mirror(Api::all(client.clone()), own, SeenShare::read);
-        timeout(RETRY * 3, share.synced()).await.ok()?;
+        timeout(SYNC_TIMEOUT, share.synced()).await.ok()?;
         Some(Arc::new(Self {
             cluster: cluster.into(),
             syncer: originals.syncer(client.clone()),
-            remote: Remote(client),
+            client,
             connection,
             share_name: share_name.into(),
             share,
@@ -112,30 +99,17 @@ impl Link {
         lock(&self.refusals)
     }
 
-    /// Returns only if the syncer has failed.
-    pub(crate) async fn keep(&self, fleet: &Fleet) {
-        let syncing = AbortOnDropHandle::new(tokio::spawn(self.syncer.clone().follow_orders()));
-        let (mut changes, mut upkeep, mut passes) =
-            (fleet.changes.subscribe(), tenants::Upkeep::default(), Passes::default());
-        while !syncing.is_finished() {
-            if let Some(share) = self.share().filter(|_| self.share.is_fresh() && fleet.is_informed()) {
-                self.follow_namespaces(fleet, &share.offer);
-                // First, so that no earlier pass opens a namespace for the tenant that it goes to.
-                passes.renew(fleet, self, &share.offer).await;
-                upkeep.run(fleet, self, &share).await;
-            }
-            sleep(REST).await;
-            timeout(RETRY, changes.changed()).await.ok();
-        }
+    pub(crate) fn has_fresh_share(&self) -> bool {
+        self.share.is_fresh()
     }
 
-    fn follow_namespaces(&self, fleet: &Fleet, offer: &Offer) {
+    pub(crate) fn follow_namespaces(&self, fleet: &Fleet, offer: &Offer) {
         let (all, mut open) = (|| offer.tenants.values(), lock(&self.copies));
         let held: BTreeSet<_> = all().flat_map(|tenant| &tenant.namespaces).collect();
         open.retain(|namespace, _| held.contains(namespace));
         // The hub's rights there come only once the member's operator is done.
         for namespace in all().filter(|tenant| !tenant.stamp.is_empty()).flat_map(|tenant| &tenant.namespaces) {
-            let watch = || Arc::new(Copies::watch(&self.remote.0, &fleet.watches.apart(), namespace));
+            let watch = || Arc::new(Copies::watch(&self.client, &fleet.watches.apart(), namespace));
             open.entry(namespace.clone()).or_insert_with(watch);
         }
     }

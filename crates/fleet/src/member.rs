@@ -8,14 +8,17 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use sublet_api::fleet::{self, Health};
 use sublet_api::names;
-use sublet_runtime::{Connection, explain, own_leases, refusal_code, within};
-use sublet_syncer::remote::Remote;
+use sublet_client::Connection;
+use sublet_runtime::{explain, own_leases, refusal_code, within};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::link::Link;
-use crate::{Credential, Fleet};
+use crate::passes::Passes;
+use crate::{Credential, Fleet, tenants};
 
 const PERIOD: Duration = Duration::from_secs(5);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
 const WHILE_IN_DOUBT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(4);
 /// This many probes in a row have to fail, so that a restart of its API server is no outage.
@@ -111,7 +114,24 @@ async fn stay_linked(fleet: &Arc<Fleet>, member: &Member, connection: Connection
     };
     tokio::select! {
         lost = watch_over => lost,
-        () = link.keep(fleet) => (Health::Connecting, State::default().message),
+        () = keep_up(fleet, &link) => (Health::Connecting, State::default().message),
+    }
+}
+
+/// Keeps the hub's tenants and viewer tokens in a member. Returns only if the syncer has failed.
+async fn keep_up(fleet: &Fleet, link: &Link) {
+    let syncing = AbortOnDropHandle::new(tokio::spawn(link.syncer.clone().follow_orders()));
+    let (mut changes, mut upkeep, mut passes) =
+        (fleet.changes.subscribe(), tenants::Upkeep::default(), Passes::default());
+    while !syncing.is_finished() {
+        if let Some(share) = link.share().filter(|_| link.has_fresh_share() && fleet.is_informed()) {
+            link.follow_namespaces(fleet, &share.offer);
+            // First, so that no earlier pass opens a namespace for the tenant that it goes to.
+            passes.renew(fleet, link, &share.offer).await;
+            upkeep.run(fleet, link, &share).await;
+        }
+        sleep(MIN_PAUSE).await;
+        timeout(PERIOD, changes.changed()).await.ok();
     }
 }
 
@@ -159,9 +179,8 @@ async fn renew_if_due(fleet: &Fleet, member: &Member, link: &Link) {
     if old.renew_at > Timestamp::now() {
         return;
     }
-    let remote = Remote(link.connection.client.clone());
     let renewed =
-        async { Credential::issue(&remote, &old.access, &old.share).await?.store(&fleet.hub, &cluster).await };
+        async { Credential::issue(&link.client, &old.access, &old.share).await?.store(&fleet.hub, &cluster).await };
     if let Err(error) = renewed.await {
         tracing::warn!(cluster = member.name, error = explain(&error), "cannot renew the credential");
     }

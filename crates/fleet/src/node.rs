@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::ResourceExt;
+use kube::api::DeleteParams;
+use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::fleet::{self, Health};
-use sublet_api::{MemberCluster, names};
+use sublet_api::{Kind, MemberCluster, names};
 use sublet_gpu::resource::GPU;
-use sublet_runtime::explain;
-use sublet_syncer::remote::{Kind, Remote, Verb};
+use sublet_runtime::{RawApi, explain};
 use sublet_workload::VirtualNode;
 use tokio::time::Instant;
 
-const LEASE: Kind = Kind::new("Lease", "coordination.k8s.io/v1", "leases");
+use crate::MANAGER;
+
 /// As a kubelet's.
 const RENEWAL: Duration = Duration::from_secs(10);
 const LEASE_SECONDS: u32 = 40;
@@ -36,35 +37,34 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(crate) async fn run(&mut self, hub: &Remote, cluster: &MemberCluster, kubelet: Option<SocketAddr>) {
+    pub(crate) async fn run(&mut self, hub: &Client, cluster: &MemberCluster, kubelet: Option<SocketAddr>) {
         if let Err(error) = self.try_to(hub, cluster, kubelet).await {
             tracing::warn!(cluster = cluster.name_any(), error = explain(&error), "cannot keep the virtual node");
         }
     }
 
-    async fn try_to(&mut self, hub: &Remote, cluster: &MemberCluster, kubelet: Option<SocketAddr>) -> kube::Result<()> {
+    async fn try_to(&mut self, hub: &Client, cluster: &MemberCluster, kubelet: Option<SocketAddr>) -> kube::Result<()> {
         let (member, name) = (cluster.name_any(), fleet::virtual_node(&cluster.name_any()));
         let wanted = if cluster.spec.virtual_node { node(cluster, kubelet) } else { Value::Null };
         // While it is down, its taints are the node controller's.
         let is_alive = cluster.spec.virtual_node && cluster.health() == Health::Ready;
         if self.written.as_ref().is_none_or(|(last, at)| *last != wanted || is_alive && at.elapsed() > REPAIR) {
-            let path = Kind::NODE.path("", &name);
+            let nodes = RawApi::new(hub, Kind::NODE, "");
             self.uid = Value::Null;
-            match hub.get(&path).await? {
+            match nodes.get_opt(&name).await? {
                 Some(other) if !stands_for(&other, &member) => {
-                    cluster
-                        .spec
-                        .virtual_node
-                        .then(|| tracing::warn!(node = name, "another node has a virtual node's name"));
+                    if cluster.spec.virtual_node {
+                        tracing::warn!(node = name, "another node has a virtual node's name");
+                    }
                 }
-                Some(_) if wanted.is_null() => drop(hub.call(Verb::Delete, &path, &Value::Null).await?),
+                Some(_) if wanted.is_null() => nodes.delete(&name, &DeleteParams::default()).await?,
                 None if wanted.is_null() => {}
                 before => {
                     // A new node gets the taint not-ready, which a second write removes.
                     for _ in 0..if before.is_none() && is_alive { 2 } else { 1 } {
-                        self.uid = hub.call(Verb::Apply, &path, &wanted).await?["metadata"]["uid"].take();
+                        self.uid = nodes.apply(MANAGER, &name, &wanted).await?["metadata"]["uid"].take();
                     }
-                    hub.call(Verb::Apply, &(path + "/status"), &wanted).await?;
+                    nodes.status().apply(MANAGER, &name, &wanted).await?;
                 }
             }
             self.written = Some((wanted, Instant::now()));
@@ -73,9 +73,8 @@ impl Upkeep {
             let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": self.uid});
             let spec = json!({"holderIdentity": name, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": MicroTime(Timestamp::now())});
             let metadata = json!({"name": name, "ownerReferences": [owner]});
-            let lease =
-                json!({"apiVersion": LEASE.api_version, "kind": LEASE.name, "metadata": metadata, "spec": spec});
-            hub.call(Verb::Apply, &LEASE.path("kube-node-lease", &name), &lease).await?;
+            let lease = json!({"apiVersion": Kind::LEASE.api_version, "kind": Kind::LEASE.name, "metadata": metadata, "spec": spec});
+            RawApi::new(hub, Kind::LEASE, "kube-node-lease").apply(MANAGER, &name, &lease).await?;
             self.renewed = Some(Instant::now());
         }
         Ok(())

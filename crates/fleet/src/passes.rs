@@ -8,18 +8,17 @@ use jiff::SignedDuration;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::json;
-use sublet_api::Holder;
 use sublet_api::fleet::{self, Offer};
-use sublet_runtime::{explain, within};
-use sublet_syncer::remote::{Kind, Verb};
+use sublet_api::{Holder, Kind};
+use sublet_runtime::{RawApi, explain, within};
 use tokio::time::Instant;
 
 use crate::dispatch::ORIGINAL;
 use crate::link::Link;
 use crate::tenants::Tenants;
-use crate::{Fleet, credential};
+use crate::{Fleet, MANAGER, credential};
 
 /// How long someone who leaves a group can go on reading.
 const LIFE: SignedDuration = SignedDuration::from_hours(1);
@@ -80,23 +79,23 @@ impl Passes {
 
 async fn issue(fleet: &Fleet, link: &Link, namespace: &str, turn: &Turn) -> kube::Result<()> {
     let reader = fleet::reader(&link.share_name);
-    let path = Kind::SERVICE_ACCOUNT.path(namespace, &reader);
+    let accounts = RawApi::new(&link.client, Kind::SERVICE_ACCOUNT, namespace);
     // Its tokens end with it, so whoever has left the tenant can no longer read.
-    if link.remote.get(&path).await?.is_some_and(|it| it["metadata"]["annotations"][READERS] != *turn.readers) {
-        link.remote.call(Verb::Delete, &path, &json!({})).await?;
+    if accounts.get_opt(&reader).await?.is_some_and(|it| it["metadata"]["annotations"][READERS] != *turn.readers) {
+        accounts.delete(&reader, &DeleteParams::default()).await?;
     }
     if !turn.is_owners {
         return Ok(());
     }
     let metadata = json!({"name": reader, "labels": {ORIGINAL: ""}, "annotations": {READERS: turn.readers}});
-    link.remote
-        .call(Verb::Apply, &path, &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
+    accounts
+        .apply(MANAGER, &reader, &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}))
         .await?;
-    let (token, _) = credential::token(&link.remote, namespace, &reader, LIFE).await?;
+    let (token, _) = credential::token(&link.client, namespace, &reader, LIFE).await?;
     let pass = ByteString(json!(link.connection.with_token(token)).to_string().into());
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": fleet::PASSES}, "data": {&link.cluster: pass}});
     // Each cluster's key has an owner of its own.
-    let params = PatchParams::apply(&format!("sublet-fleet-{}", link.cluster)).force();
-    let api = Api::<Secret>::namespaced(fleet.hub.0.clone(), namespace);
+    let params = PatchParams::apply(&format!("{MANAGER}-{}", link.cluster)).force();
+    let api = Api::<Secret>::namespaced(fleet.hub.clone(), namespace);
     within(RETRY * 2, api.patch(fleet::PASSES, &params, &Patch::Apply(secret))).await.map(drop)
 }

@@ -5,11 +5,10 @@ use std::fmt;
 use kube::Client;
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use sublet_api::JobProgress;
 use sublet_api::fleet::{self, Departure, Placement};
 use sublet_api::names::{annotation, label};
-use sublet_runtime::{Raw, dynamic_api, for_each_listed, refusal_code};
-use sublet_syncer::remote::{Kind, Remote, Verb};
+use sublet_api::{JobProgress, Kind};
+use sublet_runtime::{Raw, RawApi, dynamic_api, for_each_listed, refusal_code};
 use sublet_workload::{Wish, pointer, text};
 
 const TRIES: usize = 5;
@@ -79,7 +78,7 @@ pub(crate) async fn mark_left(
     how: Departure,
     amend: impl Fn(&mut Placed),
 ) -> kube::Result<()> {
-    let (remote, at) = (Remote(hub.clone()), pointer("/metadata/annotations", annotation::PLACEMENT));
+    let at = pointer("/metadata/annotations", annotation::PLACEMENT);
     let mut outcome = Ok(());
     for _ in 0..TRIES {
         outcome = Ok(());
@@ -91,8 +90,7 @@ pub(crate) async fn mark_left(
                 {"op": "add", "path": at, "value": json!(work.placement).to_string()},
             ]);
             // Admission lets a record change only through the status.
-            match remote.call(Verb::Edit, &(work.kind.path(&work.namespace, &work.name) + "/status"), &operations).await
-            {
+            match RawApi::new(hub, work.kind, &work.namespace).status().json_patch(&work.name, &operations).await {
                 Err(error) if refusal_code(&error) != Some(404) => outcome = Err(error),
                 _ => {}
             }

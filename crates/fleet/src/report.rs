@@ -8,14 +8,12 @@ use std::time::Duration;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use sublet_api::fleet::{Health, MemberClusterStatus, Standing};
-use sublet_api::{MemberCluster, Tenant, TenantStatus};
+use sublet_api::{Kind, MemberCluster, Tenant, TenantStatus};
 use sublet_runtime::metrics::Gauges;
-use sublet_runtime::{condition, explain, refusal_code};
-use sublet_syncer::remote::{Kind, Verb};
+use sublet_runtime::{RawApi, condition, explain, refusal_code};
 use tokio::time::{sleep, timeout};
 
 use crate::member::State;
-use crate::share::TENANT;
 use crate::tenants::{self, Tenants};
 use crate::{Fleet, doubts, node};
 
@@ -34,7 +32,6 @@ static TENANT_GPUS: Gauges<3> = Gauges::new(
     "What a tenant has in a member: guaranteed, used and waiting.",
 );
 
-const MEMBER_CLUSTER: Kind = Kind::new("MemberCluster", TENANT.api_version, "memberclusters");
 const REST: Duration = Duration::from_millis(100);
 /// Each write wakes every role on the hub.
 const REST_AFTER_WRITING: Duration = Duration::from_millis(750);
@@ -49,7 +46,7 @@ pub(crate) async fn run(fleet: Arc<Fleet>, kubelet: Option<SocketAddr>) {
         for (cluster, state) in &members {
             let status = status_of(cluster, state);
             if cluster.status.as_ref() != Some(&status) {
-                writes.push((MEMBER_CLUSTER.path("", &cluster.name_any()), "/status", json!(status)));
+                writes.push((Kind::MEMBER_CLUSTER, cluster.name_any(), "/status", json!(status)));
             }
             let current = MemberCluster { status: Some(status), ..MemberCluster::clone(cluster) };
             nodes.entry(cluster.uid()).or_default().run(&fleet.hub, &current, kubelet).await;
@@ -57,15 +54,15 @@ pub(crate) async fn run(fleet: Arc<Fleet>, kubelet: Option<SocketAddr>) {
         for (name, tenant) in &tenants.0 {
             let standings = standings(&tenants, tenant, &members);
             if tenant.status.as_ref().is_some_and(|status| status.clusters != standings) {
-                writes.push((TENANT.path("", name), "/status/clusters", json!(standings)));
+                writes.push((Kind::TENANT, name.clone(), "/status/clusters", json!(standings)));
             }
         }
         show(&members, &tenants);
-        for (path, field, value) in &writes {
+        for (kind, name, field, value) in &writes {
             let operations: Value = json!([{"op": "add", "path": field, "value": value}]);
-            match fleet.hub.call(Verb::Edit, &format!("{path}/status"), &operations).await {
+            match RawApi::new(&fleet.hub, *kind, "").status().json_patch(name, &operations).await {
                 Err(error) if refusal_code(&error) != Some(404) => {
-                    tracing::warn!(path, error = explain(&error), "cannot write a status")
+                    tracing::warn!(kind = kind.name, name, error = explain(&error), "cannot write a status")
                 }
                 _ => {}
             }

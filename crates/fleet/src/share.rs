@@ -1,17 +1,13 @@
 //! What joining leaves on a member. All of it belongs to the share's Tenant, so deleting that withdraws it. Pure.
 
+use std::sync::Arc;
+
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
-use sublet_api::{GpuBudget, Member, Mode, PoolBudget, Tenant, TenantSpec, fleet, names};
-use sublet_syncer::remote::Kind;
+use sublet_api::fleet::Offer;
+use sublet_api::{GpuBudget, Kind, Member, Mode, PoolBudget, Tenant, TenantSpec, Usage, fleet, names};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-pub(crate) const TENANT: Kind = Kind::new("Tenant", "sublet.dev/v1alpha1", "tenants");
-pub(crate) const CLUSTER_ROLE_BINDING: Kind =
-    Kind::new("ClusterRoleBinding", "rbac.authorization.k8s.io/v1", "clusterrolebindings");
-const CLUSTER_ROLE: Kind = Kind::new("ClusterRole", CLUSTER_ROLE_BINDING.api_version, "clusterroles");
-const ROLE: Kind = Kind::new("Role", CLUSTER_ROLE.api_version, "roles");
-const ROLE_BINDING: Kind = Kind::new("RoleBinding", CLUSTER_ROLE.api_version, "rolebindings");
 
 /// What a member's owner lets a hub use.
 pub struct Share {
@@ -69,14 +65,14 @@ impl Share {
     }
 }
 
-/// The hub's account and its rights beyond those of a member of its own tenants, each with its path.
-pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(String, Value)> {
+/// The hub's account and its rights beyond those of a member of its own tenants, each with its kind and its namespace.
+pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(Kind, &'static str, Value)> {
     let share = tenant.name_any();
     let role = format!("sublet:hub:{share}");
-    let object = |kind: Kind, namespace: &str, name: &str, mut body: Value| {
+    let object = |kind: Kind, namespace: &'static str, name: &str, mut body: Value| {
         (body["apiVersion"], body["kind"]) = (json!(kind.api_version), json!(kind.name));
         body["metadata"] = json!({"name": name, "ownerReferences": [owner(tenant)]});
-        (kind.path(namespace, name), body)
+        (kind, namespace, body)
     };
     let rule = |verb: &str, group: &str, resource: &str, name: &str| json!({"verbs": [verb], "apiGroups": [group], "resources": [resource], "resourceNames": [name]});
     let role_ref = |kind: Kind, name: &str| json!({"apiGroup": RBAC, "kind": kind.name, "name": name});
@@ -88,9 +84,9 @@ pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(String, Value)
     let mut objects = vec![object(Kind::SERVICE_ACCOUNT, fleet::NAMESPACE, &share, json!({}))];
     if is_dedicated {
         everywhere.push(rule("bind", RBAC, "clusterroles", "cluster-admin"));
-        everywhere.push(rule("patch", RBAC, CLUSTER_ROLE_BINDING.plural, &admins(&share)));
-        let binding = json!({"roleRef": role_ref(CLUSTER_ROLE, "cluster-admin")});
-        objects.push(object(CLUSTER_ROLE_BINDING, "", &admins(&share), binding));
+        everywhere.push(rule("patch", RBAC, Kind::CLUSTER_ROLE_BINDING.plural, &admins(&share)));
+        let binding = json!({"roleRef": role_ref(Kind::CLUSTER_ROLE, "cluster-admin")});
+        objects.push(object(Kind::CLUSTER_ROLE_BINDING, "", &admins(&share), binding));
     }
     let subjects = json!([{"kind": "ServiceAccount", "namespace": fleet::NAMESPACE, "name": share}]);
     for (namespace, rules) in [
@@ -98,8 +94,11 @@ pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(String, Value)
         (fleet::NAMESPACE, vec![rule("create", "", "serviceaccounts/token", &share)]),
         (names::SYSTEM_NAMESPACE, vec![rule("get", "coordination.k8s.io", "leases", names::QUEUE_LEASE)]),
     ] {
-        let [kind, binding] =
-            if namespace.is_empty() { [CLUSTER_ROLE, CLUSTER_ROLE_BINDING] } else { [ROLE, ROLE_BINDING] };
+        let [kind, binding] = if namespace.is_empty() {
+            [Kind::CLUSTER_ROLE, Kind::CLUSTER_ROLE_BINDING]
+        } else {
+            [Kind::ROLE, Kind::ROLE_BINDING]
+        };
         objects.push(object(kind, namespace, &role, json!({"rules": rules})));
         objects.push(object(
             binding,
@@ -109,6 +108,24 @@ pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(String, Value)
         ));
     }
     objects
+}
+
+/// What the hub sees of its share.
+#[derive(Default, PartialEq)]
+pub(crate) struct SeenShare {
+    /// For an ownerReference.
+    pub(crate) owner: Value,
+    pub(crate) limit: Option<u32>,
+    pub(crate) usage: Usage,
+    pub(crate) offer: Offer,
+}
+
+impl SeenShare {
+    pub(crate) fn read(tenant: Tenant) -> Option<Arc<Self>> {
+        let (owner, status) = (owner(&tenant), tenant.status?);
+        let usage = Usage { next: Vec::new(), ..status.usage };
+        Some(Arc::new(Self { owner, limit: status.in_force?.gpus.limit, usage, offer: status.offer? }))
+    }
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::catalogue::words;
 use crate::{CardFacts, Catalogue, Labels, Quantity};
 
 /// A compute capability or a CUDA version.
@@ -62,12 +63,6 @@ impl Card {
         let product = words(&self.product);
         words(model).iter().all(|word| product.contains(word))
     }
-}
-
-/// A product name in lower case, without the brand, which some drivers leave out.
-pub(crate) fn words(product: &str) -> Vec<String> {
-    let words = product.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_ascii_lowercase);
-    words.filter(|word| !["", "nvidia", "tesla"].contains(&word.as_str())).collect()
 }
 
 /// Reads memory as people write it: `80GB` is `80G`, and `80GiB` is `80Gi`.

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::card::words;
 use crate::{Gpus, Quantity, resource};
 
 /// An admin's additions to the built-in catalogue.
@@ -104,4 +103,10 @@ impl Catalogue {
         let per_card = self.accelerators.get(name)?.per_card;
         (per_card > 0).then(|| Gpus::cards(1).divided_by(per_card))
     }
+}
+
+/// A product name in lower case, without the brand, which some drivers leave out.
+pub(crate) fn words(product: &str) -> Vec<String> {
+    let words = product.split(|c: char| !c.is_ascii_alphanumeric()).map(str::to_ascii_lowercase);
+    words.filter(|word| !["", "nvidia", "tesla"].contains(&word.as_str())).collect()
 }

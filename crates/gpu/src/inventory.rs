@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::mig::{CONFIG, Layout};
 use crate::resource::{self, GPU, MIG_PREFIX, SHARED_GPU, SHARED_SUFFIX};
-use crate::{Card, Catalogue, Gpus, Labels, Nvlink, Quantity, Resources, card, mig};
+use crate::{Card, Catalogue, Gpus, Labels, Nvlink, Quantity, Resources, card};
 
 // Declared from the best isolated to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -145,7 +146,7 @@ fn lingers(name: &str, labels: &Labels) -> bool {
     name.starts_with(MIG_PREFIX)
         && !label(labels, GPU, "product").is_empty()
         && (labels.keys().any(|key| key.starts_with(MIG_PREFIX))
-            || labels.get(mig::CONFIG).is_some_and(|config| config == mig::Layout::whole().name))
+            || labels.get(CONFIG).is_some_and(|config| config == Layout::whole().name))
         && label(labels, name.trim_end_matches(SHARED_SUFFIX), "count").is_empty()
 }
 

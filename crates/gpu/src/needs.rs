@@ -1,6 +1,6 @@
 //! What a pod asks of each of its GPUs. Admission and the queue match devices with the same code.
 
-use crate::{Device, Nvlink, Quantity, Version, card};
+use crate::{Device, Nvlink, Quantity, Version, card, catalogue};
 
 const FAMILIES: [&str; 9] =
     ["kepler", "maxwell", "pascal", "volta", "turing", "ampere", "ada-lovelace", "hopper", "blackwell"];
@@ -35,7 +35,7 @@ impl Need {
         let text = text.trim();
         let list = || {
             let items: Vec<_> = text.split(',').map(|item| item.trim().to_owned()).collect();
-            items.iter().all(|item| !card::words(item).is_empty()).then_some(items)
+            items.iter().all(|item| !catalogue::words(item).is_empty()).then_some(items)
         };
         match annotation.strip_prefix("sublet.dev/")? {
             "gpu-family" => Some(Self::Family(list()?.iter().map(|name| family(name)).collect())),
@@ -90,7 +90,7 @@ impl Need {
 
 /// The label's spelling of a family, which people also call `Ada`.
 fn family(name: &str) -> String {
-    let name = card::words(name).join("-");
+    let name = catalogue::words(name).join("-");
     FAMILIES.into_iter().find(|family| family.split('-').any(|word| word == name)).map_or(name, String::from)
 }
 

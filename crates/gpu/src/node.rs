@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use crate::mig::{self, Partitioning};
+use crate::mig::{Layout, Partitioning, RECORD};
 use crate::{Catalogue, Inventory, Labels, Resources, quantities};
 
 /// The label of a node that stands for one of the fleet's member clusters.
@@ -35,12 +35,12 @@ impl NodeHardware {
             allocatable,
             mig: None,
         };
-        this.mig = Partitioning::of(&this, node["metadata"]["annotations"][mig::RECORD].as_str(), catalogue);
+        this.mig = Partitioning::of(&this, node["metadata"]["annotations"][RECORD].as_str(), catalogue);
         let coming = this.mig.as_ref().and_then(Partitioning::changing_to);
         coming.and_then(|layout| this.with_layout(layout, catalogue)).unwrap_or(this)
     }
 
-    pub fn with_layout(&self, layout: &mig::Layout, catalogue: &Catalogue) -> Option<Self> {
+    pub fn with_layout(&self, layout: &Layout, catalogue: &Catalogue) -> Option<Self> {
         let predicted = self.mig.as_ref()?.predict(layout, &self.labels, &self.allocatable, catalogue);
         Some(Self { name: self.name.clone(), ..predicted })
     }

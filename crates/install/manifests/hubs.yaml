@@ -12,7 +12,7 @@ spec:
   - {name: share, expression: "request.userInfo.username.split(':')[3]"}
   validations:
   - reason: Forbidden
-    message: the member has a Tenant of this name that is not this hub's
+    message: "[name-taken] the member has a Tenant of this name that is not this hub's"
     expression: oldObject == null || oldObject.?spec.?share.orValue('') == variables.share
   - reason: Forbidden
     message: only the member's owner may change what a hub can use

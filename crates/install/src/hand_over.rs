@@ -9,7 +9,8 @@ use kube::api::{ApiResource, DeleteParams, ListParams, PartialObjectMeta, Patch,
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 use sublet_api::names::{self, annotation, label};
-use sublet_runtime::{dynamic_api, eventually, explain, lift_gates, refusal_code};
+use sublet_client::lift_gates;
+use sublet_runtime::{dynamic_api, eventually, explain, refusal_code};
 
 /// The API server goes on calling a webhook for a moment after it is told not to.
 const PATIENCE: Duration = Duration::from_secs(300);

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use kube::Client;
 use serde_json::{Value, json};
 use sublet_api::names::{self, label};
-use sublet_api::{WorkloadClass, fleet, virtual_cluster};
-use sublet_tenancy::Kind;
+use sublet_api::{Kind, WorkloadClass, fleet, virtual_cluster};
+use sublet_tenancy::{MANAGED_KINDS, only_namespace};
 
 use crate::webhooks::{Endpoint, WORKLOADS};
 
@@ -54,7 +54,7 @@ pub(crate) fn rights() -> Result<Vec<Value>> {
     let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let of_walls = |kind: &Kind| {
         let verbs = ["create", "get", "list", "patch", "update", "watch", "delete"];
-        rule(kind.group, &[kind.plural], &verbs[..verbs.len() - usize::from(*kind == Kind::NAMESPACE)])
+        rule(kind.group(), &[kind.plural], &verbs[..verbs.len() - usize::from(*kind == Kind::NAMESPACE)])
     };
     let mut roles = embedded("rights.yaml", include_str!("../manifests/rights.yaml"))?;
     for role in &mut roles {
@@ -64,7 +64,7 @@ pub(crate) fn rights() -> Result<Vec<Value>> {
                 WORKLOADS.map(|(group, resources)| rule(group, resources, &["get"])).into()
             }
             (Some("sublet:operator"), _) => {
-                Kind::ALL.iter().filter(|kind| kind.only_namespace() == namespace).map(of_walls).collect()
+                MANAGED_KINDS.iter().filter(|kind| only_namespace(**kind) == namespace).map(of_walls).collect()
             }
             _ => continue,
         };

@@ -8,16 +8,18 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use kube::Client;
 use serde_json::Value;
+use sublet_api::fleet::DispatchReason::{ClusterLeft, Finished, Queued, Running, Starting};
 use sublet_api::fleet::{self, Placement};
 use sublet_api::names::label;
-use sublet_runtime::{refusal_code, visit};
+use sublet_client::visit;
+use sublet_runtime::refusal_code;
 use sublet_workload::{stand_in, text};
 use tokio::time::sleep;
 
 use crate::Update;
 use crate::follow::{ending, follow_here};
 use crate::why::look::get;
-use crate::why::{Explanation, explain_dispatch, kind_and_name, refused, why, work_named};
+use crate::why::{Explanation, Reason, explain_dispatch, kind_and_name, refused, why, work_named};
 
 const WHILE_IT_IS_SENT: Duration = Duration::from_millis(300);
 const WHILE_IT_RUNS: Duration = Duration::from_secs(3);
@@ -80,14 +82,14 @@ pub async fn why_anywhere(located: &Located, namespace: &str) -> Result<Explanat
     for Part { client, pods, cluster, job } in &located.parts {
         let Explanation { findings, tenant, line_length } = why(client, namespace, pods, job.as_ref()).await?;
         // The hub suspends a copy for its own reasons.
-        for mut finding in findings.into_iter().filter(|it| cluster.is_none() || it.reason != "Suspended") {
+        for mut finding in findings.into_iter().filter(|it| cluster.is_none() || it.reason != Reason::Suspended) {
             finding.cluster = cluster.clone().or(finding.cluster);
             whole.findings.push(finding);
         }
         (whole.tenant, whole.line_length) = (tenant, whole.line_length.max(line_length));
     }
     if let Some(of_hub) = located.original.as_ref().map(explain_dispatch) {
-        let is_ordinary = matches!(of_hub.reason.as_str(), "Starting" | "Queued" | "Running" | "Finished");
+        let is_ordinary = matches!(of_hub.reason, Reason::Dispatch(Starting | Queued | Running | Finished));
         if !is_ordinary || whole.findings.is_empty() || !located.unread.is_empty() {
             whole.findings.insert(0, of_hub);
         }
@@ -142,10 +144,11 @@ pub async fn follow(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::
                 }
             }
         }
-        if let Some((status, note)) = ending(&hub.job, &[]) {
-            return Ok(tell(Update::Note(&format!("Job {name} {note}."))).map(|()| status)?);
+        if let Some(ending) = ending(&hub.job, &[]) {
+            tell(Update::Note(&format!("Job {name} {ending}.")))?;
+            return Ok(ending.exit_status());
         }
-        let is_brief = matches!(explain_dispatch(&hub.job).reason.as_str(), "Unseen" | "Starting");
+        let is_brief = matches!(explain_dispatch(&hub.job).reason, Reason::Unseen | Reason::Dispatch(Starting));
         sleep(if is_brief { WHILE_IT_IS_SENT } else { WHILE_IT_RUNS }).await;
     }
 }
@@ -170,7 +173,10 @@ impl<T: Fn(Update) -> io::Result<()>> OnHub<'_, T> {
         }
         let finding = explain_dispatch(&self.job);
         let words = finding.in_words(&name, 0);
-        if finding.waits && !matches!(finding.reason.as_str(), "Unseen" | "Starting" | "Queued") && words != self.said {
+        if finding.waits
+            && !matches!(finding.reason, Reason::Unseen | Reason::Dispatch(Starting | Queued))
+            && words != self.said
+        {
             (self.tell)(Update::Note(&words))?;
             self.said = words;
         }
@@ -179,7 +185,7 @@ impl<T: Fn(Update) -> io::Result<()>> OnHub<'_, T> {
 
     async fn until_it_leaves(&mut self, copy: &str) -> Result<()> {
         while self.look().await?.is_some_and(|now| now.copy == copy)
-            && explain_dispatch(&self.job).reason != "ClusterLeft"
+            && explain_dispatch(&self.job).reason != Reason::Dispatch(ClusterLeft)
         {
             sleep(WHILE_IT_RUNS).await;
         }

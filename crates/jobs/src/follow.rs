@@ -1,8 +1,8 @@
 //! Follows a Job through the queue, its runs and any evictions, to its end.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use anyhow::Result;
 use futures::StreamExt;
@@ -18,20 +18,14 @@ use sublet_runtime::{Watches, dynamic_api, refusal_code};
 use sublet_workload::{items, text};
 use tokio::time::{sleep, timeout};
 
+use crate::Update;
 use crate::logs::{has_started, main_state, print_logs};
 use crate::why::look::{get, list_pods};
-use crate::why::{has_ended, refused, why};
+use crate::why::{Reason, has_ended, refused, why};
 
 /// Its place in line changes without any change to its own pods.
 const WHILE_IT_WAITS: Duration = Duration::from_secs(3);
 const AT_LEAST: Duration = Duration::from_millis(200);
-
-pub enum Update<'a> {
-    /// About the Job.
-    Note(&'a str),
-    /// A line that it wrote, with its end. `source` is the pod's rank or name, if there are several.
-    Output { source: Option<&'a str>, line: &'a [u8] },
-}
 
 /// Returns the Job's exit status: 0, or that of the first pod to fail, or else 1.
 pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::Result<()>) -> Result<u8> {
@@ -63,7 +57,7 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
         };
         let (ending, waits) =
             (ending(&job, &pods), pods.iter().all(has_ended) || pods.iter().any(|pod| !has_started(pod)));
-        if ending.as_ref().map_or(waits, |(status, _)| *status != 0) {
+        if ending.as_ref().map_or(waits, |ending| ending.exit_status() != 0) {
             for eviction in
                 self::evictions(client, namespace, uid).await.into_iter().filter(|one| evictions.insert(one.0.clone()))
             {
@@ -80,9 +74,10 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
         {
             streams.push(async move { print_logs(client, &pod, (true, is_several), tell).await });
         }
-        if let Some((status, note)) = ending {
+        if let Some(ending) = ending {
             while streams.next().await.transpose()?.is_some() {}
-            return Ok(tell(Update::Note(&format!("Job {name} {note}."))).map(|()| status)?);
+            tell(Update::Note(&format!("Job {name} {ending}.")))?;
+            return Ok(ending.exit_status());
         }
         let next_look = async {
             sleep(AT_LEAST).await;
@@ -101,10 +96,10 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
 /// Why it does not run yet. What passes in a moment is left out.
 async fn notes(client: &Client, namespace: &str, job: &Value, pods: &[Value]) -> Vec<String> {
     let Ok(explanation) = why(client, namespace, pods, Some(job)).await else { return Vec::new() };
-    let telling = explanation.findings.iter().filter(|finding| match finding.reason.as_str() {
-        "Unseen" | "NoPods" | "Starting" => false,
-        "Unscheduled" => !finding.message.ends_with("nothing yet"),
-        "Bound" => finding.message.ends_with(')'),
+    let telling = explanation.findings.iter().filter(|finding| match finding.reason {
+        Reason::Unseen | Reason::NoPods => false,
+        Reason::Unscheduled { scheduler_has_tried } => scheduler_has_tried,
+        Reason::Bound { container_waits } => container_waits,
         _ => finding.waits,
     });
     telling.map(|finding| finding.in_words(text(&job["metadata"]["name"]), explanation.line_length)).collect()
@@ -123,17 +118,42 @@ fn ended_as(job: &Value) -> Option<&Value> {
         .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"))
 }
 
-pub(crate) fn ending(job: &Value, pods: &[Value]) -> Option<(u8, String)> {
+pub(crate) enum Ending {
+    Succeeded,
+    Failed { exit_status: u8, cause: String },
+}
+
+impl Ending {
+    pub(crate) fn exit_status(&self) -> u8 {
+        match self {
+            Self::Succeeded => 0,
+            Self::Failed { exit_status, .. } => *exit_status,
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Succeeded => f.write_str("has succeeded"),
+            Self::Failed { cause, .. } => write!(f, "has failed: {cause}"),
+        }
+    }
+}
+
+pub(crate) fn ending(job: &Value, pods: &[Value]) -> Option<Ending> {
     let condition = ended_as(job)?;
     if condition["type"] == "Complete" {
-        return Some((0, "has succeeded".into()));
+        return Some(Ending::Succeeded);
     }
     // The others were stopped because of it.
     let failed = pods.iter().filter(|pod| pod["status"]["phase"] == "Failed");
     let first = failed.min_by_key(|pod| {
         (pod["metadata"]["deletionTimestamp"].is_string(), text(&main_state(pod)["terminated"]["finishedAt"]))
     });
-    let Some(pod) = first else { return Some((1, format!("has failed: {}", text(&condition["message"])))) };
+    let Some(pod) = first else {
+        return Some(Ending::Failed { exit_status: 1, cause: text(&condition["message"]).into() });
+    };
     let (end, name) = (&main_state(pod)["terminated"], text(&pod["metadata"]["name"]));
     let status =
         end["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()).filter(|code| *code > 0).unwrap_or(1);
@@ -144,5 +164,5 @@ pub(crate) fn ending(job: &Value, pods: &[Value]) -> Option<(u8, String)> {
         ("", _) => format!("exited with {status}"),
         (reason, _) => format!("was stopped ({reason}: {})", text(&pod["status"]["message"])),
     };
-    Some((status, format!("has failed: pod {name} {how}")))
+    Some(Ending::Failed { exit_status: status, cause: format!("pod {name} {how}") })
 }

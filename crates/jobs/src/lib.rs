@@ -7,12 +7,13 @@ mod list;
 mod logs;
 mod submission;
 mod submit;
+mod update;
 mod why;
 
 pub use dispatched::{Located, Part, follow, locate, why_anywhere};
-pub use follow::Update;
-pub use list::{Summary, list};
+pub use list::{JobState, Summary, list};
 pub use logs::print_logs;
 pub use submission::Submission;
 pub use submit::{Failure, Submitted, cancel, prepare, submit};
+pub use update::Update;
 pub use why::{Explanation, Finding};

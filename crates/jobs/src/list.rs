@@ -4,24 +4,34 @@ use kube::Client;
 use kube::api::{ApiResource, ListParams};
 use serde::Serialize;
 use serde_json::Value;
-use sublet_api::fleet::Placement;
+use sublet_api::fleet::{DispatchReason, Placement};
 use sublet_api::names::{GATE, annotation, label};
 use sublet_gpu::resource;
 use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 use sublet_workload::{Template, items, text};
 
 use crate::dispatched::is_dispatched;
-use crate::follow::ending;
+use crate::follow::{Ending, ending};
 use crate::submission::JOB_NAME;
 use crate::why::look::list_pods;
-use crate::why::{explain_dispatch, explain_pod, has_ended, refused};
+use crate::why::{Reason, explain_dispatch, explain_pod, has_ended, refused};
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub enum JobState {
+    Queued,
+    Starting,
+    Running,
+    Suspended,
+    Unreachable,
+    Succeeded,
+    Failed,
+}
 
 #[derive(Serialize)]
 pub struct Summary {
     pub namespace: String,
     pub name: String,
-    /// `Queued`, `Starting`, `Running`, `Suspended`, `Unreachable`, `Succeeded` or `Failed`.
-    pub state: &'static str,
+    pub state: JobState,
     /// Why it waits, or how it failed.
     pub detail: Option<String>,
     pub class: Option<String>,
@@ -63,17 +73,22 @@ fn summarise(job: &Value, pods: &[Value]) -> Summary {
     let living = || pods.iter().filter(|pod| !has_ended(pod) && pod["metadata"]["deletionTimestamp"].is_null());
     let gated = living().find(|pod| Template::of_pod(pod).gates().any(|gate| gate == GATE));
     let (state, detail) = match (ending(job, pods), gated) {
-        (Some((0, _)), _) => ("Succeeded", None),
-        (Some((_, how)), _) => ("Failed", Some(how.trim_start_matches("has failed: ").into())),
-        _ if job["spec"]["suspend"] == true => ("Suspended", None),
+        (Some(Ending::Succeeded), _) => (JobState::Succeeded, None),
+        (Some(Ending::Failed { cause, .. }), _) => (JobState::Failed, Some(cause)),
+        _ if job["spec"]["suspend"] == true => (JobState::Suspended, None),
         _ if is_dispatched(job) => {
             let said = explain_dispatch(job);
-            let known = ["Running", "Starting", "Unreachable"].into_iter().find(|state| *state == said.reason);
-            (known.unwrap_or("Queued"), Some(said.message))
+            let state = match said.reason {
+                Reason::Dispatch(DispatchReason::Running) => JobState::Running,
+                Reason::Dispatch(DispatchReason::Starting) => JobState::Starting,
+                Reason::Dispatch(DispatchReason::Unreachable) => JobState::Unreachable,
+                _ => JobState::Queued,
+            };
+            (state, Some(said.message))
         }
-        _ if living().any(|pod| pod["status"]["phase"] == "Running") => ("Running", None),
-        (_, Some(pod)) => ("Queued", Some(explain_pod(pod, &[text(&pod["metadata"]["uid"]).into()]).message)),
-        _ => ("Starting", living().next().map(|pod| explain_pod(pod, &[]).message)),
+        _ if living().any(|pod| pod["status"]["phase"] == "Running") => (JobState::Running, None),
+        (_, Some(pod)) => (JobState::Queued, Some(explain_pod(pod, &[text(&pod["metadata"]["uid"]).into()]).message)),
+        _ => (JobState::Starting, living().next().map(|pod| explain_pod(pod, &[]).message)),
     };
     let request =
         template.iter().flat_map(Template::request).filter(|(name, _)| resource::looks_like_accelerator(name));

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::api::{DeleteParams, PostParams, Request};
 use kube::{Api, Client};
 use serde_json::{Value, from_value, json};
-use sublet_runtime::{explain, refusal_code, request_with_warnings};
+use sublet_runtime::{explain, refusal_code, request_with_warnings, webhook_refusal};
 use sublet_workload::text;
 
 use crate::Submission;
@@ -41,9 +41,7 @@ impl From<kube::Error> for Failure {
             kube::Error::Api(status) if status.reason == "AlreadyExists" => {
                 format!("{}; choose another name", status.message)
             }
-            kube::Error::Api(status) => {
-                status.message.split_once("denied the request: ").map_or(&*status.message, |(_, why)| why).into()
-            }
+            kube::Error::Api(status) => webhook_refusal(&status.message).unwrap_or(&status.message).into(),
             other => explain(other),
         };
         Self { code: refusal_code(&error), message }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use sublet_runtime::Backoff;
 use sublet_tenancy::Id;
 use tokio::time::Instant;
 
 use crate::changes::Action;
 use crate::live::Fingerprint;
 
-/// How long the watch may take to show a write, and the first pause after a failure.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LAST_PAUSE: Duration = Duration::from_secs(16);
+/// The first pause is also how long the watch may take to show a write.
+const RETRY: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(16) };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Outcome {
@@ -25,7 +25,7 @@ pub(crate) enum Outcome {
 struct Attempt {
     action: Action,
     outcome: Outcome,
-    pause: Duration,
+    earlier_tries: u32,
     at: Instant,
 }
 
@@ -45,7 +45,7 @@ impl Attempts {
         match self.0.get(id) {
             None => Some(Duration::ZERO),
             Some(attempt) if live.is_some() && attempt.outcome == Outcome::Done(live) => None,
-            Some(attempt) => Some(attempt.pause.saturating_sub(attempt.at.elapsed())),
+            Some(attempt) => Some(RETRY.pause(attempt.earlier_tries).saturating_sub(attempt.at.elapsed())),
         }
     }
 
@@ -54,7 +54,7 @@ impl Attempts {
     }
 
     pub(crate) fn record(&mut self, id: Id, action: Action, outcome: Outcome) {
-        let pause = self.0.get(&id).map_or(FIRST_PAUSE, |last| LAST_PAUSE.min(last.pause * 2));
-        self.0.insert(id, Attempt { action, outcome, pause, at: Instant::now() });
+        let earlier_tries = self.0.get(&id).map_or(0, |last| last.earlier_tries.saturating_add(1));
+        self.0.insert(id, Attempt { action, outcome, earlier_tries, at: Instant::now() });
     }
 }

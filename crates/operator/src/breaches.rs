@@ -7,8 +7,9 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ApiResource, ListParams};
 use kube::{Client, ResourceExt};
 use serde_json::Value;
+use sublet_client::Lookup;
 use sublet_policy::{Context, Hardware, Lookups, Site, Violation};
-use sublet_runtime::{Lookup, Raw, dynamic_api, for_each_listed};
+use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 
 use crate::desired::Desired;
 use crate::world::World;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use sublet_tenancy::{Blueprint, Environment, Id, Kind, Object, Stage, Tree};
+use sublet_api::Kind;
+use sublet_tenancy::{Blueprint, Environment, Id, Object, Stage, Tree};
 
 use crate::live::{Fingerprint, fingerprint};
 use crate::world::World;

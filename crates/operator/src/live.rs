@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 use serde_json::Value;
-use sublet_api::Tenant;
 use sublet_api::names::{FIELD_MANAGER, annotation, label};
-use sublet_tenancy::{Id, Kind, Object, Record};
+use sublet_api::{Kind, Tenant};
+use sublet_tenancy::{Id, Object, Record};
 
 use crate::handover::Progress;
 use crate::recount;
@@ -100,8 +100,4 @@ pub(crate) fn our_part(kind: Kind, object: &DynamicObject) -> Object {
         annotations: ours("f:annotations", object.annotations()),
         body,
     }
-}
-
-pub(crate) fn resource(kind: Kind) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(kind.group, kind.version, kind.name), kind.plural)
 }

@@ -7,7 +7,8 @@ use kube::Client;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
 use sublet_api::names::{annotation, label};
-use sublet_runtime::{lift_gates, refusal_code};
+use sublet_client::lift_gates;
+use sublet_runtime::refusal_code;
 use sublet_tenancy::Object;
 
 use crate::attempts::Outcome;

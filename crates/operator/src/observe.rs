@@ -16,10 +16,12 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::names::{self, label};
 use sublet_api::virtual_cluster::{self, Report};
-use sublet_api::{Audit, Bypass, GpuPool, LastGood, Settings, Tenant, TenantStatus, Usage, fleet};
+use sublet_api::{Audit, Bypass, GpuPool, Kind, LastGood, Settings, Tenant, TenantStatus, Usage, fleet};
 use sublet_gpu::NodeHardware;
 use sublet_runtime::{Mirror, Nodes, Watches, dynamic_api};
-use sublet_tenancy::{Environment, Id, Kind, OperatorPod, OwnPolicy, Source};
+use sublet_tenancy::{
+    Environment, Id, MANAGED_KINDS, OperatorPod, OwnPolicy, PROPAGATED_KINDS, Source, only_namespace,
+};
 
 use crate::live::{self, Detail, Live};
 use crate::volumes::Volume;
@@ -51,7 +53,7 @@ impl Observer {
         let kubernetes = || all().fields("metadata.name=kubernetes");
         let services = |namespace| Api::<Service>::namespaced(client.clone(), namespace);
         let wanted_crds: BTreeSet<_> =
-            Kind::ALL.iter().filter_map(|kind| kind.crd()).chain([Environment::OPENSHIFT_CRD.into()]).collect();
+            MANAGED_KINDS.iter().filter_map(|kind| kind.crd()).chain([Environment::OPENSHIFT_CRD.into()]).collect();
         let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client.clone());
         Self {
             tenants: watches.custom(client, |tenant| essentials(tenant).map(Arc::new)),
@@ -79,10 +81,9 @@ impl Observer {
                 watches.mirror(Api::namespaced(client.clone(), "default"), kubernetes(), endpoint_addresses),
             ],
             dns: watches.mirror(services("kube-system"), all().labels("k8s-app=kube-dns"), service_addresses),
-            sources: Kind::COPIED.map(|kind| {
+            sources: PROPAGATED_KINDS.map(|kind| {
                 let marked = all().labels(&format!("{}=true", label::PROPAGATE));
-                watches
-                    .mirror(dynamic_api(client, &live::resource(kind), ""), marked, move |object| source(kind, &object))
+                watches.mirror(dynamic_api(client, &kind.resource(), ""), marked, move |object| source(kind, &object))
             }),
             operator: watches.mirror(
                 Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),
@@ -111,15 +112,13 @@ impl Observer {
     /// by a partial one would delete what is wanted.
     pub(crate) async fn catch_up(&mut self) {
         self.crds.synced().await;
-        for &kind in Kind::ALL {
+        for kind in MANAGED_KINDS {
             if kind.crd().is_some_and(|crd| self.crds.get(&crd).is_none()) {
                 self.objects.remove(&kind);
                 continue;
             }
-            let (api, detail) = (
-                dynamic_api(&self.client, &live::resource(kind), kind.only_namespace().unwrap_or_default()),
-                self.detail,
-            );
+            let (api, detail) =
+                (dynamic_api(&self.client, &kind.resource(), only_namespace(kind).unwrap_or_default()), self.detail);
             let config =
                 if kind == Kind::NAMESPACE { Config::default() } else { Config::default().labels(label::MANAGED) };
             let watch = || self.watches.mirror(api, config, move |object| Some(Live::new(kind, object, detail)));

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
-use sublet_api::{GpuPool, Settings, Tenant, TenantStatus};
+use sublet_api::{GpuPool, Kind, Settings, Tenant, TenantStatus};
 use sublet_runtime::{Watches, explain, explained, refusal_code};
-use sublet_tenancy::{Environment, Fault, Id, Kind, Object, Tree};
+use sublet_tenancy::{Environment, Fault, Id, Object, Tree};
 use tokio::time::timeout;
 
 use crate::breaches::{self, Breach, State};

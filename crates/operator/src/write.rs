@@ -3,10 +3,10 @@
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
-use sublet_api::Tenant;
 use sublet_api::names::{FIELD_MANAGER, label};
+use sublet_api::{Kind, Tenant};
 use sublet_runtime::dynamic_api;
-use sublet_tenancy::{Id, Kind, Object, Stage};
+use sublet_tenancy::{Id, Object, Stage};
 
 use crate::attempts::Outcome;
 use crate::live::{self, Detail, Live};
@@ -59,5 +59,5 @@ pub(crate) async fn prune(client: &Client, id: &Id) -> kube::Result<Outcome> {
 }
 
 pub(crate) fn api(client: &Client, id: &Id) -> Api<DynamicObject> {
-    dynamic_api(client, &live::resource(id.kind), &id.namespace)
+    dynamic_api(client, &id.kind.resource(), &id.namespace)
 }

@@ -8,28 +8,10 @@ use sublet_api::names::annotation::{CLAIMS, MEMBER_OF};
 use sublet_gpu::{Gpus, Resources};
 use sublet_workload::{ClaimRef, Gang, Membership, Source, Template, Wish, items, text};
 
-use crate::Context;
 use crate::pod::Pod;
+use crate::{Ask, Context};
 
 const JUDGED_OWNERS: [&str; 4] = ["DaemonSet", "Job", "ReplicaSet", "StatefulSet"];
-
-#[derive(Clone, Debug)]
-pub struct Ask {
-    pub namespace: String,
-    /// Such as `Pod/a`, `Job/a`, or for a gang by labels `label/a`. A later ask replaces an earlier one of its name.
-    name: String,
-    /// For a pod, the names that its workload may have asked under. What it holds is then a part of that ask.
-    wholes: Vec<String>,
-    gpus: Gpus,
-}
-
-/// What a tenant and its sub-tenants hold and wait for.
-#[derive(Clone, Debug)]
-pub struct Occupancy {
-    pub tenant: String,
-    pub limit: u32,
-    pub asks: Vec<Ask>,
-}
 
 impl Ask {
     /// None for what runs elsewhere, and for the parts of a workload that was judged whole.
@@ -118,16 +100,4 @@ impl Ask {
 /// Whether a pod's gang has no owner here that was judged for it, as with a gang by labels or from a virtual cluster.
 fn stands_alone(pod: &Value, membership: &Membership) -> bool {
     membership.is_stated() || items(&pod["metadata"]["ownerReferences"]).is_empty()
-}
-
-/// What all these take together.
-pub(crate) fn total<'a>(asks: impl IntoIterator<Item = &'a Ask>) -> Gpus {
-    let asks: BTreeMap<_, _> = asks.into_iter().map(|ask| ((&ask.namespace, &ask.name), ask)).collect();
-    let mut left: BTreeMap<_, _> = asks.iter().map(|(key, ask)| (*key, ask.gpus)).collect();
-    for ask in asks.values() {
-        for whole in &ask.wholes {
-            left.entry((&ask.namespace, whole)).and_modify(|left| *left = left.saturating_sub(ask.gpus));
-        }
-    }
-    left.into_values().sum()
 }

@@ -2,27 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::Value;
-use sublet_api::{Pools, SettingsSpec, TenantSpec};
+use sublet_api::TenantSpec;
 use sublet_workload::ClaimedDevices;
 
-use crate::{Hardware, Member, Occupancy};
-
-/// What holds for the whole cluster.
-#[derive(Clone, Debug, Default)]
-pub struct Site {
-    pub settings: SettingsSpec,
-    pub pools: Pools,
-    pub hardware: Hardware,
-    /// The member clusters, or `None` where they are not known.
-    pub members: Option<Vec<Member>>,
-}
-
-impl Site {
-    /// For work that does not run on this cluster's nodes.
-    pub(crate) fn without_nodes(&self) -> Self {
-        Self { settings: self.settings.clone(), ..Self::default() }
-    }
-}
+use crate::{Occupancy, Site};
 
 /// What other objects say about the one that is judged.
 #[derive(Clone, Debug, Default)]

@@ -4,26 +4,34 @@
 
 mod ask;
 mod changes;
+mod check;
 mod codes;
 mod context;
+mod evaluate;
 #[cfg(test)]
 mod fixtures;
+mod fleet;
 mod hardware;
 mod judge;
 mod member;
+mod occupancy;
 mod patch;
 mod pod;
 mod reference;
 mod rule;
 mod rules;
+mod site;
+mod verdict;
 mod words;
 
-pub use ask::{Ask, Occupancy};
 pub use changes::{Mutation, mutate, mutate_workload};
 pub use codes::can_be_waived;
-pub use context::{Context, Lookups, Site, Volume};
+pub use context::{Context, Lookups, Volume};
+pub use evaluate::refuses_early;
 pub use hardware::Hardware;
-pub use judge::{Judgement, Verdict, Violation, judge, judge_each, refuses_early};
-pub use member::Member;
+pub use judge::{judge, judge_each};
+pub use occupancy::{Ask, Occupancy};
 pub use pod::needs_owners;
 pub use reference::reference;
+pub use site::{Member, Site};
+pub use verdict::{Judgement, Verdict, Violation};

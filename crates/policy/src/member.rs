@@ -2,55 +2,16 @@
 
 use kube::core::SelectorExt;
 use serde_json::Value;
-use sublet_api::fleet::{MemberClusterSpec, Shape};
-use sublet_api::{Compute, GpuPool, GpuPoolSpec, MemberCluster, Pools, SettingsSpec, TenantSpec, names};
+use sublet_api::fleet::Shape;
+use sublet_api::{Compute, TenantSpec};
 use sublet_gpu::NodeHardware;
-use sublet_workload::{Route, Template, VirtualNode, Wish};
+use sublet_workload::{Route, Template, Wish};
 
-use crate::judge::{Judgement, judge_here};
+use crate::evaluate::judge_here;
 use crate::pod::Pod;
-use crate::{Context, Hardware, Site};
-
-#[derive(Clone, Debug)]
-pub struct Member {
-    pub node: VirtualNode,
-    pub spec: MemberClusterSpec,
-    /// That of the hub's share.
-    limit: Option<u32>,
-    /// It has said what it offers, and that is no GPU.
-    has_no_gpus: bool,
-    site: Site,
-}
+use crate::{Context, Hardware, Judgement, Member, Site};
 
 impl Member {
-    pub fn new<'a>(
-        cluster: &MemberCluster,
-        all: impl IntoIterator<Item = &'a MemberCluster>,
-        settings: &SettingsSpec,
-    ) -> Self {
-        let status = cluster.status.clone().unwrap_or_default();
-        let (shapes, catalogue) = (&status.hardware.shapes, &status.hardware.catalogue);
-        let pool = |shape: &Shape| {
-            let classes = status.hardware.classes.get(&shape.pool).cloned();
-            (shape.pool.clone(), GpuPool::new(&shape.pool, GpuPoolSpec { classes, ..GpuPoolSpec::default() }))
-        };
-        let mut pools: std::collections::BTreeMap<_, _> = shapes.iter().map(pool).collect();
-        pools.remove(names::DEFAULT_POOL);
-        let nodes = shapes.iter().map(|shape| (shape, shape.node(&shape.allocatable, catalogue), shape.nodes));
-        Self {
-            node: VirtualNode::new(cluster, all),
-            spec: cluster.spec.clone(),
-            limit: status.limit,
-            has_no_gpus: shapes.is_empty() && status.limit.is_some(),
-            site: Site {
-                settings: SettingsSpec { catalogue: catalogue.clone(), ..settings.clone() },
-                pools: Pools::new(pools.values()),
-                hardware: Hardware::of_shapes(nodes),
-                members: None,
-            },
-        }
-    }
-
     pub fn name(&self) -> &str {
         &self.node.cluster
     }

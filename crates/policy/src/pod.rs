@@ -5,13 +5,19 @@ use std::cell::OnceCell;
 use serde_json::Value;
 use sublet_api::names::{annotation, label};
 use sublet_api::{Rules, Wall, WorkloadClass};
-use sublet_gpu::{Catalogue, Gpus, Need, Needs, resource};
+use sublet_gpu::{Catalogue, Need, Needs, resource};
 use sublet_workload::{ClaimRef, ClaimedDevices, Container, Membership, Resources, Template, pointer, text};
 
 use crate::Context;
-use crate::changes::guaranteed;
 use crate::hardware::{Choice, Misfit};
 use crate::rule::Rule;
+
+/// This change bears on what a pod requests, and so on every rule.
+pub(crate) const GUARANTEED: Rule = Rule::new(
+    "guaranteed",
+    Wall::Gpus,
+    "makes a real-time pod's requests equal its limits; without a CPU figure, a container gets its GPUs' share or 1",
+);
 
 /// A pod or a template, with its tenant.
 pub(crate) struct Pod<'a> {
@@ -29,7 +35,7 @@ pub(crate) struct Pod<'a> {
     pub(crate) uses_gpus: bool,
     needs: OnceCell<Needs>,
     membership: OnceCell<Option<Membership>>,
-    choice: OnceCell<Result<Option<Choice<'a>>, Misfit>>,
+    pub(crate) choice: OnceCell<Result<Option<Choice<'a>>, Misfit>>,
 }
 
 impl<'a> Pod<'a> {
@@ -55,7 +61,7 @@ impl<'a> Pod<'a> {
             claims,
         };
         // So that a template is judged by what its pods will request.
-        if guaranteed::covers(&pod) {
+        if pod.is_real_time() && pod.is_under(&GUARANTEED) {
             pod.request = pod.template.request_at_limits();
         }
         pod
@@ -155,34 +161,9 @@ impl<'a> Pod<'a> {
         self.needs.get_or_init(|| Needs::read(|key| self.annotation(key)))
     }
 
-    /// The device that it gets. `None` if it requests none, or nothing is known of the nodes.
-    pub(crate) fn fit(&self) -> &Result<Option<Choice<'a>>, Misfit> {
-        self.choice.get_or_init(|| self.context.site.hardware.choose(self))
-    }
-
-    pub(crate) fn choice(&self) -> Option<&Choice<'a>> {
-        self.fit().as_ref().ok()?.as_ref()
-    }
-
     /// How many devices a container requests.
     pub(crate) fn gpus_of(&self, container: &Container) -> u64 {
         self.gpus.keys().filter_map(|name| container.request(name)).fold(0, |sum, n| n.units().saturating_add(sum))
-    }
-
-    /// The least that it can count against a budget, with the claims that pass `which`.
-    pub(crate) fn value(&self, which: impl Fn(&ClaimRef) -> bool) -> Gpus {
-        let by_name = |gpus: &Resources| self.catalogue().value_by_name(gpus);
-        let requested = self.choice().map_or_else(
-            || {
-                // Only a node's labels say how small a part of a card these are.
-                let mut sure = self.gpus.clone();
-                sure.retain(|name, _| !(name.ends_with(".shared") || name == resource::GPU && self.may_get_a_slice()));
-                by_name(&sure)
-            },
-            |choice| choice.value,
-        );
-        let claimed = self.claims.iter().filter(|(claim, _)| which(claim)).filter_map(|(_, found)| *found);
-        requested + claimed.map(|devices| by_name(&devices.gpus)).sum()
     }
 
     /// It leaves the kind of device to us. Two slices are no use to one container: they may be of one

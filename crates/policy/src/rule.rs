@@ -1,10 +1,6 @@
 //! What a rule is made of.
 
-use serde_json::Value;
 use sublet_api::Wall;
-
-use crate::Context;
-use crate::pod::Pod;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Rule {
@@ -31,18 +27,6 @@ impl Rule {
     pub(crate) const fn early(self) -> Self {
         Self { early: true, ..self }
     }
-}
-
-/// The rules of one file, and the function that looks for them.
-pub(crate) struct Check(pub(crate) &'static [Rule], pub(crate) Subject);
-
-pub(crate) enum Subject {
-    /// Each pod or template.
-    Pod(fn(&Pod, &mut Findings)),
-    /// The object as a whole, with its pods.
-    Object(fn(&Value, &[Pod], &Context, &mut Findings)),
-    /// A pod that is updated, and the pod as it was.
-    Update(fn(&Pod, &Pod, &mut Findings)),
 }
 
 #[derive(Debug)]

@@ -1,7 +1,6 @@
 //! Writes on each pod that really waits why it does, at a limited rate and off the path of releases.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,13 +11,14 @@ use kube::{Api, Client};
 use serde_json::json;
 use sublet_api::names::QUEUED;
 use sublet_api::{Notice, WaitReason};
+use sublet_client::clear_notice;
 use sublet_planner::Plan;
-use sublet_runtime::{Mirror, clear_notice, explain, refusal_code};
+use sublet_runtime::{Mirror, explain, refusal_code};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::view::{Seen, SeenPod};
+use crate::view::{Seen, SeenPod, fingerprint};
 use crate::{in_time, now};
 
 /// With `PAUSE`, at most 100 writes a second.
@@ -60,11 +60,6 @@ impl Notices {
         wrong.sort_by_key(|(turn, pod, wait)| (pod.notice.is_some() && wait.is_some(), *turn));
         self.latest.send_replace(wrong.into_iter().map(|(_, pod, wait)| (pod.clone(), wait.cloned())).collect());
     }
-}
-
-/// Stands in for a notice, of which there may be tens of thousands.
-pub(crate) fn fingerprint(notice: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(notice)
 }
 
 fn notice(wait: &WaitReason) -> String {

@@ -1,6 +1,7 @@
 //! The queue's watches, and the copy of them that one plan is made from.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use k8s_openapi::api::{batch, core::v1 as core, policy, storage};
@@ -19,8 +20,19 @@ use sublet_runtime::{Mirror, Nodes, Problem, Raw, Watches};
 use sublet_workload::{items, text};
 use tokio::sync::watch;
 
-use crate::notices::fingerprint;
-use crate::orders::Tracking;
+/// Whether a pod's Job would count its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tracking {
+    Never,
+    Tracked,
+    /// We have removed the finalizer.
+    Untracked,
+}
+
+/// Stands in for a notice, of which there may be tens of thousands.
+pub(crate) fn fingerprint(notice: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(notice)
+}
 
 pub(crate) struct SeenPod {
     pub(crate) pod: Arc<Pod>,

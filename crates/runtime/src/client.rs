@@ -118,6 +118,16 @@ pub fn refusal_code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
+/// The API server has understood and said no. Trying again helps only once something has changed.
+pub fn is_refusal(error: &kube::Error) -> bool {
+    matches!(refusal_code(error), Some(400 | 403 | 413 | 422))
+}
+
+/// What one of Sublet's webhooks has said, if the API server's message is such a refusal.
+pub fn webhook_refusal(message: &str) -> Option<&str> {
+    message.split_once(".sublet.dev\" denied the request: ").map(|(_, refusal)| refusal)
+}
+
 /// For a kind that is known only at run time. An empty namespace means all of them, or none.
 pub fn dynamic_api(client: &Client, resource: &ApiResource, namespace: &str) -> Api<DynamicObject> {
     match namespace {

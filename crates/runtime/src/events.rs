@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -18,10 +20,18 @@ pub struct Announcement {
 
 impl Announcement {
     pub async fn make(self, client: Client) -> kube::Result<()> {
+        self.make_annotated(client, BTreeMap::new()).await
+    }
+
+    pub async fn make_annotated(self, client: Client, annotations: BTreeMap<String, String>) -> kube::Result<()> {
         let (Self { name, subject, reason, message }, now) = (self, Some(Time(Timestamp::now())));
         let api = Api::<Event>::namespaced(client, subject.namespace.as_deref().unwrap_or_default());
         let event = Event {
-            metadata: ObjectMeta { name: Some(name.to_lowercase()), ..Default::default() },
+            metadata: ObjectMeta {
+                name: Some(name.to_lowercase()),
+                annotations: Some(annotations),
+                ..Default::default()
+            },
             involved_object: subject,
             type_: Some("Warning".into()),
             reason: Some(reason),

@@ -2,7 +2,6 @@
 //! answers. One that runs but cannot do its work says why, and a restart would not help it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -10,12 +9,10 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use serde::{Deserialize, Serialize};
-use sublet_api::SettingsSpec;
 use tokio::time::Instant;
 
-use crate::Watches;
 use crate::metrics::{self, Gauges};
+use crate::{Problem, Watches};
 
 const STALL: Duration = Duration::from_secs(120);
 
@@ -24,33 +21,6 @@ static STUCK: Gauges<2> = Gauges::new(
     ["role", "cause"],
     "1 while something keeps a role from its work. /healthz has the fix.",
 );
-
-/// What keeps a role from its work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Problem {
-    /// Stable, for alerts.
-    pub code: String,
-    pub cause: String,
-    pub fix: String,
-}
-
-impl Problem {
-    pub fn new(code: &'static str, cause: impl AsRef<str>, fix: impl Into<String>) -> Self {
-        Self { code: code.into(), cause: sublet_api::clip(cause.as_ref()).into(), fix: fix.into() }
-    }
-
-    /// For Settings that cannot be read and have no last good value.
-    pub fn of_settings(settings: &SettingsSpec) -> Option<Self> {
-        let cause = format!("no work can start, since the Settings' {}", settings.unknown()?);
-        Some(Self::new("SettingsUnreadable", cause, "correct the Settings"))
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} [{}]. Fix: {}.", self.cause, self.code, self.fix)
-    }
-}
 
 #[derive(Default)]
 struct Role {

@@ -1,7 +1,6 @@
-//! What Sublet's roles share: the client, watches, look-ups for admission, the Lease, certificates,
-//! health, metrics and shutdown. Decides nothing about tenants or pods.
+//! What Sublet's roles share: the client, caches, the work queue, the Lease, certificates, health, metrics and
+//! shutdown. It decides nothing about tenants or pods.
 
-mod access;
 pub mod admission;
 pub mod certs;
 mod client;
@@ -10,40 +9,38 @@ mod decode;
 mod events;
 mod follow;
 mod freshness;
-mod gates;
 mod health;
 mod lease;
 mod listener;
-mod lookups;
 pub mod metrics;
 mod mirror;
 mod nodes;
 mod not_found;
 pub mod objects;
-mod orphans;
-mod owners;
-pub mod records;
+mod problem;
+mod raw_api;
 mod rights;
 mod signal;
 pub mod tls;
 mod wait;
+mod work_queue;
 
-pub use access::{Access, Connection, visit};
 pub use client::{
-    Target, dynamic_api, explain, explained, kubeconfig, refusal_code, request_with_warnings, skip_proxy_for_loopback,
-    store, within,
+    Target, dynamic_api, explain, explained, is_refusal, kubeconfig, refusal_code, request_with_warnings,
+    skip_proxy_for_loopback, store, webhook_refusal, within,
 };
 pub use conditions::condition;
 pub use decode::{for_each_listed, patch};
 pub use events::Announcement;
-pub use gates::{clear_notice, lift_gates};
-pub use health::{Health, Problem, Pulse};
+pub use health::{Health, Pulse};
 pub use lease::{Leaders, Leadership, expiry, own_leases};
 pub use listener::Listener;
-pub use lookups::Lookup;
 pub use mirror::{Change, Journal, Key, Mirror, Raw, Watches};
 pub use nodes::Nodes;
-pub use orphans::Orphans;
+pub use not_found::vetted;
+pub use problem::Problem;
+pub use raw_api::RawApi;
 pub use rights::{NamedRights, may_list, names_allowed, request_token};
 pub use signal::termination;
 pub use wait::eventually;
+pub use work_queue::{Backoff, Due, Finished, Next, Outcome, Versions, WorkQueue};

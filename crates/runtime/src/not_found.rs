@@ -7,7 +7,7 @@ use kube::client::Body;
 use kube::core::Status;
 
 /// Any other 404 becomes a 502, which callers retry as they would a broken connection.
-pub(crate) fn vetted(client: Client) -> Client {
+pub fn vetted(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
     Client::new(tower::service_fn(move |request| send(client.clone(), request)), namespace)
 }

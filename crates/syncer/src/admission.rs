@@ -10,14 +10,14 @@ use axum::routing::post;
 use axum::{Json, Router};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
+use sublet_api::Kind;
 use sublet_api::virtual_cluster::{ORIGINAL, WITHOUT_HOST_NAMESPACE, host_namespace, host_namespace_prefix};
 use sublet_gpu::Catalogue;
 use sublet_runtime::admission::{Answer, Received};
-use sublet_runtime::{refusal_code, request_with_warnings};
+use sublet_runtime::{is_refusal, refusal_code, request_with_warnings};
 use sublet_workload::{items, text};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::remote::{Kind, Verb, is_refusal};
 use crate::translate::{self, Target};
 use crate::{Syncer, storage};
 
@@ -26,22 +26,19 @@ const FOR_A_NAMESPACE: Duration = Duration::from_secs(8);
 const FOR_THE_HOST: Duration = Duration::from_secs(12);
 const UNASKED: &str = "the host could not be asked about this; if it refuses, an Event will say so";
 const WORKLOADS: [Kind; 7] = [
-    Kind::new("ReplicationController", "v1", "replicationcontrollers"),
-    Kind::new("DaemonSet", "apps/v1", "daemonsets"),
-    Kind::new("Deployment", "apps/v1", "deployments"),
-    Kind::new("ReplicaSet", "apps/v1", "replicasets"),
-    Kind::new("StatefulSet", "apps/v1", "statefulsets"),
-    Kind::new("CronJob", "batch/v1", "cronjobs"),
-    Kind::new("Job", "batch/v1", "jobs"),
+    Kind::REPLICATION_CONTROLLER,
+    Kind::DAEMON_SET,
+    Kind::DEPLOYMENT,
+    Kind::REPLICA_SET,
+    Kind::STATEFUL_SET,
+    Kind::CRON_JOB,
+    Kind::JOB,
 ];
-const NETWORK_POLICY: Kind = Kind::new("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies");
 
 /// For the guest. `url` leads to `routes`, and `exempt` are the users of its own controllers and of the syncer.
 pub fn configurations(url: &str, authority: &str, exempt: &[&str]) -> [Value; 2] {
-    let rule = |kind: Kind, operations: &[&str]| {
-        let (group, resource) = (kind.resource().group, kind.plural);
-        json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": operations})
-    };
+    let rule_for = |group: &str, resource: &str, operations: &[&str]| json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": [resource], "operations": operations});
+    let rule = |kind: Kind, operations: &[&str]| rule_for(kind.group(), kind.plural, operations);
     let configuration = |kind: &str, path: &str, rules: Vec<Value>, side_effects: &str| {
         let part = |of: &str| format!("{of}.spec.?template.or({of}.spec.?jobTemplate).orValue({of}.spec)");
         let grows = "object.spec.?parallelism.orValue(0) > oldObject.spec.?parallelism.orValue(0)";
@@ -65,12 +62,16 @@ pub fn configurations(url: &str, authority: &str, exempt: &[&str]) -> [Value; 2]
             }],
         })
     };
-    let mut judged = Vec::from([Kind::POD, Kind::CLAIM, Kind::NAMESPACE].map(|kind| rule(kind, &["CREATE"])));
+    let mut judged = Vec::from([Kind::POD, Kind::VOLUME_CLAIM, Kind::NAMESPACE].map(|kind| rule(kind, &["CREATE"])));
     judged.extend(
-        WORKLOADS.into_iter().chain([Kind::SERVICE, NETWORK_POLICY]).map(|kind| rule(kind, &["CREATE", "UPDATE"])),
+        WORKLOADS
+            .into_iter()
+            .chain([Kind::SERVICE, Kind::NETWORK_POLICY])
+            .map(|kind| rule(kind, &["CREATE", "UPDATE"])),
     );
-    let subresources = ["pods/ephemeralcontainers", "pods/resize"].map(|plural| Kind { plural, ..Kind::POD });
-    judged.extend(subresources.into_iter().chain([Kind::NODE]).map(|kind| rule(kind, &["UPDATE"])));
+    judged.extend(
+        ["pods/ephemeralcontainers", "pods/resize", "nodes"].map(|resource| rule_for("", resource, &["UPDATE"])),
+    );
     [
         configuration("Mutating", "address", vec![rule(Kind::SERVICE, &["CREATE"])], "NoneOnDryRun"),
         configuration("Validating", "judge", judged, "None"),
@@ -106,7 +107,7 @@ async fn judge(syncer: &Syncer, request: &Value) -> Option<Answer> {
             "a node of a virtual cluster is a picture of the host's; this has no effect and will be undone",
         ));
     }
-    if is_of(NETWORK_POLICY, object) {
+    if is_of(Kind::NETWORK_POLICY, object) {
         return Some(Answer::warn(
             "a NetworkPolicy has no effect in a virtual cluster; an admin of the host sets the Tenant's network",
         ));
@@ -118,21 +119,25 @@ async fn judge(syncer: &Syncer, request: &Value) -> Option<Answer> {
     if WITHOUT_HOST_NAMESPACE.contains(&namespace) {
         return Some(Answer::refuse(format!("nothing in {namespace} reaches the host; use another namespace")));
     }
-    let kind =
-        WORKLOADS.into_iter().chain([Kind::POD, Kind::CLAIM, Kind::SERVICE]).find(|kind| is_of(*kind, object))?;
+    let kind = WORKLOADS
+        .into_iter()
+        .chain([Kind::POD, Kind::VOLUME_CLAIM, Kind::SERVICE])
+        .find(|kind| is_of(*kind, object))?;
     let target = target(syncer, namespace).await?;
-    let (place, name) = (target.host_namespace(), text(&object["metadata"]["name"]));
-    let create = async |copy: Value| dry_run(syncer, Verb::Create, &kind.path(&place, ""), &copy, &target).await;
+    let api = syncer.host_api(kind, &target.host_namespace()).dry_run();
+    let create = async |copy: Value| ask_host(syncer, api.create_request(&copy).ok()?, &target).await;
     match kind {
         Kind::POD if request["subResource"] == "ephemeralcontainers" => {
             let patch = translate::debuggers(object, &request["oldObject"], &target).pop()?;
-            dry_run(syncer, Verb::Patch, &(kind.path(&place, name) + "/ephemeralcontainers"), &patch, &target).await
+            let request =
+                api.subresource("ephemeralcontainers").patch_request(text(&object["metadata"]["name"]), &patch);
+            ask_host(syncer, request.ok()?, &target).await
         }
         Kind::POD => {
             let owners = syncer.owners.gather(namespace, object, &Catalogue::default()).await.ok()?.owners;
             create(translate::pod(object, &owners, &target)).await
         }
-        Kind::CLAIM => {
+        Kind::VOLUME_CLAIM => {
             let copy = translate::copy(object, &target);
             match storage::overdraft(syncer, &copy).await.ok()? {
                 Some(refusal) => Some(Answer::refuse(refusal)),
@@ -146,13 +151,14 @@ async fn judge(syncer: &Syncer, request: &Value) -> Option<Answer> {
 
 /// Its copy may exist already, and must not count twice against a quota.
 async fn judge_service(syncer: &Syncer, service: &Value, target: &Target<'_>) -> Option<Answer> {
-    let (copy, place) = (translate::service(service, target), target.host_namespace());
-    let path = Kind::SERVICE.path(&place, text(&service["metadata"]["name"]));
+    let api = syncer.host_api(Kind::SERVICE, &target.host_namespace()).dry_run();
+    let copy = translate::service(service, target);
+    let name = text(&service["metadata"]["name"]);
     let is_headless = |service: &Value| service["spec"]["clusterIP"] == "None";
-    let mut answer = match syncer.host.get(&path).await.ok()? {
+    let mut answer = match api.get_opt(name).await.ok()? {
         Some(existing) if is_headless(&existing) != is_headless(service) => Answer::default(),
-        Some(_) => dry_run(syncer, Verb::Replace, &path, &copy, target).await?,
-        None => dry_run(syncer, Verb::Create, &Kind::SERVICE.path(&place, ""), &copy, target).await?,
+        Some(_) => ask_host(syncer, api.replace_request(name, &copy).ok()?, target).await?,
+        None => ask_host(syncer, api.create_request(&copy).ok()?, target).await?,
     };
     if service["spec"]["selector"].is_null() && !is_headless(service) && service["spec"]["type"] != "ExternalName" {
         answer
@@ -166,8 +172,8 @@ fn new_namespace(syncer: &Syncer, name: &str) -> Answer {
     let is_whole =
         host_namespace(&syncer.name, name).starts_with(&format!("{}{name}--", host_namespace_prefix(&syncer.name)));
     let place = syncer.places.get(&host_namespace(&syncer.name, name));
-    let hidden =
-        place.map(|it| Vec::from_iter(it.copies(Kind::CLAIM).read().keys().take(8).map(|(_, name)| name.clone())));
+    let hidden = place
+        .map(|it| Vec::from_iter(it.copies(Kind::VOLUME_CLAIM).read().keys().take(8).map(|(_, name)| name.clone())));
     match over_the_cap(syncer, name) {
         Some(refusal) => Answer::refuse(refusal),
         None if let Some(claims) = hidden.filter(|claims| !claims.is_empty()) => Answer::warn(&format!(
@@ -205,9 +211,8 @@ async fn target<'a>(syncer: &'a Syncer, namespace: &'a str) -> Option<Target<'a>
     syncer.places.get(&name).map(|_| target)
 }
 
-async fn dry_run(syncer: &Syncer, verb: Verb, path: &str, body: &Value, target: &Target<'_>) -> Option<Answer> {
-    let request = verb.request(&format!("{path}?dryRun=All"), body).ok()?;
-    let (answer, warnings) = request_with_warnings(&syncer.host.0, request).await;
+async fn ask_host(syncer: &Syncer, dry_run: http::Request<Vec<u8>>, target: &Target<'_>) -> Option<Answer> {
+    let (answer, warnings) = request_with_warnings(&syncer.host, dry_run).await;
     match answer {
         // The name is looked at only after all of admission.
         Err(error) if refusal_code(&error) != Some(409) => refusal(&error, target),
@@ -233,14 +238,15 @@ async fn address(syncer: &Syncer, request: &Value) -> Option<Answer> {
         return None;
     }
     let target = target(syncer, namespace).await?;
-    let (mut copy, place) = (translate::service(object, &target), target.host_namespace());
+    let api = syncer.host_api(Kind::SERVICE, &target.host_namespace());
+    let mut copy = translate::service(object, &target);
     (copy["spec"]["clusterIP"], copy["metadata"]["labels"][ORIGINAL]) = (json!(asked), json!(""));
-    let copy = match syncer.host.call(Verb::Create, &Kind::SERVICE.path(&place, ""), &copy).await {
+    let copy = match api.create(&copy).await {
         Ok(copy) => copy,
         Err(error) if is_refusal(&error) => return refusal(&error, &target),
         // That of an earlier Service of this name.
         Err(_) => {
-            let mut earlier = syncer.host.get(&Kind::SERVICE.path(&place, name)).await.ok()??;
+            let mut earlier = api.get_opt(name).await.ok()??;
             earlier["spec"]["ports"].take();
             let fits = asked.is_empty() && object["spec"]["type"] != "ExternalName";
             (fits && items(&earlier["spec"]["clusterIPs"]).first().is_some_and(|it| it != "None")).then_some(earlier)?

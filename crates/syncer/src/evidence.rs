@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use sublet_api::Kind;
 use tokio::time::Instant;
 
 use crate::Syncer;
-use crate::remote::Kind;
+use crate::places::HUB_KINDS;
 use crate::step::Pair;
 
 /// How long after a restore the guest's controllers get to ask again for the pods that run.
@@ -114,7 +115,7 @@ impl Evidence {
             syncer.places.all().iter().filter(|it| it.is_fresh()).map(|it| (it.name.clone(), Census::default())),
         );
         // A virtual cluster's data is made again from its originals, and its claims are never deleted for being missing.
-        let kinds = if orders.is_some() { &Kind::OF_A_HUB[..] } else { &[Kind::POD, Kind::SERVICE] };
+        let kinds = if orders.is_some() { &HUB_KINDS[..] } else { &[Kind::POD, Kind::SERVICE] };
         for pair in pairs.iter_mut().filter(|pair| kinds.contains(&pair.kind)) {
             if let Some(original) = pair.original.as_ref().filter(|_| orders.is_some()) {
                 self.witnessed.note(&original.uid, now);

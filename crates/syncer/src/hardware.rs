@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use kube::api::{DeleteParams, ListParams};
 use serde_json::Value;
+use sublet_api::Kind;
 use sublet_runtime::{NamedRights, explain, refusal_code};
-use sublet_workload::{items, text};
+use sublet_workload::text;
 
-use crate::remote::{Kind, Verb};
 use crate::{Syncer, translate};
 
 const PERIOD: Duration = Duration::from_secs(10);
@@ -39,7 +40,7 @@ pub(crate) async fn ensure_node(syncer: &Syncer, name: &str) -> kube::Result<()>
 }
 
 async fn nodes(syncer: &Syncer, cursor: &mut String) -> kube::Result<()> {
-    let mut wanted = NamedRights::of(&syncer.host.0).await?.nodes;
+    let mut wanted = NamedRights::of(&syncer.host).await?.nodes;
     if let Some(pods) = syncer.originals.of(Kind::POD) {
         wanted.extend(
             pods.read()
@@ -50,7 +51,7 @@ async fn nodes(syncer: &Syncer, cursor: &mut String) -> kube::Result<()> {
     }
     let shown: BTreeSet<_> = syncer.originals.nodes.read().keys().map(|(_, name)| name.clone()).collect();
     for name in shown.difference(&wanted) {
-        syncer.guest.call(Verb::Delete, &Kind::NODE.path("", name), &Value::Null).await?;
+        syncer.guest_api(Kind::NODE, "").delete(name, &DeleteParams::default()).await?;
     }
     let (earlier, later): (Vec<_>, Vec<_>) = (&shown & &wanted).into_iter().partition(|name| name <= cursor);
     let turn: Vec<_> = later.into_iter().chain(earlier).take(NODES_A_ROUND).collect();
@@ -60,31 +61,32 @@ async fn nodes(syncer: &Syncer, cursor: &mut String) -> kube::Result<()> {
 }
 
 async fn show_node(syncer: &Syncer, name: &str) -> kube::Result<()> {
-    let path = Kind::NODE.path("", name);
-    let node = match syncer.host.call(Verb::Get, &path, &Value::Null).await {
+    let guest = syncer.guest_api(Kind::NODE, "");
+    let node = match syncer.host_api(Kind::NODE, "").get(name).await {
         Err(error) if matches!(refusal_code(&error), Some(403 | 404)) => translate::unknown_node(name),
         node => node?,
     };
     let node = translate::node(&node);
     match syncer.originals.nodes.get(name) {
-        None => drop(syncer.guest.call(Verb::Create, &Kind::NODE.path("", ""), &node).await?),
+        None => drop(guest.create(&node).await?),
         Some(shown) if shown == translate::digest(&node) => {}
         Some(_) => {
-            syncer.guest.call(Verb::Replace, &path, &node).await?;
-            syncer.guest.call(Verb::Replace, &(path + "/status"), &node).await?;
+            guest.replace(name, &node).await?;
+            guest.status().replace(name, &node).await?;
         }
     }
     Ok(())
 }
 
 async fn storage_classes(syncer: &Syncer) -> kube::Result<()> {
-    let (all, path) = (Kind::STORAGE_CLASS.path("", ""), |name: &str| Kind::STORAGE_CLASS.path("", name));
+    let host = syncer.host_api(Kind::STORAGE_CLASS, "");
+    let guest = syncer.guest_api(Kind::STORAGE_CLASS, "");
     let mut allowed = Vec::new();
     match &syncer.places.spec().rules.storage.classes {
-        None => allowed.extend_from_slice(items(&syncer.host.call(Verb::Get, &all, &Value::Null).await?["items"])),
+        None => allowed = host.list(&ListParams::default()).await?,
         Some(classes) => {
             for name in classes.keys() {
-                allowed.extend(syncer.host.get(&path(name)).await?);
+                allowed.extend(host.get_opt(name).await?);
             }
         }
     }
@@ -94,14 +96,14 @@ async fn storage_classes(syncer: &Syncer) -> kube::Result<()> {
             .map(|class| (text(&class["metadata"]["name"]).to_owned(), translate::storage_class(class)))
             .collect()
     };
-    let (wanted, shown) =
-        (by_name(&allowed), by_name(items(&syncer.guest.call(Verb::Get, &all, &Value::Null).await?["items"])));
+    let wanted = by_name(&allowed);
+    let shown = by_name(&guest.list(&ListParams::default()).await?);
     // Most of a class cannot be changed.
     for name in shown.keys().filter(|name| wanted.get(*name) != shown.get(*name)) {
-        syncer.guest.call(Verb::Delete, &path(name), &Value::Null).await?;
+        guest.delete(name, &DeleteParams::default()).await?;
     }
     for (_, class) in wanted.iter().filter(|(name, class)| shown.get(*name) != Some(class)) {
-        syncer.guest.call(Verb::Create, &all, class).await?;
+        guest.create(class).await?;
     }
     Ok(())
 }

@@ -6,11 +6,11 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use jiff::Timestamp;
 use kube::Client;
+use sublet_api::Kind;
 use sublet_runtime::Watches;
 use sublet_workload::{VirtualNode, text};
 
 use crate::places::Originals;
-use crate::remote::Kind;
 use crate::seen::Seen;
 use crate::{Syncer, pace};
 

@@ -8,13 +8,11 @@ use jiff::Timestamp;
 use kube::Client;
 use kube::runtime::watcher::Config;
 use serde_json::{Value, json};
-use sublet_api::JobProgress;
 use sublet_api::virtual_cluster::{NAMESPACE, digest, job_records};
-use sublet_runtime::{Mirror, Raw, Watches, dynamic_api, explain};
+use sublet_api::{JobProgress, Kind};
+use sublet_runtime::{Mirror, Raw, RawApi, Watches, dynamic_api, explain};
 use sublet_workload::text;
 use tokio::time::sleep;
-
-use crate::remote::{Kind, Remote, Verb};
 
 const KEY: &str = "jobs.json";
 /// In bytes, and enough for about ten thousand Jobs. Those that changed longest ago go first.
@@ -26,8 +24,8 @@ const PAUSE: Duration = Duration::from_secs(1);
 type Records = BTreeMap<String, (i64, JobProgress)>;
 
 pub(crate) struct JobRecords {
-    host: Remote,
-    path: String,
+    api: RawApi,
+    name: String,
     /// As they were at the start. Only those can be ahead of the guest's Jobs.
     earlier: Records,
     current: Arc<Mutex<Records>>,
@@ -53,9 +51,10 @@ fn lock(records: &Mutex<Records>) -> MutexGuard<'_, Records> {
 
 impl JobRecords {
     pub(crate) async fn open(guest: &Client, host: &Client, name: &str) -> Self {
-        let (host, path) = (Remote(host.clone()), Kind::CONFIG_MAP.path(NAMESPACE, &job_records(name)));
+        let api = RawApi::new(host, Kind::CONFIG_MAP, NAMESPACE);
+        let name = job_records(name);
         let stored = loop {
-            match host.call(Verb::Get, &path, &Value::Null).await {
+            match api.get(&name).await {
                 Ok(stored) => break stored,
                 Err(error) => tracing::warn!(error = explain(&error), "cannot read the record of Jobs"),
             }
@@ -73,7 +72,7 @@ impl JobRecords {
             }
             Some(progress)
         });
-        Self { host, path, written: earlier.clone().into(), earlier, current, watches, _jobs: jobs }
+        Self { api, name, written: earlier.clone().into(), earlier, current, watches, _jobs: jobs }
     }
 
     pub(crate) fn has_earlier(&self) -> bool {
@@ -107,7 +106,7 @@ impl JobRecords {
             trim(&mut current);
             current.clone()
         };
-        self.host.call(Verb::Patch, &self.path, &json!({"data": {KEY: json!(records).to_string()}})).await?;
+        self.api.patch(&self.name, &json!({"data": {KEY: json!(records).to_string()}})).await?;
         *written = records;
         Ok(())
     }

@@ -16,9 +16,7 @@ mod hub;
 mod job_records;
 mod pace;
 mod places;
-mod progress;
 pub mod proxy;
-pub mod remote;
 mod seen;
 mod step;
 mod steps;
@@ -31,15 +29,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 
 use futures::future::OptionFuture;
 use kube::Client;
-use sublet_runtime::{Lookup, Pulse, Watches};
+use sublet_api::Kind;
+use sublet_client::Lookup;
+use sublet_runtime::{Pulse, RawApi, Watches};
 
 use self::evidence::Evidence;
 pub use self::evidence::{Census, History, MOST_NAMED, Witnessed};
 pub use self::hub::{Hub, Orders, Wanted};
 use self::job_records::JobRecords;
 use self::places::{Originals, Places};
-pub use self::progress::{Next, Progress};
-use self::remote::{Kind, Remote};
 pub use self::translate::data_used_by;
 
 pub struct Options {
@@ -62,8 +60,8 @@ pub struct Syncer {
     address: Option<Ipv4Addr>,
     /// Only for a hub.
     orders: Option<RwLock<Arc<Orders>>>,
-    guest: Remote,
-    host: Remote,
+    guest: Client,
+    host: Client,
     watches: Watches,
     owners: Lookup,
     originals: Arc<Originals>,
@@ -96,7 +94,7 @@ impl Syncer {
     }
 
     fn new(guest: Client, host: Client, watches: Watches, originals: Arc<Originals>) -> Self {
-        let (owners, guest, host) = (Lookup::new(&guest), Remote(guest), Remote(host));
+        let owners = Lookup::new(&guest);
         let (tenant, name, address, orders, places, evidence, job_records, claiming) = Default::default();
         Self {
             tenant,
@@ -119,6 +117,14 @@ impl Syncer {
     pub async fn run(self: Arc<Self>, pulse: Pulse) {
         let records = OptionFuture::from(self.job_records.as_ref().map(JobRecords::keep));
         tokio::join!(pace::run(self.clone(), Some(pulse)), hardware::run(&self), records);
+    }
+
+    fn guest_api(&self, kind: Kind, namespace: &str) -> RawApi {
+        RawApi::new(&self.guest, kind, namespace)
+    }
+
+    fn host_api(&self, kind: Kind, namespace: &str) -> RawApi {
+        RawApi::new(&self.host, kind, namespace)
     }
 
     fn evidence(&self) -> MutexGuard<'_, Evidence> {

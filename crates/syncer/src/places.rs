@@ -9,14 +9,18 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Node, Secret};
 use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
-use serde_json::Value;
 use sublet_api::virtual_cluster::{ORIGINAL, host_namespace, is_host_namespace};
-use sublet_api::{Tenant, TenantSpec, fleet};
-use sublet_runtime::{Mirror, Raw, Watches, dynamic_api};
+use sublet_api::{Kind, Tenant, TenantSpec, fleet};
+use sublet_runtime::{Mirror, Raw, RawApi, Watches, dynamic_api};
 
-use crate::remote::{Kind, Remote};
 use crate::seen::Seen;
 use crate::translate;
+
+/// These kinds go down to the host.
+pub(crate) const COPIED_KINDS: [Kind; 6] =
+    [Kind::CONFIG_MAP, Kind::SECRET, Kind::SERVICE, Kind::VOLUME_CLAIM, Kind::DISRUPTION_BUDGET, Kind::POD];
+/// From a hub, only these do.
+pub(crate) const HUB_KINDS: [Kind; 3] = [Kind::CONFIG_MAP, Kind::SECRET, Kind::POD];
 
 pub(crate) type Objects = Mirror<Arc<Seen>>;
 
@@ -74,7 +78,7 @@ impl Originals {
             deleted,
             namespaces: watches.mirror(namespaces, all(), note),
             nodes: watches.mirror(Raw::api::<Node>(guest), all(), picture),
-            objects: Kind::COPIED.map(|kind| (kind, watch(guest, watches, kind, "", all()))).into(),
+            objects: COPIED_KINDS.map(|kind| (kind, watch(guest, watches, kind, "", all()))).into(),
         };
         tokio::join!(
             this.namespaces.synced(),
@@ -89,7 +93,7 @@ impl Originals {
             let (all, ours) = (Config::default(), format!("spec.schedulerName={}", fleet::SCHEDULER));
             (kind, watch(hub, watches, kind, "", if kind == Kind::POD { all.fields(&ours) } else { all }))
         };
-        let objects: BTreeMap<_, _> = Kind::OF_A_HUB.map(open).into();
+        let objects: BTreeMap<_, _> = HUB_KINDS.map(open).into();
         join_all(objects.values().map(Mirror::synced)).await;
         Self { namespaces: Mirror::default(), nodes: Mirror::default(), objects, deleted: Arc::default() }
     }
@@ -119,20 +123,17 @@ pub(crate) struct Place {
 
 impl Place {
     /// Waits until the namespace is open to the syncer and can take pods.
-    pub(crate) async fn open(host: Remote, watches: Watches, name: String, kinds: &[Kind]) -> Self {
+    pub(crate) async fn open(host: Client, watches: Watches, name: String, kinds: &[Kind]) -> Self {
         let mut pause = Duration::from_millis(20);
-        while !host
-            .get(&Kind::SERVICE_ACCOUNT.path(&name, "default"))
-            .await
-            .is_ok_and(|found: Option<Value>| found.is_some())
-        {
+        let accounts = RawApi::new(&host, Kind::SERVICE_ACCOUNT, &name);
+        while accounts.get("default").await.is_err() {
             tokio::time::sleep(pause).await;
             pause = Duration::from_secs(2).min(pause * 3 / 2);
         }
         let copies = kinds.iter().map(|kind| (*kind, Config::default().labels(ORIGINAL)));
         // Each of those would cost a write for every pod or Job, and says what its own status does.
         let events = (Kind::EVENT, Config::default().fields("reason!=Scheduled,reason!=Suspended,reason!=Resumed"));
-        let open = |(kind, config)| (kind, watch(&host.0, &watches, kind, &name, config));
+        let open = |(kind, config)| (kind, watch(&host, &watches, kind, &name, config));
         let copies: BTreeMap<_, _> = copies.chain([events]).map(open).collect();
         join_all(copies.values().map(Mirror::synced)).await;
         Self { name, copies }

@@ -12,10 +12,10 @@ use http::header::{CONNECTION, UPGRADE};
 use http::{HeaderMap, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
+use sublet_api::Kind;
 use sublet_runtime::explain;
 
 use crate::Syncer;
-use crate::remote::Kind;
 
 /// Every node's address of the type InternalDNS, which the guest's API server has to prefer. No network has it.
 pub const ADDRESS: &str = "192.0.2.1";
@@ -85,12 +85,12 @@ async fn forward(State(syncers): State<Syncers>, Path(call): Path<Call>, mut req
     };
     let query = query(request.uri().query().unwrap_or_default(), call.container.as_deref());
     let mut onward = http::Request::new(kube::client::Body::empty());
-    let Ok(uri) = format!("{}/{subresource}?{query}", Kind::POD.path(&place, &call.pod)).parse() else {
+    let Ok(uri) = format!("{}/{subresource}?{query}", syncer.host_api(Kind::POD, &place).url(&call.pod)).parse() else {
         return unknown();
     };
     (*onward.method_mut(), *onward.uri_mut()) = (request.method().clone(), uri);
     *onward.headers_mut() = stream_headers(request.headers());
-    let mut answer = match syncer.host.0.send(onward).await {
+    let mut answer = match syncer.host.send(onward).await {
         Ok(answer) => answer,
         Err(error) => {
             return (StatusCode::BAD_GATEWAY, format!("cannot reach the host: {}", explain(&error))).into_response();

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Value, json};
+use sublet_api::Kind;
 use sublet_api::fleet::{self, Placement};
 use sublet_api::virtual_cluster::ORIGINAL;
 use sublet_workload::{Template, text};
 
-use crate::remote::Kind;
 use crate::translate::{self, keys};
 
 pub(crate) struct Seen {

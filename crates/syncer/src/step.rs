@@ -5,19 +5,24 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{DeleteParams, Preconditions};
 use serde_json::{Value, json};
+use sublet_api::Kind;
 use sublet_api::virtual_cluster::digest;
-use sublet_runtime::{Announcement, explain};
+use sublet_runtime::{Announcement, Next, RawApi, explain, is_refusal};
+use sublet_workload::text;
 
-pub(crate) use crate::Next;
 use crate::Syncer;
 use crate::places::Place;
-use crate::remote::{Kind, Remote, Verb, is_refusal};
 use crate::seen::{self, Seen};
 use crate::translate::{self, Target, keys};
 
 /// The reason of the Event, and what `kubectl get pods` shows, when the host does not take an object.
 pub(crate) const REFUSED: &str = "HostRefused";
+
+/// These are the two sides' positions in a list of versions.
+const ORIGINAL: usize = 0;
+const COPY: usize = 1;
 
 #[derive(Clone)]
 pub(crate) struct Pair {
@@ -140,36 +145,72 @@ impl Step {
         self.syncer.target(&self.pair.namespace)
     }
 
-    pub(crate) fn original_path(&self) -> String {
-        self.pair.kind.path(&self.pair.namespace, translate::guest_name(self.pair.kind, &self.pair.name))
+    pub(crate) fn original_api(&self) -> RawApi {
+        self.syncer.guest_api(self.pair.kind, &self.pair.namespace)
     }
 
-    pub(crate) fn copy_path(&self) -> String {
-        self.pair.kind.path(&self.pair.place.name, &self.pair.name)
+    pub(crate) fn original_name(&self) -> &str {
+        translate::guest_name(self.pair.kind, &self.pair.name)
     }
 
-    /// `below` is empty, or a subresource such as `/status`.
-    pub(crate) async fn write_original(&self, verb: Verb, below: &str, body: &Value) -> kube::Result<Value> {
-        self.write(0, &self.syncer.guest, verb, &(self.original_path() + below), body).await
+    pub(crate) fn copy_api(&self) -> RawApi {
+        self.syncer.host_api(self.pair.kind, &self.pair.place.name)
     }
 
-    /// The original's author is told of a refusal.
-    pub(crate) async fn write_copy(&self, verb: Verb, below: &str, body: &Value) -> kube::Result<Value> {
-        let path = match verb {
-            Verb::Create => self.pair.kind.path(&self.pair.place.name, ""),
-            _ => self.copy_path() + below,
-        };
-        let mut body = body.clone();
-        if matches!(verb, Verb::Create | Verb::Replace) {
-            self.sign(&mut body);
-        }
-        let written = self.write(1, &self.syncer.host, verb, &path, &body).await;
-        if let Err(error @ kube::Error::Api(status)) = &written
+    /// Asks the host itself, since the watch may lag.
+    pub(crate) async fn get_copy(&self) -> kube::Result<Option<Value>> {
+        self.copy_api().get_opt(&self.pair.name).await
+    }
+
+    pub(crate) async fn patch_original(&self, patch: &Value) -> kube::Result<Value> {
+        Ok(self.record(ORIGINAL, self.original_api().patch(self.original_name(), patch).await?))
+    }
+
+    pub(crate) async fn replace_original(&self, object: &Value) -> kube::Result<Value> {
+        Ok(self.record(ORIGINAL, self.original_api().replace(self.original_name(), object).await?))
+    }
+
+    pub(crate) async fn replace_original_status(&self, object: &Value) -> kube::Result<Value> {
+        Ok(self.record(ORIGINAL, self.original_api().status().replace(self.original_name(), object).await?))
+    }
+
+    pub(crate) async fn bind_original(&self, binding: &Value) -> kube::Result<()> {
+        self.original_api().create_subresource("binding", self.original_name(), binding).await?;
+        // The answer does not have the pod's new version.
+        self.written[ORIGINAL].store(self.pair.versions()[ORIGINAL] + 1, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(crate) async fn delete_original(&self, original: &Value, grace: Option<u64>) -> kube::Result<Next> {
+        self.original_api().delete(self.original_name(), &deletion(text(&original["metadata"]["uid"]), grace)).await?;
+        // What is deleted may never show its last version.
+        self.written[ORIGINAL].store(0, Ordering::Relaxed);
+        Ok(Next::Done)
+    }
+
+    pub(crate) async fn create_copy(&self, mut copy: Value) -> kube::Result<Value> {
+        self.sign(&mut copy);
+        let created = self.copy_api().create(&copy).await;
+        Ok(self.record(COPY, self.report_refusal(created).await?))
+    }
+
+    pub(crate) async fn patch_copy(&self, patch: &Value) -> kube::Result<Value> {
+        self.patch_copy_through(self.copy_api(), patch).await
+    }
+
+    pub(crate) async fn patch_copy_through(&self, api: RawApi, patch: &Value) -> kube::Result<Value> {
+        let patched = api.patch(&self.pair.name, patch).await;
+        Ok(self.record(COPY, self.report_refusal(patched).await?))
+    }
+
+    /// Tells the original's author what the host has refused.
+    async fn report_refusal<T>(&self, answer: kube::Result<T>) -> kube::Result<T> {
+        if let Err(error @ kube::Error::Api(status)) = &answer
             && is_refusal(error)
         {
             self.warn(&self.target().reword(&status.message)).await;
         }
-        written
+        answer
     }
 
     /// Says on a virtual cluster's copy which data it was made from.
@@ -186,36 +227,33 @@ impl Step {
         orders.is_some_and(|orders| !orders.namespaces.get(&*self.pair.namespace).is_some_and(|it| it.is_owners))
     }
 
-    async fn write(&self, side: usize, remote: &Remote, verb: Verb, path: &str, body: &Value) -> kube::Result<Value> {
-        let object = remote.call(verb, path, body).await?;
-        let version = match object["metadata"]["resourceVersion"].as_str() {
-            // What is deleted may never show its last version.
-            _ if verb == Verb::Delete => 0,
-            Some(version) => seen::version(version),
-            // A binding does not say.
-            None => self.pair.versions()[side] + 1,
-        };
-        self.written[side].store(version, Ordering::Relaxed);
-        Ok(object)
+    fn record(&self, side: usize, written: Value) -> Value {
+        self.written[side].store(seen::version(text(&written["metadata"]["resourceVersion"])), Ordering::Relaxed);
+        written
     }
 
     /// Creates the copy, or replaces it unless it was made from the same.
     pub(crate) async fn put_copy(&self, mut wanted: Value, stamp: &str) -> kube::Result<()> {
         wanted["metadata"]["annotations"][keys::STAMP] = json!(stamp);
         match &self.pair.copy {
-            None => self.write_copy(Verb::Create, "", &wanted).await.map(drop),
+            None => self.create_copy(wanted).await.map(drop),
             Some(copy) if copy.stamp == stamp => Ok(()),
             Some(copy) => {
                 wanted["metadata"]["resourceVersion"] = json!(copy.version.to_string());
                 wanted["metadata"]["finalizers"] = copy.json()["metadata"]["finalizers"].clone();
-                self.write_copy(Verb::Replace, "", &wanted).await.map(drop)
+                self.sign(&mut wanted);
+                let replaced = self.copy_api().replace(&self.pair.name, &wanted).await;
+                self.record(COPY, self.report_refusal(replaced).await?);
+                Ok(())
             }
         }
     }
 
     pub(crate) async fn delete_copy(&self, grace: Option<u64>) -> kube::Result<Next> {
         if let Some(copy) = &self.pair.copy {
-            self.write_copy(Verb::Delete, "", &deletion(&copy.uid, grace)).await?;
+            let deleted = self.copy_api().delete(&self.pair.name, &deletion(&copy.uid, grace)).await;
+            self.report_refusal(deleted).await?;
+            self.written[COPY].store(0, Ordering::Relaxed);
         }
         Ok(Next::Done)
     }
@@ -233,16 +271,24 @@ impl Step {
         };
         let name = format!("{}.{}", original.uid, digest(message));
         let announcement = Announcement { name, subject, reason: REFUSED.into(), message: message.into() };
-        if let Err(error) = announcement.make(self.syncer.guest.0.clone()).await {
+        if let Err(error) = announcement.make(self.syncer.guest.clone()).await {
             tracing::warn!(error = explain(&error), "cannot write an Event");
         }
     }
 }
 
-pub(crate) fn deletion(uid: &str, grace: Option<u64>) -> Value {
-    json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": uid}, "gracePeriodSeconds": grace})
+fn deletion(uid: &str, grace: Option<u64>) -> DeleteParams {
+    DeleteParams {
+        grace_period_seconds: grace.map(|seconds| seconds.try_into().unwrap_or(u32::MAX)),
+        preconditions: Some(Preconditions { uid: Some(uid.into()), resource_version: None }),
+        ..DeleteParams::default()
+    }
 }
 
 pub(crate) fn is_deleted(object: &Value) -> bool {
     object["metadata"]["deletionTimestamp"].is_string()
+}
+
+pub(crate) fn has_ended(pod: &Value) -> bool {
+    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }

@@ -1,14 +1,14 @@
 //! A tenant's storage limits are quotas on each namespace, and a guest can make namespaces. So the syncer holds the sum
 //! of all its claims to the same limit.
 
+use kube::api::ListParams;
 use serde_json::Value;
-use sublet_api::Wall;
+use sublet_api::{Kind, Wall};
 use sublet_gpu::{Quantity, quantities};
 use sublet_runtime::refusal_code;
-use sublet_workload::{items, text};
+use sublet_workload::text;
 
 use crate::Syncer;
-use crate::remote::{Kind, Verb};
 
 /// Why a claim's copy may not be made, or grow to this.
 pub(crate) async fn overdraft(syncer: &Syncer, copy: &Value) -> kube::Result<Option<String>> {
@@ -24,16 +24,14 @@ pub(crate) async fn overdraft(syncer: &Syncer, copy: &Value) -> kube::Result<Opt
     // Not from the watches, which may lack the last one.
     let mut others = Vec::new();
     for namespace in syncer.places.granted() {
-        let listed = match syncer.host.call(Verb::Get, &Kind::CLAIM.path(&namespace, ""), &Value::Null).await {
+        let listed = match syncer.host_api(Kind::VOLUME_CLAIM, &namespace).list(&ListParams::default()).await {
             // It is only just being made.
             Err(error) if refusal_code(&error) == Some(403) && syncer.places.get(&namespace).is_none() => continue,
             listed => listed?,
         };
         let is_other =
             |it: &&Value| ["namespace", "name"].iter().any(|key| it["metadata"][key] != copy["metadata"][key]);
-        others.extend(
-            items(&listed["items"]).iter().filter(is_other).map(|it| (class_of(it).map(String::from), size(it))),
-        );
+        others.extend(listed.iter().filter(is_other).map(|it| (class_of(it).map(String::from), size(it))));
     }
     Ok(limits.into_iter().find_map(|(class, limit)| {
         let held = others

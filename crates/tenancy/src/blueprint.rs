@@ -2,9 +2,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_api::virtual_cluster::{control_plane, is_host_namespace};
-use sublet_api::{Holder, Isolation, Member, OwnWalls, Team, TenantSpec, Wall, names};
+use sublet_api::{Holder, Member, OwnWalls, Team, TenantSpec, Wall};
 
-use crate::{Cluster, Environment, Fault, Object, OwnPolicy, Source, Tree, render};
+use crate::peers::ingress_peers;
+use crate::{Cluster, OwnPolicy, Source, Tree};
 
 /// Enough to find one that is left after a whole branch was deleted.
 const MOST_ANCESTORS: usize = 16;
@@ -114,7 +115,7 @@ impl Blueprint {
         let mut family = lineage.iter().filter_map(|name| tree.in_force(name));
         let pools = &cluster.environment.pools;
 
-        let ingress = render::ingress_peers(&spec, &cluster.environment);
+        let ingress = ingress_peers(&spec, &cluster.environment);
         let peers = ingress.into_iter().filter_map(|peer| peer.tenant).filter(|_| spec.rules.mesh.is_some());
 
         // Of two sources with one name, the higher ancestor's comes later and wins.
@@ -161,32 +162,5 @@ impl Blueprint {
 
     pub(crate) fn namespaces(&self) -> &[String] {
         self.spec.namespaces.as_deref().unwrap_or_default()
-    }
-
-    /// In the order in which they are to be applied, without the kinds that the cluster lacks.
-    pub fn objects(&self, environment: &Environment) -> Vec<Object> {
-        let mut objects = render::all(self, environment);
-        objects.retain(|object| environment.missing_crd(object.id.kind).is_none());
-        for object in &mut objects {
-            object.labels.insert(names::label::TENANT.into(), self.name.clone());
-        }
-        objects.sort_by_key(|object| object.id.stage());
-        objects
-    }
-
-    /// A part of the spec that cannot be built in this cluster.
-    pub fn gap(&self, environment: &Environment) -> Option<Fault> {
-        let lacks_a_cluster = self.spec.isolation == Some(Isolation::Cluster) && self.spec.clusters.is_empty();
-        let mut pools = self.spec.gpus.guarantees().map(|(pool, _)| pool.to_owned());
-        let mesh = self.spec.rules.mesh.filter(|_| self.spec.rules.enforces(Wall::Network));
-        let mut mesh_kinds = mesh.into_iter().flat_map(render::mesh_kinds);
-
-        lacks_a_cluster
-            .then_some(Fault::NoCluster)
-            .or_else(|| {
-                self.holdings.iter().find(|it| it.is_handing_over).map(|it| Fault::HandingOver(it.namespace.clone()))
-            })
-            .or_else(|| pools.find(|pool| !self.pools.contains(pool)).map(Fault::PoolUnavailable))
-            .or_else(|| mesh_kinds.find_map(|kind| environment.missing_crd(*kind)).map(Fault::MeshMissing))
     }
 }

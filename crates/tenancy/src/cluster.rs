@@ -7,9 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use sublet_api::names::{self, annotation, label};
 use sublet_api::virtual_cluster::{self, Report};
-use sublet_api::{Bypass, Holder, Mesh, OwnWalls, Platform, PodSecurity, Pools, SettingsSpec, Wall, fleet};
-
-use crate::Kind;
+use sublet_api::{Bypass, Holder, Kind, Mesh, OwnWalls, Platform, PodSecurity, Pools, SettingsSpec, Wall, fleet};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {

@@ -10,12 +10,13 @@ mod blueprint;
 mod cluster;
 mod fault;
 mod object;
+mod peers;
 mod render;
 mod tree;
 
 pub use blueprint::Blueprint;
 pub use cluster::{Cluster, Environment, OperatorPod, OwnPolicy, Record, Source};
 pub use fault::Fault;
-pub use object::{Id, Kind, Object, Stage};
+pub use object::{Id, MANAGED_KINDS, Object, PROPAGATED_KINDS, Stage, only_namespace};
 pub use render::{pool_role, released_namespace};
 pub use tree::{Resolved, Tree};

@@ -5,74 +5,42 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 use sublet_api::names::label;
-use sublet_api::virtual_cluster;
+use sublet_api::{Kind, virtual_cluster};
 
-/// One table feeds rendering, the operator's watches and pruning, so no kind can be left out of one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Kind {
-    pub name: &'static str,
-    pub group: &'static str,
-    pub version: &'static str,
-    pub plural: &'static str,
-    /// Whether it comes from another project's CRD, which a cluster may lack.
-    custom: bool,
-}
+/// One list feeds the operator's rights, its watches and its pruning, so no kind can be left out of one.
+pub const MANAGED_KINDS: [Kind; 20] = [
+    Kind::NAMESPACE,
+    Kind::RESOURCE_QUOTA,
+    Kind::SECRET,
+    Kind::CONFIG_MAP,
+    Kind::NETWORK_POLICY,
+    Kind::ROLE_BINDING,
+    Kind::CLUSTER_ROLE,
+    Kind::CLUSTER_ROLE_BINDING,
+    Kind::FLOW_SCHEMA,
+    Kind::ROLE,
+    Kind::SERVICE_ACCOUNT,
+    Kind::SERVICE,
+    Kind::STATEFUL_SET,
+    Kind::CILIUM_POLICY,
+    Kind::ISTIO_AUTHENTICATION,
+    Kind::ISTIO_AUTHORIZATION,
+    Kind::LINKERD_SERVER,
+    Kind::LINKERD_IDENTITIES,
+    Kind::LINKERD_NETWORKS,
+    Kind::LINKERD_AUTHORIZATION,
+];
 
-macro_rules! kinds {
-    ($($constant:ident = $name:literal, $group:literal, $version:literal, $plural:literal, $custom:literal;)*) => {
-        impl Kind {
-            $(pub const $constant: Self = Self {
-                name: $name, group: $group, version: $version, plural: $plural, custom: $custom,
-            };)*
-            pub const ALL: &[Self] = &[$(Self::$constant),*];
-        }
-    };
-}
+/// These kinds can be marked to propagate.
+pub const PROPAGATED_KINDS: [Kind; 2] = [Kind::SECRET, Kind::CONFIG_MAP];
 
-kinds! {
-    NAMESPACE = "Namespace", "", "v1", "namespaces", false;
-    RESOURCE_QUOTA = "ResourceQuota", "", "v1", "resourcequotas", false;
-    SECRET = "Secret", "", "v1", "secrets", false;
-    CONFIG_MAP = "ConfigMap", "", "v1", "configmaps", false;
-    NETWORK_POLICY = "NetworkPolicy", "networking.k8s.io", "v1", "networkpolicies", false;
-    ROLE_BINDING = "RoleBinding", "rbac.authorization.k8s.io", "v1", "rolebindings", false;
-    CLUSTER_ROLE = "ClusterRole", "rbac.authorization.k8s.io", "v1", "clusterroles", false;
-    CLUSTER_ROLE_BINDING = "ClusterRoleBinding", "rbac.authorization.k8s.io", "v1", "clusterrolebindings", false;
-    FLOW_SCHEMA = "FlowSchema", "flowcontrol.apiserver.k8s.io", "v1", "flowschemas", false;
-    ROLE = "Role", "rbac.authorization.k8s.io", "v1", "roles", false;
-    SERVICE_ACCOUNT = "ServiceAccount", "", "v1", "serviceaccounts", false;
-    SERVICE = "Service", "", "v1", "services", false;
-    STATEFUL_SET = "StatefulSet", "apps", "v1", "statefulsets", false;
-    CILIUM_POLICY = "CiliumNetworkPolicy", "cilium.io", "v2", "ciliumnetworkpolicies", true;
-    ISTIO_AUTHENTICATION = "PeerAuthentication", "security.istio.io", "v1", "peerauthentications", true;
-    ISTIO_AUTHORIZATION = "AuthorizationPolicy", "security.istio.io", "v1", "authorizationpolicies", true;
-    LINKERD_SERVER = "Server", "policy.linkerd.io", "v1beta3", "servers", true;
-    LINKERD_IDENTITIES = "MeshTLSAuthentication", "policy.linkerd.io", "v1alpha1", "meshtlsauthentications", true;
-    LINKERD_NETWORKS = "NetworkAuthentication", "policy.linkerd.io", "v1alpha1", "networkauthentications", true;
-    LINKERD_AUTHORIZATION = "AuthorizationPolicy", "policy.linkerd.io", "v1alpha1", "authorizationpolicies", true;
-}
+/// The name of each binding to one of OpenShift's security context constraints starts with this.
+pub(crate) const SCC_BINDING: &str = "sublet-scc-";
 
-impl Kind {
-    /// The kinds that can be marked to propagate.
-    pub const COPIED: [Self; 2] = [Self::SECRET, Self::CONFIG_MAP];
-
-    /// The one namespace in which we keep objects of this kind, if there is only one.
-    pub fn only_namespace(self) -> Option<&'static str> {
-        let of_control_planes = [Self::ROLE, Self::SERVICE_ACCOUNT, Self::SERVICE, Self::STATEFUL_SET];
-        of_control_planes.contains(&self).then_some(virtual_cluster::NAMESPACE)
-    }
-
-    pub fn api_version(self) -> String {
-        match self.group {
-            "" => self.version.to_owned(),
-            group => format!("{group}/{}", self.version),
-        }
-    }
-
-    /// The name of the CRD that it needs, if any.
-    pub fn crd(self) -> Option<String> {
-        self.custom.then(|| format!("{}.{}", self.plural, self.group))
-    }
+/// The one namespace in which we keep objects of a kind, if there is only one.
+pub fn only_namespace(kind: Kind) -> Option<&'static str> {
+    let of_control_planes = [Kind::ROLE, Kind::SERVICE_ACCOUNT, Kind::SERVICE, Kind::STATEFUL_SET];
+    of_control_planes.contains(&kind).then_some(virtual_cluster::NAMESPACE)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,7 +82,7 @@ impl Id {
             Kind::CONFIG_MAP if self.is_filled_in() && self.name.ends_with(virtual_cluster::JOB_RECORDS) => Stage::Wall,
             _ if self.namespace == virtual_cluster::NAMESPACE => Stage::Access,
             Kind::SECRET | Kind::CONFIG_MAP => Stage::Copy,
-            Kind::ROLE_BINDING if self.name.starts_with(crate::render::SCC_BINDING) => Stage::Wall,
+            Kind::ROLE_BINDING if self.name.starts_with(SCC_BINDING) => Stage::Wall,
             Kind::ROLE_BINDING | Kind::CLUSTER_ROLE | Kind::CLUSTER_ROLE_BINDING => Stage::Access,
             // It names the members, and is no wall of a namespace.
             Kind::FLOW_SCHEMA => Stage::Access,
@@ -169,7 +137,7 @@ impl Object {
             }
         }
         let mut object = Value::Object(self.body.clone());
-        object["apiVersion"] = json!(self.id.kind.api_version());
+        object["apiVersion"] = json!(self.id.kind.api_version);
         object["kind"] = json!(self.id.kind.name);
         object["metadata"] = metadata;
         object

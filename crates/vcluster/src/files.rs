@@ -1,22 +1,22 @@
 //! The files that the upstream programs read. Their command lines name them.
 
 use std::fs;
-use std::io::Write;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use sublet_api::virtual_cluster::{SERVER_NAME, host_namespace_prefix};
 use sublet_runtime::certs::Identity;
-use tempfile::NamedTempFile;
 
 use crate::keys::Keys;
-use crate::tunnel;
+use crate::private_file::write;
 
+pub(crate) const SOCKET: &str = "egress.sock";
+/// What the API server calls the syncer's webhooks. No DNS knows it.
+pub(crate) const OWN_NAME: &str = "syncer.sublet.invalid";
 pub(crate) const SYNCER_KUBECONFIG: &str = "syncer.kubeconfig";
 pub(crate) const SERVER: &str = "server.pem";
 pub(crate) const SYNCER_USER: &str = "sublet:syncer";
@@ -25,17 +25,6 @@ pub(crate) const DNS_USER: &str = "sublet:dns";
 
 const SERVER_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
 const SERVER_RENEWAL: Duration = Duration::from_secs(24 * 3600);
-
-/// Whole or not at all, and for its owner alone.
-pub(crate) fn write(path: &str, text: &str) -> Result<()> {
-    let attempt = || {
-        let mut file = NamedTempFile::new_in(Path::new(".").join(path).parent().context("no folder")?)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        anyhow::Ok(file.persist(path)?)
-    };
-    attempt().map(drop).with_context(|| format!("cannot write {path}"))
-}
 
 /// In one file, so that no reader can find a certificate with another's key.
 pub(crate) fn pem(identity: Identity) -> String {
@@ -64,9 +53,9 @@ pub(crate) fn write_all(keys: &Keys, tenant: &str, api_port: u16, dns_port: u16)
         tokens += &format!("{token},{user},{user},{group}\n");
     }
     write("tokens.csv", &tokens)?;
-    write("members.kubeconfig", &kubeconfig(&format!("https://{}/authenticate", tunnel::OWN_NAME), None))?;
+    write("members.kubeconfig", &kubeconfig(&format!("https://{}/authenticate", OWN_NAME), None))?;
 
-    let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": tunnel::SOCKET}}});
+    let connection = json!({"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": SOCKET}}});
     let selections = ["cluster", "controlplane"].map(|name| json!({"name": name, "connection": connection}));
     let egress = json!({"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration", "egressSelections": selections});
     write("egress.json", &egress.to_string())?;

@@ -10,9 +10,8 @@ use sublet_api::WorkloadClass;
 use sublet_api::names::FIELD_MANAGER;
 use sublet_runtime::objects;
 
-use crate::files::{CONTROLLERS_USER, DNS_USER, SYNCER_USER};
+use crate::files::{CONTROLLERS_USER, DNS_USER, OWN_NAME, SYNCER_USER};
 use crate::members::VIEWERS;
-use crate::tunnel;
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
@@ -41,7 +40,7 @@ fn all(authority: &str, address: Ipv4Addr) -> Vec<Value> {
         let metadata = json!({"name": class.priority_class()});
         json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": metadata, "value": class.priority(), "preemptionPolicy": "Never"})
     }));
-    let url = format!("https://{}", tunnel::OWN_NAME);
+    let url = format!("https://{}", OWN_NAME);
     objects.extend(sublet_syncer::admission::configurations(
         &url,
         authority,

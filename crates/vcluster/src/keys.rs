@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use sublet_runtime::certs::{Identity, signing_key};
 
-use crate::files;
+use crate::private_file;
 
 const FILE: &str = "../data/keys.json";
 const FORMAT: u32 = 1;
@@ -43,7 +43,7 @@ impl Keys {
         let mut keys = stored.clone().map_or_else(|| Self::new(now), |keys| keys.renewed(now))?;
         hosts.into_iter().for_each(|hosts| keys.hosts = hosts.into());
         if stored.as_ref() != Some(&keys) {
-            files::write(FILE, &serde_json::to_string(&keys)?)?;
+            private_file::write(FILE, &serde_json::to_string(&keys)?)?;
         }
         Ok(keys)
     }

@@ -18,6 +18,7 @@ mod fixtures;
 mod history;
 mod keys;
 mod members;
+mod private_file;
 mod report;
 pub mod snapshot;
 mod snapshots;

@@ -23,13 +23,10 @@ use tokio::sync::SetOnce;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::files;
+use crate::files::{self, OWN_NAME, SOCKET};
 use crate::keys::Keys;
 use crate::members::Members;
 
-pub(crate) const SOCKET: &str = "egress.sock";
-/// What the API server calls the syncer's webhooks. No DNS knows it.
-pub(crate) const OWN_NAME: &str = "syncer.sublet.invalid";
 const PATIENCE: Duration = Duration::from_secs(10);
 
 struct Tunnel {

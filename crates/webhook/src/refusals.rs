@@ -1,12 +1,13 @@
 //! Counts refusals, and leaves an Event of each where the tenant's members can see it.
 
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
-use sublet_api::names;
+use sublet_api::names::{self, annotation};
 use sublet_policy::{Context, Violation};
 use sublet_runtime::metrics::Counters;
 use sublet_runtime::{Announcement, explain};
@@ -26,17 +27,19 @@ const PAUSE: Duration = Duration::from_millis(100);
 const REPEAT_AFTER: i64 = 600;
 const LONGEST_MESSAGE: usize = 1000;
 
+type Annotated = (Announcement, BTreeMap<String, String>);
+
 pub(crate) struct Refusals {
-    untold: mpsc::Sender<Announcement>,
+    untold: mpsc::Sender<Annotated>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Refusals {
     pub(crate) fn start(client: &Client) -> Self {
-        let (client, (untold, mut received)) = (client.clone(), mpsc::channel::<Announcement>(BACKLOG));
+        let (client, (untold, mut received)) = (client.clone(), mpsc::channel::<Annotated>(BACKLOG));
         let task = tokio::spawn(async move {
-            while let Some(announcement) = received.recv().await {
-                if let Err(error) = announcement.make(client.clone()).await {
+            while let Some((announcement, annotations)) = received.recv().await {
+                if let Err(error) = announcement.make_annotated(client.clone(), annotations).await {
                     tracing::debug!(error = explain(&error), "cannot write the Event of a refusal");
                 }
                 tokio::time::sleep(PAUSE).await;
@@ -46,7 +49,9 @@ impl Refusals {
     }
 
     pub(crate) fn note(&self, request: &Request, context: &Context, violations: &[Violation], message: &str) {
-        violations.iter().for_each(|violation| COUNTS.add([context.tenant, violation.code], 1));
+        for violation in violations {
+            COUNTS.add([context.tenant, violation.code], 1);
+        }
         let (object, _) = request.objects();
         let [version, kind] = ["apiVersion", "kind"].map(|field| Some(text(&object[field]).to_owned()));
         let name = text(object["metadata"].get("generateName").unwrap_or(&object["metadata"]["name"]));
@@ -59,7 +64,14 @@ impl Refusals {
         };
         let same = (&subject.kind, &subject.name, message, Timestamp::now().as_second() / REPEAT_AFTER);
         let name = format!("refused.{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(same));
-        let message = message.chars().take(LONGEST_MESSAGE).collect();
-        self.untold.try_send(Announcement { name, subject, reason: names::REFUSED.into(), message }).ok();
+        let faults = Vec::from_iter(violations.iter().map(Violation::fault)).join("\n");
+        let fixes = Vec::from_iter(violations.iter().map(|violation| violation.fix.as_str())).join(". ");
+        let annotations = [(annotation::FAULT.into(), clipped(&faults)), (annotation::FIX.into(), clipped(&fixes))];
+        let announcement = Announcement { name, subject, reason: names::REFUSED.into(), message: clipped(message) };
+        self.untold.try_send((announcement, annotations.into())).ok();
     }
+}
+
+fn clipped(text: &str) -> String {
+    text.chars().take(LONGEST_MESSAGE).collect()
 }

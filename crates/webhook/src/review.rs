@@ -6,10 +6,11 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 use sublet_api::Wall;
 use sublet_api::names::label;
+use sublet_client::Lookup;
 use sublet_policy::{Ask, Context, Lookups, Violation, Volume};
 use sublet_runtime::admission::Answer;
 use sublet_runtime::metrics::Counters;
-use sublet_runtime::{Lookup, Problem, Pulse, explain};
+use sublet_runtime::{Problem, Pulse, explain};
 use sublet_workload::{stand_in, text};
 
 use crate::audit::Counter;

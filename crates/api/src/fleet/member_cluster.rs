@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Hardware;
-use crate::crd::DNS_LABEL;
 use crate::names::label;
-use crate::status::any_object;
+use crate::syntax::{DNS_LABEL, any_object};
 use crate::unreadable::salvaged;
 use crate::{TenantStatus, is_default};
 

@@ -3,15 +3,17 @@
 mod member_cluster;
 mod offer;
 mod placement;
+mod reasons;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::member_cluster::{Doubt, Health, MemberCluster, MemberClusterSpec, MemberClusterStatus};
-pub use self::offer::{Hardware, Offer, Room, Shape, SharedTenant};
+pub use self::offer::{Hardware, Offer, Room, Shape, SharedTenant, Standing};
 pub use self::placement::{Departure, Placement};
-use crate::crd::DNS_LABEL;
-use crate::{GpuBudget, Tenant, is_default};
+pub use self::reasons::{DispatchReason, MoveReason};
+pub use crate::gpu_budget::ClusterBudget;
+use crate::{Tenant, is_default};
 
 /// On a hub it holds the credentials for its members, and on a member the service accounts of its hubs.
 pub const NAMESPACE: &str = "sublet-fleet";
@@ -62,48 +64,6 @@ pub fn is_a_hub(user: &str) -> bool {
 
 pub fn virtual_node(member: &str) -> String {
     format!("member-{member}")
-}
-
-/// A tenant's budget in one member cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ClusterBudget {
-    /// The name of a MemberCluster.
-    #[schemars(pattern(DNS_LABEL), length(max = 56))]
-    pub name: String,
-    /// As the tenant's own `gpus`, with the member's pools. Default: no guarantee, and what is idle in the hub's share.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub gpus: GpuBudget,
-}
-
-/// How a tenant stands in one member cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Standing {
-    /// The name of the MemberCluster.
-    pub name: String,
-    /// Whether its work can be sent there.
-    pub ready: bool,
-    /// A stable code for why, or why not.
-    pub reason: String,
-    /// The same, as a sentence.
-    pub message: String,
-    /// The generation of the Tenant that this speaks of.
-    pub observed_generation: Option<i64>,
-    /// Its guarantees there, as far as the member grants them.
-    pub guaranteed: u32,
-    /// The most GPUs that it may hold there.
-    pub limit: Option<u32>,
-    /// The GPUs that it holds there.
-    pub gpus: f64,
-    /// The GPUs that its waiting pods there ask for.
-    pub waiting_gpus: f64,
-}
-
-impl Standing {
-    /// The reason while the member has yet to answer.
-    pub const PENDING: &str = "ClusterPending";
-    /// The reason while the member cannot be asked. That is no fault of the Tenant's.
-    pub const UNAVAILABLE: &str = "ClusterUnavailable";
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

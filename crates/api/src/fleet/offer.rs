@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Taint;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::{Catalogue, Inventory, NodeHardware, Resources};
 
-use super::Standing;
 use crate::{WorkloadClass, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,6 +66,37 @@ pub struct SharedTenant {
     /// Those in force.
     pub namespaces: Vec<String>,
     pub standing: Standing,
+}
+
+/// How a tenant stands in one member cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Standing {
+    /// The name of the MemberCluster.
+    pub name: String,
+    /// Whether its work can be sent there.
+    pub ready: bool,
+    /// A stable code for why, or why not.
+    pub reason: String,
+    /// The same, as a sentence.
+    pub message: String,
+    /// The generation of the Tenant that this speaks of.
+    pub observed_generation: Option<i64>,
+    /// Its guarantees there, as far as the member grants them.
+    pub guaranteed: u32,
+    /// The most GPUs that it may hold there.
+    pub limit: Option<u32>,
+    /// The GPUs that it holds there.
+    pub gpus: f64,
+    /// The GPUs that its waiting pods there ask for.
+    pub waiting_gpus: f64,
+}
+
+impl Standing {
+    /// The reason while the member has yet to answer.
+    pub const PENDING: &str = "ClusterPending";
+    /// The reason while the member cannot be asked. That is no fault of the Tenant's.
+    pub const UNAVAILABLE: &str = "ClusterUnavailable";
 }
 
 impl Shape {

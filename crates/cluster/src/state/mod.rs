@@ -17,5 +17,5 @@ pub use allocation::Allocation;
 pub use check::PlacementRequest;
 pub use cluster_state::ClusterState;
 pub use demands::{DemandInfo, DeviceRequest};
-pub use nodes::{NodeGroup, NodeInfo, Nodes, Pool};
+pub use nodes::{GroupInfo, NodeInfo, Nodes, Pool};
 pub use trial::Trial;

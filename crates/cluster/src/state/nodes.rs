@@ -7,7 +7,7 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
-use sublet_api::{PoolPolicy, WorkloadClass, names};
+use sublet_api::{NodeGroup, PoolPolicy, WorkloadClass, names};
 use sublet_gpu::mig::Layout;
 use sublet_gpu::{Gpus, Inventory, Quantity};
 use sublet_workload::HOSTNAME;
@@ -72,10 +72,9 @@ struct Bucket {
     free: TiVec<ResourceId, i128>,
 }
 
-/// The nodes of one pool that have the same devices.
 #[derive(Clone)]
-pub struct NodeGroup {
-    inventory: Inventory,
+pub struct GroupInfo {
+    group: NodeGroup<'static>,
     /// One of each device counts this much.
     values: Vec<(ResourceId, Gpus)>,
     pub nodes: Vec<NodeId>,
@@ -135,7 +134,7 @@ pub struct Nodes {
     snapshot: Arc<Snapshot>,
     all: TiVec<NodeId, NodeInfo>,
     pub pools: TiVec<PoolId, Pool>,
-    groups: TiVec<GroupId, NodeGroup>,
+    groups: TiVec<GroupId, GroupInfo>,
     resources: HashMap<String, ResourceId>,
     /// Each node of the snapshot has an id here if it has GPUs.
     ids: Vec<Option<NodeId>>,
@@ -269,12 +268,13 @@ impl Nodes {
     }
 
     fn group_of(&mut self, node: &Node, pool: PoolId) -> GroupId {
-        let is_like = |group: &GroupId| self.groups[*group].inventory == node.inventory;
-        if let Some(group) = self.pools[pool].groups.iter().copied().find(is_like) {
-            return group;
+        let group = NodeGroup::new(&self.pools[pool].name, &node.inventory);
+        if let Some(&id) = self.pools[pool].groups.iter().find(|id| self.groups[**id].group == group) {
+            return id;
         }
+        let group = group.into_owned();
         let values = node.inventory.devices().map(|(name, device)| (self.resource(name), device.value)).collect();
-        let group = NodeGroup { inventory: node.inventory.clone(), values, nodes: Vec::new(), layouts: Vec::new() };
+        let group = GroupInfo { group, values, nodes: Vec::new(), layouts: Vec::new() };
         let id = self.groups.push_and_get_key(group);
         self.pools[pool].groups.push(id);
         id
@@ -294,7 +294,7 @@ impl Nodes {
         self.all.keys()
     }
 
-    pub fn groups_in(&self, pool: PoolId) -> impl Iterator<Item = &NodeGroup> {
+    pub fn groups_in(&self, pool: PoolId) -> impl Iterator<Item = &GroupInfo> {
         self.pools[pool].groups.iter().map(|&group| &self.groups[group])
     }
 
@@ -482,8 +482,8 @@ impl Nodes {
                     && demand.demand.allows(node)
             };
             let suits = |group: &GroupId| {
-                let NodeGroup { inventory, nodes, .. } = &self.groups[*group];
-                demand.is_offered_by(inventory) && nodes.iter().any(|id| takes_it(&self.all[*id].node))
+                let GroupInfo { group, nodes, .. } = &self.groups[*group];
+                demand.is_offered_by(&group.inventory) && nodes.iter().any(|id| takes_it(&self.all[*id].node))
             };
             groups.iter().copied().filter(suits).collect()
         })
@@ -494,7 +494,8 @@ impl Nodes {
         let mut order: Vec<_> = self.pools.keys().collect();
         order.sort_by_cached_key(|&id| {
             let pool = &self.pools[id];
-            let inventories = self.groups_in(id).filter(|group| !group.nodes.is_empty()).map(|group| &group.inventory);
+            let inventories =
+                self.groups_in(id).filter(|group| !group.nodes.is_empty()).map(|info| info.group.inventory.as_ref());
             let memory = inventories.flat_map(Inventory::devices).filter_map(|(_, device)| device.memory).min();
             let is_shared = self.snapshot.pools.spec(&pool.name).is_none_or(|spec| spec.tenants.is_none());
             (pool.is_elastic, is_shared, memory.unwrap_or(Quantity::MAX), pool.name != names::DEFAULT_POOL)

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sublet_api::TenantSpec;
 use sublet_api::fleet::{Hardware, Offer, Room, Shape};
+use sublet_api::{NodeGroup, TenantSpec};
 use sublet_gpu::{Gpus, NodeHardware, Quantity, Resources};
 use sublet_workload::HOSTNAME;
 
@@ -95,7 +95,7 @@ fn group<'a>(snapshot: &Snapshot, nodes: &[&'a Node]) -> Vec<(BTreeMap<String, S
             let labels: Vec<_> = node.labels.iter().filter(|(key, _)| values.contains_key(key)).collect();
             let taints: Vec<_> = node.taints.iter().map(|taint| (&taint.key, &taint.value, &taint.effect)).collect();
             groups
-                .entry((labels, snapshot.pools.of_node(&node.labels), &node.inventory, taints))
+                .entry((labels, NodeGroup::new(snapshot.pools.of_node(&node.labels), &node.inventory), taints))
                 .or_default()
                 .push(node);
         }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Client;
+use kube::api::{DeleteParams, ListParams, Preconditions};
 use serde_json::{Value, json};
-use sublet_api::JobProgress;
-use sublet_api::fleet::{Placement, STAND_IN};
+use sublet_api::fleet::{DispatchReason, Placement, STAND_IN};
 use sublet_api::names::{GATE, annotation};
 use sublet_api::virtual_cluster::digest;
+use sublet_api::{JobProgress, Kind};
 use sublet_runtime::metrics::Counters;
-use sublet_runtime::{Announcement, refusal_code};
-use sublet_syncer::Next;
-use sublet_syncer::remote::{Kind, Remote, Verb, is_refusal};
+use sublet_runtime::{Announcement, Next, RawApi, is_refusal, refusal_code, webhook_refusal};
 use sublet_workload::{items, stand_in, text};
 
-use super::companions::Write;
+use super::companions::{Change, Write};
 use super::copy::{self, HELD, LONGEST_INDEXES};
 use super::decide::{Action, Item, News, is_stale};
 use super::seen::{Copy, ORIGINAL, Work, version};
@@ -27,7 +27,7 @@ static MOVES: Counters<1> =
     Counters::new("sublet_fleet_moves", ["reason"], "Work that was sent on from one member: Moved or FailedOver.");
 
 pub(super) struct Step {
-    pub(super) hub: Remote,
+    pub(super) hub: Client,
     pub(super) links: Arc<BTreeMap<String, Arc<Link>>>,
     pub(super) item: Item,
     pub(super) learnt: Learnt,
@@ -46,8 +46,7 @@ pub(super) struct Learnt {
 
 impl Step {
     pub(super) async fn take(&mut self, action: Action) -> kube::Result<Next> {
-        let Item { kind, namespace, name, .. } = &self.item;
-        let path = kind.path(namespace, name);
+        let kind = self.item.kind;
         match action {
             Action::Rest(next) => return Ok(next),
             Action::Show { object, then, news } => return self.show(&object, news).await.map(|()| then),
@@ -55,8 +54,7 @@ impl Step {
             Action::Hold => self.hold().await?,
             Action::Mirror(pods) => {
                 for pod in pods {
-                    let path = Kind::POD.path(namespace, text(&pod["metadata"]["name"]));
-                    self.hub.call(Verb::Replace, &(path + "/status"), &pod).await?;
+                    self.on_hub(Kind::POD).status().replace(text(&pod["metadata"]["name"]), &pod).await?;
                 }
             }
             Action::Accompany { cluster, write } => self.accompany(&cluster, write).await?,
@@ -65,36 +63,35 @@ impl Step {
             Action::Recall { cluster, operations } => self.recall(&cluster, &operations).await?,
             Action::Search { cluster } => {
                 let recorded = self.item.work.as_ref().and_then(|work| Some(work.placement.as_ref()?.copy.clone()));
-                let found = self.member(&cluster)?.get(&path).await?;
+                let found = self.in_member(&cluster, kind)?.get_opt(&self.item.name).await?;
                 self.learnt.lost = recorded.filter(|uid| found.is_none_or(|copy| copy["metadata"]["uid"] != **uid));
             }
             Action::Remove { cluster, is_certain } => self.remove(&cluster, is_certain).await?,
             Action::Admit { cluster } => self.admit(cluster).await?,
             Action::DeletePod => {
                 let uid = self.item.work.as_ref().map(|work| work.stored.uid.clone());
-                self.hub
-                    .call(Verb::Delete, &path, &json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": 0}))
-                    .await?;
+                self.on_hub(kind).delete(&self.item.name, &only_uid(uid).grace_period(0)).await?;
             }
         }
         Ok(Next::Soon)
     }
 
-    fn path(&self) -> String {
-        self.item.kind.path(&self.item.namespace, &self.item.name)
+    fn on_hub(&self, kind: Kind) -> RawApi {
+        RawApi::new(&self.hub, kind, &self.item.namespace)
     }
 
-    fn member(&self, cluster: &str) -> kube::Result<Remote> {
+    fn in_member(&self, cluster: &str, kind: Kind) -> kube::Result<RawApi> {
         let link = self.links.get(cluster).ok_or_else(|| kube::Error::Service("the member is out of sight".into()))?;
-        Ok(link.remote.clone())
+        Ok(RawApi::new(&link.client, kind, &self.item.namespace))
     }
 
     /// At the version that it was decided on, so of two leaders only one can record anything.
     async fn show(&mut self, object: &Value, news: Option<News>) -> kube::Result<()> {
-        let written = self.hub.call(Verb::Replace, &(self.path() + "/status"), object).await?;
+        let written = self.on_hub(self.item.kind).status().replace(&self.item.name, object).await?;
         self.learnt.written[0] = version(&written);
         let Some((News { reason, message }, placement)) = news.zip(Placement::of(&written)) else { return Ok(()) };
-        MOVES.add([reason], 1);
+        let reason = reason.to_string();
+        MOVES.add([&reason], 1);
         let message = match placement.clusters.join(" and ") {
             clusters if clusters.is_empty() => format!("It is in no cluster now, since {message}."),
             clusters => format!("It is in {clusters} now, since {message}."),
@@ -110,7 +107,7 @@ impl Step {
             ..Default::default()
         };
         let name = format!("{}.{}", placement.uid, digest(&placement.since.to_string()));
-        Announcement { name, subject, reason: reason.into(), message }.make(self.hub.0.clone()).await
+        Announcement { name, subject, reason, message }.make(self.hub.clone()).await
     }
 
     async fn send(
@@ -129,7 +126,7 @@ impl Step {
         // While it is suspended, so that its controller skips what an earlier copy has finished.
         if placement.progress != JobProgress::default() {
             let done = json!({"metadata": {"uid": made["metadata"]["uid"]}, "status": placement.progress.as_status()});
-            let seeded = self.member(cluster)?.call(Verb::Patch, &(self.path() + "/status"), &done).await;
+            let seeded = self.in_member(cluster, Kind::JOB)?.status().patch(&self.item.name, &done).await;
             let Some(seeded) = self.unless_refused(cluster, seeded)? else { return Ok(()) };
             made = seeded;
         }
@@ -138,7 +135,13 @@ impl Step {
         let placement = Placement { copy: copy.stored.uid.clone(), since: now, progress, ..placement };
         let shown = Shown::new(&original, now).placed(&placement).following(&made);
         self.show(
-            &shown.saying(Some(true), "Starting", format!("in cluster {cluster}: its pods are on their way")).object,
+            &shown
+                .saying(
+                    Some(true),
+                    DispatchReason::Starting,
+                    format!("in cluster {cluster}: its pods are on their way"),
+                )
+                .object,
             news,
         )
         .await?;
@@ -157,21 +160,27 @@ impl Step {
         let template = json!({"metadata": {"labels": {STAND_IN: label}}, "spec": {"schedulingGates": gates}});
         let metadata = json!({"resourceVersion": work.stored.version.to_string()});
         let patch = json!({"metadata": metadata, "spec": {"paused": null, "template": template}});
-        self.learnt.written[0] = version(&self.hub.call(Verb::Patch, &self.path(), &patch).await?);
+        self.learnt.written[0] = version(&self.on_hub(self.item.kind).patch(&self.item.name, &patch).await?);
         Ok(())
     }
 
-    async fn accompany(&mut self, cluster: &str, Write { verb, kind, name, body }: Write) -> kube::Result<()> {
-        let (member, namespace) = (self.member(cluster)?, self.item.namespace.clone());
-        let written =
-            member.call(verb, &kind.path(&namespace, if verb == Verb::Create { "" } else { &name }), &body).await;
-        if verb == Verb::Create && written.as_ref().err().and_then(refusal_code) == Some(409) {
-            let other = member.get(&kind.path(&namespace, &name)).await?;
-            if other.is_some_and(|other| text(&other["metadata"]["labels"][ORIGINAL]).is_empty()) {
-                self.learnt.refusal = Some((cluster.into(), format!("it has a {} {name} of its own", kind.name)));
-            }
-            return Ok(());
-        }
+    async fn accompany(&mut self, cluster: &str, Write { kind, name, change }: Write) -> kube::Result<()> {
+        let api = self.in_member(cluster, kind)?;
+        let written = match change {
+            Change::Create(object) => match api.create(&object).await {
+                Err(error) if refusal_code(&error) == Some(409) => {
+                    let other = api.get_opt(&name).await?;
+                    if other.is_some_and(|other| text(&other["metadata"]["labels"][ORIGINAL]).is_empty()) {
+                        self.learnt.refusal =
+                            Some((cluster.into(), format!("it has a {} {name} of its own", kind.name)));
+                    }
+                    return Ok(());
+                }
+                created => created,
+            },
+            Change::Replace(object) => api.replace(&name, &object).await,
+            Change::Delete { uid } => api.delete(&name, &only_uid(Some(uid))).await.map(|()| Value::Null),
+        };
         if self.unless_refused(cluster, written)?.is_none()
             && let Some((_, words)) = &mut self.learnt.refusal
         {
@@ -182,15 +191,16 @@ impl Step {
 
     /// `None` if it is not there. A Job that an earlier step left suspended is as good as a new one.
     async fn create(&mut self, cluster: &str, wanted: &Value) -> kube::Result<Option<Value>> {
-        let (member, Item { kind, namespace, name, .. }) = (self.member(cluster)?, self.item.clone());
+        let (kind, name) = (self.item.kind, self.item.name.clone());
+        let api = self.in_member(cluster, kind)?;
         if !self.provide(cluster, &wanted["spec"]["template"]["spec"]).await? {
             return Ok(None);
         }
-        let made = member.call(Verb::Create, &kind.path(&namespace, ""), wanted).await;
+        let made = api.create(wanted).await;
         if made.as_ref().err().and_then(refusal_code) != Some(409) {
             return self.unless_refused(cluster, made);
         }
-        let other = member.get(&self.path()).await?;
+        let other = api.get_opt(&name).await?;
         match other.as_ref().map(Copy::read) {
             Some(copy) if copy.original.is_empty() => {
                 self.learnt.refusal = Some((cluster.into(), format!("it has a {} {name} of its own", kind.name)));
@@ -204,11 +214,10 @@ impl Step {
 
     /// Its service account is made, with none of the hub's rights. Its volumes have to be there already.
     async fn provide(&mut self, cluster: &str, pod: &Value) -> kube::Result<bool> {
-        let (member, namespace) = (self.member(cluster)?, self.item.namespace.clone());
         for claim in
             items(&pod["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str())
         {
-            if member.get(&Kind::CLAIM.path(&namespace, claim)).await?.is_none() {
+            if self.in_member(cluster, Kind::VOLUME_CLAIM)?.get_opt(claim).await?.is_none() {
                 self.learnt.refusal = Some((cluster.into(), format!("it has no PersistentVolumeClaim {claim}")));
                 return Ok(false);
             }
@@ -218,27 +227,28 @@ impl Step {
             return Ok(true);
         }
         let account = json!({"metadata": {"name": name, "labels": {ORIGINAL: ""}}});
-        let made = member.call(Verb::Create, &Kind::SERVICE_ACCOUNT.path(&namespace, ""), &account).await;
+        let made = self.in_member(cluster, Kind::SERVICE_ACCOUNT)?.create(&account).await;
         Ok(self.unless_refused(cluster, unless_it_exists(made))?.is_some())
     }
 
     /// Jobs that share a subdomain own its Service together, so it goes with the last of them.
     async fn provide_service(&mut self, cluster: &str, job: &Value) -> kube::Result<bool> {
         let Some(service) = copy::service(job) else { return Ok(true) };
-        let (member, namespace, metadata) = (self.member(cluster)?, &self.item.namespace, &service["metadata"]);
-        let mut made = member.call(Verb::Create, &Kind::SERVICE.path(namespace, ""), &service).await;
+        let services = self.in_member(cluster, Kind::SERVICE)?;
+        let metadata = &service["metadata"];
+        let mut made = services.create(&service).await;
         if made.as_ref().err().and_then(refusal_code) == Some(409) {
-            let path = Kind::SERVICE.path(namespace, text(&metadata["name"]));
-            made = member.call(Verb::Get, &path, &Value::Null).await;
+            let name = text(&metadata["name"]);
+            made = services.get(name).await;
             if made.as_ref().is_ok_and(|other| other["metadata"]["labels"][ORIGINAL].is_string()) {
-                made = member.call(Verb::Patch, &path, &json!({"metadata": metadata})).await;
+                made = services.patch(name, &json!({"metadata": metadata})).await;
             }
         }
         Ok(self.unless_refused(cluster, made)?.is_some())
     }
 
     async fn edit(&mut self, cluster: &str, operations: &Value) -> kube::Result<()> {
-        let edited = self.member(cluster)?.call(Verb::Edit, &self.path(), operations).await;
+        let edited = self.in_member(cluster, self.item.kind)?.json_patch(&self.item.name, operations).await;
         // A failed test comes back as this, with no cause. The watch is about to show why.
         if let Err(kube::Error::Api(status)) = &edited
             && status.code == 422
@@ -254,9 +264,9 @@ impl Step {
     /// The watch on its pods may lag.
     async fn recall(&mut self, cluster: &str, operations: &Value) -> kube::Result<()> {
         let Some(work) = &self.item.work else { return Ok(()) };
-        let query = format!("?limit=1&fieldSelector=spec.nodeName!%3D&labelSelector={ORIGINAL}%3D{}", work.identity());
-        let bound = self.member(cluster)?.get(&(Kind::POD.path(&self.item.namespace, "") + &query)).await?;
-        if bound.is_some_and(|bound| items(&bound["items"]).is_empty()) {
+        let bound =
+            ListParams::default().limit(1).fields("spec.nodeName!=").labels(&format!("{ORIGINAL}={}", work.identity()));
+        if self.in_member(cluster, Kind::POD)?.list(&bound).await?.is_empty() {
             self.edit(cluster, operations).await?;
         }
         Ok(())
@@ -265,7 +275,7 @@ impl Step {
     fn unless_refused(&mut self, cluster: &str, answer: kube::Result<Value>) -> kube::Result<Option<Value>> {
         match &answer {
             Err(error @ kube::Error::Api(status)) if is_refusal(error) => {
-                let words = status.message.split_once("denied the request: ").map_or(&*status.message, |(_, own)| own);
+                let words = webhook_refusal(&status.message).unwrap_or(&status.message);
                 self.learnt.refusal = Some((cluster.into(), words.replace('\n', " ").trim_end_matches('.').into()));
                 Ok(None)
             }
@@ -277,13 +287,17 @@ impl Step {
     async fn remove(&mut self, cluster: &str, is_certain: bool) -> kube::Result<()> {
         let Some(copy) = self.item.copies.get(cluster) else { return Ok(()) };
         if !is_certain {
-            let work = self.hub.get(&self.path()).await?.and_then(|original| Work::read(self.item.kind, &original));
+            let original = self.on_hub(self.item.kind).get_opt(&self.item.name).await?;
+            let work = original.and_then(|original| Work::read(self.item.kind, &original));
             if work.is_some_and(|work| !is_stale(&work, cluster, copy)) {
                 return Ok(());
             }
         }
-        let options = json!({"preconditions": {"uid": copy.stored.uid}, "propagationPolicy": "Background"});
-        self.member(cluster)?.call(Verb::Delete, &self.path(), &options).await.map(drop)
+        let params = DeleteParams {
+            preconditions: only_uid(Some(copy.stored.uid.clone())).preconditions,
+            ..DeleteParams::background()
+        };
+        self.in_member(cluster, self.item.kind)?.delete(&self.item.name, &params).await
     }
 
     async fn admit(&mut self, cluster: String) -> kube::Result<()> {
@@ -295,9 +309,13 @@ impl Step {
         if work.stored.json()["spec"]["schedulingGates"].is_array() {
             patch["spec"] = json!({"schedulingGates": [{"name": GATE, "$patch": "delete"}]});
         }
-        self.learnt.written[0] = version(&self.hub.call(Verb::Patch, &self.path(), &patch).await?);
+        self.learnt.written[0] = version(&self.on_hub(self.item.kind).patch(&self.item.name, &patch).await?);
         Ok(())
     }
+}
+
+fn only_uid(uid: Option<String>) -> DeleteParams {
+    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
 }
 
 fn unless_it_exists(made: kube::Result<Value>) -> kube::Result<Value> {

@@ -13,7 +13,7 @@ use sublet_policy::{Context, Lookups, Member, Site};
 use sublet_workload::{Template, items, retain_node_rules};
 
 use super::seen::Work;
-use crate::link::SeenShare;
+use crate::share::SeenShare;
 use crate::tenants::Tenants;
 
 /// For this long, work that has been sent is taken to be about to use room that the member still shows as free.

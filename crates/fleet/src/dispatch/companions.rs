@@ -12,16 +12,14 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sublet_api::Kind;
 use sublet_api::fleet::STAMP;
 use sublet_api::virtual_cluster::digest;
 use sublet_runtime::{Mirror, Watches, dynamic_api};
-use sublet_syncer::remote::{Kind, Verb};
 use sublet_workload::{items, text};
 
 use super::copy::remove;
-use super::seen::{Copy, ORIGINAL, Stored, whole};
-
-pub(super) const COMPANIONS: [Kind; 2] = [Kind::SERVICE, Kind::BUDGET];
+use super::seen::{COMPANIONS, Copy, ORIGINAL, Stored, whole};
 
 /// On one namespace of the hub, which is all that the fleet role may watch of these kinds.
 pub(super) struct Watch {
@@ -83,10 +81,15 @@ impl Watch {
 
 /// One request to a member.
 pub(super) struct Write {
-    pub(super) verb: Verb,
     pub(super) kind: Kind,
     pub(super) name: String,
-    pub(super) body: Value,
+    pub(super) change: Change,
+}
+
+pub(super) enum Change {
+    Create(Value),
+    Replace(Value),
+    Delete { uid: String },
 }
 
 impl Companions {
@@ -109,7 +112,7 @@ impl Companions {
         }
         let is_ours = |it: &Value| it["uid"] == reference["uid"];
         for (key @ (kind, name), copy) in copies.iter().filter(|(_, copy)| !copy.is_being_deleted) {
-            let write = |verb, body| Some(Write { verb, kind: *kind, name: name.clone(), body });
+            let write = |change| Some(Write { kind: *kind, name: name.clone(), change });
             let mut stored = copy.stored.json();
             let mut owners = items(&stored["metadata"]["ownerReferences"]).to_vec();
             // While its original exists, another Deployment may be about to take it. A new one would get a new address.
@@ -130,14 +133,14 @@ impl Companions {
                 _ => continue,
             }
             if owners.is_empty() {
-                return write(Verb::Delete, json!({"preconditions": {"uid": copy.stored.uid}}));
+                return write(Change::Delete { uid: copy.stored.uid.clone() });
             }
             stored["metadata"]["ownerReferences"] = owners.into();
-            return write(Verb::Replace, stored);
+            return write(Change::Replace(stored));
         }
         let ((kind, name), mut body) = wanted.into_iter().find(|(key, _)| !copies.contains_key(key))?;
         body["metadata"]["ownerReferences"] = json!([reference]);
-        Some(Write { verb: Verb::Create, kind: *kind, name: name.clone(), body })
+        Some(Write { kind: *kind, name: name.clone(), change: Change::Create(body) })
     }
 }
 
@@ -145,7 +148,7 @@ fn selects(kind: Kind, object: &Value, labels: &BTreeMap<String, String>) -> boo
     let written = &object["spec"]["selector"];
     let selector = match kind {
         Kind::SERVICE if written.as_object().is_some_and(|all| !all.is_empty()) => json!({"matchLabels": written}),
-        Kind::BUDGET if written.is_object() => written.clone(),
+        Kind::DISRUPTION_BUDGET if written.is_object() => written.clone(),
         _ => return false,
     };
     let selector = LabelSelector::deserialize(selector).ok().and_then(|it| Selector::try_from(it).ok());

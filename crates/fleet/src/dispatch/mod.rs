@@ -21,11 +21,9 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use sublet_api::Kind;
 use sublet_runtime::metrics::Gauges;
-use sublet_runtime::{Pulse, explain, refusal_code};
-use sublet_syncer::remote::Kind;
-use sublet_syncer::{Next, Progress};
-use tokio::task::JoinSet;
+use sublet_runtime::{Due, Finished, Next, Outcome, Pulse, Versions, WorkQueue, explain, refusal_code};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::act::{Learnt, Step};
@@ -34,7 +32,6 @@ pub(crate) use self::copy::LONGEST_INDEXES;
 use self::decide::{Action, Item, decide, shares};
 pub(crate) use self::seen::{Copies, ORIGINAL};
 use self::seen::{StandIn, Work};
-pub(crate) use self::survey::Findings;
 use self::survey::{Cache, Id, Survey};
 use crate::Fleet;
 
@@ -52,7 +49,6 @@ const REFUSAL: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 struct Memory {
-    progress: Progress,
     /// Each with the UID and the generation that it was for.
     refusals: BTreeMap<String, (String, (String, u64), Instant)>,
     lost: Option<String>,
@@ -60,23 +56,21 @@ struct Memory {
     bound_for: Option<(String, u64)>,
 }
 
-type Ended = (Id, Step, kube::Result<Next>);
-
 struct Dispatcher {
     fleet: Arc<Fleet>,
     memories: BTreeMap<Id, Memory>,
-    steps: JoinSet<Ended>,
+    queue: WorkQueue<Id, Step>,
 }
 
 /// Never returns.
 pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
     let originals =
-        [Kind::JOB, Kind::DEPLOYMENT, Kind::POD].map(|kind| (kind, Work::watch(&fleet.hub.0, &fleet.watches, kind)));
-    let stand_ins = StandIn::watch(&fleet.hub.0, &fleet.watches);
+        [Kind::JOB, Kind::DEPLOYMENT, Kind::POD].map(|kind| (kind, Work::watch(&fleet.hub, &fleet.watches, kind)));
+    let stand_ins = StandIn::watch(&fleet.hub, &fleet.watches);
     // Before that, every copy would look like an orphan.
     join_all(originals.iter().map(|(_, mirror)| mirror.synced())).await;
     let (mut changes, mut cache) = (fleet.changes.subscribe(), Cache::default());
-    let mut dispatcher = Dispatcher { fleet, memories: BTreeMap::new(), steps: JoinSet::new() };
+    let mut dispatcher = Dispatcher { fleet, memories: BTreeMap::new(), queue: WorkQueue::new(AT_ONCE) };
     loop {
         pulse.beat();
         if !dispatcher.fleet.is_informed() {
@@ -91,9 +85,9 @@ pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
         tokio::select! {
             _ = changes.changed() => {}
             () = sleep_until(wake) => {}
-            Some(ended) = dispatcher.steps.join_next() => dispatcher.record(ended),
+            Some(ended) = dispatcher.queue.next_finished() => dispatcher.record(ended),
         }
-        while let Some(ended) = dispatcher.steps.try_join_next() {
+        while let Some(ended) = dispatcher.queue.try_next_finished() {
             dispatcher.record(ended);
         }
     }
@@ -104,10 +98,11 @@ impl Dispatcher {
     fn pass(&mut self, Survey { settings, tenants, places, links, items, epoch }: Survey, now: Instant) -> Instant {
         let fleet = self.fleet.clone();
         let mut chooser = Chooser::new(&places, &tenants, &settings.fleet, &fleet.identity, Timestamp::now());
-        let (mut before, mut due, mut wake) = (std::mem::take(&mut self.memories), Vec::new(), now + Pulse::INTERVAL);
+        let mut due = self.queue.due(items.iter().map(|(id, item)| (id.clone(), versions(item, epoch), item)), now);
+        self.memories.retain(|id, _| self.queue.contains(id));
         let (mut gangs, mut counts) = (BTreeMap::new(), Vec::new());
         for (id, item) in &items {
-            let mut memory = before.remove(id).unwrap_or_default();
+            let memory = self.memories.entry(id.clone()).or_default();
             if let Some(work) = item.work.as_ref().filter(|work| !work.is_over) {
                 memory.bound_for.take_if(|(_, decided_at)| *decided_at != work.stored.version);
                 let (clusters, since) = match (&memory.bound_for, &work.placement) {
@@ -124,25 +119,17 @@ impl Dispatcher {
                 let recorded = work.placement.iter().flat_map(|placement| &placement.clusters).map(String::as_str);
                 counts.extend(recorded.chain(clusters.is_empty().then_some("")).map(|cluster| ([cluster, state], 1.0)));
             }
-            let versions = versions(item, epoch);
-            match memory.progress.next(versions, now) {
-                Some(at) if at <= now => due.push((memory.progress.behind_since().unwrap_or(at), id, versions)),
-                Some(at) => wake = wake.min(at),
-                None => {}
-            }
-            self.memories.insert(id.clone(), memory);
         }
-        self.memories.extend(before.into_iter().filter(|(_, memory)| memory.progress.is_running()));
         WORK.replace(counts);
 
-        due.sort_by_key(|(since, id, _)| (*since, items[*id].work.as_ref().map(|work| work.stored.version)));
-        for (_, id, versions) in due {
-            if self.steps.len() >= AT_ONCE {
+        due.sort_by_key(|due| (due.since, due.item.work.as_ref().map(|work| work.stored.version)));
+        for Due { key: id, versions, item, .. } in due {
+            if self.queue.is_full() {
                 break;
             }
-            let (mut item, memory) = (items[id].clone(), self.memories.entry(id.clone()).or_default());
-            let gang =
-                items[id].work.as_ref().and_then(|work| work.gang.as_ref()).map(|gang| (&items[id].namespace, gang));
+            let gang = item.work.as_ref().and_then(|work| work.gang.as_ref()).map(|gang| (&item.namespace, gang));
+            let mut item = item.clone();
+            let memory = self.memories.entry(id.clone()).or_default();
             if let Some(work) = item.work.clone() {
                 let is_current = |(_, about, at): &(_, (String, u64), Instant)| {
                     *about == (work.stored.uid.clone(), work.generation) && now < *at + REFUSAL
@@ -161,7 +148,6 @@ impl Dispatcher {
                     item.lacks.extend(stale.map(|(kind, name)| (cluster.clone(), format!("{} {name}", kind.name))));
                 }
             }
-            memory.progress.start(versions);
             memory.bound_for = None;
             let action = decide(&item, &chooser);
             if let (Action::Send { cluster, .. } | Action::Admit { cluster }, Some(work)) = (&action, &item.work) {
@@ -170,48 +156,41 @@ impl Dispatcher {
                 memory.bound_for = Some((cluster.clone(), work.stored.version));
             }
             if let Action::Rest(next) = action {
-                memory.progress.record(&Ok(next), [0; 2], now);
-                wake = memory.progress.next(versions, now).map_or(wake, |at| wake.min(at));
+                self.queue.skip(id, versions, next, now);
                 continue;
             }
-            let (id, mut step) = (
-                id.clone(),
-                Step { hub: self.fleet.hub.clone(), links: links.clone(), item, learnt: Learnt::default() },
-            );
-            self.steps.spawn(async move {
-                let outcome = step.take(action).await;
-                (id, step, outcome)
+            let mut step = Step { hub: self.fleet.hub.clone(), links: links.clone(), item, learnt: Learnt::default() };
+            self.queue.start(id, versions, async move {
+                let next = match step.take(action).await {
+                    // Another step on what the watches showed before these writes would only repeat them.
+                    Ok(Next::Soon) if step.learnt.written != [0; 2] => Ok(Next::After(Duration::from_secs(2))),
+                    next => next,
+                };
+                Outcome { next, written: step.learnt.written, value: step }
             });
         }
-        wake
+        let latest = now + Pulse::INTERVAL;
+        self.queue.wake().map_or(latest, |at| at.min(latest))
     }
 
-    fn record(&mut self, ended: Result<Ended, tokio::task::JoinError>) {
-        let (id, Step { item, learnt, .. }, outcome) =
-            ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-        if let Some(error) = outcome.as_ref().err().filter(|error| !matches!(refusal_code(error), Some(404 | 409))) {
+    fn record(&mut self, Finished { key: id, outcome, .. }: Finished<Id, Step>) {
+        let Step { item, learnt, .. } = outcome.value;
+        if let Err(error) = &outcome.next
+            && !matches!(refusal_code(error), Some(404 | 409))
+        {
             let Item { kind, namespace, name, .. } = &item;
             tracing::warn!(kind = kind.name, namespace, name, error = explain(error), "cannot dispatch");
         }
-        let (Some(memory), now) = (self.memories.get_mut(&id), Instant::now()) else { return };
+        let Some(memory) = self.memories.get_mut(&id) else { return };
         if let Some(((cluster, words), work)) = learnt.refusal.zip(item.work) {
-            memory.refusals.insert(cluster, (words, (work.stored.uid.clone(), work.generation), now));
+            memory.refusals.insert(cluster, (words, (work.stored.uid.clone(), work.generation), Instant::now()));
         }
         memory.lost = learnt.lost.or(memory.lost.take());
-        // Another step on what the watches showed before these writes would only repeat them.
-        let outcome = outcome.map(|next| {
-            if learnt.written != [0; 2] && matches!(next, Next::Soon) {
-                Next::After(Duration::from_secs(2))
-            } else {
-                next
-            }
-        });
-        memory.progress.record(&outcome, learnt.written, now);
     }
 }
 
 /// The original's, that of a Job's copy, and one for all the rest.
-fn versions(item: &Item, epoch: u64) -> [u64; 3] {
+fn versions(item: &Item, epoch: u64) -> Versions {
     let mut rest = DefaultHasher::new();
     (epoch, &item.signs, &item.in_doubt, item.companions.as_ref().map(|it| it.version)).hash(&mut rest);
     item.stand_ins.iter().for_each(|pod| pod.stored.version.hash(&mut rest));

@@ -7,20 +7,21 @@ use kube::Client;
 use kube::api::DynamicObject;
 use kube::runtime::watcher::Config;
 use serde_json::{Value, json};
-use sublet_api::Notice;
 use sublet_api::fleet::{self, Placement};
 use sublet_api::names::{annotation, label};
+use sublet_api::{Kind, Notice};
 use sublet_gpu::Catalogue;
 use sublet_runtime::{Mirror, Watches, dynamic_api};
 use sublet_syncer::data_used_by;
-use sublet_syncer::remote::Kind;
 use sublet_workload::{Gang, Membership, Route, Template, Wish, items, stand_in, text};
 
-use super::companions::COMPANIONS;
 use super::status;
 
 /// A label on each copy and on its pods: the UID of the original.
 pub(crate) const ORIGINAL: &str = "fleet.sublet.dev/original";
+
+/// These kinds follow a Deployment into its member.
+pub(super) const COMPANIONS: [Kind; 2] = [Kind::SERVICE, Kind::DISRUPTION_BUDGET];
 
 /// As text, which takes a tenth of the room of a tree.
 pub(super) struct Stored {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sublet_api::fleet::{DISPATCHED, Placement};
+use sublet_api::fleet::{DISPATCHED, DispatchReason, Placement};
 use sublet_api::names::annotation;
 use sublet_api::{JobProgress, Outcome};
 use sublet_workload::{end_job, items, text};
@@ -32,8 +32,8 @@ impl Shown {
     }
 
     /// `None` stands for `Unknown`.
-    pub(super) fn saying(self, holds: Option<bool>, reason: &str, message: String) -> Self {
-        self.with_condition(DISPATCHED, holds, reason, message)
+    pub(super) fn saying(self, holds: Option<bool>, reason: DispatchReason, message: String) -> Self {
+        self.with_condition(DISPATCHED, holds, &reason.to_string(), message)
     }
 
     pub(super) fn with_condition(mut self, kind: &str, holds: Option<bool>, reason: &str, message: String) -> Self {
@@ -54,14 +54,18 @@ impl Shown {
     pub(super) fn following(mut self, copy: &Value) -> Self {
         let (before, mut status) = (self.object["status"].take(), json!({}));
         for field in ["active", "ready", "terminating", "completedIndexes", "failedIndexes"] {
-            copy["status"].get(field).into_iter().for_each(|value| status[field] = value.clone());
+            if let Some(value) = copy["status"].get(field) {
+                status[field] = value.clone();
+            }
         }
         for field in ["succeeded", "failed"] {
-            let most = before[field].as_u64().max(copy["status"][field].as_u64());
-            most.into_iter().for_each(|count| status[field] = json!(count));
+            if let Some(count) = before[field].as_u64().max(copy["status"][field].as_u64()) {
+                status[field] = json!(count);
+            }
         }
-        let start = before.get("startTime").or(copy["status"].get("startTime"));
-        start.into_iter().for_each(|start| status["startTime"] = start.clone());
+        if let Some(start) = before.get("startTime").or(copy["status"].get("startTime")) {
+            status["startTime"] = start.clone();
+        }
         if let Some(end) = copy["status"]["completionTime"].as_str() {
             // By another cluster's clock. Times in this form sort as text.
             status["completionTime"] = json!(end.max(text(&status["startTime"])));
@@ -76,14 +80,20 @@ impl Shown {
     }
 
     /// For a Job whose copy has gone before its end was seen here. It fails, unless it is known to have succeeded.
-    pub(super) fn lost(mut self, progress: &JobProgress, reason: &str, message: &str) -> Self {
+    pub(super) fn lost(mut self, progress: &JobProgress, reason: DispatchReason, message: &str) -> Self {
         let status = &mut self.object["status"];
         if progress.is_ahead_of(&JobProgress::of(&json!({"status": status}))) {
             for (field, value) in progress.as_status().as_object().into_iter().flatten() {
                 status[field] = value.clone();
             }
         }
-        end_job(status, progress.outcome.unwrap_or(Outcome::Failed), reason, message, &format!("{:.0}", self.now));
+        end_job(
+            status,
+            progress.outcome.unwrap_or(Outcome::Failed),
+            &reason.to_string(),
+            message,
+            &format!("{:.0}", self.now),
+        );
         self.saying(Some(false), reason, message.into())
     }
 }

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use sublet_api::{MemberCluster, SettingsSpec};
+use sublet_api::{Kind, MemberCluster, SettingsSpec};
 use sublet_policy::Member;
 use sublet_runtime::Mirror;
-use sublet_syncer::remote::Kind;
-use sublet_syncer::{Census, Orders, Wanted, Witnessed};
+use sublet_syncer::{Orders, Wanted, Witnessed};
 use sublet_workload::stand_in;
 use tokio::time::Instant;
 
@@ -20,7 +19,7 @@ use super::copy::HELD;
 use super::decide::Item;
 use super::seen::{Copy, Signs, StandIn, Work};
 use crate::Fleet;
-use crate::link::Link;
+use crate::link::{Findings, Link};
 use crate::tenants::{self, Tenants};
 
 pub(super) type Id = (Kind, String, String);
@@ -34,14 +33,6 @@ pub(super) struct Cache {
     /// By namespace.
     companions: BTreeMap<String, companions::Watch>,
     witnessed: Witnessed,
-}
-
-/// What the hub has in one namespace of a member.
-#[derive(Clone, Default)]
-pub(crate) struct Findings {
-    pub(crate) census: Census,
-    /// It has a copy that the hub still has to look after.
-    pub(crate) is_busy: bool,
 }
 
 pub(super) struct Survey {
@@ -196,7 +187,7 @@ impl Cache {
     ) -> BTreeMap<String, Arc<Companions>> {
         let specs = tenants.0.keys().filter_map(|name| tenants.spec(name)).filter(|spec| !spec.clusters.is_empty());
         let allowed: BTreeSet<_> = specs.flat_map(|spec| &spec.namespaces).flatten().collect();
-        let (mut before, hub, watches) = (std::mem::take(&mut self.companions), &fleet.hub.0, fleet.watches.apart());
+        let (mut before, hub, watches) = (std::mem::take(&mut self.companions), &fleet.hub, fleet.watches.apart());
         for Item { kind, namespace, .. } in
             items.values().filter(|it| it.kind != Kind::POD && allowed.contains(&it.namespace))
         {

@@ -5,30 +5,25 @@ mod wanted;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-use sublet_api::{GpuAccount, Tenant, TenantSpec, TenantStatus, fleet};
-use sublet_runtime::{explain, refusal_code};
-use sublet_syncer::remote::{Verb, is_refusal};
+use kube::api::DeleteParams;
+use serde_json::json;
+use sublet_api::{GpuAccount, Kind, Tenant, TenantSpec, TenantStatus, fleet};
+use sublet_runtime::{RawApi, explain, is_refusal, refusal_code};
 use tokio::time::Instant;
 
-pub(crate) use self::wanted::{Tenants, stamp_of, standing};
-use crate::Fleet;
-use crate::link::{Link, SeenShare};
-use crate::share::{self, CLUSTER_ROLE_BINDING, TENANT};
+pub(crate) use self::wanted::{Refusal, Tenants, stamp_of, standing};
+use crate::link::Link;
+use crate::share::{self, SeenShare};
+use crate::{Fleet, MANAGER};
 
 /// How long a write is given to show in the offer, and a refused one rests.
 const RETRY: Duration = Duration::from_secs(10);
 
+/// The admission policy `sublet-hubs` refuses with this code.
+const NAME_TAKEN: &str = "[name-taken]";
+
 /// The stamp of a tenant that keeps its guarantee for a while.
 const RETIRING: &str = "retiring";
-
-/// What the member said to the spec with this stamp.
-#[derive(Clone, PartialEq)]
-pub(crate) struct Refusal {
-    stamp: String,
-    reason: &'static str,
-    message: String,
-}
 
 /// Without what changes all the time. `None` for a tenant that has nothing to do with the fleet.
 pub(crate) fn essentials(tenant: Tenant) -> Option<Tenant> {
@@ -77,7 +72,7 @@ impl Upkeep {
             if there.stamp != stamp_of(&retired) || there.standing.gpus > 0.0 || !is_empty {
                 wanted.insert(name.clone(), retired.clone());
             } else if self.is_due(name, "") {
-                log(link, name, link.remote.call(Verb::Delete, &TENANT.path("", name), &Value::Null).await);
+                log(link, name, tenants_in(link).delete(name, &DeleteParams::default()).await);
             }
         }
         for (name, spec) in wanted {
@@ -90,12 +85,15 @@ impl Upkeep {
 
     fn is_due(&mut self, name: &str, stamp: &str) -> bool {
         let is_due = self.tried.get(name).is_none_or(|(tried, _)| tried != stamp);
-        is_due.then(|| self.tried.insert(name.into(), (stamp.into(), Instant::now()))).is_some()
+        if is_due {
+            self.tried.insert(name.into(), (stamp.into(), Instant::now()));
+        }
+        is_due
     }
 }
 
 async fn begin_to_retire(fleet: &Fleet, link: &Link, share: &SeenShare, name: &str) {
-    let there = link.remote.call(Verb::Get, &TENANT.path("", name), &Value::Null).await;
+    let there = tenants_in(link).get(name).await;
     match there.and_then(|mut there| serde_json::from_value(there["spec"].take()).map_err(kube::Error::SerdeError)) {
         Ok(spec) => apply(fleet, link, share, name, wanted::retiring(spec), RETIRING.into()).await,
         Err(error) => log(link, name, Err(error)),
@@ -110,15 +108,15 @@ async fn apply(fleet: &Fleet, link: &Link, share: &SeenShare, name: &str, spec: 
     let applied = async {
         // Before the Tenant, whose stamp then vouches for both.
         if let Some(subjects) = admins {
-            let path = CLUSTER_ROLE_BINDING.path("", &share::admins(&link.share_name));
-            link.remote.call(Verb::Patch, &path, &json!({"subjects": subjects})).await?;
+            let bindings = RawApi::new(&link.client, Kind::CLUSTER_ROLE_BINDING, "");
+            bindings.patch(&share::admins(&link.share_name), &json!({"subjects": subjects})).await?;
         }
-        link.remote.call(Verb::Apply, &TENANT.path("", name), &tenant).await
+        tenants_in(link).apply(MANAGER, name, &tenant).await.map(drop)
     };
     let applied = applied.await;
     let refusal = applied.as_ref().err().filter(|error| is_refusal(error)).map(|error| {
         let words = explain(error);
-        match name == link.share_name || words.ends_with("is not this hub's") {
+        match name == link.share_name || words.contains(NAME_TAKEN) {
             true => {
                 let message =
                     format!("the member has a Tenant {name} of its own, and a hub takes over none; rename one");
@@ -139,7 +137,11 @@ async fn apply(fleet: &Fleet, link: &Link, share: &SeenShare, name: &str, spec: 
     }
 }
 
-fn log(link: &Link, tenant: &str, written: kube::Result<Value>) {
+fn tenants_in(link: &Link) -> RawApi {
+    RawApi::new(&link.client, Kind::TENANT, "")
+}
+
+fn log(link: &Link, tenant: &str, written: kube::Result<()>) {
     if let Some(error) = written.err().filter(|error| refusal_code(error) != Some(404)) {
         tracing::warn!(cluster = link.cluster, tenant, error = explain(&error), "cannot write a Tenant");
     }

@@ -9,7 +9,13 @@ use sublet_api::fleet::{self, Offer, Standing};
 use sublet_api::virtual_cluster::{digest, is_host_namespace};
 use sublet_api::{GpuBudget, Isolation, Member, MemberCluster, Role, Rules, Subject, Tenant, TenantSpec, TenantStatus};
 
-use super::Refusal;
+/// What the member said to the spec with this stamp.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Refusal {
+    pub(super) stamp: String,
+    pub(super) reason: &'static str,
+    pub(super) message: String,
+}
 
 /// Those that list clusters. A tenant lists only what its parent does, so its ancestors are here too.
 pub(crate) struct Tenants(pub(crate) BTreeMap<String, Arc<Tenant>>);

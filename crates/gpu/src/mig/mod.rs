@@ -1,47 +1,19 @@
 //! Nodes that NVIDIA's mig-manager can cut into slices, and what they would offer then.
 
 mod geometry;
+mod labels;
+mod partitioning;
 mod record;
 
 use std::collections::BTreeMap;
 
 pub use geometry::Geometry;
+pub use labels::{CONFIG, RECORD, STATE, STRATEGY, is_at_work};
+pub use partitioning::{Outcome, Partitioning};
 pub use record::{Cards, Failure, Layout, Phase, Record, Slices};
 
 use crate::resource::{self, GPU, MIG_PREFIX};
 use crate::{Card, Catalogue, Device, Inventory, Labels, NodeHardware, Quantity, Resources, Sharing};
-
-/// The label by which mig-manager is asked for a layout.
-pub const CONFIG: &str = "nvidia.com/mig.config";
-/// The label in which it answers.
-pub const STATE: &str = "nvidia.com/mig.config.state";
-/// The annotation that holds our `Record`, as JSON.
-pub const RECORD: &str = "sublet.dev/mig";
-/// The label that says whether slices are offered under one resource name, `single`, or by profile, `mixed`.
-pub const STRATEGY: &str = "nvidia.com/mig.strategy";
-
-/// Whether mig-manager is changing a node, whoever asked it to.
-pub fn is_at_work(labels: &Labels) -> bool {
-    labels.get(STATE).is_some_and(|state| state == "pending" || state == "rebooting")
-}
-
-/// A node with whole cards that could be cut, or one that Sublet has cut. A layout that an admin has set stays.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Partitioning {
-    pub cards: Cards,
-    pub record: Option<Record>,
-    /// How the change in the record stands.
-    pub outcome: Outcome,
-    geometry: &'static Geometry,
-    is_mixed: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Open,
-    Arrived,
-    Failed,
-}
 
 impl Partitioning {
     pub(crate) fn of(node: &NodeHardware, record: Option<&str>, catalogue: &Catalogue) -> Option<Self> {

@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sublet_api::Notice;
-use sublet_api::fleet::{self, Placement};
+use sublet_api::fleet::{self, DispatchReason, Placement};
 use sublet_workload::{items, text};
+
+use super::reason::Reason;
 
 /// Pods that are in the same state for the same reason.
 #[derive(Serialize)]
 pub struct Finding {
     pods: Vec<String>,
     pub waits: bool,
-    pub(crate) reason: String,
+    pub(crate) reason: Reason,
     pub(crate) message: String,
     help: Option<String>,
     /// Of the first of them, among the tenant's waiting pods.
@@ -28,12 +30,12 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
     let (metadata, status, node) = (&pod["metadata"], &pod["status"], text(&pod["spec"]["nodeName"]));
     let place = line.iter().position(|uid| metadata["uid"] == **uid).map(|index| index + 1);
     let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
-    let finding = |waits, reason: &str, message: String, help: Option<&str>| {
+    let finding = |waits, reason: Reason, message: String, help: Option<&str>| {
         let (pods, help) = (vec![text(&metadata["name"]).into()], help.map(String::from));
         Finding {
             pods,
             waits,
-            reason: reason.into(),
+            reason,
             message,
             help,
             place,
@@ -45,37 +47,58 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
         .find_map(|container| container["state"]["waiting"]["reason"].as_str());
     match text(&status["phase"]) {
         _ if place.is_some() => match Notice::read(text(&status["message"])) {
-            Some(notice) => finding(true, notice.code, notice.message.into(), Some(notice.help)),
+            Some(notice) => {
+                finding(true, Reason::Reported(notice.code.into()), notice.message.into(), Some(notice.help))
+            }
             None => {
                 let help = "try again in a second; if this lasts, ask an admin whether Sublet runs";
-                finding(true, "Unseen", "the queue has not said why yet".into(), Some(help))
+                finding(true, Reason::Unseen, "the queue has not said why yet".into(), Some(help))
             }
         },
-        phase @ ("Succeeded" | "Failed") => finding(false, phase, format!("it has {}", phase.to_lowercase()), None),
+        phase @ ("Succeeded" | "Failed") => {
+            finding(false, Reason::Reported(phase.into()), format!("it has {}", phase.to_lowercase()), None)
+        }
         _ if metadata["deletionTimestamp"].is_string() => finding(
             false,
-            "Terminating",
+            Reason::Terminating,
             "it is being stopped".into(),
             Some("if it was evicted, kubectl events says by whom and why"),
         ),
-        "Running" => finding(false, "Running", "it runs".into(), None),
+        "Running" => finding(false, Reason::Running, "it runs".into(), None),
         _ if !node.is_empty() => {
             let detail = stuck.map(|reason| format!(" ({reason})")).unwrap_or_default();
-            finding(false, "Bound", format!("it has a node, which is starting it{detail}"), None)
+            finding(
+                false,
+                Reason::Bound { container_waits: stuck.is_some() },
+                format!("it has a node, which is starting it{detail}"),
+                None,
+            )
         }
         _ if pod["spec"]["schedulerName"] == fleet::SCHEDULER => match Notice::read(text(&status["message"])) {
-            Some(notice) => finding(true, notice.code, notice.message.into(), Some(notice.help)),
+            Some(notice) => {
+                finding(true, Reason::Reported(notice.code.into()), notice.message.into(), Some(notice.help))
+            }
             None if status["reason"].is_string() => {
                 let is_ready = condition("Ready")["status"] == "True";
-                finding(!is_ready, text(&status["reason"]), text(&status["message"]).into(), None)
+                finding(
+                    !is_ready,
+                    Reason::Reported(text(&status["reason"]).into()),
+                    text(&status["message"]).into(),
+                    None,
+                )
             }
-            None => finding(true, "Unseen", "it is on its way to a member cluster".into(), None),
+            None => finding(true, Reason::Unseen, "it is on its way to a member cluster".into(), None),
         },
         _ => {
             let said = condition("PodScheduled")["message"].as_str().filter(|said| Notice::read(said).is_none());
             let message =
                 format!("it is not in Sublet's queue, and the scheduler says: {}", said.unwrap_or("nothing yet"));
-            finding(true, "Unscheduled", message.trim_end_matches('.').into(), None)
+            finding(
+                true,
+                Reason::Unscheduled { scheduler_has_tried: said.is_some() },
+                message.trim_end_matches('.').into(),
+                None,
+            )
         }
     }
 }
@@ -85,42 +108,47 @@ pub(super) fn explain_idle_job(job: &Value, refusal: Option<String>) -> Finding 
         .iter()
         .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"));
     let (waits, reason, message, help) = match (ended, refusal) {
-        (Some(ended), _) => (false, text(&ended["type"]), "it has ended".into(), None),
+        (Some(ended), _) => (false, Reason::Reported(text(&ended["type"]).into()), "it has ended".into(), None),
         _ if job["spec"]["suspend"] == true => {
-            (true, "Suspended", "it is suspended".into(), Some("set spec.suspend to false"))
+            (true, Reason::Suspended, "it is suspended".into(), Some("set spec.suspend to false"))
         }
         (_, Some(refusal)) => {
-            (true, "FailedCreate", format!("its pods are refused: {}", refusal.trim_end_matches('.')), None)
+            (true, Reason::FailedCreate, format!("its pods are refused: {}", refusal.trim_end_matches('.')), None)
         }
-        _ => (true, "NoPods", "its controller has yet to make its next pod".into(), None),
+        _ => (true, Reason::NoPods, "its controller has yet to make its next pod".into(), None),
     };
-    Finding {
-        pods: Vec::new(),
-        waits,
-        reason: reason.into(),
-        message,
-        help: help.map(String::from),
-        place: None,
-        cluster: None,
-    }
+    Finding { pods: Vec::new(), waits, reason, message, help: help.map(String::from), place: None, cluster: None }
 }
 
 /// By the hub's word, for a Job or a Deployment of the fleet's.
 pub(crate) fn explain_dispatch(original: &Value) -> Finding {
     let said = items(&original["status"]["conditions"]).iter().find(|it| it["type"] == fleet::DISPATCHED);
-    let (reason, message) = said.map_or(("Unseen", "it has not been sent to a member cluster yet"), |it| {
-        (text(&it["reason"]), text(&it["message"]))
-    });
-    let help = match reason {
-        "Unseen" => Some("try again in a second; if this lasts, ask an admin whether Sublet's fleet role runs"),
-        "NoCluster" | "Unreachable" => Some("sublet fleet status shows how its clusters are"),
-        _ => None,
+    let Some(said) = said else {
+        let help = "try again in a second; if this lasts, ask an admin whether Sublet's fleet role runs";
+        return of_dispatch(true, Reason::Unseen, "it has not been sent to a member cluster yet", Some(help));
     };
-    let waits = !matches!(reason, "Running" | "Finished" | "ClusterLeft" | "CopyDeleted");
+    let message = text(&said["message"]);
+    let Ok(reason) = DispatchReason::deserialize(&said["reason"]) else {
+        return of_dispatch(true, Reason::Reported(text(&said["reason"]).into()), message, None);
+    };
+    let (waits, help) = match reason {
+        DispatchReason::Running
+        | DispatchReason::Finished
+        | DispatchReason::ClusterLeft
+        | DispatchReason::CopyDeleted => (false, None),
+        DispatchReason::NoCluster | DispatchReason::Unreachable => {
+            (true, Some("sublet fleet status shows how its clusters are"))
+        }
+        _ => (true, None),
+    };
+    of_dispatch(waits, Reason::Dispatch(reason), message, help)
+}
+
+fn of_dispatch(waits: bool, reason: Reason, message: &str, help: Option<&str>) -> Finding {
     Finding {
         pods: Vec::new(),
         waits,
-        reason: reason.into(),
+        reason,
         message: message.into(),
         help: help.map(String::from),
         place: None,
@@ -134,7 +162,7 @@ pub(super) fn group(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
     findings.sort_by_key(|finding| finding.place);
     let mut groups = BTreeMap::new();
     for finding in findings {
-        let (key, pods) = ((finding.reason.clone(), finding.message.clone()), finding.pods.clone());
+        let (key, pods) = ((finding.reason.to_string(), finding.message.clone()), finding.pods.clone());
         groups.entry(key).and_modify(|group: &mut Finding| group.pods.extend(pods)).or_insert(finding);
     }
     let mut groups: Vec<_> = groups.into_values().collect();

@@ -2,6 +2,7 @@
 
 mod finding;
 pub(crate) mod look;
+mod reason;
 
 use anyhow::{Result, anyhow, ensure};
 use kube::Client;
@@ -13,6 +14,7 @@ pub use self::finding::Finding;
 pub(crate) use self::finding::{explain_dispatch, explain_pod};
 use self::finding::{explain_idle_job, group};
 use self::look::{Line, find, last_refusal};
+pub(crate) use self::reason::Reason;
 
 pub struct Explanation {
     /// Those that wait come first.

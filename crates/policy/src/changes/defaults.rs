@@ -23,7 +23,7 @@ const UNDER_QUOTA: Compute =
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     let rules = pod.rules();
-    if guaranteed::covers(pod) {
+    if pod.is_real_time() && pod.is_under(&guaranteed::RULE) {
         return;
     }
     let bounds = &rules.containers;

@@ -1,24 +1,16 @@
 //! A Guaranteed pod is the last that the kubelet evicts, and can get CPUs of its own.
 
 use serde_json::json;
-use sublet_api::{Compute, Wall};
+use sublet_api::Compute;
 use sublet_gpu::Quantity;
 use sublet_workload::{Container, ContainerKind};
 
 use super::memory_share::{share, with_headroom};
 use crate::patch::Patch;
-use crate::pod::Pod;
+use crate::pod::{GUARANTEED, Pod};
 use crate::rule::Rule;
 
-pub(super) const RULE: Rule = Rule::new(
-    "guaranteed",
-    Wall::Gpus,
-    "makes a real-time pod's requests equal its limits; without a CPU figure, a container gets its GPUs' share or 1",
-);
-
-pub(crate) fn covers(pod: &Pod) -> bool {
-    pod.is_real_time() && pod.is_under(&RULE)
-}
+pub(super) const RULE: Rule = GUARANTEED;
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     if !pod.is_real_time() {

@@ -7,7 +7,7 @@ mod device;
 mod fleet;
 mod gang;
 mod grace_period;
-pub(crate) mod guaranteed;
+mod guaranteed;
 mod hide_gpus;
 mod memory_share;
 mod placement;

@@ -5,27 +5,37 @@ use std::collections::BTreeMap;
 
 use sublet_api::Compute;
 use sublet_gpu::{Device, Gpus, Need, Quantity, Sharing, resource};
+use sublet_workload::{ClaimRef, Resources};
 
-use super::{Hardware, Misfit, Shape};
+use super::choice::{Choice, Misfit, Offer};
+use super::{Hardware, Shape};
 use crate::pod::Pod;
 
-/// One way to serve a pod's request on one shape.
-#[derive(Clone)]
-pub(crate) struct Offer<'a> {
-    pub(super) shape: &'a Shape,
-    /// Each resource name with its device, and how many the pod takes.
-    pub(super) devices: Vec<(&'a str, &'a Device, u64)>,
-}
+impl<'a> Pod<'a> {
+    /// The device that it gets. `None` if it requests none, or nothing is known of the nodes.
+    pub(crate) fn fit(&self) -> &Result<Option<Choice<'a>>, Misfit> {
+        self.choice.get_or_init(|| self.context.site.hardware.choose(self))
+    }
 
-pub(crate) struct Choice<'a> {
-    /// The resource that takes the place of `nvidia.com/gpu`, if another does.
-    pub(crate) renamed: Option<&'a str>,
-    pub(crate) sharing: Sharing,
-    pub(crate) value: Gpus,
-    /// No node of its pools matches its selectors, so they were left out of the choice.
-    pub(crate) selects_nothing: bool,
-    /// All offers of the chosen kind. The queue may use any of them.
-    offers: Vec<Offer<'a>>,
+    pub(crate) fn choice(&self) -> Option<&Choice<'a>> {
+        self.fit().as_ref().ok()?.as_ref()
+    }
+
+    /// The least that it can count against a budget, with the claims that pass `which`.
+    pub(crate) fn value(&self, which: impl Fn(&ClaimRef) -> bool) -> Gpus {
+        let by_name = |gpus: &Resources| self.catalogue().value_by_name(gpus);
+        let requested = self.choice().map_or_else(
+            || {
+                // Only a node's labels say how small a part of a card these are.
+                let mut sure = self.gpus.clone();
+                sure.retain(|name, _| !(name.ends_with(".shared") || name == resource::GPU && self.may_get_a_slice()));
+                by_name(&sure)
+            },
+            |choice| choice.value,
+        );
+        let claimed = self.claims.iter().filter(|(claim, _)| which(claim)).filter_map(|(_, found)| *found);
+        requested + claimed.map(|devices| by_name(&devices.gpus)).sum()
+    }
 }
 
 impl Hardware {
@@ -36,7 +46,8 @@ impl Hardware {
         let (context, class) = (pod.context, pod.class());
         let pools = &context.site.pools;
         let is_open = |shape: &&Shape| {
-            pools.is_open_to(&shape.pool, context.lineage) && class.is_none_or(|class| pools.runs(&shape.pool, class))
+            pools.is_open_to(&shape.group.pool, context.lineage)
+                && class.is_none_or(|class| pools.runs(&shape.group.pool, class))
         };
         let open: Vec<_> = self.0.iter().filter(is_open).collect();
         let selected: Vec<_> = open.iter().copied().filter(|shape| shape.may_match(pod.spec())).collect();
@@ -75,7 +86,7 @@ impl Hardware {
 }
 
 fn offers_of<'a>(shape: &'a Shape, pod: &Pod) -> Vec<Offer<'a>> {
-    let devices = || shape.inventory.devices();
+    let devices = || shape.group.inventory.devices();
     if let Some(count) = pod.gpus.get(resource::GPU).filter(|_| pod.may_get_a_slice()) {
         let offer = |(name, device)| Offer { shape, devices: vec![(name, device, count.units())] };
         // No card is worth cutting for a slice that is all of it.
@@ -128,7 +139,7 @@ impl<'a> Offer<'a> {
     }
 
     fn pool_limit(&self, pod: &Pod) -> Option<u32> {
-        pod.context.spec.gpus.pools.get(&self.shape.pool)?.limit
+        pod.context.spec.gpus.pools.get(self.shape.group.pool.as_ref())?.limit
     }
 
     fn is_within_budget(&self, pod: &Pod) -> bool {
@@ -144,14 +155,14 @@ impl<'a> Choice<'a> {
     pub(crate) fn share_of(&self, resource: &str, scale: fn(Quantity) -> u64) -> Option<u64> {
         let share = |offer: &Offer| {
             let (least, _) = offer.shape.compute.get(resource)?;
-            Some(offer.value().part_of(scale(*least), offer.shape.inventory.total()))
+            Some(offer.value().part_of(scale(*least), offer.shape.group.inventory.total()))
         };
         self.offers.iter().filter_map(share).min()
     }
 
     /// The tenant's limit in each pool that could serve the pod. `None` if one of them has no limit.
     pub(crate) fn pool_limits(&self, pod: &Pod) -> Option<BTreeMap<&'a str, u32>> {
-        self.offers.iter().map(|offer| Some((offer.shape.pool.as_str(), offer.pool_limit(pod)?))).collect()
+        self.offers.iter().map(|offer| Some((offer.shape.group.pool.as_ref(), offer.pool_limit(pod)?))).collect()
     }
 
     /// How many such pods its pools could hold if they were empty.

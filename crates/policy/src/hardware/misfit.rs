@@ -5,15 +5,9 @@ use std::cmp::Reverse;
 use sublet_gpu::{Device, Need, Quantity, Sharing, resource};
 
 use super::Shape;
-use super::choose::Offer;
+use super::choice::{Misfit, Offer};
 use crate::pod::Pod;
 use crate::words::one_of;
-
-pub(crate) struct Misfit {
-    pub(crate) field: String,
-    pub(crate) message: String,
-    pub(crate) fix: String,
-}
 
 fn devices<'a>(offers: &[Offer<'a>]) -> impl Iterator<Item = &'a Device> {
     offers.iter().flat_map(|offer| &offer.devices).map(|(_, device, _)| *device)
@@ -27,7 +21,7 @@ impl Misfit {
     pub(super) fn not_offered(pod: &Pod, shapes: &[&Shape]) -> Self {
         let asked = pod.gpus.keys().map(String::as_str).collect::<Vec<_>>().join(" and ");
         let (message, fix) =
-            match one_of(shapes.iter().flat_map(|shape| shape.inventory.devices()).map(|(name, _)| name)) {
+            match one_of(shapes.iter().flat_map(|shape| shape.group.inventory.devices()).map(|(name, _)| name)) {
                 Some(names) => (
                     format!("no node that it may use offers {asked}"),
                     format!("request {names}; or {}", ask_by_memory()),

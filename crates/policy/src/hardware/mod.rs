@@ -1,18 +1,18 @@
 //! The cluster's GPU nodes, folded into a few shapes so that a review costs the same with any number
 //! of them. Nodes that are down or full count like the others.
 
+mod choice;
 mod choose;
 mod misfit;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use choose::Choice;
-pub(crate) use misfit::Misfit;
+pub(crate) use choice::{Choice, Misfit};
 use serde_json::Value;
-use sublet_api::{Compute, Pools, fleet};
+use sublet_api::{Compute, NodeGroup, Pools, fleet};
 use sublet_gpu::mig::{self, Layout};
-use sublet_gpu::{Catalogue, Inventory, NodeHardware, Quantity};
+use sublet_gpu::{Catalogue, NodeHardware, Quantity};
 use sublet_workload::{HOSTNAME, NodeSelection};
 
 /// The GPU Operator sets this to `true`.
@@ -24,11 +24,10 @@ pub(crate) const GPU_LABELS: [&str; 2] = ["nvidia.com/gpu.count", "cloud.google.
 #[derive(Clone, Debug, Default)]
 pub struct Hardware(Vec<Shape>);
 
-/// The nodes of one pool that have the same devices.
+/// What admission knows of one group of nodes.
 #[derive(Clone, Debug)]
 pub(crate) struct Shape {
-    pool: String,
-    inventory: Inventory,
+    group: NodeGroup<'static>,
     /// For an elastic pool, as many as it may grow to.
     nodes: u64,
     /// The least and the most CPU and memory that one of them has.
@@ -52,7 +51,8 @@ impl Hardware {
             let mig = node.mig.as_ref().filter(|_| pools.mig_on_demand(pool).is_some());
             let whole = mig.filter(|mig| mig.is_cut()).and_then(|_| node.with_layout(&Layout::whole(), catalogue));
             let inventory = whole.map_or(Cow::Borrowed(&node.inventory), |whole| Cow::Owned(whole.inventory));
-            let (key, origin) = ((pool, inventory, mig.map(|_| node.labels.get(mig::STRATEGY))), alike.len());
+            let key = (NodeGroup { pool: pool.into(), inventory }, mig.map(|_| node.labels.get(mig::STRATEGY)));
+            let origin = alike.len();
             alike.entry(key).or_insert_with(|| (Shape::empty(pool, node, origin), node)).0.add(node);
         }
         let mut shapes = Vec::new();
@@ -89,13 +89,11 @@ impl Hardware {
 
 impl Shape {
     fn empty(pool: &str, like: &NodeHardware, origin: usize) -> Self {
-        let (inventory, compute, labels) = (like.inventory.clone(), BTreeMap::new(), Some(BTreeMap::new()));
         Self {
-            pool: pool.into(),
-            inventory,
+            group: NodeGroup::new(pool, &like.inventory).into_owned(),
             nodes: 0,
-            compute,
-            labels,
+            compute: BTreeMap::new(),
+            labels: Some(BTreeMap::new()),
             unlabelled_hostnames: Vec::new(),
             origin,
             is_on_demand: false,
@@ -103,11 +101,13 @@ impl Shape {
     }
 
     fn in_layout(&self, layout: &Layout, like: NodeHardware, pools: &Pools) -> Self {
-        let most = pools.mig_on_demand(&self.pool).and_then(|policy| policy.max_nodes).filter(|_| !layout.is_whole());
+        let most =
+            pools.mig_on_demand(&self.group.pool).and_then(|policy| policy.max_nodes).filter(|_| !layout.is_whole());
         let mut shape = self.clone();
         shape.add(&like);
         let nodes = most.map_or(self.nodes, |most| self.nodes.min(most.into()));
-        Self { inventory: like.inventory, nodes, is_on_demand: !layout.is_whole(), ..shape }
+        shape.group.inventory = Cow::Owned(like.inventory);
+        Self { nodes, is_on_demand: !layout.is_whole(), ..shape }
     }
 
     fn add(&mut self, node: &NodeHardware) {

@@ -39,7 +39,8 @@ mod tenant_missing;
 pub(crate) mod visible_devices;
 mod volume_used;
 
-use crate::rule::{Check, Rule};
+use crate::check::Check;
+use crate::rule::Rule;
 
 /// In the order in which violations are reported.
 pub(crate) const CHECKS: &[Check] = &[
@@ -100,7 +101,8 @@ mod prelude {
     pub(super) use sublet_workload::{items, text};
 
     pub(super) use crate::Context;
+    pub(super) use crate::check::{Check, Subject};
     pub(super) use crate::pod::Pod;
-    pub(super) use crate::rule::{Check, Findings, Rule, Subject};
+    pub(super) use crate::rule::{Findings, Rule};
     pub(super) use crate::words::one_of;
 }

@@ -3,7 +3,7 @@
 use sublet_gpu::Gpus;
 
 use super::prelude::*;
-use crate::ask::{Ask, Occupancy, total};
+use crate::occupancy::{Ask, Occupancy, total};
 
 const RULE: Rule = Rule::new(
     "tenant-full",

@@ -11,7 +11,7 @@ use jiff::{Span, Timestamp};
 use kube::api::{DeleteParams, ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use sublet_api::{UsageRecord, UsageRecordSpec, UsageSettings};
-use sublet_runtime::records::understood;
+use sublet_client::usage_records::understood;
 use sublet_runtime::{explained, for_each_listed, refusal_code, store};
 use sublet_usage::{Change, Meter, day_of, with_days};
 

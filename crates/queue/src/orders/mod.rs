@@ -14,28 +14,27 @@ use sublet_api::Pools;
 use sublet_api::names::annotation;
 use sublet_cluster::{Pin, Pod, Terms, Time};
 use sublet_planner::Order;
-use sublet_runtime::{Problem, explain, refusal_code};
+use sublet_runtime::{Backoff, Problem, explain, refusal_code};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use self::evict::Eviction;
 use self::target::Target;
-pub(crate) use self::target::{Tracking, is_for_size};
+pub(crate) use self::target::is_for_size;
 use crate::STUCK_AFTER;
 use crate::metrics::Tally;
-use crate::view::Seen;
+use crate::view::{Seen, Tracking};
 
 const AT_ONCE: usize = 32;
 /// How long a round waits for its writes. Whatever arrives meanwhile shares the next write of the ledger.
 const PATIENCE: Duration = Duration::from_millis(200);
 /// For the watch to show a write.
 const AFTER_SUCCESS: Duration = Duration::from_secs(2);
-const AFTER_CONFLICT: Duration = Duration::from_millis(10);
-const AFTER_FAILURE: Duration = Duration::from_millis(250);
+const AFTER_CONFLICT: Backoff = Backoff { first: Duration::from_millis(10), max: Duration::from_secs(5) };
+const AFTER_FAILURE: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(5) };
 /// After this many failures, a write that must not be dodged no longer asks for the version that was seen.
 const MOST_FAILURES: u32 = 8;
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Task {
     uids: Vec<String>,
@@ -198,11 +197,11 @@ impl Orders {
             let attempts = self.attempts.entry(uid).or_default();
             let pause = match outcome.as_ref().map_err(refusal_code) {
                 Ok(()) => AFTER_SUCCESS,
-                Err(Some(404 | 409)) => AFTER_CONFLICT * (1 << attempts.failures.min(10)),
-                Err(_) => AFTER_FAILURE * (1 << attempts.failures.min(10)),
+                Err(Some(404 | 409)) => AFTER_CONFLICT.pause(attempts.failures),
+                Err(_) => AFTER_FAILURE.pause(attempts.failures),
             };
             attempts.failures += u32::from(outcome.is_err());
-            attempts.next = Some(now + pause.min(LONGEST_PAUSE));
+            attempts.next = Some(now + pause);
         }
     }
 }

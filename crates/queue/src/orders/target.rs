@@ -13,15 +13,7 @@ use sublet_api::names::{JOB_TRACKING, annotation};
 use sublet_cluster::{Pod, Time};
 
 use crate::in_time;
-use crate::view::SeenPod;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Tracking {
-    Never,
-    Tracked,
-    /// We have removed the finalizer.
-    Untracked,
-}
+use crate::view::{SeenPod, Tracking};
 
 pub(super) struct Target {
     pub(super) api: Api<core::Pod>,

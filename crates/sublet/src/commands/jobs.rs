@@ -28,7 +28,7 @@ impl Jobs {
             let [class, user] = [job.class, job.user].map(|cell| cell.unwrap_or_else(|| "-".into()));
             [
                 job.name,
-                job.state.into(),
+                format!("{:?}", job.state),
                 class,
                 job.gpus.to_string(),
                 user,

@@ -8,7 +8,8 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
 use sublet_api::{Audit, GpuNode, Tenant, TenantStatus, Usage};
-use sublet_runtime::{Leaders, NamedRights, Orphans, Problem, Target, explained, refusal_code};
+use sublet_client::Orphans;
+use sublet_runtime::{Leaders, NamedRights, Problem, Target, explained, refusal_code};
 
 use crate::Answer;
 use crate::output::{self, Format};

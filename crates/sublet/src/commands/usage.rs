@@ -8,8 +8,9 @@ use jiff::{Span, Timestamp};
 use kube::{Api, Client};
 use serde_json::json;
 use sublet_api::{Settings, UsageRecord, fleet, names};
+use sublet_client::usage_records;
 use sublet_manifest::suggest;
-use sublet_runtime::{NamedRights, Target, explain, may_list, records};
+use sublet_runtime::{NamedRights, Target, explain, may_list};
 use sublet_usage::{Dimension, Line, Query, Report, Stored, day_of};
 
 use crate::Answer;
@@ -55,9 +56,9 @@ impl Usage {
         let mut query = self.query(day_of(Timestamp::now()))?;
         let client = target.connect().await?;
         let tenants = self.tenants(&client, &mut query).await?;
-        let mut all = vec![(fleet::HUB.into(), records::stored(&client, tenants.as_deref(), &query).await?)];
+        let mut all = vec![(fleet::HUB.into(), usage_records::stored(&client, tenants.as_deref(), &query).await?)];
         let mut missing = BTreeMap::new();
-        for (cluster, stored) in records::in_members(&client, tenants.as_deref(), &query).await? {
+        for (cluster, stored) in usage_records::in_members(&client, tenants.as_deref(), &query).await? {
             match stored {
                 Ok(stored) => all.push((cluster, stored)),
                 Err(error) => drop(missing.insert(cluster, error)),
@@ -118,7 +119,7 @@ impl Usage {
         if self.tenant.is_empty() && !self.roll_up {
             return Ok(own);
         }
-        let parents = records::family_tree(client, own.as_deref()).await?;
+        let parents = usage_records::family_tree(client, own.as_deref()).await?;
         if let Some(unknown) = self.tenant.iter().find(|name| !parents.contains_key(*name)) {
             let unknown = &unknown.escape_debug().to_string();
             let problem = if own.is_some() { "you are a member of no tenant" } else { "there has been no tenant" };

@@ -3,19 +3,17 @@
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sublet_api::JobProgress;
 use sublet_api::names::JOB_TRACKING;
 use sublet_api::virtual_cluster::{ORIGINAL, OWNER};
+use sublet_api::{JobProgress, Kind};
+use sublet_runtime::Next;
 use sublet_workload::{end_job, items, text};
 
-use super::pods::has_ended;
 use crate::hardware;
-use crate::remote::{Kind, Verb};
-use crate::step::{Next, Step, deletion, is_deleted};
+use crate::step::{Step, has_ended, is_deleted};
 use crate::translate::keys;
 
 const INDEX: &str = "batch.kubernetes.io/job-completion-index";
-const REPLICA_SET: Kind = Kind::new("ReplicaSet", "apps/v1", "replicasets");
 
 /// `None` if the pod is to get a copy.
 pub(super) async fn check(step: &Step, pod: &Value) -> kube::Result<Option<Next>> {
@@ -32,8 +30,8 @@ async fn skip_finished_work(step: &Step, pod: &Value, owner: &Value) -> kube::Re
     let records = step.syncer.job_records.as_ref().filter(|_| owner["kind"] == Kind::JOB.name);
     let records = records.filter(|_| sublet_api::is_subdomain(text(&owner["name"])));
     let Some(records) = records.filter(|records| records.has_earlier()) else { return Ok(None) };
-    let path = Kind::JOB.path(&step.pair.namespace, text(&owner["name"]));
-    let Some(mut job) = step.syncer.guest.get(&path).await? else { return Ok(None) };
+    let (jobs, name) = (step.syncer.guest_api(Kind::JOB, &step.pair.namespace), text(&owner["name"]));
+    let Some(mut job) = jobs.get_opt(name).await? else { return Ok(None) };
     let Some(recorded) = records.earlier(&job) else { return Ok(None) };
     let (present, mut recorded) = (JobProgress::of(&job), recorded.clone());
     if recorded.outcome.is_none() && recorded.completed_indexes.is_empty() {
@@ -47,7 +45,7 @@ async fn skip_finished_work(step: &Step, pod: &Value, owner: &Value) -> kube::Re
             let (message, now) = ("it had ended before its cluster was restored", format!("{:.0}", Timestamp::now()));
             end_job(&mut job["status"], outcome, "EndedBeforeRestore", message, &now);
         }
-        step.syncer.guest.call(Verb::Replace, &(path + "/status"), &job).await?;
+        jobs.status().replace(name, &job).await?;
         return discard(step, pod).await.map(Some);
     }
     let index = text(&pod["metadata"]["annotations"][INDEX]).parse().ok();
@@ -83,7 +81,7 @@ fn yet_to_count(step: &Step, job: &Value) -> u64 {
 /// The controller of a copy that runs, if that would make another in its place.
 fn replacing_owner(copy: &Value) -> Option<(Kind, Value)> {
     let owner: Value = serde_json::from_str(text(&copy["metadata"]["annotations"][OWNER])).ok()?;
-    let kind = [Kind::JOB, REPLICA_SET].into_iter().find(|kind| owner["kind"] == kind.name)?;
+    let kind = [Kind::JOB, Kind::REPLICA_SET].into_iter().find(|kind| owner["kind"] == kind.name)?;
     (copy["spec"]["nodeName"].is_string() && !has_ended(copy) && !is_deleted(copy)).then_some((kind, owner))
 }
 
@@ -99,7 +97,7 @@ pub(super) async fn is_awaited(step: &Step, orphan: &Value) -> kube::Result<bool
     if step.pair.namespace.is_empty() || step.pair.original.is_some() {
         return Ok(false);
     }
-    let found = step.syncer.guest.get(&kind.path(&step.pair.namespace, text(&owner["name"]))).await?;
+    let found = step.syncer.guest_api(kind, &step.pair.namespace).get_opt(text(&owner["name"])).await?;
     Ok(found.is_some_and(|found| found["metadata"]["uid"] == owner["uid"]) || may_be_scheduled(kind, &owner))
 }
 
@@ -126,7 +124,7 @@ async fn take_back(step: &Step, pod: &Value, owner: &Value) -> kube::Result<Opti
     // Of two pods for one place, a controller keeps the one that has a node.
     again["spec"]["nodeName"] = copy["spec"]["nodeName"].clone();
     hardware::ensure_node(syncer, text(&copy["spec"]["nodeName"])).await?;
-    syncer.guest.call(Verb::Create, &Kind::POD.path(namespace, ""), &again).await?;
+    step.original_api().create(&again).await?;
     discard(step, pod).await.map(Some)
 }
 
@@ -141,16 +139,16 @@ pub(super) async fn relabel(step: &Step, original: &Value, copy: &Value) -> kube
         step.pair.copy.as_ref().and_then(|copy| copy.tokens.as_ref()).filter(|_| step.pair.tokens.is_some())
     {
         let due = json!({"metadata": {"annotations": {keys::STAMP: ""}}});
-        step.syncer.host.call(Verb::Patch, &Kind::SECRET.path(&step.pair.place.name, name), &due).await?;
+        step.syncer.host_api(Kind::SECRET, &step.pair.place.name).patch(name, &due).await?;
     }
     let metadata = json!({"uid": copy["metadata"]["uid"], "labels": {ORIGINAL: original["metadata"]["uid"]}});
-    step.write_copy(Verb::Patch, "", &json!({"metadata": metadata})).await.map(|_| Next::Done)
+    step.patch_copy(&json!({"metadata": metadata})).await.map(|_| Next::Done)
 }
 
 /// Deletes a pod that has never run, in such a way that its Job counts no failure.
 async fn discard(step: &Step, pod: &Value) -> kube::Result<Next> {
     let uid = text(&pod["metadata"]["uid"]);
     let untracked = json!({"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}});
-    step.write_original(Verb::Patch, "", &untracked).await?;
-    step.write_original(Verb::Delete, "", &deletion(uid, Some(0))).await.map(|_| Next::Done)
+    step.patch_original(&untracked).await?;
+    step.delete_original(pod, Some(0)).await
 }

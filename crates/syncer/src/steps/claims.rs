@@ -6,11 +6,11 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::ORIGINAL;
+use sublet_runtime::Next;
 use sublet_workload::{items, text};
 
 use super::LOOK_AGAIN;
-use crate::remote::Verb;
-use crate::step::{Next, Step, is_deleted};
+use crate::step::{Step, is_deleted};
 use crate::storage;
 use crate::translate::{self, keys};
 
@@ -27,9 +27,9 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
     if is_deleted(&original) {
         if has(keys::FINALIZER) && !has(IN_USE) {
             // The watch may not show a copy that was made a moment ago. And after a restore, the name may be a later claim's.
-            let copy = step.syncer.host.get(&step.copy_path()).await?;
+            let copy = step.get_copy().await?;
             if copy.is_none_or(|copy| copy["metadata"]["labels"][ORIGINAL] != original["metadata"]["uid"]) {
-                step.write_original(Verb::Patch, "", &patch("$deleteFromPrimitiveList/finalizers")).await?;
+                step.patch_original(&patch("$deleteFromPrimitiveList/finalizers")).await?;
                 return Ok(Next::Done);
             }
             step.delete_copy(None).await?;
@@ -37,7 +37,7 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         return Ok(Next::Done);
     }
     if !has(keys::FINALIZER) {
-        step.write_original(Verb::Patch, "", &patch("finalizers")).await?;
+        step.patch_original(&patch("finalizers")).await?;
         return Ok(Next::Done);
     }
     let Some(copy) = step.pair.copy.as_ref().map(|seen| seen.json()) else {
@@ -46,13 +46,13 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
             copy["spec"]["volumeName"].take();
         } else if step.syncer.is_rewound() && original["status"]["phase"] == "Bound" {
             copy["metadata"]["annotations"][keys::RESTORED] = json!("true");
-        } else if original["status"]["phase"] == "Bound" && step.syncer.host.get(&step.copy_path()).await?.is_none() {
+        } else if original["status"]["phase"] == "Bound" && step.get_copy().await?.is_none() {
             step.warn("its claim on the host has gone; unless its volume is bound again, delete it and create it anew")
                 .await;
             original["status"]["phase"] = json!("Lost");
-            step.write_original(Verb::Replace, "/status", &original).await?;
+            step.replace_original_status(&original).await?;
         }
-        return within_budget(step, &copy, Verb::Create, &copy).await;
+        return within_budget(step, &copy, step.create_copy(copy.clone())).await;
     };
     let awaits_its_volume =
         copy["metadata"]["annotations"][keys::RESTORED].is_string() && copy["status"]["phase"] == "Pending";
@@ -61,18 +61,17 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         return unpin(step, &original).await;
     }
     if copy["metadata"]["labels"][ORIGINAL] != original["metadata"]["uid"] {
-        step.write_copy(Verb::Patch, "", &json!({"metadata": {"labels": {ORIGINAL: original["metadata"]["uid"]}}}))
-            .await?;
+        step.patch_copy(&json!({"metadata": {"labels": {ORIGINAL: original["metadata"]["uid"]}}})).await?;
     }
 
     let volume = &copy["spec"]["volumeName"];
     if original["spec"]["volumeName"].is_null() && volume.is_string() {
         original["spec"]["volumeName"] = volume.clone();
-        original = step.write_original(Verb::Replace, "", &original).await?;
+        original = step.replace_original(&original).await?;
     }
     if original["status"] != copy["status"] {
         original["status"] = copy["status"].clone();
-        step.write_original(Verb::Replace, "/status", &original).await?;
+        step.replace_original_status(&original).await?;
     }
     let size = |claim: &Value| claim["spec"]["resources"]["requests"].clone();
     if size(&original) == size(&copy) {
@@ -80,7 +79,8 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
     }
     let mut grown = copy;
     grown["spec"]["resources"]["requests"] = size(&original);
-    within_budget(step, &grown, Verb::Patch, &json!({"spec": {"resources": {"requests": size(&original)}}})).await
+    let patch = json!({"spec": {"resources": {"requests": size(&original)}}});
+    within_budget(step, &grown, step.patch_copy(&patch)).await
 }
 
 fn is_unpinned(original: &Value) -> bool {
@@ -94,16 +94,19 @@ async fn unpin(step: &Step, original: &Value) -> kube::Result<Next> {
         "it was deleted after the snapshot, and its volume {volume} cannot be bound again; it gets another, without that data"
     ))
     .await;
-    step.write_original(Verb::Patch, "", &json!({"metadata": {"uid": uid, "annotations": {keys::UNPINNED: uid}}}))
-        .await?;
+    step.patch_original(&json!({"metadata": {"uid": uid, "annotations": {keys::UNPINNED: uid}}})).await?;
     step.delete_copy(None).await
 }
 
-async fn within_budget(step: &Step, copy: &Value, verb: Verb, body: &Value) -> kube::Result<Next> {
+async fn within_budget(
+    step: &Step,
+    copy: &Value,
+    write: impl Future<Output = kube::Result<Value>>,
+) -> kube::Result<Next> {
     let _turn = step.syncer.claiming.lock().await;
     if let Some(refusal) = storage::overdraft(&step.syncer, copy).await? {
         step.warn(&refusal).await;
         return Ok(Next::After(Duration::from_secs(10)));
     }
-    step.write_copy(verb, "", body).await.map(|_| Next::Done)
+    write.await.map(|_| Next::Done)
 }

@@ -8,14 +8,16 @@ mod tokens;
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use kube::api::{DeleteParams, ListParams};
+use serde_json::json;
+use sublet_api::Kind;
 use sublet_api::names::label;
 use sublet_api::virtual_cluster::ORIGINAL;
-use sublet_runtime::refusal_code;
-use sublet_workload::{items, text};
+use sublet_runtime::{Next, is_refusal, refusal_code};
+use sublet_workload::text;
 
-use crate::remote::{Kind, Verb, is_refusal};
-use crate::step::{Next, Pair, Step};
+use crate::places::COPIED_KINDS;
+use crate::step::{Pair, Step};
 use crate::translate;
 
 /// For a step that waits for something which no watch of its own shows.
@@ -26,8 +28,8 @@ pub(crate) async fn take(step: &Step) -> kube::Result<Next> {
         _ if step.pair.is_in_doubt => Ok(LOOK_AGAIN),
         Kind::POD => pods::step(step).await,
         Kind::SERVICE => services::step(step).await,
-        Kind::CLAIM => claims::step(step).await,
-        Kind::BUDGET => budget(step).await,
+        Kind::VOLUME_CLAIM => claims::step(step).await,
+        Kind::DISRUPTION_BUDGET => budget(step).await,
         Kind::EVENT => event(step).await,
         Kind::NAMESPACE => abandoned_namespace(step).await,
         _ => data(step).await,
@@ -46,11 +48,11 @@ async fn data(step: &Step) -> kube::Result<Next> {
     if copy.as_ref().is_some_and(|copy| copy.stamp == original.version.to_string()) {
         return Ok(Next::Done);
     }
-    let Some(whole) = step.syncer.guest.get(&step.original_path()).await? else { return Ok(Next::Done) };
+    let Some(whole) = step.original_api().get_opt(step.original_name()).await? else { return Ok(Next::Done) };
     let wanted = translate::data(step.pair.kind, &whole, &step.target());
     match step.put_copy(wanted, text(&whole["metadata"]["resourceVersion"])).await {
         Err(error) if refusal_code(&error) == Some(409) => {
-            let other = step.syncer.host.get(&step.copy_path()).await?;
+            let other = step.get_copy().await?;
             let labels = other.map(|mut other| other["metadata"]["labels"].take());
             let Some(labels) = labels.filter(|labels| labels[ORIGINAL].is_null()) else { return Err(error) };
             // The operator takes a parent's object away once it hears that a virtual cluster uses the name.
@@ -81,7 +83,7 @@ async fn event(step: &Step) -> kube::Result<Next> {
     }
     let mut event = translate::event(event.json(), &step.target());
     let subject = &mut event["involvedObject"];
-    let kind = Kind::COPIED.into_iter().find(|kind| subject["kind"] == kind.name);
+    let kind = COPIED_KINDS.into_iter().find(|kind| subject["kind"] == kind.name);
     let original = kind.and_then(|kind| step.syncer.originals.find(kind, namespace, text(&subject["name"])));
     // It may be about an earlier pod of the same name.
     if let Some(original) = original.filter(|it| kind != Some(Kind::POD) || it.stamp.ends_with(text(&subject["uid"]))) {
@@ -98,7 +100,7 @@ async fn event(step: &Step) -> kube::Result<Next> {
         }
         event["message"] = json!(format!("In cluster {}: {}", orders.node.cluster, text(&event["message"])));
     }
-    match step.syncer.guest.call(Verb::Replace, &step.original_path(), &event).await {
+    match step.original_api().replace(step.original_name(), &event).await {
         Err(error) if !is_refusal(&error) => Err(error),
         _ => Ok(Next::Done),
     }
@@ -106,11 +108,11 @@ async fn event(step: &Step) -> kube::Result<Next> {
 
 /// A host namespace whose original has gone. Unless that was seen to be deleted, it stays while it holds a claim.
 async fn abandoned_namespace(step: &Step) -> kube::Result<Next> {
-    let (host, name) = (&step.syncer.host, &step.pair.place.name);
-    let claims = host.call(Verb::Get, &(Kind::CLAIM.path(name, "") + "?limit=1"), &Value::Null).await?;
+    let name = &step.pair.place.name;
+    let claims = step.syncer.host_api(Kind::VOLUME_CLAIM, name).list(&ListParams::default().limit(1)).await?;
     let pods = step.pair.place.copies(Kind::POD).read().len();
-    if pods == 0 && items(&claims["items"]).is_empty() || step.syncer.originals.was_deleted(name) {
-        host.call(Verb::Delete, &Kind::NAMESPACE.path("", name), &Value::Null).await?;
+    if pods == 0 && claims.is_empty() || step.syncer.originals.was_deleted(name) {
+        step.syncer.host_api(Kind::NAMESPACE, "").delete(name, &DeleteParams::default()).await?;
     }
     Ok(if pods == 0 { Next::After(Duration::from_secs(10)) } else { LOOK_AGAIN })
 }

@@ -5,19 +5,20 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sublet_api::EvictionReason;
 use sublet_api::fleet;
 use sublet_api::names::JOB_TRACKING;
 use sublet_api::virtual_cluster::ORIGINAL;
+use sublet_api::{EvictionReason, Kind};
 use sublet_gpu::Catalogue;
+use sublet_runtime::{Next, is_refusal};
 use sublet_workload::{Template, items, text};
 
 use super::{LOOK_AGAIN, catch_up, tokens};
 use crate::hardware;
-use crate::remote::{Kind, Verb, is_refusal};
-use crate::step::{Next, REFUSED, Step, deletion, is_deleted};
+use crate::step::{REFUSED, Step, has_ended, is_deleted};
 use crate::translate::{self, keys};
 
 /// After this long, a pod says which of its ConfigMaps or Secrets it waits for.
@@ -41,10 +42,6 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
 
 fn is_copy_of(copy: &Value, original: &Value) -> bool {
     copy["metadata"]["labels"][ORIGINAL] == original["metadata"]["uid"]
-}
-
-pub(super) fn has_ended(pod: &Value) -> bool {
-    matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed")
 }
 
 fn grace(pod: &Value) -> Option<u64> {
@@ -79,15 +76,15 @@ async fn alone(step: &Step, original: Value) -> kube::Result<Next> {
             && original["spec"]["nodeName"].is_string();
     if is_deleted(&original) || has_run {
         // The watch may lag.
-        if step.syncer.host.get(&step.copy_path()).await?.is_some_and(|copy| is_copy_of(&copy, &original)) {
+        if step.get_copy().await?.is_some_and(|copy| is_copy_of(&copy, &original)) {
             return Ok(Next::Soon);
         }
         let mut original = untrack(step, original).await?;
         if !has_ended(&original) {
             original["status"] = translate::lost_status(&original, Timestamp::now());
-            step.write_original(Verb::Replace, "/status", &original).await?;
+            step.replace_original_status(&original).await?;
         }
-        return delete_original(step, &original, Some(0)).await;
+        return step.delete_original(&original, Some(0)).await;
     }
     // Until its own gates are lifted, its constraints may still change.
     if Template::of_pod(&original).gates().next().is_some() {
@@ -104,7 +101,7 @@ async fn alone(step: &Step, original: Value) -> kube::Result<Next> {
             translate::pod(&original, &lookups.owners, &step.target())
         }
     };
-    match step.write_copy(Verb::Create, "", &wanted).await {
+    match step.create_copy(wanted).await {
         Ok(copy) => start(step, original, &copy).await,
         Err(error) => refused(step, original, error).await,
     }
@@ -140,7 +137,7 @@ async fn start(step: &Step, original: Value, copy: &Value) -> kube::Result<Next>
     };
     stamp(step, &original, copy).await?;
     let lift = json!({"schedulingGates": [{"name": keys::GATE, "$patch": "delete"}]});
-    step.write_copy(Verb::Patch, "", &json!({"metadata": {"uid": copy["metadata"]["uid"]}, "spec": lift})).await?;
+    step.patch_copy(&json!({"metadata": {"uid": copy["metadata"]["uid"]}, "spec": lift})).await?;
     Ok(next)
 }
 
@@ -150,7 +147,7 @@ async fn stamp(step: &Step, original: &Value, copy: &Value) -> kube::Result<()> 
         let version = &original["metadata"]["resourceVersion"];
         let patch =
             json!({"metadata": {"resourceVersion": version, "annotations": {keys::STAMP: format!("{uid}/{copy}")}}});
-        step.write_original(Verb::Patch, "", &patch).await?;
+        step.patch_original(&patch).await?;
     }
     Ok(())
 }
@@ -158,7 +155,7 @@ async fn stamp(step: &Step, original: &Value, copy: &Value) -> kube::Result<()> 
 async fn say(step: &Step, mut original: Value, reason: &str, message: &str) -> kube::Result<()> {
     if original["status"]["message"] != message {
         (original["status"]["reason"], original["status"]["message"]) = (json!(reason), json!(message));
-        step.write_original(Verb::Replace, "/status", &original).await?;
+        step.replace_original_status(&original).await?;
     }
     Ok(())
 }
@@ -187,7 +184,7 @@ async fn together(step: &Step, mut original: Value, copy: Value) -> kube::Result
         };
         let metadata = json!({"name": step.pair.name, "uid": original["metadata"]["uid"]});
         let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
-        step.write_original(Verb::Create, "/binding", &binding).await?;
+        step.bind_original(&binding).await?;
         return Ok(Next::Done);
     }
 
@@ -198,13 +195,13 @@ async fn together(step: &Step, mut original: Value, copy: Value) -> kube::Result
     if let Some(status) = translate::status(&original, &copy, &step.target()) {
         // Deleted first, or a crash could leave it looking as if it had ended by itself.
         if is_taken && has_ended(&copy) {
-            return delete_original(step, &original, grace(&copy).max(Some(1))).await;
+            return step.delete_original(&original, grace(&copy).max(Some(1))).await;
         }
         original["status"] = status;
-        original = step.write_original(Verb::Replace, "/status", &original).await?;
+        original = step.replace_original_status(&original).await?;
     }
     if is_taken {
-        return delete_original(step, &original, grace(&copy)).await;
+        return step.delete_original(&original, grace(&copy)).await;
     }
     if has_ended(&copy) {
         return tokens::discard(step).await;
@@ -218,12 +215,13 @@ async fn carry_changes_down(step: &Step, original: &Value, mut copy: Value) -> k
     let mut outcome = Ok(());
     for mut patch in translate::debuggers(original, &copy, &step.target()) {
         patch["metadata"]["uid"] = copy["metadata"]["uid"].clone();
-        outcome = outcome.and(step.write_copy(Verb::Patch, "/ephemeralcontainers", &patch).await.map(drop));
+        let api = step.copy_api().subresource("ephemeralcontainers");
+        outcome = outcome.and(step.patch_copy_through(api, &patch).await.map(drop));
     }
     let parts = translate::changed(original, &copy);
     let mut tries = Vec::from_iter((!parts.is_empty()).then_some(&parts[..]));
     while let Some(parts) = tries.pop() {
-        match step.write_copy(Verb::Patch, "", &translate::patch(original, &copy, parts)).await {
+        match step.patch_copy(&translate::patch(original, &copy, parts)).await {
             Ok(patched) => copy = patched,
             Err(error) if is_refusal(&error) && parts.len() > 1 => tries.extend(parts.chunks(1)),
             Err(error) => outcome = outcome.and(Err(error)),
@@ -245,11 +243,6 @@ fn ended_by_itself(copy: &Value) -> bool {
     has_ended(copy) && !is_evicted && (ended < deleted || ended == deleted && status["phase"] == "Succeeded")
 }
 
-async fn delete_original(step: &Step, original: &Value, grace: Option<u64>) -> kube::Result<Next> {
-    step.write_original(Verb::Delete, "", &deletion(text(&original["metadata"]["uid"]), grace)).await?;
-    Ok(Next::Done)
-}
-
 /// Keeps a Job from counting the end of a pod that the host took away, unless the queue says that it was the pod's
 /// own fault. The queue writes that Event before it evicts.
 async fn untrack(step: &Step, original: Value) -> kube::Result<Value> {
@@ -257,20 +250,15 @@ async fn untrack(step: &Step, original: Value) -> kube::Result<Value> {
     let Some(copy) = started_copy(&original).filter(|_| is_tracked && !is_deleted(&original)) else {
         return Ok(original);
     };
-    let query = form_urlencoded::Serializer::new(String::new())
-        .append_pair("fieldSelector", &format!("involvedObject.uid={copy}"))
-        .finish();
-    let path = format!("{}?{query}", Kind::EVENT.path(&step.pair.place.name, ""));
-    let events = step.syncer.host.call(Verb::Get, &path, &Value::Null).await?;
-    if items(&events["items"])
-        .iter()
-        .any(|event| EvictionReason::deserialize(&event["reason"]).is_ok_and(EvictionReason::costs_a_retry))
+    let about_it = ListParams::default().fields(&format!("involvedObject.uid={copy}"));
+    let events = step.syncer.host_api(Kind::EVENT, &step.pair.place.name).list(&about_it).await?;
+    if events.iter().any(|event| EvictionReason::deserialize(&event["reason"]).is_ok_and(EvictionReason::costs_a_retry))
     {
         return Ok(original);
     }
     let version = &original["metadata"]["resourceVersion"];
     let metadata = json!({"resourceVersion": version, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]});
-    step.write_original(Verb::Patch, "", &json!({"metadata": metadata})).await
+    step.patch_original(&json!({"metadata": metadata})).await
 }
 
 #[cfg(test)]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sublet_runtime::refusal_code;
+use sublet_api::Kind;
+use sublet_runtime::{Next, RawApi, refusal_code};
 use sublet_workload::text;
 
 use crate::Syncer;
-use crate::remote::{Kind, Remote, Verb};
-use crate::step::{Next, Step};
+use crate::step::Step;
 use crate::translate::{self, keys};
 
 /// How long a copy that admission made may wait for its original.
@@ -32,7 +32,7 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         let mut same = wanted.clone();
         same["spec"]["clusterIP"] = original["spec"]["clusterIP"].clone();
         step.sign(&mut same);
-        match step.syncer.host.call(Verb::Create, &Kind::SERVICE.path(&step.pair.place.name, ""), &same).await {
+        match step.copy_api().create(&same).await {
             Err(error) if refusal_code(&error) != Some(409) => step.put_copy(wanted, &stamp).await?,
             made => drop(made?),
         }
@@ -47,40 +47,41 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         wanted["spec"]["clusterIP"] = json!((its == hosts).then_some(hosts));
         step.put_copy(wanted, &stamp).await?;
     } else {
-        readdress(&step.syncer.guest, &step.original_path(), &stored, &copy["spec"]).await?;
+        readdress(&step.original_api(), step.original_name(), &stored, &copy["spec"]).await?;
         return Ok(Next::Done);
     }
     if original["status"] != copy["status"] && original["spec"]["type"] == copy["spec"]["type"] {
         let mut original = original;
         original["status"] = copy["status"].clone();
-        step.write_original(Verb::Replace, "/status", &original).await?;
+        step.replace_original_status(&original).await?;
     }
     Ok(Next::Done)
 }
 
 pub(crate) async fn address_api_service(syncer: &Syncer) -> kube::Result<()> {
-    let (path, wanted) = (Kind::SERVICE.path("default", "kubernetes"), json!({"clusterIP": syncer.address}));
-    let service = syncer.guest.call(Verb::Get, &path, &Value::Null).await?;
+    let services = syncer.guest_api(Kind::SERVICE, "default");
+    let wanted = json!({"clusterIP": syncer.address});
+    let service = services.get("kubernetes").await?;
     if service["spec"]["clusterIP"] != wanted["clusterIP"] {
-        readdress(&syncer.guest, &path, &service, &wanted).await?;
+        readdress(&services, "kubernetes", &service, &wanted).await?;
     }
     Ok(())
 }
 
 /// A ClusterIP can change only by way of the type ExternalName. Meanwhile the spec is parked in an annotation, where
 /// a crash cannot lose it.
-async fn readdress(guest: &Remote, path: &str, stored: &Value, hosts: &Value) -> kube::Result<()> {
+async fn readdress(services: &RawApi, name: &str, stored: &Value, hosts: &Value) -> kube::Result<()> {
     let mut service = unparked(stored);
     let mut parked = service.clone();
     parked["metadata"]["annotations"][keys::PARKED] = json!(service["spec"].to_string());
     parked["spec"] = json!({"type": "ExternalName", "externalName": "pending.invalid"});
-    let parked = guest.call(Verb::Replace, path, &parked).await?;
+    let parked = services.replace(name, &parked).await?;
 
     service["metadata"]["resourceVersion"] = parked["metadata"]["resourceVersion"].clone();
     for (field, value) in translate::allocated(hosts) {
         service["spec"][field] = value;
     }
-    guest.call(Verb::Replace, path, &service).await.map(drop)
+    services.replace(name, &service).await.map(drop)
 }
 
 fn unparked(stored: &Value) -> Value {

@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
+use kube::api::DeleteParams;
 use serde_json::{Map, Value, json};
+use sublet_api::Kind;
 use sublet_api::virtual_cluster::ORIGINAL;
+use sublet_runtime::Next;
 use sublet_workload::text;
 
-use crate::remote::{Kind, Verb};
 use crate::seen::Seen;
-use crate::step::{Next, Step, tokens_name};
+use crate::step::{Step, tokens_name};
 use crate::translate::{self, keys};
 
 /// The Secret is stamped with the time of its renewal. That is at half of the shortest life, since a kubelet takes
@@ -35,8 +37,10 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
         return Ok(until(at));
     }
 
-    let path = Kind::SERVICE_ACCOUNT.path(&step.pair.namespace, translate::account(&original["spec"])) + "/token";
-    let issued = try_join_all(asked.iter().map(|request| step.syncer.guest.call(Verb::Create, &path, request))).await?;
+    let accounts = step.syncer.guest_api(Kind::SERVICE_ACCOUNT, &step.pair.namespace);
+    let account = translate::account(&original["spec"]);
+    let issued =
+        try_join_all(asked.iter().map(|request| accounts.create_subresource("token", account, request))).await?;
     let tokens =
         issued.iter().enumerate().map(|(i, answer)| (translate::token_key(i), answer["status"]["token"].clone()));
     let renewal = now + SignedDuration::from_secs(life.clamp(600, 48 * 3600) / 2);
@@ -54,8 +58,10 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
         "stringData": Map::from_iter(tokens),
     });
     step.sign(&mut secret);
-    let (verb, name) = if existing.is_some() { (Verb::Replace, name.as_str()) } else { (Verb::Create, "") };
-    match step.syncer.host.call(verb, &Kind::SECRET.path(&step.pair.place.name, name), &secret).await {
+    let secrets = step.syncer.host_api(Kind::SECRET, &step.pair.place.name);
+    let written =
+        if existing.is_some() { secrets.replace(&name, &secret).await } else { secrets.create(&secret).await };
+    match written {
         // An earlier step made it, and the watch is about to show that.
         Err(kube::Error::Api(status)) if status.reason == "AlreadyExists" => Ok(Next::After(Duration::from_secs(5))),
         written => written.map(|_| until(renewal)),
@@ -65,8 +71,8 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
 /// For a pod that has ended, whose Secret would go on counting against the tenant's quota.
 pub(super) async fn discard(step: &Step) -> kube::Result<Next> {
     if let Some((original, _)) = step.pair.original.as_ref().zip(step.pair.tokens.as_ref()) {
-        let path = Kind::SECRET.path(&step.pair.place.name, &tokens_name(original, step.pair.copy.as_deref()));
-        step.syncer.host.call(Verb::Delete, &path, &Value::Null).await?;
+        let name = tokens_name(original, step.pair.copy.as_deref());
+        step.syncer.host_api(Kind::SECRET, &step.pair.place.name).delete(&name, &DeleteParams::default()).await?;
     }
     Ok(Next::Done)
 }

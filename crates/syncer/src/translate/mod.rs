@@ -9,8 +9,10 @@ mod tests;
 use std::net::Ipv4Addr;
 
 use serde_json::{Map, Value, json};
+use sublet_api::Kind;
 use sublet_api::names::{annotation, label};
 use sublet_api::virtual_cluster::{self, ORIGINAL, host_namespace};
+use sublet_runtime::webhook_refusal;
 use sublet_workload::{items, text};
 
 pub(crate) use self::pod::{changed, debuggers, patch, pod, pod_of_hub, workload};
@@ -18,7 +20,6 @@ pub use self::spec::data_used_by;
 pub(crate) use self::spec::{account, token_key, token_requests, tokens_in, tokens_name, uses};
 pub(crate) use self::status::{LOST, lost_status, status};
 use crate::proxy;
-use crate::remote::Kind;
 
 /// The syncer's own names. Copies outlive an upgrade, so none of them may change.
 pub(crate) mod keys {
@@ -64,8 +65,7 @@ impl Target<'_> {
 
     /// A message of the host's, for a reader in the guest.
     pub(crate) fn reword(&self, message: &str) -> String {
-        let own = message.split_once(".sublet.dev\" denied the request: ").map_or(message, |(_, own)| own);
-        own.replace(&self.host_namespace(), self.namespace)
+        webhook_refusal(message).unwrap_or(message).replace(&self.host_namespace(), self.namespace)
     }
 }
 

@@ -3,11 +3,10 @@
 use serde_json::{Value, json};
 use sublet_api::names::label;
 use sublet_api::virtual_cluster::{ORIGINAL, host_namespace};
-use sublet_api::{WorkloadClass, fleet};
+use sublet_api::{Kind, WorkloadClass, fleet};
 use sublet_workload::{items, text};
 
 use super::{Target, guest_name, host_name, keys, remove};
-use crate::remote::Kind;
 
 const DOMAIN: &str = "cluster.local";
 /// The guest has merged these into the selector beside them, and the host refuses to do that again.

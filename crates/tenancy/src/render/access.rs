@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{self, SYNCER_ROLE};
-use sublet_api::{Role, Subject, UsageRecord, Wall, WallMode, fleet, names};
+use sublet_api::{Kind, Role, Subject, UsageRecord, Wall, WallMode, fleet, names};
 
 use crate::blueprint::Holding;
-use crate::{Blueprint, Kind, Object};
+use crate::{Blueprint, Object};
 
-const RBAC: &str = Kind::ROLE_BINDING.group;
+const RBAC: &str = "rbac.authorization.k8s.io";
 const READ: [&str; 3] = ["get", "list", "watch"];
 /// After the control plane's own schemas, and before the catch-alls for service accounts and users.
 const MATCHING_PRECEDENCE: u32 = 8000;

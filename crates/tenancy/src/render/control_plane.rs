@@ -4,11 +4,12 @@
 //! are variables, so that the sandbox can run the same command lines as local processes.
 
 use serde_json::{Value, json};
+use sublet_api::Kind;
 use sublet_api::names::label;
 use sublet_api::virtual_cluster::{LOCAL_SCHEDULER, NAMESPACE, PROPAGATED, control_plane, digest, job_records};
 use sublet_gpu::Quantity;
 
-use crate::{Blueprint, Environment, Kind, Object, OperatorPod};
+use crate::{Blueprint, Environment, Object, OperatorPod};
 
 const KUBERNETES: &str = "v1.34.3";
 const API_PORT: u16 = 6443;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use sublet_api::{Mesh, Wall};
+use sublet_api::{Kind, Mesh, Wall};
 
-use super::ingress_peers;
-use crate::{Blueprint, Environment, Kind, Object};
+use crate::peers::ingress_peers;
+use crate::{Blueprint, Environment, Object};
 
 /// Any of these on a namespace says how it joins Istio.
 const ISTIO_ENROLMENT: [&str; 3] = ["istio-injection", "istio.io/rev", "istio.io/dataplane-mode"];
@@ -96,7 +96,7 @@ fn istio(by_port: &ByPort, namespace: &str) -> Vec<Object> {
 /// Linkerd authorizes only the ports that a Server selects, one port to a Server. So there is one
 /// for each port that a peer names, and the policy for every port covers all Servers, an admin's too.
 fn linkerd(by_port: &ByPort, namespace: &str) -> Vec<Object> {
-    let group = Kind::LINKERD_SERVER.group;
+    let group = Kind::LINKERD_SERVER.group();
     let object = |kind, name: &str, spec| Object::new(kind, namespace, name, json!({"spec": spec}));
     let mut objects = Vec::new();
     for (port, callers) in by_port {

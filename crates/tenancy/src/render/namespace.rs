@@ -1,10 +1,10 @@
 use serde_json::json;
 use sublet_api::names::{annotation, label};
-use sublet_api::{GpuAccount, OwnWalls, PodSecurity, Wall, WallMode};
+use sublet_api::{GpuAccount, Kind, OwnWalls, PodSecurity, Wall, WallMode};
 
 use super::{mesh, openshift};
 use crate::blueprint::Holding;
-use crate::{Blueprint, Environment, Kind, Object};
+use crate::{Blueprint, Environment, Object};
 
 pub(super) fn object(tenant: &Blueprint, environment: &Environment, holding: &Holding) -> Object {
     let (rules, name) = (&tenant.spec.rules, &holding.namespace);

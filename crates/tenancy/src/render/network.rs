@@ -9,11 +9,12 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::{Value, json};
 use sublet_api::names::label;
-use sublet_api::{Mesh, Peer, TenantSpec, Wall, virtual_cluster};
+use sublet_api::{Kind, Mesh, Peer, Wall, virtual_cluster};
 
 use super::{control_plane, openshift, own_policies};
 use crate::blueprint::Holding;
-use crate::{Blueprint, Environment, Kind, Object};
+use crate::peers::{ingress_peers, peers};
+use crate::{Blueprint, Environment, Object};
 
 const TCP: &[&str] = &["TCP"];
 const TCP_AND_UDP: &[&str] = &["TCP", "UDP"];
@@ -89,17 +90,6 @@ fn asked(tenant: &Blueprint, environment: &Environment) -> (Vec<Rule>, Vec<Rule>
         egress.extend(internet(environment));
     }
     (rules("ingress", &network.ingress), egress)
-}
-
-/// Those that may connect, besides the tenant itself.
-pub(crate) fn ingress_peers(spec: &TenantSpec, environment: &Environment) -> Vec<Peer> {
-    peers(environment, &environment.settings.network.ingress, &spec.rules.network.ingress)
-}
-
-fn peers(environment: &Environment, of_platform: &[Peer], own: &Option<Vec<Peer>>) -> Vec<Peer> {
-    let platform = environment.settings.platform_namespaces.iter();
-    let platform = platform.map(|name| Peer { namespace: Some(name.clone()), ..Peer::default() });
-    platform.chain(of_platform.iter().chain(own.iter().flatten()).cloned()).collect()
 }
 
 fn ingress(tenant: &Blueprint, environment: &Environment) -> Vec<Rule> {

@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use sublet_api::{PodSecurity, Subject, Wall};
 
 use super::access::binding;
+use crate::object::SCC_BINDING;
 use crate::{Blueprint, Environment, Object};
 
-/// How the names of the bindings to security context constraints start.
-pub(crate) const SCC_BINDING: &str = "sublet-scc-";
 /// The namespace labels of the router and of cluster monitoring.
 pub(super) const POLICY_GROUPS: [(&str, &str); 2] =
     [("policy-group.network.openshift.io/ingress", ""), ("network.openshift.io/policy-group", "monitoring")];

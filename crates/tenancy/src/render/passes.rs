@@ -3,10 +3,10 @@
 
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{NAMESPACE, Pass, control_plane, control_plane_pod, job_records};
-use sublet_api::{Role, Subject};
+use sublet_api::{Kind, Role, Subject};
 
 use super::access::{binding, subjects};
-use crate::{Blueprint, Kind, Object};
+use crate::{Blueprint, Object};
 
 pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
     let (name, pod) = (control_plane(tenant.virtual_cluster()), control_plane_pod(tenant.virtual_cluster()));

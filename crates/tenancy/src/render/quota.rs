@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use sublet_api::{Wall, WorkloadClass, names};
+use sublet_api::{Kind, Wall, WorkloadClass, names};
 use sublet_gpu::{Quantity, resource};
 
-use crate::{Blueprint, Environment, Kind, Object};
+use crate::{Blueprint, Environment, Object};
 
 type Hard = BTreeMap<String, Quantity>;
 

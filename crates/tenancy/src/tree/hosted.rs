@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sublet_api::virtual_cluster::{control_plane, host_namespace, is_host_namespace};
 use sublet_api::{Holder, Member, TenantSpec};
 
-use super::renames::{Succession, successions};
+use super::successions::{Succession, successions};
 use super::{Faults, Trial};
 use crate::{Cluster, Fault};
 

@@ -13,6 +13,7 @@ mod narrow;
 mod parents;
 mod renames;
 mod shares;
+mod successions;
 #[cfg(test)]
 mod tests;
 

@@ -5,6 +5,7 @@ use k8s_openapi::ByteString;
 use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::names::GATE;
+use sublet_runtime::webhook_refusal;
 use sublet_workload::items;
 use x509_parser::pem::Pem;
 
@@ -70,7 +71,7 @@ pub(super) fn webhook(survey: &Survey) -> Verdict {
     }
     let is_ours = |refusal: &str| refusal.contains(".sublet.dev\"");
     let problem = match survey.dry_run.as_ref()? {
-        Err(refusal) if is_ours(refusal) && refusal.contains("denied the request") => None,
+        Err(refusal) if webhook_refusal(refusal).is_some() => None,
         Err(refusal) if is_ours(refusal) => {
             let fix = format!("{RUN_SERVE}; if it runs, open the way from the API server to its port");
             Some(error(format!("tenants cannot create pods: {refusal}"), fix))

@@ -13,8 +13,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sublet_api::names::{self, label};
 use sublet_api::{GpuNode, GpuPool, GpuPoolStatus, Pools, Settings, Tenant, Unreadable};
+use sublet_client::Orphans;
 use sublet_gpu::Catalogue;
-use sublet_runtime::{Leaders, Orphans, Problem, Raw, dynamic_api, explain, for_each_listed, refusal_code};
+use sublet_runtime::{Leaders, Problem, Raw, dynamic_api, explain, for_each_listed, refusal_code};
 use sublet_workload::text;
 
 /// Longer than the API server waits for our webhook.

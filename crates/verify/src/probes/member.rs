@@ -14,7 +14,9 @@ use sublet_runtime::{Raw, Target, dynamic_api, explain};
 use sublet_workload::{items, text};
 use tokio::time::{Instant, sleep};
 
-use super::stage::{PRETEND_TYPES, SIMULATED};
+/// Nodes that run no container: the sandbox's, KWOK's and Virtual Kubelet's.
+pub(super) const SIMULATED: &str = "sandbox.sublet.dev/simulated";
+pub(super) const PRETEND_TYPES: [&str; 2] = ["kwok", "virtual-kubelet"];
 
 /// Long enough to pull the image.
 const PATIENCE: Duration = Duration::from_secs(120);

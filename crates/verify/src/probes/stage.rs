@@ -13,7 +13,7 @@ use sublet_api::names::label;
 use sublet_api::{Tenant, TenantStatus};
 use sublet_runtime::{Leaders, Target, eventually, explain, explained};
 
-use super::member::Member;
+use super::member::{Member, PRETEND_TYPES, SIMULATED};
 
 const PREFIX: &str = "sublet-verify-";
 /// On the Tenants and their namespaces.
@@ -21,9 +21,6 @@ pub(super) const MARK: &str = "sublet.dev/verify";
 /// No run takes this long, so what is older was left by one that was killed.
 const STALE: SignedDuration = SignedDuration::from_hours(1);
 const PATIENCE: Duration = Duration::from_secs(90);
-/// Nodes that run no container: the sandbox's, KWOK's and Virtual Kubelet's.
-pub(super) const SIMULATED: &str = "sandbox.sublet.dev/simulated";
-pub(super) const PRETEND_TYPES: [&str; 2] = ["kwok", "virtual-kubelet"];
 
 pub(super) struct Stage {
     pub(super) admin: Client,

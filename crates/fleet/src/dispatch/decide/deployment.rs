@@ -1,8 +1,8 @@
 //! A Deployment is recorded first and copied after. Its replicas are divided evenly among its clusters.
 
 use serde_json::Value;
-use sublet_api::fleet::{Departure, Placement};
-use sublet_syncer::Next;
+use sublet_api::fleet::{Departure, DispatchReason, MoveReason, Placement};
+use sublet_runtime::Next;
 
 use super::{Action, Case, LOOK_AGAIN, News, stand_ins};
 use crate::dispatch::copy;
@@ -10,10 +10,9 @@ use crate::dispatch::status::has_any;
 
 /// The condition that is true while all of its replicas are up to date and available.
 const AVAILABLE: &str = "FleetAvailable";
-const UNREACHABLE: &str = "Unreachable";
 
 /// What keeps a copy from being as it should: the status and the reason of `Dispatched`, and a phrase.
-type Trouble = (Option<bool>, &'static str, String);
+type Trouble = (Option<bool>, DispatchReason, String);
 
 /// The next write that one cluster needs, or else what is wrong there, if anything.
 fn in_cluster(case: &Case, cluster: &String, replicas: u64, count: usize) -> Result<Option<Trouble>, Box<Action>> {
@@ -22,12 +21,14 @@ fn in_cluster(case: &Case, cluster: &String, replicas: u64, count: usize) -> Res
         let has_left = case.work.placement.as_ref().is_some_and(|it| it.left.contains_key(cluster));
         let (reason, what) = match case.chooser.place(cluster) {
             None if has_left => (
-                "ClusterLeft",
+                DispatchReason::ClusterLeft,
                 "it has left the fleet, and this may still run there; add sublet.dev/failover to move it".into(),
             ),
-            None => (super::MISSING, super::missing(cluster)),
-            _ if case.is_shut_out_of(cluster) => (UNREACHABLE, "it no longer shares this namespace".into()),
-            _ if case.is_out_of_sight(cluster) => (UNREACHABLE, "it is unreachable".into()),
+            None => (DispatchReason::ClusterMissing, super::missing(cluster)),
+            _ if case.is_shut_out_of(cluster) => {
+                (DispatchReason::Unreachable, "it no longer shares this namespace".into())
+            }
+            _ if case.is_out_of_sight(cluster) => (DispatchReason::Unreachable, "it is unreachable".into()),
             _ => return Err(Action::Rest(LOOK_AGAIN).into()),
         };
         return Ok(Some((None, reason, what)));
@@ -39,10 +40,11 @@ fn in_cluster(case: &Case, cluster: &String, replicas: u64, count: usize) -> Res
             return Err(Action::Edit { cluster: cluster.clone(), operations }.into());
         }
         let (reason, what) = match case.is_barred_from(cluster) {
-            true => {
-                ("NotAllowed", "it is no longer allowed there, and stays as it is until another cluster can take it")
-            }
-            false => ("ClusterPending", "the member has yet to put its tenant's present spec in force"),
+            true => (
+                DispatchReason::NotAllowed,
+                "it is no longer allowed there, and stays as it is until another cluster can take it",
+            ),
+            false => (DispatchReason::ClusterPending, "the member has yet to put its tenant's present spec in force"),
         };
         return Ok(Some((Some(false), reason, what.into())));
     };
@@ -61,10 +63,12 @@ fn in_cluster(case: &Case, cluster: &String, replicas: u64, count: usize) -> Res
     let lacks = case.item.lacks.get(cluster).filter(|_| write.is_some());
     match (write.or_else(accompany), case.item.refusals.get(cluster), lacks) {
         (None, ..) => Ok(None),
-        (_, Some(words), _) => Ok(Some((Some(false), "Refused", words.clone()))),
-        (_, _, Some(data)) => {
-            Ok(Some((Some(true), "WaitingForData", format!("its {data} has not arrived; see the Events of that"))))
-        }
+        (_, Some(words), _) => Ok(Some((Some(false), DispatchReason::Refused, words.clone()))),
+        (_, _, Some(data)) => Ok(Some((
+            Some(true),
+            DispatchReason::WaitingForData,
+            format!("its {data} has not arrived; see the Events of that"),
+        ))),
         (Some(write), ..) => Err(write.into()),
     }
 }
@@ -107,7 +111,8 @@ pub(super) fn decide(case: &Case) -> Action {
         return action;
     }
     let (total, is_whole) = (case.work.pods, available == case.work.pods && !clusters.is_empty());
-    let (holds, reason) = trouble.unwrap_or((Some(true), if is_whole { "Running" } else { "Starting" }));
+    let (holds, reason) =
+        trouble.unwrap_or((Some(true), if is_whole { DispatchReason::Running } else { DispatchReason::Starting }));
     let shown = match case.rank(&[]) {
         Err(why) if clusters.is_empty() => case.nowhere(&why),
         _ => {
@@ -127,7 +132,7 @@ pub(super) fn decide(case: &Case) -> Action {
     );
     let then = match is_whole && clusters.len() == wanted_count(case) && !clusters.iter().any(|it| case.is_drained(it))
     {
-        _ if trouble.is_some_and(|(_, reason)| reason == "WaitingForData") => Next::Soon,
+        _ if trouble.is_some_and(|(_, reason)| reason == DispatchReason::WaitingForData) => Next::Soon,
         true if trouble.is_none() => Next::Done,
         _ => LOOK_AGAIN,
     };
@@ -164,28 +169,29 @@ fn clusters(case: &Case, before: &Placement) -> (Vec<String>, Option<News>) {
         let why = match chooser.place(cluster) {
             None => match before.left.get(cluster) {
                 Some(Departure::Abandoned) if !case.work.wish.may_fail_over => None,
-                Some(_) => Some(("FailedOver", "has left the fleet")),
+                Some(_) => Some((MoveReason::FailedOver, "has left the fleet")),
                 None => None,
             },
             Some(_) if !is_seen => {
                 let goes = case.work.wish.may_fail_over
                     && chooser.is_overdue(cluster)
                     && (other.is_some() || has_one_in_sight);
-                goes.then_some(("FailedOver", "is unreachable"))
+                goes.then_some((MoveReason::FailedOver, "is unreachable"))
             }
             // With nowhere else to go it stays, so that a bad commit can be undone.
             Some(_) if case.is_barred_from(cluster) => {
                 let has_an_heir = other.is_some() || before.clusters.iter().any(|it| !case.is_barred_from(it));
-                (has_an_heir || !case.item.copies.contains_key(cluster)).then_some(("Moved", "is no longer allowed"))
+                (has_an_heir || !case.item.copies.contains_key(cluster))
+                    .then_some((MoveReason::Moved, "is no longer allowed"))
             }
             Some(_) if case.is_drained(cluster) && (other.is_some() || !kept.is_empty()) => {
-                Some(("Moved", "is being drained"))
+                Some((MoveReason::Moved, "is being drained"))
             }
-            Some(_) if is_unwelcome && other.is_some() => Some(("Moved", "refuses it")),
+            Some(_) if is_unwelcome && other.is_some() => Some((MoveReason::Moved, "refuses it")),
             Some(_) if is_stuck && has_waited && other.is_some_and(|it| it.has_room) => {
-                Some(("Moved", "had started none of its pods"))
+                Some((MoveReason::Moved, "had started none of its pods"))
             }
-            Some(_) if kept.len() >= wanted_count(case) => Some(("Moved", "is one more than it needs")),
+            Some(_) if kept.len() >= wanted_count(case) => Some((MoveReason::Moved, "is one more than it needs")),
             Some(_) => None,
         };
         match why {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 use sublet_api::JobProgress;
-use sublet_api::fleet::Placement;
-use sublet_syncer::Next;
+use sublet_api::fleet::{DispatchReason, MoveReason, Placement};
+use sublet_runtime::Next;
 
-use super::{Action, Case, LOOK_AGAIN, MISSING, News, missing};
+use super::{Action, Case, LOOK_AGAIN, News, missing};
 use crate::dispatch::copy::{self, HELD, LONGEST_INDEXES, RECALLED};
 use crate::dispatch::seen::Copy;
 use crate::dispatch::status::{ENDS, Shown, VERDICTS, has_any};
@@ -23,7 +23,7 @@ pub(super) fn decide(case: &Case) -> Action {
         return match case.work.is_over {
             true => Action::Rest(Next::Done),
             false if case.object["spec"]["suspend"] == true => case.show(
-                case.shown().saying(Some(false), "Suspended", "it is sent once it is resumed".into()),
+                case.shown().saying(Some(false), DispatchReason::Suspended, "it is sent once it is resumed".into()),
                 Next::Done,
             ),
             false => send_anywhere(case, None),
@@ -39,18 +39,23 @@ pub(super) fn decide(case: &Case) -> Action {
         // A finished copy stays for its logs.
         _ if case.work.is_over => Action::Rest(Next::Done),
         Some(copy) => follow(case, placement, cluster, copy),
-        None if placement.restored && progress.outcome.is_some() => {
-            case.show(case.shown().lost(&progress, "Finished", "it had ended before the hub was restored"), Next::Done)
-        }
+        None if placement.restored && progress.outcome.is_some() => case.show(
+            case.shown().lost(&progress, DispatchReason::Finished, "it had ended before the hub was restored"),
+            Next::Done,
+        ),
         None if placement.left.contains_key(cluster) && !placement.started => {
             let message = format!("it had not started when cluster {cluster} left the fleet");
-            send_anywhere(case, Some(News { reason: "Moved", message }))
+            send_anywhere(case, Some(News { reason: MoveReason::Moved, message }))
         }
         None if placement.left.contains_key(cluster) => {
-            gone(case, "ClusterLeft", format!("cluster {cluster} has left the fleet"))
+            gone(case, DispatchReason::ClusterLeft, format!("cluster {cluster} has left the fleet"))
         }
         None if case.chooser.place(cluster).is_none() => case.show(
-            case.shown().saying(None, MISSING, format!("in cluster {cluster}: {}", missing(cluster))),
+            case.shown().saying(
+                None,
+                DispatchReason::ClusterMissing,
+                format!("in cluster {cluster}: {}", missing(cluster)),
+            ),
             LOOK_AGAIN,
         ),
         None if !is_seen => out_of_sight(case, cluster),
@@ -58,14 +63,16 @@ pub(super) fn decide(case: &Case) -> Action {
             let message = format!(
                 "it was no longer in cluster {cluster} when the hub was restored; it may have finished, so it is not run again"
             );
-            case.show(case.shown().lost(&progress, "CopyDeleted", &message), Next::Done)
+            case.show(case.shown().lost(&progress, DispatchReason::CopyDeleted, &message), Next::Done)
         }
         None if placement.restored => {
             let message =
                 format!("it is not in cluster {cluster}, and may have moved to a member that is not in sight yet");
-            case.show(case.shown().saying(None, "Unreachable", message), LOOK_AGAIN)
+            case.show(case.shown().saying(None, DispatchReason::Unreachable, message), LOOK_AGAIN)
         }
-        None if case.item.is_lost => gone(case, "CopyDeleted", format!("it was deleted in cluster {cluster}")),
+        None if case.item.is_lost => {
+            gone(case, DispatchReason::CopyDeleted, format!("it was deleted in cluster {cluster}"))
+        }
         None => Action::Search { cluster: cluster.clone() },
     }
 }
@@ -93,9 +100,9 @@ fn may_run_again(case: &Case) -> bool {
     case.work.wish.may_fail_over && progress(case).outcome.is_none()
 }
 
-fn gone(case: &Case, reason: &'static str, message: String) -> Action {
+fn gone(case: &Case, reason: DispatchReason, message: String) -> Action {
     if may_run_again(case) {
-        return send_anywhere(case, Some(News { reason: "FailedOver", message }));
+        return send_anywhere(case, Some(News { reason: MoveReason::FailedOver, message }));
     }
     let progress = progress(case);
     let message = match progress.outcome {
@@ -108,7 +115,7 @@ fn gone(case: &Case, reason: &'static str, message: String) -> Action {
 fn out_of_sight(case: &Case, cluster: &String) -> Action {
     if case.is_shut_out_of(cluster) {
         let message = format!("cluster {cluster} no longer shares this namespace, and it may still run there");
-        return case.show(case.shown().saying(None, "Unreachable", message), LOOK_AGAIN);
+        return case.show(case.shown().saying(None, DispatchReason::Unreachable, message), LOOK_AGAIN);
     }
     if !case.is_out_of_sight(cluster) {
         return Action::Rest(LOOK_AGAIN);
@@ -118,7 +125,7 @@ fn out_of_sight(case: &Case, cluster: &String) -> Action {
         return send(
             case,
             pick.cluster,
-            Some(News { reason: "FailedOver", message: format!("cluster {cluster} is unreachable") }),
+            Some(News { reason: MoveReason::FailedOver, message: format!("cluster {cluster} is unreachable") }),
         );
     }
     let outlook = match (may_run_again(case), is_due) {
@@ -127,7 +134,7 @@ fn out_of_sight(case: &Case, cluster: &String) -> Action {
         (true, true) => "no other cluster can take it".into(),
     };
     let message = format!("cluster {cluster} is unreachable, and it may still run there; {outlook}");
-    case.show(case.shown().saying(None, "Unreachable", message), LOOK_AGAIN)
+    case.show(case.shown().saying(None, DispatchReason::Unreachable, message), LOOK_AGAIN)
 }
 
 fn follow(case: &Case, placement: &Placement, cluster: &String, copy: &Copy) -> Action {
@@ -148,7 +155,7 @@ fn follow(case: &Case, placement: &Placement, cluster: &String, copy: &Copy) -> 
     match (copy.stamp.as_str(), better) {
         (RECALLED, Some(pick)) if is_still => {
             let message = format!("it had not started in cluster {cluster}");
-            return send(case, pick.cluster, Some(News { reason: "Moved", message }));
+            return send(case, pick.cluster, Some(News { reason: MoveReason::Moved, message }));
         }
         (RECALLED, Some(_)) => return Action::Rest(LOOK_AGAIN),
         (_, Some(_)) => return recall(),
@@ -177,12 +184,18 @@ fn follow(case: &Case, placement: &Placement, cluster: &String, copy: &Copy) -> 
     let may_edit = is_suspended || chooser.may_send(cluster, &case.item.namespace) || copy.stamp == RECALLED;
     if let Some(operations) = copy::job_edit(&case.object, copy).filter(|_| may_edit) {
         match (case.item.refusals.get(cluster), case.item.lacks.get(cluster).filter(|_| copy.stamp == HELD)) {
-            (Some(words), _) if !has_any(&there, &ENDS) => return case.show(say(false, "Refused", words), LOOK_AGAIN),
+            (Some(words), _) if !has_any(&there, &ENDS) => {
+                return case.show(say(false, DispatchReason::Refused, words), LOOK_AGAIN);
+            }
             (Some(_), _) => {}
             (None, Some(_)) if !chooser.has_passed(placement.since, DATA_OVERDUE) => return Action::Rest(Next::Soon),
             (None, Some(data)) => {
                 return case.show(
-                    say(true, "WaitingForData", &format!("its {data} has not arrived; see the Events of that")),
+                    say(
+                        true,
+                        DispatchReason::WaitingForData,
+                        &format!("its {data} has not arrived; see the Events of that"),
+                    ),
                     LOOK_AGAIN,
                 );
             }
@@ -191,14 +204,14 @@ fn follow(case: &Case, placement: &Placement, cluster: &String, copy: &Copy) -> 
     }
     let unsettled = Duration::try_from(SETTLE - chooser.now.duration_since(placement.since)).ok();
     let (reason, what) = match &signs.waits_for {
-        _ if has_any(&there, &ENDS) => ("Finished", "it has ended"),
+        _ if has_any(&there, &ENDS) => (DispatchReason::Finished, "it has ended"),
         _ if let Some(rest) = unsettled.filter(|rest| *rest <= SETTLE.unsigned_abs()) => {
             return Action::Rest(Next::After(rest));
         }
-        _ if is_suspended => ("Suspended", "it is suspended"),
-        _ if signs.runs => ("Running", "it runs"),
-        Some(reason) => ("Queued", reason.as_str()),
-        None => ("Starting", "its pods are on their way"),
+        _ if is_suspended => (DispatchReason::Suspended, "it is suspended"),
+        _ if signs.runs => (DispatchReason::Running, "it runs"),
+        Some(reason) => (DispatchReason::Queued, reason.as_str()),
+        None => (DispatchReason::Starting, "its pods are on their way"),
     };
     case.show(say(true, reason, what), if may_go { LOOK_AGAIN } else { Next::Done })
 }

@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use sublet_api::fleet::Placement;
-use sublet_syncer::Next;
-use sublet_syncer::remote::Kind;
+use sublet_api::Kind;
+use sublet_api::fleet::{DispatchReason, MoveReason, Placement};
+use sublet_runtime::Next;
 
 pub(super) use self::deployment::shares;
 use super::choose::{Chooser, Pick};
@@ -26,9 +26,6 @@ use super::status::Shown;
 
 /// For what depends on the clock, or on room in another member.
 const LOOK_AGAIN: Next = Next::After(Duration::from_secs(2));
-
-/// The reason of `Dispatched` for work whose MemberCluster is gone, though nobody made it leave.
-const MISSING: &str = "ClusterMissing";
 
 fn missing(cluster: &str) -> String {
     format!(
@@ -154,7 +151,7 @@ pub(super) enum Action {
 
 /// Worth an Event.
 pub(super) struct News {
-    pub(super) reason: &'static str,
+    pub(super) reason: MoveReason,
     pub(super) message: String,
 }
 
@@ -230,7 +227,7 @@ impl Case<'_> {
     }
 
     fn nowhere(&self, why: &str) -> Shown {
-        self.shown().saying(Some(false), "NoCluster", format!("no cluster can take it now: {why}"))
+        self.shown().saying(Some(false), DispatchReason::NoCluster, format!("no cluster can take it now: {why}"))
     }
 
     /// Of the members but these.

@@ -1,8 +1,9 @@
 //! A pod for a virtual node is given a member once. The syncer does the rest.
 
 use serde_json::json;
+use sublet_api::fleet::DispatchReason;
 use sublet_api::names::GATE;
-use sublet_syncer::Next;
+use sublet_runtime::Next;
 use sublet_workload::Template;
 
 use super::{Action, Case, LOOK_AGAIN};
@@ -30,7 +31,7 @@ pub(super) fn decide(case: &Case) -> Action {
         Ok(cluster) => Action::Admit { cluster },
         Err(why) => {
             let mut shown = case.shown();
-            shown.object["status"]["reason"] = json!("NoCluster");
+            shown.object["status"]["reason"] = json!(DispatchReason::NoCluster.to_string());
             shown.object["status"]["message"] = json!(format!("no cluster can take it now: {why}"));
             case.show(shown, LOOK_AGAIN)
         }

@@ -1,8 +1,8 @@
 //! Work takes back the copies that it has lost sight of: after a restore, or a write that admission did not see.
 
 use serde_json::Value;
-use sublet_api::fleet::Placement;
-use sublet_syncer::remote::Kind;
+use sublet_api::Kind;
+use sublet_api::fleet::{DispatchReason, Placement};
 
 use super::{Action, Case, Item, LOOK_AGAIN};
 use crate::dispatch::copy::{HELD, RECALLED};
@@ -61,7 +61,7 @@ fn await_member(case: &Case) -> Option<Action> {
         "it may run in cluster {cluster} already, which is out of sight; if that has gone for good, run sublet settle \
          --cluster {cluster}"
     );
-    Some(case.show(case.shown().saying(None, "Unreachable", message), LOOK_AGAIN))
+    Some(case.show(case.shown().saying(None, DispatchReason::Unreachable, message), LOOK_AGAIN))
 }
 
 /// The work may have moved after its record was saved, and then the copies that run say where it is.

@@ -8,7 +8,7 @@ use sublet_workload::stand_in;
 use super::super::choose::Place;
 use super::super::copy;
 use super::*;
-use crate::link::SeenShare;
+use crate::share::SeenShare;
 use crate::tenants::Tenants;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);

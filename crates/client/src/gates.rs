@@ -4,8 +4,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::names::annotation::{RELEASED, UNQUEUED};
 use sublet_api::names::{GATE, QUEUED};
-
-use crate::{for_each_listed, patch, refusal_code};
+use sublet_runtime::{for_each_listed, patch, refusal_code};
 
 /// Hands the pods that wait behind our gate to the stock scheduler, in one namespace or in all.
 /// Returns how many there were.

@@ -8,18 +8,19 @@ use jiff::Timestamp;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::{Tenant, UsageRecord, UsageRecordSpec};
+use sublet_runtime::{explain, for_each_listed, refusal_code};
 use sublet_usage::{Query, Report, Stored};
 
-use crate::{explain, for_each_listed, refusal_code, visit};
+use crate::member_access::visit;
 
 const AT_ONCE: usize = 16;
 
-/// Of the tenants named, which a member's rights allow for their own, or else of all that there have been.
+/// Reports on the tenants named, which a member's rights allow for their own, or else on all that there have been.
 pub async fn report(client: &Client, tenants: Option<&[String]>, query: &Query) -> Result<Report> {
     Ok(query.report(stored(client, tenants, query).await?, Timestamp::now()))
 }
 
-/// What that is made from.
+/// Reads what a report is made from.
 pub async fn stored(client: &Client, tenants: Option<&[String]>, query: &Query) -> Result<Stored> {
     let (api, now) = (Api::<UsageRecord>::all(client.clone()), Timestamp::now());
     let months = query.months(now);

@@ -12,11 +12,9 @@ use kube::client::{Body, ClientBuilder};
 use kube::{Api, Client, Config};
 use serde::{Deserialize, Serialize};
 use sublet_api::fleet;
+use sublet_runtime::{explained, vetted, within};
 use tokio_util::task::AbortOnDropHandle;
 use tower::util::MapRequestLayer;
-
-use crate::not_found::vetted;
-use crate::{explained, within};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const PASS_RENEWAL: Duration = Duration::from_secs(300);
@@ -27,13 +25,13 @@ pub struct Access {
     pub server: String,
     /// The name in its certificate, if that is another.
     pub server_name: Option<String>,
-    /// In DER. Without any, the system's are trusted.
+    /// These are in DER. Without any, the system's are trusted.
     pub authorities: Vec<ByteString>,
     pub token: String,
 }
 
 impl Access {
-    /// To the cluster of a configuration, with no token yet.
+    /// The way to the cluster of a configuration, with no token yet.
     pub fn to(config: &Config) -> Result<Self> {
         ensure!(!config.accept_invalid_certs, "the kubeconfig skips TLS verification; give it the cluster's authority");
         Ok(Self {
@@ -80,7 +78,7 @@ impl Connection {
         header.map(|header| *self.header.write().unwrap_or_else(PoisonError::into_inner) = header).is_some()
     }
 
-    /// To the same cluster, with another token.
+    /// The way to the same cluster, with another token.
     pub fn with_token(&self, token: String) -> Access {
         Access { token, ..self.place.clone() }
     }

@@ -5,9 +5,9 @@ use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::Value;
 use sublet_gpu::Catalogue;
 use sublet_policy::Lookups;
+use sublet_runtime::dynamic_api;
 use sublet_workload::{ClaimedDevices, Template};
 
-use crate::dynamic_api;
 use crate::owners::Owners;
 
 /// A member should not make us read without bound. Those beyond this count as missing.

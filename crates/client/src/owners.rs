@@ -10,22 +10,21 @@ use kube::core::GroupVersion;
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
+use sublet_runtime::{Key, Raw, dynamic_api, refusal_code};
 use tokio::sync::Mutex;
 
-use crate::{Key, Raw, dynamic_api, refusal_code};
-
-/// Nearest first.
+/// The nearest owner comes first.
 type Chain = Arc<[Value]>;
 
 const MAX_CHAIN: usize = 8;
-/// Long enough for the burst in which a Job makes its pods, and short enough that a changed label
+/// This is long enough for the burst in which a Job makes its pods, and short enough that a changed label
 /// is soon seen.
 const FRESH: Duration = Duration::from_secs(2);
 
 pub(crate) struct Owners {
     client: Client,
     kinds: Mutex<BTreeMap<(String, String), ApiResource>>,
-    /// By the namespace and the UID of the first owner.
+    /// The key is the namespace and the UID of the first owner.
     recent: Mutex<BTreeMap<Key, (Instant, Chain)>>,
 }
 

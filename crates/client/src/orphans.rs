@@ -9,11 +9,10 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use sublet_api::names::{self, GATE, label};
 use sublet_api::{GpuAccount, Settings, Tenant};
+use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 use sublet_workload::{Template, text};
 
-use crate::{Raw, dynamic_api, for_each_listed};
-
-/// Those of one namespace.
+/// The orphans of one namespace.
 #[derive(Clone, Debug, Serialize)]
 pub struct Orphans {
     pub tenant: String,
@@ -22,7 +21,7 @@ pub struct Orphans {
 }
 
 impl Orphans {
-    /// Needs an admin's rights.
+    /// This needs an admin's rights.
     pub async fn find(client: &Client) -> kube::Result<Vec<Self>> {
         let (mut tenants, mut namespaces, mut found) = (BTreeSet::new(), Vec::new(), Vec::new());
         let api = Api::<PartialObjectMeta<Namespace>>::all(client.clone());

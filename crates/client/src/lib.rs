@@ -1,0 +1,13 @@
+//! The reads and writes of Sublet's own things that several roles and commands share.
+
+mod gates;
+mod lookups;
+mod member_access;
+mod orphans;
+mod owners;
+pub mod usage_records;
+
+pub use gates::{clear_notice, lift_gates};
+pub use lookups::Lookup;
+pub use member_access::{Access, Connection, visit};
+pub use orphans::Orphans;
