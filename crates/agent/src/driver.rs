@@ -16,7 +16,7 @@ use sublet_gpu::Quantity;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::{PATIENCE, links};
+use crate::{TIMEOUT, links};
 
 #[derive(Default)]
 pub(crate) struct Reading {
@@ -52,7 +52,7 @@ impl Driver {
             std::thread::spawn(move || sender.send(read(since)).is_ok());
             answer
         });
-        let answer = timeout(PATIENCE, answer).await.map_err(|_| "the NVIDIA driver does not answer")?;
+        let answer = timeout(TIMEOUT, answer).await.map_err(|_| "the NVIDIA driver does not answer")?;
         self.under_way = None;
         answer.map_err(|_| "the NVIDIA driver's library failed")?.map_err(|error| match error {
             NvmlError::LibloadingError(_) => {

@@ -26,7 +26,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::GpuNodeSpec;
 use sublet_gpu::mig;
-use sublet_runtime::{Pulse, Raw, explain};
+use sublet_runtime::{Heartbeat, Raw, explain};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::driver::Driver;
@@ -35,7 +35,7 @@ use crate::publish::Publisher;
 use crate::report::Reporter;
 
 /// For each of the driver, the kubelet and the API server.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -48,14 +48,14 @@ pub struct Options {
 }
 
 /// Returns only if there is no such node to begin with.
-pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
-    let (watches, name) = (pulse.watches(), &options.node);
+pub async fn run(client: Client, options: Options, heartbeat: Heartbeat) -> Result<()> {
+    let (watches, name) = (heartbeat.watches(), &options.node);
     let (api, by_name) = (Api::<PartialObjectMeta<Node>>::all(client.clone()), format!("metadata.name={name}"));
-    let node = watches.mirror(api, Config::default().fields(&by_name), |node| {
+    let node = watches.cache(api, Config::default().fields(&by_name), |node| {
         Some((node.uid()?, mig::is_at_work(&node.labels().iter().collect())))
     });
     let here = Config::default().fields(&format!("spec.nodeName={name}"));
-    let pods = watches.mirror(Raw::api::<Pod>(&client), here, |pod| Some(LocalPod::new(&Raw::json(pod))));
+    let pods = watches.cache(Raw::api::<Pod>(&client), here, |pod| Some(LocalPod::new(&Raw::json(pod))));
     let (mut publisher, (), ()) =
         tokio::join!(Publisher::open(&client, &watches, &options), node.synced(), pods.synced());
     ensure!(node.get(name).is_some(), "there is no node {name}; pass this machine's name as --node");
@@ -65,13 +65,13 @@ pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        pulse.beat();
+        heartbeat.beat();
         // A report that is not renewed goes stale, and then nothing is evicted by it.
         let Some((uid, is_changing)) = node.get(name).filter(|_| pods.is_fresh()) else { continue };
         // An open handle would keep mig-manager from resetting the cards.
         let reading = if is_changing { Err("mig-manager is changing its layout".into()) } else { driver.read().await };
         // After the driver, so that whoever has a process there is already known to hold the card.
-        let grants = timeout(PATIENCE, kubelet::grants(&options.pod_resources)).await.context("no answer").flatten();
+        let grants = timeout(TIMEOUT, kubelet::grants(&options.pod_resources)).await.context("no answer").flatten();
         let grants = grants.map_err(|error| {
             format!("cannot ask the kubelet at {} ({})", options.pod_resources.display(), error.root_cause())
         });
@@ -83,7 +83,7 @@ pub async fn run(client: Client, options: Options, pulse: Pulse) -> Result<()> {
                 None => tracing::info!(cards = report.cards, driver = report.driver, "reporting"),
             }
         }
-        match timeout(PATIENCE, publisher.publish(report, &uid)).await {
+        match timeout(TIMEOUT, publisher.publish(report, &uid)).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::warn!(error = explain(&error), "cannot publish the report"),
             Err(_) => tracing::warn!("cannot publish the report: the API server does not answer"),

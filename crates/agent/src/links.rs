@@ -1,11 +1,11 @@
 //! From which pairs of cards have an NVLink to the groups that they form.
 
 /// No machine has more, and the search tries every set of them.
-const MOST_CARDS: u32 = 16;
+const MAX_CARDS: u32 = 16;
 
 /// The largest sets in which each card is linked to every other. `None` if a pair cannot say, or there is none.
 pub(crate) fn groups(cards: u32, are_linked: impl Fn(u32, u32) -> Option<bool>) -> Option<Vec<Vec<u32>>> {
-    if !(2..=MOST_CARDS).contains(&cards) {
+    if !(2..=MAX_CARDS).contains(&cards) {
         return None;
     }
     // For each card, a bit for itself and for each that it is linked to.

@@ -12,7 +12,7 @@ use kube::{Api, Client, Resource};
 use serde_json::{Value, json};
 use sublet_api::{GpuNode, GpuNodeSpec, names};
 use sublet_gpu::Quantity;
-use sublet_runtime::{Mirror, Watches, expiry, own_leases};
+use sublet_runtime::{Cache, Watches, expiry, own_leases};
 use tokio::time::Instant;
 
 use crate::Options;
@@ -28,7 +28,7 @@ pub(crate) struct Publisher {
     reports: Api<GpuNode>,
     leases: Api<Lease>,
     /// What is compared with, so that a report that someone has deleted or edited is written again.
-    stored: Mirror<GpuNodeSpec>,
+    stored: Cache<GpuNodeSpec>,
     node: String,
     interval: Duration,
     next_renewal: Instant,
@@ -38,7 +38,7 @@ impl Publisher {
     pub(crate) async fn open(client: &Client, watches: &Watches, options: &Options) -> Self {
         let own = Config::default().fields(&format!("metadata.name={}", options.node));
         let spec = |report: DeserializeGuard<GpuNode>| Some(report.0.ok()?.spec);
-        let stored = watches.mirror(Api::all(client.clone()), own, spec);
+        let stored = watches.cache(Api::all(client.clone()), own, spec);
         stored.synced().await;
         Self {
             reports: Api::all(client.clone()),

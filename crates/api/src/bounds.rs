@@ -8,7 +8,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 
 /// That of all of an object's annotations, the longest text that any field ends up as.
 const LONGEST_TEXT: i64 = 256 << 10;
-const MOST_ITEMS: i64 = 100_000;
+const MAX_ITEMS: i64 = 100_000;
 /// Just below the largest 64-bit integer, and round, so that every tool prints it alike.
 const LARGEST_NUMBER: f64 = 9.2e18;
 /// In bytes.
@@ -30,7 +30,7 @@ pub(crate) fn bound(schema: &mut JSONSchemaProps) {
             schema.maximum.get_or_insert(most);
         }
         Some("string") if schema.enum_.is_none() => _ = schema.max_length.get_or_insert(LONGEST_TEXT),
-        Some("array") => _ = schema.max_items.get_or_insert(MOST_ITEMS),
+        Some("array") => _ = schema.max_items.get_or_insert(MAX_ITEMS),
         _ => {}
     }
     if schema.x_kubernetes_int_or_string == Some(true) {
@@ -39,7 +39,7 @@ pub(crate) fn bound(schema: &mut JSONSchemaProps) {
         schema.maximum.get_or_insert(LARGEST_NUMBER);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
-        schema.max_properties.get_or_insert(MOST_ITEMS);
+        schema.max_properties.get_or_insert(MAX_ITEMS);
         bound(values);
     }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::virtual_cluster::digest;
-use crate::{Member, PodSecurity, Subject, fleet, is_default};
+use crate::{PodSecurity, Subject, TenantMember, fleet, is_default};
 
-const MOST_FORMER: usize = 16;
+const MAX_FORMER: usize = 16;
 /// An annotation has little room.
-const MOST_MARKS: usize = 1024;
+const MAX_MARKS: usize = 1024;
 const MARK_LENGTH: usize = 10;
 
 /// It stays on a namespace that is released, so that a move in two steps is still a move.
@@ -41,9 +41,9 @@ pub struct Holder {
 
 impl Holder {
     /// A digest of who the members are, whatever their roles. A hub's readers come and go with the namespaces.
-    pub fn team<'a>(members: impl IntoIterator<Item = &'a Member>) -> String {
+    pub fn team<'a>(members: impl IntoIterator<Item = &'a TenantMember>) -> String {
         let mut subjects = BTreeSet::new();
-        for subject in members.into_iter().filter_map(Member::subject) {
+        for subject in members.into_iter().filter_map(TenantMember::subject) {
             if !matches!(subject, Subject::ServiceAccount { name, .. } if fleet::is_a_reader(name)) {
                 subjects.insert(subject.path());
             }
@@ -63,12 +63,12 @@ impl Holder {
         if self.tenant != tenant {
             next.former.retain(|name| name != tenant && *name != self.tenant);
             next.former.push(self.tenant.clone());
-            next.former.drain(..next.former.len().saturating_sub(MOST_FORMER));
+            next.former.drain(..next.former.len().saturating_sub(MAX_FORMER));
             if self.team != next.team {
                 next.handovers = self.handovers.saturating_add(1);
                 next.former_team.clone_from(&self.team);
                 let earlier = self.members.iter().chain(&self.leavers);
-                next.leavers = earlier.filter(|it| !next.members.contains(*it)).take(MOST_MARKS).cloned().collect();
+                next.leavers = earlier.filter(|it| !next.members.contains(*it)).take(MAX_MARKS).cloned().collect();
             }
         }
         next
@@ -83,9 +83,9 @@ pub struct Team {
 }
 
 impl Team {
-    pub fn of(members: &[Member]) -> Self {
-        let marks = members.iter().filter_map(Member::subject).map(Holder::mark);
-        Self { digest: Holder::team(members), members: marks.take(MOST_MARKS).collect() }
+    pub fn of(members: &[TenantMember]) -> Self {
+        let marks = members.iter().filter_map(TenantMember::subject).map(Holder::mark);
+        Self { digest: Holder::team(members), members: marks.take(MAX_MARKS).collect() }
     }
 }
 
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn only_another_team_under_another_name_is_a_handover() {
-        let team = |user: &str| Team::of(&[Member { user: Some(user.into()), ..Member::default() }]);
+        let team = |user: &str| Team::of(&[TenantMember { user: Some(user.into()), ..TenantMember::default() }]);
         let red = Holder { tenant: "red".into(), ..Holder::default() }.passed_to("red", &team("a"));
         let handovers = |(tenant, user)| red.passed_to(tenant, &team(user)).handovers;
         assert_eq!([("red", "b"), ("pink", "a"), ("blue", "b")].map(handovers), [0, 0, 1]);
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_team_keeps_its_digest_in_every_release() {
-        let members: Vec<Member> = serde_json::from_value(serde_json::json!([
+        let members: Vec<TenantMember> = serde_json::from_value(serde_json::json!([
             {"user": "b", "role": "owner"}, {"group": "a"}, {"user": "b"}, {"serviceAccount": "n/sublet-fleet-reader"},
         ]))
         .unwrap();

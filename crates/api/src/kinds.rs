@@ -55,6 +55,8 @@ kinds! {
 kinds! {
     is_custom: true;
     CILIUM_POLICY = "CiliumNetworkPolicy", "cilium.io/v2", "ciliumnetworkpolicies";
+    GPU_NODE = "GpuNode", "sublet.dev/v1alpha1", "gpunodes";
+    GPU_POOL = "GpuPool", "sublet.dev/v1alpha1", "gpupools";
     ISTIO_AUTHENTICATION = "PeerAuthentication", "security.istio.io/v1", "peerauthentications";
     ISTIO_AUTHORIZATION = "AuthorizationPolicy", "security.istio.io/v1", "authorizationpolicies";
     LINKERD_AUTHORIZATION = "AuthorizationPolicy", "policy.linkerd.io/v1alpha1", "authorizationpolicies";
@@ -63,6 +65,7 @@ kinds! {
     LINKERD_SERVER = "Server", "policy.linkerd.io/v1beta3", "servers";
     MEMBER_CLUSTER = "MemberCluster", "sublet.dev/v1alpha1", "memberclusters";
     TENANT = "Tenant", "sublet.dev/v1alpha1", "tenants";
+    USAGE_RECORD = "UsageRecord", "sublet.dev/v1alpha1", "usagerecords";
 }
 
 impl Kind {

@@ -47,7 +47,7 @@ pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools}
 pub use holder::{Holder, OwnWalls, Team};
 pub use job_progress::{JobProgress, Outcome};
 pub use kinds::Kind;
-pub use members::{Member, Role, Subject};
+pub use members::{Role, Subject, TenantMember};
 pub use mig::MigOnDemand;
 pub use network::{Bandwidth, Mesh, Network, Peer};
 pub use node_group::NodeGroup;

@@ -12,7 +12,7 @@ use crate::is_default;
     "rule": "[has(self.user), has(self.group), has(self.serviceAccount)].exists_one(x, x)",
     "message": crate::syntax::ONE_SUBJECT,
 }]))]
-pub struct Member {
+pub struct TenantMember {
     /// A user name, as the API server sees it.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(min = 1, max = 512))]
@@ -48,7 +48,7 @@ impl Subject<'_> {
     }
 }
 
-impl Member {
+impl TenantMember {
     /// `None` unless the member names exactly one.
     pub fn subject(&self) -> Option<Subject<'_>> {
         match (&self.user, &self.group, &self.service_account) {

@@ -5,12 +5,12 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{Offer, Standing};
+use crate::fleet::{ClusterStatus, Offer};
 use crate::gpu_budget::ClusterBudget;
 use crate::syntax::{DNS_LABEL, any_object};
 use crate::unreadable::salvaged;
 use crate::virtual_cluster::VirtualClusterSpec;
-use crate::{Audit, GpuBudget, Member, PodSecurity, Rules, Unreadable, Usage, Wall, WhenFull, is_default, names};
+use crate::{Audit, GpuBudget, PodSecurity, Rules, TenantMember, Unreadable, Usage, Wall, WhenFull, is_default, names};
 
 /// A team: its members, its namespaces, its GPU budget and the walls around it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +42,7 @@ pub struct TenantSpec {
     /// Who may use the tenant.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 1000))]
-    pub members: Vec<Member>,
+    pub members: Vec<TenantMember>,
     /// The namespaces that it owns, new or existing. Default: `tenant-NAME`.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 250), inner(pattern(DNS_LABEL), length(max = 63)))]
@@ -97,7 +97,7 @@ pub struct Derived {
     pub restricted_namespaces: BTreeSet<String>,
     /// Members of its last good ancestors that its written ones do not have.
     #[serde(skip_serializing_if = "is_default")]
-    pub withheld_members: Vec<Member>,
+    pub withheld_members: Vec<TenantMember>,
     /// For a tenant with `clusters`: the tenants that its namespaces came from.
     #[serde(skip_serializing_if = "is_default")]
     pub former_holders: BTreeSet<String>,
@@ -176,7 +176,7 @@ pub struct TenantStatus {
     pub audit: Audit,
     /// How it stands in each of its `clusters`.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub clusters: Vec<Standing>,
+    pub clusters: Vec<ClusterStatus>,
     /// For a hub's share: the hardware and the room in it, and how the hub's tenants stand.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]

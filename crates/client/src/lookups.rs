@@ -11,7 +11,7 @@ use sublet_workload::{ClaimedDevices, Template};
 use crate::owners::Owners;
 
 /// A member should not make us read without bound. Those beyond this count as missing.
-const MOST_CLAIMS: usize = 64;
+const MAX_CLAIMS: usize = 64;
 
 pub struct Lookup {
     client: Client,
@@ -29,7 +29,7 @@ impl Lookup {
         if sublet_policy::needs_owners(object, catalogue) {
             lookups.owners = self.owners.chain(namespace, object).await?;
         }
-        let claims: Vec<_> = Template::all_in(object).iter().flat_map(Template::claims).take(MOST_CLAIMS).collect();
+        let claims: Vec<_> = Template::all_in(object).iter().flat_map(Template::claims).take(MAX_CLAIMS).collect();
         // Read anew each time: a claim can be replaced by a larger one of the same name.
         for claim in claims.into_iter().filter(|claim| sublet_api::is_subdomain(claim.name)) {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", "v1", claim.kind));

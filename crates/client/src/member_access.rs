@@ -16,7 +16,7 @@ use sublet_runtime::{explained, vetted, within};
 use tokio_util::task::AbortOnDropHandle;
 use tower::util::MapRequestLayer;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const PASS_RENEWAL: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ impl Connection {
         let mut config = Config::new(url.with_context(|| format!("{:?} is not an https:// address", access.server))?);
         let authorities: Vec<_> = access.authorities.iter().map(|der| der.0.clone()).collect();
         config.root_cert = Some(authorities).filter(|all| !all.is_empty());
-        (config.tls_server_name, config.connect_timeout) = (access.server_name.clone(), Some(PATIENCE));
+        (config.tls_server_name, config.connect_timeout) = (access.server_name.clone(), Some(TIMEOUT));
         config.default_retry = false;
 
         let header = Arc::new(RwLock::new(bearer(&access.token)?));
@@ -96,7 +96,7 @@ pub async fn visit(hub: &Client, namespace: &str, cluster: &str) -> Result<Clien
     let (secrets, name) = (Api::<Secret>::namespaced(hub.clone(), namespace), cluster.to_owned());
     let connection = Connection::new(&pass(&secrets, cluster).await?)?;
     let client = connection.client.clone();
-    within(PATIENCE, client.list_core_api_versions()).await.map_err(explained)?;
+    within(TIMEOUT, client.list_core_api_versions()).await.map_err(explained)?;
     let renewal = AbortOnDropHandle::new(tokio::spawn(async move {
         loop {
             tokio::time::sleep(PASS_RENEWAL).await;
@@ -113,9 +113,9 @@ pub async fn visit(hub: &Client, namespace: &str, cluster: &str) -> Result<Clien
 }
 
 async fn pass(secrets: &Api<Secret>, cluster: &str) -> Result<Access> {
-    let secret = secrets.get_opt(fleet::PASSES).await.map_err(explained)?;
+    let secret = secrets.get_opt(fleet::VIEWER_TOKENS).await.map_err(explained)?;
     let pass = secret.and_then(|secret| serde_json::from_slice(&secret.data?.get(cluster)?.0).ok());
     pass.with_context(|| {
-        format!("the Secret {} has no pass for it; the hub writes one every ten minutes", fleet::PASSES)
+        format!("the Secret {} has no pass for it; the hub writes one every ten minutes", fleet::VIEWER_TOKENS)
     })
 }

@@ -63,12 +63,12 @@ impl Orphans {
 
 impl fmt::Display for Orphans {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST_NAMED: usize = 8;
+        const MAX_NAMED: usize = 8;
         let Self { tenant, namespace, pods } = self;
-        let named = pods[..pods.len().min(MOST_NAMED)].join(", ");
+        let named = pods[..pods.len().min(MAX_NAMED)].join(", ");
         write!(f, "the deleted tenant {tenant} still holds GPUs in {namespace}, with {named}")?;
-        if pods.len() > MOST_NAMED {
-            write!(f, " and {} more pods", pods.len() - MOST_NAMED)?;
+        if pods.len() > MAX_NAMED {
+            write!(f, " and {} more pods", pods.len() - MAX_NAMED)?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use sublet_usage::{Query, Report, Stored};
 
 use crate::member_access::visit;
 
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
 /// Reports on the tenants named, which a member's rights allow for their own, or else on all that there have been.
 pub async fn report(client: &Client, tenants: Option<&[String]>, query: &Query) -> Result<Report> {
@@ -38,7 +38,7 @@ pub async fn stored(client: &Client, tenants: Option<&[String]>, query: &Query) 
             (list(&api, UsageRecord::CURRENT).await?, list(&api, &periods.join(",")).await?)
         }
     };
-    Ok(Stored { vouched: meter.through, labels: meter.settings.unwrap_or_default().labels, current, months })
+    Ok(Stored { watermark: meter.through, labels: meter.settings.unwrap_or_default().labels, current, months })
 }
 
 /// Each tenant that the client's user may bill, with its parent. For an admin that includes the deleted ones.
@@ -89,7 +89,7 @@ pub async fn in_members(
         let read = read.await;
         (cluster, read)
     };
-    Ok(stream::iter(visits).map(read).buffered(AT_ONCE).collect().await)
+    Ok(stream::iter(visits).map(read).buffered(CONCURRENCY).collect().await)
 }
 
 async fn get(api: &Api<UsageRecord>, names: impl IntoIterator<Item = String>) -> Result<Vec<UsageRecordSpec>> {

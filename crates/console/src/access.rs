@@ -17,7 +17,7 @@ use crate::rights::Rights;
 
 /// A right that is taken away counts for this long still.
 const FRESH: Duration = Duration::from_secs(20);
-const MOST_VIEWERS: usize = 1024;
+const MAX_VIEWERS: usize = 1024;
 /// Where oauth2-proxy and OpenShift's proxy put a token, unless told to use `Authorization`.
 const FORWARDED: &str = "x-forwarded-access-token";
 
@@ -85,7 +85,7 @@ impl Access {
         let viewer = Arc::new(Viewer { rights: rights.with_namespaces(&client, theirs).await?, client });
         let mut viewers = self.viewers.lock().await;
         viewers.retain(|_, (since, _)| since.elapsed() < FRESH);
-        if viewers.len() < MOST_VIEWERS {
+        if viewers.len() < MAX_VIEWERS {
             viewers.insert(token.into(), (Instant::now(), viewer.clone()));
         }
         Ok(viewer)

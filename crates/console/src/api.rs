@@ -18,9 +18,9 @@ use sublet_usage::{Dimension, Query, Report, day_of};
 use tokio::task::block_in_place;
 
 use crate::access::{Access, Viewer};
-use crate::picture::Picture;
+use crate::caches::Snapshots;
 use crate::problem::Problem;
-use crate::sight::Pictures;
+use crate::snapshot::ConsoleSnapshot;
 use crate::view;
 
 const LARGEST_BODY: usize = 256 << 10;
@@ -28,7 +28,7 @@ const DAYS_OF_HISTORY: i32 = 30;
 
 pub(crate) struct Shared {
     pub(crate) access: Access,
-    pub(crate) pictures: Pictures,
+    pub(crate) snapshots: Snapshots,
 }
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Router {
@@ -42,21 +42,21 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
 }
 
 /// Every route takes one, so none can forget to ask who is there.
-struct Visit(Arc<Viewer>, Arc<Picture>);
+struct Visit(Arc<Viewer>, Arc<ConsoleSnapshot>);
 
 impl FromRequestParts<Arc<Shared>> for Visit {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Problem> {
-        let picture = shared.pictures.clone().wait_for(Option::is_some).await.ok().and_then(|latest| latest.clone());
-        let picture =
-            picture.ok_or(Problem(StatusCode::SERVICE_UNAVAILABLE, "the console has stopped watching".into()))?;
-        Ok(Self(shared.access.viewer(&parts.headers, &picture.namespaces).await?, picture))
+        let snapshot = shared.snapshots.clone().wait_for(Option::is_some).await.ok().and_then(|latest| latest.clone());
+        let snapshot =
+            snapshot.ok_or(Problem(StatusCode::SERVICE_UNAVAILABLE, "the console has stopped watching".into()))?;
+        Ok(Self(shared.access.viewer(&parts.headers, &snapshot.namespaces).await?, snapshot))
     }
 }
 
-async fn state(Visit(viewer, picture): Visit, headers: HeaderMap) -> Response {
-    let body = block_in_place(|| serde_json::to_vec(&view::state(&picture, &viewer.rights))).unwrap_or_default();
+async fn state(Visit(viewer, snapshot): Visit, headers: HeaderMap) -> Response {
+    let body = block_in_place(|| serde_json::to_vec(&view::state(&snapshot, &viewer.rights))).unwrap_or_default();
     let tag = format!("\"{:x}\"", BuildHasherDefault::<DefaultHasher>::default().hash_one(&body));
     if headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == *tag) {
         return StatusCode::NOT_MODIFIED.into_response();
@@ -64,8 +64,8 @@ async fn state(Visit(viewer, picture): Visit, headers: HeaderMap) -> Response {
     ([(header::ETAG, tag.as_str()), (header::CONTENT_TYPE, "application/json")], body).into_response()
 }
 
-async fn node(Visit(viewer, picture): Visit, Path(name): Path<String>) -> Result<Json<Value>, Problem> {
-    view::pods_on(&picture, &viewer.rights, &name)
+async fn node(Visit(viewer, snapshot): Visit, Path(name): Path<String>) -> Result<Json<Value>, Problem> {
+    view::pods_on(&snapshot, &viewer.rights, &name)
         .map(Json)
         .ok_or(Problem(StatusCode::NOT_FOUND, "you can see no such GPU node".into()))
 }

@@ -8,7 +8,7 @@ use kube::{Client, Resource};
 use sublet_api::{MemberCluster, Tenant};
 use sublet_runtime::{NamedRights, may_list};
 
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
 #[derive(Clone)]
 pub(crate) enum Reach {
@@ -38,7 +38,7 @@ impl Reach {
             may_list::<K>(client, &namespace).await.map(|may| may.then_some(namespace))
         };
         let answers: Vec<_> =
-            stream::iter(namespaces.to_vec()).map(ask).buffer_unordered(AT_ONCE).try_collect().await?;
+            stream::iter(namespaces.to_vec()).map(ask).buffer_unordered(CONCURRENCY).try_collect().await?;
         allowed.extend(answers.into_iter().flatten());
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The part of the picture that one viewer may see. Nothing leaves the console but through here. Pure.
+//! The part of the snapshot that one viewer may see. Nothing leaves the console but through here. Pure.
 
 use std::collections::BTreeMap;
 
@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use sublet_api::{MemberCluster, Tenant, TenantStatus};
 use sublet_gpu::Gpus;
 
-use crate::picture::{Hold, Picture, Place};
 use crate::rights::Rights;
+use crate::snapshot::{ConsoleSnapshot, NodeView, PodView};
 
 /// Of each list. Its total is given too.
-const MOST_ROWS: usize = 100;
+const MAX_ROWS: usize = 100;
 
 #[derive(Serialize)]
 struct Node<'a> {
@@ -38,40 +38,40 @@ struct State<'a> {
     rest: Value,
 }
 
-pub(crate) fn state(picture: &Picture, rights: &Rights) -> impl Serialize {
-    let places = || picture.nodes.iter().filter(|(name, _)| rights.nodes.has(name));
+pub(crate) fn state(snapshot: &ConsoleSnapshot, rights: &Rights) -> impl Serialize {
+    let places = || snapshot.nodes.iter().filter(|(name, _)| rights.nodes.has(name));
     let holds = places().flat_map(|(node, place)| place.holds.iter().map(move |hold| (node, hold)));
     let mut idle: Vec<_> =
         holds.filter(|(_, hold)| hold.idle_since.is_some() && rights.pods.has(&hold.namespace)).collect();
     idle.sort_by_key(|(_, hold)| hold.idle_since);
-    let tenants = picture.tenants.iter().filter(|(name, _)| rights.tenants.has(name));
+    let tenants = snapshot.tenants.iter().filter(|(name, _)| rights.tenants.has(name));
     let rest = json!({
-        "seesAllHolders": picture.is_whole,
-        "reportingNodes": picture.reports,
+        "seesAllHolders": snapshot.is_whole,
+        "reportingNodes": snapshot.reports,
         "tenants": tenants.map(|(name, one)| tenant(name, one)).collect::<Value>(),
-        "members": picture.members.iter().filter(|_| rights.sees_members).map(|one| member(one)).collect::<Value>(),
-        "queue": some(picture.queue.iter().filter(|row| rights.pods.has(&row.namespace)), |row| json!(row)),
+        "members": snapshot.members.iter().filter(|_| rights.sees_members).map(|one| member(one)).collect::<Value>(),
+        "queue": some(snapshot.queue.iter().filter(|row| rights.pods.has(&row.namespace)), |row| json!(row)),
         "idle": some(idle.into_iter(), |(node, hold)| pod(node, hold)),
-        "events": some(picture.troubles.iter().filter(|event| rights.events.has(&event.namespace)), |event| json!(**event)),
+        "events": some(snapshot.troubles.iter().filter(|event| rights.events.has(&event.namespace)), |event| json!(**event)),
     });
     State { nodes: places().map(|(name, place)| node(name, place, rights)).collect(), rest }
 }
 
 /// `None` for a node that is not there, or not the viewer's to see.
-pub(crate) fn pods_on(picture: &Picture, rights: &Rights, node: &str) -> Option<Value> {
-    let holds = picture.nodes.get(node).filter(|_| rights.nodes.has(node))?.holds.iter();
+pub(crate) fn pods_on(snapshot: &ConsoleSnapshot, rights: &Rights, node: &str) -> Option<Value> {
+    let holds = snapshot.nodes.get(node).filter(|_| rights.nodes.has(node))?.holds.iter();
     Some(
         json!({"pods": holds.filter(|hold| rights.pods.has(&hold.namespace)).map(|hold| pod(node, hold)).collect::<Value>()}),
     )
 }
 
 fn some<T>(mut all: impl Iterator<Item = T>, show: impl Fn(T) -> Value) -> Value {
-    let items: Vec<_> = all.by_ref().take(MOST_ROWS).map(show).collect();
+    let items: Vec<_> = all.by_ref().take(MAX_ROWS).map(show).collect();
     json!({"total": items.len() + all.count(), "items": items})
 }
 
 /// Of other tenants' work it says only how many GPUs are taken.
-fn node<'a>(name: &'a str, place: &'a Place, rights: &Rights) -> Node<'a> {
+fn node<'a>(name: &'a str, place: &'a NodeView, rights: &Rights) -> Node<'a> {
     let mut shares: BTreeMap<_, Gpus> = BTreeMap::new();
     for hold in &place.holds {
         let tenant =
@@ -90,7 +90,7 @@ fn node<'a>(name: &'a str, place: &'a Place, rights: &Rights) -> Node<'a> {
     Node { name, pool: &place.pool, model: &place.model, gpus: place.gpus.rounded(), usable: place.is_usable, held }
 }
 
-fn pod(node: &str, hold: &Hold) -> Value {
+fn pod(node: &str, hold: &PodView) -> Value {
     json!({
         "node": node,
         "tenant": hold.tenant,

@@ -11,7 +11,7 @@ use serde_json::json;
 use sublet_api::fleet::{self, Departure, Doubt, MemberClusterStatus};
 use sublet_api::{MemberCluster, TenantStatus};
 use sublet_runtime::{condition, explain};
-use sublet_syncer::{Census, MOST_NAMED};
+use sublet_syncer::{Census, MAX_NAMED};
 
 use crate::placed::{self, Placed};
 
@@ -27,7 +27,7 @@ pub(crate) fn note(status: &mut MemberClusterStatus, cluster: &MemberCluster, ce
             }
             Some(newest) => {
                 let count = in_doubt.len().try_into().unwrap_or(u32::MAX);
-                in_doubt.truncate(MOST_NAMED);
+                in_doubt.truncate(MAX_NAMED);
                 status.in_doubt.insert(namespace, Doubt { objects: in_doubt, count, until: Time(newest) });
             }
         }
@@ -90,8 +90,8 @@ impl Doubts {
     }
 
     pub fn describe(&self) -> String {
-        let (cluster, mut named) = (&self.cluster, self.objects[..self.objects.len().min(MOST_NAMED)].join(", "));
-        if self.objects.len() > MOST_NAMED {
+        let (cluster, mut named) = (&self.cluster, self.objects[..self.objects.len().min(MAX_NAMED)].join(", "));
+        if self.objects.len() > MAX_NAMED {
             named += " and more";
         }
         match self.member {

@@ -20,7 +20,7 @@ use crate::{MANAGER, share};
 
 /// An annotation on a MemberCluster: the UID of the member's `kube-system`.
 const IDENTITY: &str = "fleet.sublet.dev/cluster-id";
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Joining {
     pub name: String,
@@ -96,7 +96,7 @@ pub async fn join(hub: &Client, joining: &Joining) -> Result<Vec<Leftover>> {
     }
     let mut credential = Credential::issue(&member, &place, name).await.map_err(on_member)?;
     own_way.renew(&credential.access);
-    eventually(PATIENCE, async || {
+    eventually(TIMEOUT, async || {
         let share = Api::<Tenant>::all(own_way.client.clone()).get(name).await.map_err(explained)?;
         share.status.and_then(|status| status.offer).map(drop).context("its queue has made no offer")
     })

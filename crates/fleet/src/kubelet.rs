@@ -25,7 +25,7 @@ use x509_parser::prelude::{FromDer, X509Certificate};
 
 use crate::Fleet;
 
-const MOST_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 1024;
 
 pub(crate) async fn serve(fleet: Arc<Fleet>, listener: TcpListener) {
     let identity = match identity(&listener) {
@@ -34,11 +34,11 @@ pub(crate) async fn serve(fleet: Arc<Fleet>, listener: TcpListener) {
     };
     let named = Config::default().fields("metadata.name=extension-apiserver-authentication");
     let api = Api::namespaced(fleet.hub.clone(), "kube-system");
-    let authority = Watches::default().mirror(api, named, |map: ConfigMap| map.data?.remove("client-ca-file"));
+    let authority = Watches::default().cache(api, named, |map: ConfigMap| map.data?.remove("client-ca-file"));
     let of_fleet = fleet.clone();
     let syncers = move || of_fleet.links().iter().map(|link| link.syncer.clone()).collect();
     let routes = proxy::routes_for_any(Arc::new(syncers)).layer(from_fn_with_state(fleet, admit));
-    let (listener, mut connections) = (Listener::new(listener, MOST_CONNECTIONS), JoinSet::new());
+    let (listener, mut connections) = (Listener::new(listener, MAX_CONNECTIONS), JoinSet::new());
     loop {
         let (stream, slot) = listener.accept().await;
         while connections.try_join_next().is_some() {}

@@ -18,9 +18,9 @@ use crate::Credential;
 use crate::dispatch::{LONGEST_INDEXES, ORIGINAL};
 use crate::placed::{self, Placed};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-pub enum Farewell {
+pub enum LeaveResult {
     Clean,
     LeftBehind {
         why: String,
@@ -92,7 +92,7 @@ impl Leaving {
         Ok(lines)
     }
 
-    pub async fn carry_out(self) -> Result<Farewell> {
+    pub async fn carry_out(self) -> Result<LeaveResult> {
         let Self { hub, name, credential } = &self;
         // First, so that the fleet role puts nothing back.
         Api::<MemberCluster>::all(hub.clone()).delete_opt(name, &DeleteParams::background()).await.map_err(on_hub)?;
@@ -102,15 +102,17 @@ impl Leaving {
             inventory.clear(share).await.map_err(explained)?;
             anyhow::Ok(inventory)
         };
-        let (inventory, how, farewell) = match cleared.await {
-            Ok(inventory) => (Some(inventory), Departure::Cleared, Farewell::Clean),
-            Err(error) => {
-                (None, Departure::Abandoned, Farewell::LeftBehind { why: format!("{error:#}"), script: by_hand(share) })
-            }
+        let (inventory, how, result) = match cleared.await {
+            Ok(inventory) => (Some(inventory), Departure::Cleared, LeaveResult::Clean),
+            Err(error) => (
+                None,
+                Departure::Abandoned,
+                LeaveResult::LeftBehind { why: format!("{error:#}"), script: by_hand(share) },
+            ),
         };
         placed::mark_left(hub, name, how, |work| amend(work, inventory.as_ref())).await.map_err(on_hub)?;
         clear_hub(hub, name).await.map_err(on_hub)?;
-        Ok(farewell)
+        Ok(result)
     }
 }
 
@@ -154,7 +156,7 @@ fn by_hand(share: &str) -> String {
 impl Inventory {
     async fn take(client: Client, share: &str) -> kube::Result<Self> {
         let offer =
-            within(PATIENCE, Api::<Tenant>::all(client.clone()).get(share)).await?.status.and_then(|it| it.offer);
+            within(TIMEOUT, Api::<Tenant>::all(client.clone()).get(share)).await?.status.and_then(|it| it.offer);
         let namespaces = offer.unwrap_or_default().tenants.into_values().flat_map(|tenant| tenant.namespaces);
         let mut this = Self { client, namespaces: namespaces.collect(), copies: BTreeMap::new() };
         for namespace in &this.namespaces {
@@ -190,19 +192,19 @@ impl Inventory {
         for ((kind, namespace, name), _) in
             self.copies.iter().filter(|((kind, ..), it)| *kind == Kind::JOB && !it.has_started)
         {
-            within(PATIENCE, api(*kind, namespace).delete_opt(name, &background)).await?;
+            within(TIMEOUT, api(*kind, namespace).delete_opt(name, &background)).await?;
         }
         for namespace in &self.namespaces {
             let waiting = ListParams::default().labels(ORIGINAL).fields("spec.nodeName=");
-            within(PATIENCE * 6, api(Kind::POD, namespace).delete_collection(&background, &waiting)).await?;
+            within(TIMEOUT * 6, api(Kind::POD, namespace).delete_collection(&background, &waiting)).await?;
         }
         for namespace in &self.namespaces {
             for (kind, label) in COPIED {
                 let ours = ListParams::default().labels(label);
-                within(PATIENCE * 6, api(kind, namespace).delete_collection(&background, &ours)).await?;
+                within(TIMEOUT * 6, api(kind, namespace).delete_collection(&background, &ours)).await?;
             }
         }
-        within(PATIENCE, Api::<Tenant>::all(self.client.clone()).delete(share, &background)).await.map(drop)
+        within(TIMEOUT, Api::<Tenant>::all(self.client.clone()).delete(share, &background)).await.map(drop)
     }
 }
 
@@ -212,14 +214,16 @@ pub(crate) async fn clear_hub(hub: &Client, name: &str) -> kube::Result<()> {
         nodes.delete(&node, &DeleteParams::default()).await.ok();
     }
     let secrets = |namespace: &str| Api::<Secret>::namespaced(hub.clone(), namespace);
-    let named = ListParams::default().fields(&format!("metadata.name={}", fleet::PASSES));
-    for passes in Api::<Secret>::all(hub.clone()).list(&named).await? {
-        let (api, data) = (secrets(&passes.namespace().unwrap_or_default()), passes.data.unwrap_or_default());
+    let named = ListParams::default().fields(&format!("metadata.name={}", fleet::VIEWER_TOKENS));
+    for viewer_tokens in Api::<Secret>::all(hub.clone()).list(&named).await? {
+        let (api, data) =
+            (secrets(&viewer_tokens.namespace().unwrap_or_default()), viewer_tokens.data.unwrap_or_default());
         match (data.contains_key(name), data.len()) {
             (false, _) => {}
-            (true, 1) => drop(api.delete_opt(fleet::PASSES, &DeleteParams::default()).await?),
+            (true, 1) => drop(api.delete_opt(fleet::VIEWER_TOKENS, &DeleteParams::default()).await?),
             (true, _) => drop(
-                api.patch(fleet::PASSES, &PatchParams::default(), &Patch::Merge(json!({"data": {name: null}}))).await?,
+                api.patch(fleet::VIEWER_TOKENS, &PatchParams::default(), &Patch::Merge(json!({"data": {name: null}})))
+                    .await?,
             ),
         }
     }

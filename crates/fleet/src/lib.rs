@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! join --> share on the member, credential on the hub
-//! member --probe--> link --> tenants, passes      one task for each member
+//! member --probe--> link --> tenants, tokens      one task for each member
 //! work + copies --dispatch--> either API server   one step at a time for each piece of work
 //! all of it --report--> MemberCluster, Tenant and Node
 //! ```
@@ -18,11 +18,11 @@ mod leave;
 mod link;
 mod member;
 mod node;
-mod passes;
 mod placed;
 mod report;
 mod share;
 mod tenants;
+mod viewer_tokens;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
@@ -30,7 +30,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use sublet_api::{LastGood, MemberCluster, Settings, SettingsSpec, Tenant, fleet, names};
-use sublet_runtime::{Mirror, Pulse, Watches};
+use sublet_runtime::{Cache, Heartbeat, Watches};
 use tokio::net::TcpListener;
 use tokio::sync::{OnceCell, watch};
 use tokio::task::{AbortHandle, JoinSet};
@@ -38,9 +38,9 @@ use tokio::task::{AbortHandle, JoinSet};
 pub use self::credential::Credential;
 pub use self::doubts::{Doubts, doubts};
 pub use self::join::{Joining, Leftover, join};
-pub use self::leave::{Farewell, Leaving};
+pub use self::leave::{LeaveResult, Leaving};
 use self::link::Link;
-use self::member::{Member, State};
+use self::member::{MemberMonitor, State};
 pub use self::share::Share;
 
 /// This is the field manager of all that the hub applies.
@@ -55,23 +55,23 @@ struct Fleet {
     watches: Watches,
     /// Passes that on to each task.
     changes: watch::Sender<()>,
-    clusters: Mirror<Arc<MemberCluster>>,
-    credentials: Mirror<Credential>,
+    clusters: Cache<Arc<MemberCluster>>,
+    credentials: Cache<Credential>,
     /// Those that list clusters, or did.
-    tenants: Mirror<Arc<Tenant>>,
-    settings: Mirror<Arc<SettingsSpec>>,
-    members: RwLock<BTreeMap<String, Arc<Member>>>,
+    tenants: Cache<Arc<Tenant>>,
+    settings: Cache<Arc<SettingsSpec>>,
+    members: RwLock<BTreeMap<String, Arc<MemberMonitor>>>,
     /// Opened for the first member, since it watches every ConfigMap and Secret.
     originals: OnceCell<sublet_syncer::Hub>,
     of_originals: Watches,
 }
 
 /// Never returns. Virtual nodes answer for logs and exec at `kubelet`.
-pub async fn run(client: Client, kubelet: Option<TcpListener>, pulse: Pulse) {
-    let fleet = Arc::new(Fleet::open(client, pulse.watches()).await);
+pub async fn run(client: Client, kubelet: Option<TcpListener>, heartbeat: Heartbeat) {
+    let fleet = Arc::new(Fleet::open(client, heartbeat.watches()).await);
     let address = kubelet.as_ref().and_then(|listener| listener.local_addr().ok());
     let (mut tasks, mut of_members) = (JoinSet::new(), BTreeMap::<String, AbortHandle>::new());
-    tasks.spawn(dispatch::run(fleet.clone(), pulse));
+    tasks.spawn(dispatch::run(fleet.clone(), heartbeat));
     tasks.spawn(report::run(fleet.clone(), address));
     if let Some(listener) = kubelet {
         tasks.spawn(kubelet::serve(fleet.clone(), listener));
@@ -83,7 +83,7 @@ pub async fn run(client: Client, kubelet: Option<TcpListener>, pulse: Pulse) {
             members.retain(|name, _| names.contains(name));
             of_members.extract_if(.., |name, _| !names.contains(name)).for_each(|(_, task)| task.abort());
             for name in names {
-                let member = members.entry(name.clone()).or_insert_with(|| Arc::new(Member::new(&name))).clone();
+                let member = members.entry(name.clone()).or_insert_with(|| Arc::new(MemberMonitor::new(&name))).clone();
                 of_members.entry(name).or_insert_with(|| tasks.spawn(member::run(fleet.clone(), member)));
             }
         }
@@ -105,7 +105,7 @@ async fn own_identity(client: &Client) -> String {
             Ok(identity) => return identity,
             Err(error) => tracing::warn!("cannot read the namespace kube-system: {error:#}"),
         }
-        tokio::time::sleep(Pulse::INTERVAL).await;
+        tokio::time::sleep(Heartbeat::INTERVAL).await;
     }
 }
 
@@ -114,9 +114,9 @@ impl Fleet {
         let secrets = Api::namespaced(client.clone(), fleet::NAMESPACE);
         let this = Self {
             clusters: watches.custom(&client, |cluster| Some(Arc::new(cluster))),
-            credentials: watches.mirror(secrets, Config::default(), |secret| Credential::read(&secret)),
+            credentials: watches.cache(secrets, Config::default(), |secret| Credential::read(&secret)),
             tenants: watches.custom(&client, |tenant| tenants::essentials(tenant).map(Arc::new)),
-            settings: watches.mirror_with_last(Api::all(client.clone()), Config::default(), |new: Settings, last| {
+            settings: watches.cache_with_last(Api::all(client.clone()), Config::default(), |new: Settings, last| {
                 Some(Arc::new(new.spec.or_last_good(last.map(Arc::as_ref))))
             }),
             identity: own_identity(&client).await,
@@ -147,7 +147,7 @@ impl Fleet {
     /// Each member that has joined, with what is known of it now.
     fn states(&self) -> Vec<(Arc<MemberCluster>, State)> {
         let members = self.members.read().unwrap_or_else(PoisonError::into_inner);
-        let state = |name| members.get(name).map(|member: &Arc<Member>| member.state()).unwrap_or_default();
+        let state = |name| members.get(name).map(|member: &Arc<MemberMonitor>| member.state()).unwrap_or_default();
         let clusters = self.clusters.read();
         clusters.iter().map(|((_, name), cluster)| (cluster.clone(), state(name))).collect()
     }

@@ -8,13 +8,13 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use sublet_api::fleet::Offer;
 use sublet_client::Connection;
-use sublet_runtime::Mirror;
+use sublet_runtime::Cache;
 use sublet_syncer::{Census, Syncer};
 use tokio::time::timeout;
 
 use crate::Fleet;
 use crate::dispatch::Copies;
-use crate::share::SeenShare;
+use crate::share::ShareStatus;
 use crate::tenants::Refusal;
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(15);
@@ -33,7 +33,7 @@ pub(crate) struct Link {
     pub(crate) client: Client,
     pub(crate) syncer: Arc<Syncer>,
     pub(crate) share_name: String,
-    share: Mirror<Arc<SeenShare>>,
+    share: Cache<Arc<ShareStatus>>,
     /// By namespace.
     copies: Mutex<BTreeMap<String, Arc<Copies>>>,
     /// What the dispatcher's last pass has made of them.
@@ -53,7 +53,7 @@ impl Link {
         let originals = fleet.originals.get_or_init(|| sublet_syncer::Hub::open(&fleet.hub, &fleet.of_originals)).await;
         let (client, own) =
             (connection.client.clone(), Config::default().fields(&format!("metadata.name={share_name}")));
-        let share = fleet.watches.apart().mirror(Api::all(client.clone()), own, SeenShare::read);
+        let share = fleet.watches.apart().cache(Api::all(client.clone()), own, ShareStatus::read);
         timeout(SYNC_TIMEOUT, share.synced()).await.ok()?;
         Some(Arc::new(Self {
             cluster: cluster.into(),
@@ -68,7 +68,7 @@ impl Link {
         }))
     }
 
-    pub(crate) fn share(&self) -> Option<Arc<SeenShare>> {
+    pub(crate) fn share(&self) -> Option<Arc<ShareStatus>> {
         self.share.get(&self.share_name)
     }
 

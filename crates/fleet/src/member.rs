@@ -14,19 +14,19 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::link::Link;
-use crate::passes::Passes;
+use crate::viewer_tokens::ViewerTokens;
 use crate::{Credential, Fleet, tenants};
 
 const PERIOD: Duration = Duration::from_secs(5);
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const WHILE_IN_DOUBT: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(4);
+const TIMEOUT: Duration = Duration::from_secs(4);
 /// This many probes in a row have to fail, so that a restart of its API server is no outage.
 const FAILURES: u32 = 3;
 /// Twice the time after which another replica would have taken the queue's Lease.
 const SILENCE: Duration = Duration::from_secs(30);
 
-pub(crate) struct Member {
+pub(crate) struct MemberMonitor {
     pub(crate) name: String,
     state: RwLock<State>,
 }
@@ -44,7 +44,7 @@ impl Default for State {
     }
 }
 
-impl Member {
+impl MemberMonitor {
     pub(crate) fn new(name: &str) -> Self {
         Self { name: name.into(), state: RwLock::default() }
     }
@@ -72,7 +72,7 @@ impl Member {
 type Finding = (Health, String);
 
 /// Never returns.
-pub(crate) async fn run(fleet: Arc<Fleet>, member: Arc<Member>) {
+pub(crate) async fn run(fleet: Arc<Fleet>, member: Arc<MemberMonitor>) {
     let (mut changes, started) = (fleet.changes.subscribe(), Instant::now());
     loop {
         let credential = member.credential(&fleet);
@@ -92,7 +92,7 @@ pub(crate) async fn run(fleet: Arc<Fleet>, member: Arc<Member>) {
 }
 
 /// Returns why the link has ended, or could not be made.
-async fn stay_linked(fleet: &Arc<Fleet>, member: &Member, connection: Connection, share: &str) -> Finding {
+async fn stay_linked(fleet: &Arc<Fleet>, member: &MemberMonitor, connection: Connection, share: &str) -> Finding {
     let (connection, mut probe) = (Arc::new(connection), Probe::default());
     let found = match probe.insist(fleet, member, &connection).await {
         Ok(found) => found,
@@ -121,13 +121,13 @@ async fn stay_linked(fleet: &Arc<Fleet>, member: &Member, connection: Connection
 /// Keeps the hub's tenants and viewer tokens in a member. Returns only if the syncer has failed.
 async fn keep_up(fleet: &Fleet, link: &Link) {
     let syncing = AbortOnDropHandle::new(tokio::spawn(link.syncer.clone().follow_orders()));
-    let (mut changes, mut upkeep, mut passes) =
-        (fleet.changes.subscribe(), tenants::Upkeep::default(), Passes::default());
+    let (mut changes, mut upkeep, mut viewer_tokens) =
+        (fleet.changes.subscribe(), tenants::Upkeep::default(), ViewerTokens::default());
     while !syncing.is_finished() {
         if let Some(share) = link.share().filter(|_| link.has_fresh_share() && fleet.is_informed()) {
             link.follow_namespaces(fleet, &share.offer);
             // First, so that no earlier pass opens a namespace for the tenant that it goes to.
-            passes.renew(fleet, link, &share.offer).await;
+            viewer_tokens.renew(fleet, link, &share.offer).await;
             upkeep.run(fleet, link, &share).await;
         }
         sleep(MIN_PAUSE).await;
@@ -143,13 +143,18 @@ struct Probe {
 }
 
 impl Probe {
-    async fn insist(&mut self, fleet: &Fleet, member: &Member, connection: &Connection) -> Result<Finding, Finding> {
+    async fn insist(
+        &mut self,
+        fleet: &Fleet,
+        member: &MemberMonitor,
+        connection: &Connection,
+    ) -> Result<Finding, Finding> {
         let mut failures = 0;
         let lease = loop {
             if !member.credential(fleet).is_some_and(|credential| connection.renew(&credential.access)) {
                 return Err((Health::Connecting, State::default().message));
             }
-            match within(PATIENCE, own_leases(&connection.client).get_opt(names::QUEUE_LEASE)).await {
+            match within(TIMEOUT, own_leases(&connection.client).get_opt(names::QUEUE_LEASE)).await {
                 Ok(lease) => break lease,
                 Err(_) if failures + 1 < FAILURES => failures += 1,
                 Err(error) if matches!(refusal_code(&error), Some(401 | 403)) => {
@@ -174,7 +179,7 @@ impl Probe {
     }
 }
 
-async fn renew_if_due(fleet: &Fleet, member: &Member, link: &Link) {
+async fn renew_if_due(fleet: &Fleet, member: &MemberMonitor, link: &Link) {
     let Some((old, cluster)) = member.credential(fleet).zip(fleet.clusters.get(&member.name)) else { return };
     if old.renew_at > Timestamp::now() {
         return;

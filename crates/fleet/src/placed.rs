@@ -9,7 +9,7 @@ use sublet_api::fleet::{self, Departure, Placement};
 use sublet_api::names::{annotation, label};
 use sublet_api::{JobProgress, Kind};
 use sublet_runtime::{Raw, RawApi, dynamic_api, for_each_listed, refusal_code};
-use sublet_workload::{Wish, pointer, text};
+use sublet_workload::{FleetRequest, pointer, text};
 
 const TRIES: usize = 5;
 
@@ -62,7 +62,7 @@ pub(crate) async fn all(hub: &Client) -> kube::Result<Vec<Placed>> {
                 namespace: text(&metadata["namespace"]).into(),
                 name: text(&metadata["name"]).into(),
                 placement,
-                may_fail_over: Wish::of(&object).is_some_and(|wish| wish.may_fail_over),
+                may_fail_over: FleetRequest::of(&object).is_some_and(|fleet_request| fleet_request.may_fail_over),
                 written: metadata["annotations"][annotation::PLACEMENT].clone(),
             });
         };

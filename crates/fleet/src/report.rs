@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use sublet_api::fleet::{Health, MemberClusterStatus, Standing};
+use sublet_api::fleet::{ClusterStatus, Health, MemberClusterStatus};
 use sublet_api::{Kind, MemberCluster, Tenant, TenantStatus};
 use sublet_runtime::metrics::Gauges;
 use sublet_runtime::{RawApi, condition, explain, refusal_code};
@@ -32,9 +32,9 @@ static TENANT_GPUS: Gauges<3> = Gauges::new(
     "What a tenant has in a member: guaranteed, used and waiting.",
 );
 
-const REST: Duration = Duration::from_millis(100);
+const MIN_PAUSE: Duration = Duration::from_millis(100);
 /// Each write wakes every role on the hub.
-const REST_AFTER_WRITING: Duration = Duration::from_millis(750);
+const PAUSE_AFTER_WRITING: Duration = Duration::from_millis(750);
 const AT_LEAST_EVERY: Duration = Duration::from_secs(2);
 
 /// Never returns.
@@ -67,7 +67,7 @@ pub(crate) async fn run(fleet: Arc<Fleet>, kubelet: Option<SocketAddr>) {
                 _ => {}
             }
         }
-        sleep(if writes.is_empty() { REST } else { REST_AFTER_WRITING }).await;
+        sleep(if writes.is_empty() { MIN_PAUSE } else { PAUSE_AFTER_WRITING }).await;
         timeout(AT_LEAST_EVERY, changes.changed()).await.ok();
     }
 }
@@ -102,12 +102,12 @@ fn status_of(cluster: &MemberCluster, state: &State) -> MemberClusterStatus {
     }
 }
 
-fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>, State)]) -> Vec<Standing> {
+fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>, State)]) -> Vec<ClusterStatus> {
     let (name, Some(status)) = (tenant.name_any(), &tenant.status) else { return Vec::new() };
-    let fault = |reason: &str, message: &str| Standing {
+    let fault = |reason: &str, message: &str| ClusterStatus {
         reason: reason.into(),
         message: message.into(),
-        ..Standing::default()
+        ..ClusterStatus::default()
     };
     let standing = |member: &str| {
         let Some((cluster, state)) = members.iter().find(|(cluster, _)| cluster.name_any() == member) else {
@@ -127,10 +127,10 @@ fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>,
             (Some(standing), _) if !standing.ready => standing,
             (_, Health::Ready | Health::Connecting) => last
                 .cloned()
-                .unwrap_or_else(|| fault(Standing::PENDING, "the member has not put this spec in force yet")),
-            _ => Standing {
+                .unwrap_or_else(|| fault(ClusterStatus::PENDING, "the member has not put this spec in force yet")),
+            _ => ClusterStatus {
                 ready: false,
-                reason: Standing::UNAVAILABLE.into(),
+                reason: ClusterStatus::UNAVAILABLE.into(),
                 message: state.message.clone(),
                 ..last.cloned().unwrap_or_default()
             },
@@ -140,7 +140,11 @@ fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>,
         tenant.in_force().iter().flat_map(|spec| spec.clusters.clone()).map(|cluster| cluster.name).collect::<Vec<_>>();
     listed
         .into_iter()
-        .map(|name| Standing { observed_generation: status.observed_generation, name: name.clone(), ..standing(&name) })
+        .map(|name| ClusterStatus {
+            observed_generation: status.observed_generation,
+            name: name.clone(),
+            ..standing(&name)
+        })
         .collect()
 }
 

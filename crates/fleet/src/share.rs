@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::fleet::Offer;
-use sublet_api::{GpuBudget, Kind, Member, Mode, PoolBudget, Tenant, TenantSpec, Usage, fleet, names};
+use sublet_api::{GpuBudget, Kind, Mode, PoolBudget, Tenant, TenantMember, TenantSpec, Usage, fleet, names};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 
@@ -34,7 +34,7 @@ impl Share {
         let mut spec = TenantSpec {
             share: Some(self.name.clone()),
             namespaces: Some(Vec::new()),
-            members: vec![Member { service_account: Some(account), ..Member::default() }],
+            members: vec![TenantMember { service_account: Some(account), ..TenantMember::default() }],
             gpus: self.budget(),
             ..TenantSpec::default()
         };
@@ -112,7 +112,7 @@ pub(crate) fn rights(tenant: &Tenant, is_dedicated: bool) -> Vec<(Kind, &'static
 
 /// What the hub sees of its share.
 #[derive(Default, PartialEq)]
-pub(crate) struct SeenShare {
+pub(crate) struct ShareStatus {
     /// For an ownerReference.
     pub(crate) owner: Value,
     pub(crate) limit: Option<u32>,
@@ -120,7 +120,7 @@ pub(crate) struct SeenShare {
     pub(crate) offer: Offer,
 }
 
-impl SeenShare {
+impl ShareStatus {
     pub(crate) fn read(tenant: Tenant) -> Option<Arc<Self>> {
         let (owner, status) = (owner(&tenant), tenant.status?);
         let usage = Usage { next: Vec::new(), ..status.usage };

@@ -206,9 +206,9 @@ fn device(name: &str, count: u64, labels: &Labels, catalogue: &Catalogue) -> Dev
 
 /// MiB as a rule, but bytes in some versions, and sometimes written by hand with a unit.
 fn labelled_memory(text: &str) -> Option<Quantity> {
-    const MOST_MEBIBYTES: u64 = 10 << 20;
+    const MAX_MEBIBYTES: u64 = 10 << 20;
     let memory = match text.parse() {
-        Ok(mebibytes @ ..=MOST_MEBIBYTES) => Quantity::from_mebibytes(mebibytes),
+        Ok(mebibytes @ ..=MAX_MEBIBYTES) => Quantity::from_mebibytes(mebibytes),
         _ => card::memory(text)?,
     };
     Some(memory).filter(|memory| !memory.is_zero())

@@ -13,7 +13,7 @@ use sublet_client::lift_gates;
 use sublet_runtime::{dynamic_api, eventually, explain, refusal_code};
 
 /// The API server goes on calling a webhook for a moment after it is told not to.
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// For one tenant or for all. Returns how many waiting pods it released.
 pub(crate) async fn hand_over(client: &Client, tenant: Option<&str>) -> Result<usize> {
@@ -32,7 +32,7 @@ pub(crate) async fn hand_over(client: &Client, tenant: Option<&str>) -> Result<u
     let backstops = named(names::BACKSTOP_QUOTA).labels(&of_tenant(tenant));
     let mut released = 0;
     // Until a round finds nothing: requests in flight can still add a gate or a quota.
-    eventually(PATIENCE, async || {
+    eventually(TIMEOUT, async || {
         let (before, quotas) = (released, delete_all::<ResourceQuota>(client, &backstops).await?);
         for place in &places {
             let lifted = lift_gates(client, *place).await;

@@ -63,7 +63,7 @@ pub async fn installed_version(client: &Client) -> Result<Option<String>> {
 pub async fn uninstalled(client: &Client) {
     let watches = Watches::default();
     let config = watcher::Config::default().fields(&format!("metadata.name={}", names::INSTALLATION));
-    let marker = watches.mirror(markers(client), config, |_| Some(()));
+    let marker = watches.cache(markers(client), config, |_| Some(()));
     marker.synced().await;
     while !marker.read().is_empty() {
         watches.changed().await;

@@ -8,7 +8,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::names;
-use sublet_runtime::{Problem, Pulse, dynamic_api, explained};
+use sublet_runtime::{Heartbeat, Problem, dynamic_api, explained};
 use tokio::time::{sleep, timeout};
 
 use crate::install::markers;
@@ -59,30 +59,32 @@ pub async fn missing_parts(client: &Client) -> kube::Result<Vec<Problem>> {
 }
 
 /// Never returns.
-pub async fn restore(client: Client, pulse: Pulse) {
-    let (watches, objects) = (pulse.watches(), essentials(&Endpoint::InCluster));
+pub async fn restore(client: Client, heartbeat: Heartbeat) {
+    let (watches, objects) = (heartbeat.watches(), essentials(&Endpoint::InCluster));
     let watch = |object| {
         let (api, name) = locate(&client, object);
-        watches.mirror(api, Config::default().fields(&name), |_| Some(()))
+        watches.cache(api, Config::default().fields(&name), |_| Some(()))
     };
-    let mirrors: Vec<_> = objects.iter().map(watch).collect();
-    let missing = || (0..objects.len()).filter(|&i| mirrors[i].is_fresh() && mirrors[i].read().is_empty());
+    let caches: Vec<_> = objects.iter().map(watch).collect();
+    let missing = || (0..objects.len()).filter(|&i| caches[i].is_fresh() && caches[i].read().is_empty());
     loop {
-        pulse.beat();
+        heartbeat.beat();
         if missing().next().is_none() {
-            pulse.report("parts", None);
-            timeout(Pulse::INTERVAL, watches.changed()).await.ok();
+            heartbeat.report("parts", None);
+            timeout(Heartbeat::INTERVAL, watches.changed()).await.ok();
             continue;
         }
         sleep(GRACE).await;
         let mut problems = Vec::new();
         for place in missing() {
-            if let Err(error) = timeout(Pulse::INTERVAL, put_back(&client, place)).await.map_err(Into::into).flatten() {
+            if let Err(error) =
+                timeout(Heartbeat::INTERVAL, put_back(&client, place)).await.map_err(Into::into).flatten()
+            {
                 problems
                     .push(problem(&objects[place], format!("run sublet install; it is not restored, since {error:#}")));
             }
         }
-        pulse.report("parts", problems);
+        heartbeat.report("parts", problems);
     }
 }
 

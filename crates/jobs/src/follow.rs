@@ -36,7 +36,7 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
         (ApiResource::erase::<Pod>(&()), Config::default().labels(&own)),
     ];
     let _alarms = alarms.map(|(kind, which)| {
-        watches.mirror(dynamic_api(client, &kind, namespace), which, |object: DynamicObject| object.resource_version())
+        watches.cache(dynamic_api(client, &kind, namespace), which, |object: DynamicObject| object.resource_version())
     });
     let (mut streams, mut followed, mut said) = (FuturesUnordered::new(), BTreeSet::new(), Vec::new());
     let (mut evictions, is_several) = (BTreeSet::new(), job["spec"]["parallelism"].as_u64() > Some(1));

@@ -129,14 +129,14 @@ fn describe(value: &Value) -> String {
 
 /// The nearest choice if one is near or there are many, or else all of them.
 pub fn suggest<'a>(wrong: &str, choices: impl Iterator<Item = &'a str>) -> String {
-    const MOST_CHOICES: usize = 64;
+    const MAX_CHOICES: usize = 64;
     let choices: Vec<_> = choices.collect();
     // No name of ours is longer, and the distance takes time by the length.
     let wrong: String = wrong.chars().take(320).collect::<String>().to_lowercase();
     let distance = |choice: &str| strsim::osa_distance(&wrong, &choice.to_lowercase());
     match choices.iter().min_by_key(|choice| distance(choice)) {
         Some(nearest) if distance(nearest) <= (nearest.len() / 3).max(1) => format!("did you mean {nearest}?"),
-        Some(nearest) if choices.len() > MOST_CHOICES => format!("the nearest is {nearest}"),
+        Some(nearest) if choices.len() > MAX_CHOICES => format!("the nearest is {nearest}"),
         _ => format!("expected one of {}", choices.join(", ")),
     }
 }

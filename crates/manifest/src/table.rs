@@ -12,9 +12,9 @@ use crate::sources::read_text;
 pub type Column = &'static [&'static str];
 
 /// How far down the header may be, below a title or notes.
-const MOST_TITLE_ROWS: usize = 20;
+const MAX_TITLE_ROWS: usize = 20;
 /// A row takes far more memory than its text, so the size of the file is no bound.
-const MOST_ROWS: usize = 1_000_000;
+const MAX_ROWS: usize = 1_000_000;
 
 pub struct Table {
     file: String,
@@ -40,7 +40,7 @@ impl Table {
             let mut reader = ReaderBuilder::new();
             let reader = reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
             let mut records = reader.from_reader(text.as_bytes()).into_records();
-            for row in 0..MOST_TITLE_ROWS {
+            for row in 0..MAX_TITLE_ROWS {
                 let Some(Ok(record)) = records.next() else { break };
                 let header: Vec<_> = record.iter().map(|name| name.to_lowercase().replace([' ', '-'], "_")).collect();
                 let absent =
@@ -50,7 +50,7 @@ impl Table {
                     let records =
                         records.filter(|record| !record.as_ref().is_ok_and(|cells| cells.iter().all(str::is_empty)));
                     let records = records.map(|record| record.map(|record| (line_of(&record, &text), record)));
-                    let records = records.take(MOST_ROWS + 1).collect::<Result<_, _>>();
+                    let records = records.take(MAX_ROWS + 1).collect::<Result<_, _>>();
                     let records = records.map_err(|error| Error::in_file(&file, error))?;
                     return Self { file, has_semicolons: delimiter == b';', header, records }.checked(&text);
                 }
@@ -70,8 +70,8 @@ impl Table {
         if self.records.is_empty() {
             return Err(Error::in_file(&self.file, "it has no row below its header"));
         }
-        if self.records.len() > MOST_ROWS {
-            return Err(Error::in_file(&self.file, format!("it has more than {MOST_ROWS} rows; use a part of it")));
+        if self.records.len() > MAX_ROWS {
+            return Err(Error::in_file(&self.file, format!("it has more than {MAX_ROWS} rows; use a part of it")));
         }
         // The CSV crate lets an open quote run to the end of the file.
         let swallows = |row: &Row| {

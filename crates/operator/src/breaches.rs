@@ -8,11 +8,11 @@ use kube::api::{ApiResource, ListParams};
 use kube::{Client, ResourceExt};
 use serde_json::Value;
 use sublet_client::Lookup;
-use sublet_policy::{Context, Hardware, Lookups, Site, Violation};
+use sublet_policy::{ClusterInfo, Context, Hardware, Lookups, Violation};
 use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 
 use crate::desired::Desired;
-use crate::world::World;
+use crate::snapshot::Snapshot;
 
 #[derive(Debug)]
 pub struct Breach {
@@ -25,14 +25,14 @@ pub struct Breach {
 /// The tenants and the cluster, before a change or after it.
 pub(crate) struct State<'a> {
     desired: &'a Desired,
-    site: Site,
+    cluster_info: ClusterInfo,
 }
 
 impl<'a> State<'a> {
-    pub(crate) fn new(desired: &'a Desired, world: &World) -> Self {
+    pub(crate) fn new(desired: &'a Desired, snapshot: &Snapshot) -> Self {
         let (settings, pools) = (desired.environment.settings.clone(), desired.environment.pools.clone());
-        let hardware = Hardware::new(world.nodes.iter().map(AsRef::as_ref), &pools, &settings.catalogue);
-        Self { desired, site: Site { settings, pools, hardware, members: None } }
+        let hardware = Hardware::new(snapshot.nodes.iter().map(AsRef::as_ref), &pools, &settings.catalogue);
+        Self { desired, cluster_info: ClusterInfo { settings, pools, hardware, members: None } }
     }
 
     /// Those that are enforced, then those that are only audited.
@@ -42,8 +42,16 @@ impl<'a> State<'a> {
             return Default::default();
         };
         let lineage = &tree.lineage(tenant);
-        let context =
-            Context { site: &self.site, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups };
+        let context = Context {
+            cluster_info: &self.cluster_info,
+            tenant,
+            spec,
+            lineage,
+            orphaned: false,
+            namespace,
+            user: "",
+            lookups,
+        };
         let verdict = sublet_policy::judge(pod, None, &context);
         [verdict.violations, verdict.audited]
     }
@@ -51,7 +59,8 @@ impl<'a> State<'a> {
 
 pub(crate) async fn find(client: &Client, before: &State<'_>, after: &State<'_>) -> kube::Result<Vec<Breach>> {
     let (lookup, mut breaches) = (Lookup::new(client), Vec::new());
-    let same_site = (&before.site.settings, &before.site.pools) == (&after.site.settings, &after.site.pools);
+    let same_site = (&before.cluster_info.settings, &before.cluster_info.pools)
+        == (&after.cluster_info.settings, &after.cluster_info.pools);
     let (was, tree) = (&before.desired.tree, &after.desired.tree);
     let changed = tree.iter().filter(|(name, _)| !same_site || was.in_force(name) != tree.in_force(name));
     for (tenant, namespace) in changed.flat_map(|(name, _)| tree.namespaces(name).iter().map(move |n| (name, n))) {
@@ -63,7 +72,7 @@ pub(crate) async fn find(client: &Client, before: &State<'_>, after: &State<'_>)
             pod["kind"] = "Pod".into();
             // The scheduler wrote this, not the pod's author.
             pod["spec"]["nodeName"] = Value::Null;
-            let lookups = lookup.gather(namespace, &pod, &after.site.settings.catalogue).await?;
+            let lookups = lookup.gather(namespace, &pod, &after.cluster_info.settings.catalogue).await?;
             let [old, old_audited] = before.violations(tenant, namespace, &pod, &lookups);
             let [mut new, mut audited] = after.violations(tenant, namespace, &pod, &lookups);
             let known: BTreeSet<_> = old.iter().map(|violation| violation.code).collect();

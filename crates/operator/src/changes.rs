@@ -7,7 +7,7 @@ use sublet_tenancy::{Id, Stage};
 
 use crate::desired::Desired;
 use crate::live::{Fingerprint, fingerprint};
-use crate::world::World;
+use crate::snapshot::Snapshot;
 
 /// The name under which changes that are no tenant's are listed.
 pub(crate) const SHARED: &str = "";
@@ -31,7 +31,7 @@ impl Action {
 }
 
 /// By tenant, each in the order in which it is to be done.
-pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'a str, Vec<(&'a Id, Action)>> {
+pub(crate) fn changes<'a>(desired: &'a Desired, snapshot: &'a Snapshot) -> BTreeMap<&'a str, Vec<(&'a Id, Action)>> {
     let mut changes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     let of_tenants = desired.tenants.iter().flat_map(|(tenant, rendered)| {
         rendered.fingerprints.iter().map(move |(id, fingerprint)| (tenant.as_str(), id, *fingerprint))
@@ -40,32 +40,35 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
     let mut wanted = HashSet::new();
     for (tenant, id, fingerprint) in of_tenants.chain(shared) {
         wanted.insert(id);
-        if world.objects.get(id).is_none_or(|live| live.fingerprint != fingerprint) {
+        if snapshot.objects.get(id).is_none_or(|live| live.fingerprint != fingerprint) {
             changes.entry(tenant).or_default().push((id, Action::Apply(fingerprint)));
         }
     }
 
-    let listed: BTreeSet<_> = world.tenants.iter().flat_map(|(name, t)| t.spec.namespaces_of(name)).collect();
-    let mut unwanted: Vec<_> = world.objects.iter().filter(|(id, _)| !wanted.contains(id)).collect();
+    let listed: BTreeSet<_> = snapshot.tenants.iter().flat_map(|(name, t)| t.spec.namespaces_of(name)).collect();
+    let mut unwanted: Vec<_> = snapshot.objects.iter().filter(|(id, _)| !wanted.contains(id)).collect();
     // Access goes first, and the namespace last.
     unwanted.sort_by_key(|(id, _)| std::cmp::Reverse(id.stage()));
     for (id, live) in unwanted {
         let namespace = id.home();
-        let holder = world.cluster.labelled.get(namespace).filter(|holder| desired.tenants.contains_key(*holder));
+        let holder = snapshot.cluster.labelled.get(namespace).filter(|holder| desired.tenants.contains_key(*holder));
         // Walls stand where the Tenant is gone, and while the namespace is on its way to another.
         let walls_go = holder
             .is_some_and(|holder| desired.tree.namespaces(holder).contains(namespace) || !listed.contains(namespace));
         // A virtual cluster's namespace is dropped only once it is being deleted, which clears it.
-        if virtual_cluster::is_host_namespace(namespace) && world.cluster.terminating.contains(namespace) {
+        if virtual_cluster::is_host_namespace(namespace) && snapshot.cluster.terminating.contains(namespace) {
             continue;
         }
         let is_ours = ["", virtual_cluster::NAMESPACE].contains(&namespace.as_str())
-            || world.cluster.labelled.contains_key(namespace);
+            || snapshot.cluster.labelled.contains_key(namespace);
         let action = match id.stage() {
             Stage::Access if is_ours => Action::Prune,
             Stage::Copy
                 if holder.is_some_and(|holder| has_lost_an_ancestor(desired, holder, namespace))
-                    && live.copied_from.as_ref().is_some_and(|source| is_left_behind(id, source, desired, world)) =>
+                    && live
+                        .copied_from
+                        .as_ref()
+                        .is_some_and(|source| is_left_behind(id, source, desired, snapshot)) =>
             {
                 continue;
             }
@@ -84,10 +87,10 @@ pub(crate) fn changes<'a>(desired: &'a Desired, world: &'a World) -> BTreeMap<&'
 }
 
 /// Whether a copy's source is still marked, in a namespace whose Tenant is gone.
-fn is_left_behind(copy: &Id, namespace: &String, desired: &Desired, world: &World) -> bool {
-    let mut sources = world.cluster.sources.get(namespace).into_iter().flatten();
+fn is_left_behind(copy: &Id, namespace: &String, desired: &Desired, snapshot: &Snapshot) -> bool {
+    let mut sources = snapshot.cluster.sources.get(namespace).into_iter().flatten();
     sources.any(|source| source.kind == copy.kind && source.name == copy.name)
-        && world.cluster.labelled.get(namespace).is_some_and(|holder| !desired.tenants.contains_key(holder))
+        && snapshot.cluster.labelled.get(namespace).is_some_and(|holder| !desired.tenants.contains_key(holder))
 }
 
 /// Its copies are then part of its last good state: their sources are out of sight, not unmarked.

@@ -6,7 +6,7 @@ use sublet_api::Kind;
 use sublet_tenancy::{Blueprint, Environment, Id, Object, Stage, Tree};
 
 use crate::live::{Fingerprint, fingerprint};
-use crate::world::World;
+use crate::snapshot::Snapshot;
 
 pub(crate) struct Rendered {
     pub(crate) blueprint: Blueprint,
@@ -36,16 +36,16 @@ pub(crate) struct Desired {
 
 impl Desired {
     /// Renders only the tenants whose blueprint has changed.
-    pub(crate) fn update(&mut self, world: &World) {
-        let environment = &world.cluster.environment;
+    pub(crate) fn update(&mut self, snapshot: &Snapshot) {
+        let environment = &snapshot.cluster.environment;
         let mut before = std::mem::take(&mut self.tenants);
         if self.environment != *environment {
             self.environment = environment.clone();
             before.clear();
         }
-        self.tree = Tree::resolve(world.tenants.values().map(AsRef::as_ref), &world.cluster);
-        for (name, tenant) in &world.tenants {
-            let Some(blueprint) = Blueprint::new(name, &self.tree, &world.cluster) else { continue };
+        self.tree = Tree::resolve(snapshot.tenants.values().map(AsRef::as_ref), &snapshot.cluster);
+        for (name, tenant) in &snapshot.tenants {
+            let Some(blueprint) = Blueprint::new(name, &self.tree, &snapshot.cluster) else { continue };
             let uid = tenant.metadata.uid.clone();
             let unchanged = before.remove(name).filter(|old| old.blueprint == blueprint && old.uid == uid);
             let mut rendered = unchanged.unwrap_or_else(|| {
@@ -58,15 +58,15 @@ impl Desired {
             });
             let mut sets = rendered.fingerprints.iter().filter(|(id, _)| id.kind == Kind::STATEFUL_SET);
             rendered.awaits_control_plane =
-                sets.any(|(id, _)| !world.objects.get(id).is_some_and(|set| set.has_a_ready_pod));
+                sets.any(|(id, _)| !snapshot.objects.get(id).is_some_and(|set| set.has_a_ready_pod));
             self.tenants.insert(name.clone(), rendered);
         }
 
-        let doubting = world.cluster.reports.iter().filter(|(_, report)| !report.in_doubt.is_empty());
+        let doubting = snapshot.cluster.reports.iter().filter(|(_, report)| !report.in_doubt.is_empty());
         self.in_doubt = doubting.map(|(name, report)| (name.clone(), report.in_doubt.clone())).collect();
 
         let mut nodes: BTreeMap<_, Vec<_>> = environment.pools.names().map(|pool| (pool, Vec::new())).collect();
-        for node in &world.nodes {
+        for node in &snapshot.nodes {
             nodes.entry(environment.pools.of_node(&node.labels)).or_default().push(node.name.clone());
         }
         self.pool_roles = nodes.iter().map(|(pool, nodes)| sublet_tenancy::pool_role(pool, nodes)).collect();

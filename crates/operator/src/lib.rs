@@ -21,10 +21,10 @@ mod preview;
 mod recount;
 mod round;
 mod settings;
+mod snapshot;
 mod status;
 mod volumes;
 mod warnings;
-mod world;
 mod write;
 
 use std::time::Duration;
@@ -32,24 +32,24 @@ use std::time::Duration;
 pub use breaches::Breach;
 use kube::Client;
 pub use preview::{Difference, Preview, Proposal, preview};
-use sublet_runtime::Pulse;
+use sublet_runtime::Heartbeat;
 use tokio::time::{sleep, timeout};
 
 /// Lets a burst of events become one round.
 const SETTLE: Duration = Duration::from_millis(20);
 
 /// Never returns.
-pub async fn run(client: Client, pulse: Pulse) {
-    let watches = pulse.watches();
-    let _recount = recount::start(&client, pulse.watches());
-    let _handover = handover::start(&client, pulse.watches());
-    let mut observer = observe::Observer::open(&client, &watches, live::Detail::Fingerprint);
+pub async fn run(client: Client, heartbeat: Heartbeat) {
+    let watches = heartbeat.watches();
+    let _recount = recount::start(&client, heartbeat.watches());
+    let _handover = handover::start(&client, heartbeat.watches());
+    let mut observer = observe::Caches::open(&client, &watches, live::Detail::Fingerprint);
     let mut rounds = round::Rounds::new(&client);
     loop {
         observer.catch_up().await;
-        pulse.beat();
+        heartbeat.beat();
         let next = if watches.are_fresh() { rounds.run(&observer).await } else { None };
-        let pause = next.unwrap_or(Pulse::INTERVAL);
+        let pause = next.unwrap_or(Heartbeat::INTERVAL);
         if !pause.is_zero() {
             timeout(pause, watches.changed()).await.ok();
             sleep(SETTLE).await;

@@ -18,36 +18,36 @@ use sublet_api::names::{self, label};
 use sublet_api::virtual_cluster::{self, Report};
 use sublet_api::{Audit, Bypass, GpuPool, Kind, LastGood, Settings, Tenant, TenantStatus, Usage, fleet};
 use sublet_gpu::NodeHardware;
-use sublet_runtime::{Mirror, Nodes, Watches, dynamic_api};
+use sublet_runtime::{Cache, Nodes, Watches, dynamic_api};
 use sublet_tenancy::{
     Environment, Id, MANAGED_KINDS, OperatorPod, OwnPolicy, PROPAGATED_KINDS, Source, only_namespace,
 };
 
 use crate::live::{self, Detail, Live};
+use crate::snapshot::Snapshot;
 use crate::volumes::Volume;
-use crate::world::World;
 
-pub(crate) struct Observer {
+pub(crate) struct Caches {
     client: Client,
     watches: Watches,
     detail: Detail,
-    tenants: Mirror<Arc<Tenant>>,
-    pools: Mirror<GpuPool>,
-    settings: Mirror<Settings>,
+    tenants: Cache<Arc<Tenant>>,
+    pools: Cache<GpuPool>,
+    settings: Cache<Settings>,
     nodes: Nodes<Arc<NodeHardware>>,
-    bypass: Mirror<Bypass>,
-    crds: Mirror<()>,
-    api_server: [Mirror<Vec<SocketAddr>>; 2],
-    dns: Mirror<Vec<SocketAddr>>,
-    sources: [Mirror<Arc<Source>>; 2],
-    operator: Mirror<OperatorPod>,
-    reports: Mirror<Report>,
-    own_policies: Mirror<Arc<OwnPolicy>>,
-    objects: BTreeMap<Kind, Mirror<Live>>,
-    pub(crate) volumes: Mirror<Volume>,
+    bypass: Cache<Bypass>,
+    crds: Cache<()>,
+    api_server: [Cache<Vec<SocketAddr>>; 2],
+    dns: Cache<Vec<SocketAddr>>,
+    sources: [Cache<Arc<Source>>; 2],
+    operator: Cache<OperatorPod>,
+    reports: Cache<Report>,
+    own_policies: Cache<Arc<OwnPolicy>>,
+    objects: BTreeMap<Kind, Cache<Live>>,
+    pub(crate) volumes: Cache<Volume>,
 }
 
-impl Observer {
+impl Caches {
     pub(crate) fn open(client: &Client, watches: &Watches, detail: Detail) -> Self {
         let all = Config::default;
         let kubernetes = || all().fields("metadata.name=kubernetes");
@@ -57,11 +57,11 @@ impl Observer {
         let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(client.clone());
         Self {
             tenants: watches.custom(client, |tenant| essentials(tenant).map(Arc::new)),
-            pools: watches.mirror_with_last(Api::all(client.clone()), all(), |new: GpuPool, last: Option<&GpuPool>| {
+            pools: watches.cache_with_last(Api::all(client.clone()), all(), |new: GpuPool, last: Option<&GpuPool>| {
                 let spec = new.spec.or_last_good(last.map(|last| &last.spec));
                 Some(GpuPool { metadata: identity(new.metadata), spec, status: new.status })
             }),
-            settings: watches.mirror_with_last(
+            settings: watches.cache_with_last(
                 Api::all(client.clone()),
                 all(),
                 |new: Settings, last: Option<&Settings>| {
@@ -70,37 +70,37 @@ impl Observer {
                 },
             ),
             nodes: Nodes::with_gpus(client, watches),
-            bypass: watches.mirror(
+            bypass: watches.cache(
                 Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),
                 all().fields(&format!("metadata.name={}", names::BYPASS)),
                 |switch: ConfigMap| Some(Bypass::from_data(&switch.data?)),
             ),
-            crds: watches.mirror(crds, all(), move |crd| wanted_crds.contains(&crd.name_any()).then_some(())),
+            crds: watches.cache(crds, all(), move |crd| wanted_crds.contains(&crd.name_any()).then_some(())),
             api_server: [
-                watches.mirror(services("default"), kubernetes(), service_addresses),
-                watches.mirror(Api::namespaced(client.clone(), "default"), kubernetes(), endpoint_addresses),
+                watches.cache(services("default"), kubernetes(), service_addresses),
+                watches.cache(Api::namespaced(client.clone(), "default"), kubernetes(), endpoint_addresses),
             ],
-            dns: watches.mirror(services("kube-system"), all().labels("k8s-app=kube-dns"), service_addresses),
+            dns: watches.cache(services("kube-system"), all().labels("k8s-app=kube-dns"), service_addresses),
             sources: PROPAGATED_KINDS.map(|kind| {
                 let marked = all().labels(&format!("{}=true", label::PROPAGATE));
-                watches.mirror(dynamic_api(client, &kind.resource(), ""), marked, move |object| source(kind, &object))
+                watches.cache(dynamic_api(client, &kind.resource(), ""), marked, move |object| source(kind, &object))
             }),
-            operator: watches.mirror(
+            operator: watches.cache(
                 Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),
                 all().fields("metadata.name=sublet-operator"),
                 operator_pod,
             ),
-            reports: watches.mirror(
+            reports: watches.cache(
                 Api::namespaced(client.clone(), virtual_cluster::NAMESPACE),
                 all().labels(label::MANAGED),
                 |report: ConfigMap| Some(Report::from_data(&report.data?)),
             ),
-            own_policies: watches.mirror(
+            own_policies: watches.cache(
                 Api::all(client.clone()),
                 all().labels(&format!("!{}", label::MANAGED)),
                 own_policy,
             ),
-            volumes: watches.mirror(Api::all(client.clone()), all(), Volume::new),
+            volumes: watches.cache(Api::all(client.clone()), all(), Volume::new),
             objects: BTreeMap::new(),
             client: client.clone(),
             watches: watches.clone(),
@@ -121,7 +121,7 @@ impl Observer {
                 (dynamic_api(&self.client, &kind.resource(), only_namespace(kind).unwrap_or_default()), self.detail);
             let config =
                 if kind == Kind::NAMESPACE { Config::default() } else { Config::default().labels(label::MANAGED) };
-            let watch = || self.watches.mirror(api, config, move |object| Some(Live::new(kind, object, detail)));
+            let watch = || self.watches.cache(api, config, move |object| Some(Live::new(kind, object, detail)));
             self.objects.entry(kind).or_insert_with(watch);
         }
         tokio::join!(
@@ -133,23 +133,23 @@ impl Observer {
             self.operator.synced(),
             self.reports.synced(),
             self.own_policies.synced(),
-            join_all(self.api_server.iter().chain([&self.dns]).map(Mirror::synced)),
-            join_all(self.sources.iter().map(Mirror::synced)),
-            join_all(self.objects.values().map(Mirror::synced)),
+            join_all(self.api_server.iter().chain([&self.dns]).map(Cache::synced)),
+            join_all(self.sources.iter().map(Cache::synced)),
+            join_all(self.objects.values().map(Cache::synced)),
         );
     }
 
-    pub(crate) fn world(&self) -> World {
-        let mut world = World {
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let mut snapshot = Snapshot {
             tenants: by_name(&self.tenants),
             pools: by_name(&self.pools),
             settings: self.settings.get(names::SETTINGS),
             nodes: self.nodes.read().values().cloned().collect(),
-            ..World::default()
+            ..Snapshot::default()
         };
-        let cluster = &mut world.cluster;
-        for (&kind, mirror) in &self.objects {
-            for ((namespace, name), live) in mirror.read().iter() {
+        let cluster = &mut snapshot.cluster;
+        for (&kind, cache) in &self.objects {
+            for ((namespace, name), live) in cache.read().iter() {
                 if let (Kind::NAMESPACE, Some(tenant)) = (kind, &live.tenant) {
                     cluster.labelled.insert(name.clone(), tenant.clone());
                     cluster.terminating.extend(live.is_terminating.then(|| name.clone()));
@@ -159,16 +159,16 @@ impl Observer {
                     cluster.unlabelled.insert(name.clone());
                 }
                 cluster.records.extend(live.record.clone().map(|record| (name.clone(), record)));
-                world.objects.insert(Id { kind, namespace: namespace.clone(), name: name.clone() }, live.clone());
+                snapshot.objects.insert(Id { kind, namespace: namespace.clone(), name: name.clone() }, live.clone());
             }
         }
-        for mirror in &self.sources {
-            for source in mirror.read().values() {
+        for cache in &self.sources {
+            for source in cache.read().values() {
                 cluster.sources.entry(source.namespace.clone()).or_default().push(source.clone());
             }
         }
-        for mirror in &self.api_server {
-            cluster.environment.api_server.extend(mirror.read().values().flatten());
+        for cache in &self.api_server {
+            cluster.environment.api_server.extend(cache.read().values().flatten());
         }
         cluster.reports = by_name(&self.reports);
         for ((namespace, _), policy) in self.own_policies.read().iter() {
@@ -178,12 +178,12 @@ impl Observer {
         cluster.environment.dns = self.dns.read().values().flatten().map(SocketAddr::ip).collect();
         cluster.environment.bypass = self.bypass.read().values().next().cloned().unwrap_or_default();
         cluster.environment.crds = Some(by_name(&self.crds).into_keys().collect());
-        world
+        snapshot
     }
 }
 
-fn by_name<T: Clone>(mirror: &Mirror<T>) -> BTreeMap<String, T> {
-    mirror.read().iter().map(|((_, name), value)| (name.clone(), value.clone())).collect()
+fn by_name<T: Clone>(cache: &Cache<T>) -> BTreeMap<String, T> {
+    cache.read().iter().map(|((_, name), value)| (name.clone(), value.clone())).collect()
 }
 
 fn identity(metadata: ObjectMeta) -> ObjectMeta {

@@ -9,20 +9,20 @@ use sublet_gpu::{Catalogue, Gpus, NodeHardware};
 use sublet_runtime::condition;
 
 use crate::settings::describe;
-use crate::world::World;
+use crate::snapshot::Snapshot;
 
 /// The patch for each pool whose status is out of date.
-pub(crate) fn statuses(world: &World) -> Vec<(String, Value)> {
+pub(crate) fn statuses(snapshot: &Snapshot) -> Vec<(String, Value)> {
     let stale = |(name, pool): (&String, &GpuPool)| {
-        let status = status(name, pool, world);
+        let status = status(name, pool, snapshot);
         (pool.status.as_ref() != Some(&status)).then(|| (name.clone(), json!({"status": status})))
     };
-    world.pools.iter().filter_map(stale).collect()
+    snapshot.pools.iter().filter_map(stale).collect()
 }
 
-fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {
-    let pools = &world.cluster.environment.pools;
-    let selected = world.nodes.iter().filter(|node| pools.selecting(&node.labels).any(|other| other == name));
+fn status(name: &str, pool: &GpuPool, snapshot: &Snapshot) -> GpuPoolStatus {
+    let pools = &snapshot.cluster.environment.pools;
+    let selected = snapshot.nodes.iter().filter(|node| pools.selecting(&node.labels).any(|other| other == name));
     let (held, lost): (Vec<_>, Vec<_>) = selected.partition(|node| pools.of_node(&node.labels) == name);
 
     let (ready, reason, message) = match (pool.validate().first(), lost.first()) {
@@ -39,7 +39,7 @@ fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {
     let before = pool.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let generation = pool.metadata.generation;
     let mig = pools.mig_on_demand(name).map(|_| {
-        let (is_well, reason, message) = mig_on_demand(&held, world);
+        let (is_well, reason, message) = mig_on_demand(&held, snapshot);
         condition(before, generation, (GpuPoolStatus::MIG_ON_DEMAND, is_well), reason, message)
     });
     let ready = condition(before, generation, (TenantStatus::READY, ready), reason, message);
@@ -50,12 +50,12 @@ fn status(name: &str, pool: &GpuPool, world: &World) -> GpuPoolStatus {
     }
 }
 
-fn mig_on_demand(nodes: &[&Arc<NodeHardware>], world: &World) -> (bool, &'static str, String) {
-    const MOST_NAMED: usize = 8;
+fn mig_on_demand(nodes: &[&Arc<NodeHardware>], snapshot: &Snapshot) -> (bool, &'static str, String) {
+    const MAX_NAMED: usize = 8;
     let managed = || nodes.iter().filter_map(|node| Some((node, node.mig.as_ref()?)));
     let list = |describe: fn(&Partitioning) -> Option<String>| {
         let each = managed().filter_map(|(node, mig)| Some(format!("{}: {}", node.name, describe(mig)?)));
-        each.take(MOST_NAMED).collect::<Vec<_>>().join("; ")
+        each.take(MAX_NAMED).collect::<Vec<_>>().join("; ")
     };
     let failures = list(|mig| {
         let failure = mig.failure()?;
@@ -64,7 +64,7 @@ fn mig_on_demand(nodes: &[&Arc<NodeHardware>], world: &World) -> (bool, &'static
     });
     let can_be_cut = |(node, mig): (&&Arc<NodeHardware>, &Partitioning)| {
         let layouts =
-            world.cluster.environment.pools.layouts(mig, &node.labels, &node.allocatable, &Catalogue::default());
+            snapshot.cluster.environment.pools.layouts(mig, &node.labels, &node.allocatable, &Catalogue::default());
         layouts.iter().any(|(layout, _)| !layout.is_whole())
     };
     let changed = list(|mig| match mig.changing_to() {

@@ -17,8 +17,8 @@ use crate::breaches::{self, Breach, State};
 use crate::changes::{Action, changes};
 use crate::desired::Desired;
 use crate::live::Detail;
-use crate::observe::Observer;
-use crate::world::World;
+use crate::observe::Caches;
+use crate::snapshot::Snapshot;
 use crate::{namespaces, warnings};
 
 /// Objects that would be applied over the live ones. Those that it does not name stay, unless it prunes.
@@ -60,46 +60,46 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
         Err(error) if refusal_code(&error) != Some(404) => return Err(explained(error)),
         _ => {}
     }
-    let mut observer = Observer::open(client, &Watches::default(), Detail::Whole);
+    let mut observer = Caches::open(client, &Watches::default(), Detail::Whole);
     let read = timeout(Duration::from_secs(60), observer.catch_up()).await.ok();
     read.context("cannot read all that Sublet manages; plan needs an admin's rights to list")?;
 
     let proposed: BTreeSet<_> = proposal.tenants.iter().map(ResourceExt::name_any).collect();
     let proposed_pools: Vec<_> = proposal.pools.iter().map(ResourceExt::name_any).collect();
-    let (mut current, mut live) = (Desired::default(), observer.world());
+    let (mut current, mut live) = (Desired::default(), observer.snapshot());
     live.derive_cluster();
     current.update(&live);
-    let mut world = observer.world();
-    let mut differences = propose(&mut world, proposal);
-    world.derive_cluster();
+    let mut snapshot = observer.snapshot();
+    let mut differences = propose(&mut snapshot, proposal);
+    snapshot.derive_cluster();
     // It shows how things end up, and a namespace is closed only for a moment of its handover.
-    for record in world.cluster.records.values_mut() {
+    for record in snapshot.cluster.records.values_mut() {
         Arc::make_mut(record).handovers_done = u32::MAX;
     }
     let mut desired = Desired::default();
-    desired.update(&world);
+    desired.update(&snapshot);
 
-    for (tenant, changes) in changes(&desired, &world) {
+    for (tenant, changes) in changes(&desired, &snapshot) {
         let rendered = desired.tenants.get(tenant).map(|rendered| rendered.blueprint.objects(&desired.environment));
         let rendered = rendered.unwrap_or_else(|| desired.pool_roles.clone());
-        differences.extend(changes.into_iter().filter_map(|(id, action)| difference(id, action, &rendered, &world)));
+        differences.extend(changes.into_iter().filter_map(|(id, action)| difference(id, action, &rendered, &snapshot)));
     }
     let is_ready = |tenant: &Tenant| {
         tenant.status.as_ref().and_then(|s| s.condition(TenantStatus::READY)).is_some_and(|c| c.status == "True")
     };
-    let concerned = world.tenants.iter().filter(|(name, tenant)| proposed.contains(*name) || is_ready(tenant));
+    let concerned = snapshot.tenants.iter().filter(|(name, tenant)| proposed.contains(*name) || is_ready(tenant));
     let fault = |name: &String| {
         let gap = || desired.tenants.get(name)?.blueprint.gap(&desired.environment);
         Some((name.clone(), desired.tree.get(name)?.fault.clone().or_else(gap)?))
     };
-    let breaches = breaches::find(client, &State::new(&current, &live), &State::new(&desired, &world)).await;
+    let breaches = breaches::find(client, &State::new(&current, &live), &State::new(&desired, &snapshot)).await;
     let breaches = breaches.map_err(|error| anyhow!("cannot read the running pods: {}", explain(&error)))?;
     let of_limits = warnings::of_limits(client, &current, &desired).await.map_err(explained)?;
     let withdrawals = warnings::of_moves(client, &desired, &live).await.map_err(explained)?;
     Ok(Preview {
         withdrawals,
         warnings: [
-            warnings::of_pools(&desired, &world, &proposed_pools),
+            warnings::of_pools(&desired, &snapshot, &proposed_pools),
             of_limits,
             warnings::of_clusters(&current, &desired),
         ]
@@ -112,28 +112,28 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     })
 }
 
-fn propose(world: &mut World, proposal: Proposal) -> Vec<Difference> {
+fn propose(snapshot: &mut Snapshot, proposal: Proposal) -> Vec<Difference> {
     let mut differences = Vec::new();
     if proposal.prunes {
         let pools: BTreeSet<_> = proposal.pools.iter().map(ResourceExt::name_any).collect();
         let tenants: BTreeSet<_> = proposal.tenants.iter().map(ResourceExt::name_any).collect();
-        differences.extend(world.pools.extract_if(.., |name, _| !pools.contains(name)).map(|(_, it)| deletion(&it)));
-        let pruned = world.tenants.extract_if(.., |name, _| !tenants.contains(name));
+        differences.extend(snapshot.pools.extract_if(.., |name, _| !pools.contains(name)).map(|(_, it)| deletion(&it)));
+        let pruned = snapshot.tenants.extract_if(.., |name, _| !tenants.contains(name));
         differences.extend(pruned.map(|(_, tenant)| deletion(tenant.as_ref())));
     }
     if let Some(settings) = proposal.settings {
-        differences.extend(spec_difference(world.settings.as_ref(), &settings));
-        world.settings = Some(settings);
+        differences.extend(spec_difference(snapshot.settings.as_ref(), &settings));
+        snapshot.settings = Some(settings);
     }
     for pool in proposal.pools {
-        differences.extend(spec_difference(world.pools.get(&pool.name_any()), &pool));
-        world.pools.insert(pool.name_any(), pool);
+        differences.extend(spec_difference(snapshot.pools.get(&pool.name_any()), &pool));
+        snapshot.pools.insert(pool.name_any(), pool);
     }
     for tenant in proposal.tenants {
-        let live = world.tenants.get(&tenant.name_any()).map(AsRef::as_ref);
+        let live = snapshot.tenants.get(&tenant.name_any()).map(AsRef::as_ref);
         differences.extend(spec_difference(live, &tenant));
         let proposed = Tenant { spec: tenant.spec.clone(), ..live.unwrap_or(&tenant).clone() };
-        world.tenants.insert(tenant.name_any(), Arc::new(proposed));
+        snapshot.tenants.insert(tenant.name_any(), Arc::new(proposed));
     }
     differences
 }
@@ -150,8 +150,8 @@ fn spec_difference<K: Resource<DynamicType = ()> + serde::Serialize>(live: Optio
     (before != after).then_some(Difference { kind, namespace: String::new(), name, before, after })
 }
 
-fn difference(id: &Id, action: Action, rendered: &[Object], world: &World) -> Option<Difference> {
-    let live = world.objects.get(id).and_then(|live| live.whole.as_ref());
+fn difference(id: &Id, action: Action, rendered: &[Object], snapshot: &Snapshot) -> Option<Difference> {
+    let live = snapshot.objects.get(id).and_then(|live| live.whole.as_ref());
     let mut before = live.map(|live| live.ours.clone());
     let mut after = match action {
         Action::Apply(_) => rendered.iter().find(|object| object.id == *id).cloned(),

@@ -48,7 +48,7 @@ fn read(quota: ResourceQuota, last: Option<&Use>) -> Option<Use> {
 }
 
 async fn run(client: Client, watches: Watches) {
-    let quotas = watches.mirror_with_last(Api::all(client.clone()), Config::default().labels(label::MANAGED), read);
+    let quotas = watches.cache_with_last(Api::all(client.clone()), Config::default().labels(label::MANAGED), read);
     quotas.synced().await;
     // For each quota, the charge that it has been counted again after.
     let mut counted: BTreeMap<Key, Instant> = quotas.read().iter().map(|(key, it)| (key.clone(), it.charged)).collect();

@@ -17,13 +17,13 @@ use tokio::time::{Instant, timeout};
 use crate::attempts::{Attempts, Outcome};
 use crate::changes::{Action, SHARED, changes};
 use crate::desired::Desired;
-use crate::observe::Observer;
-use crate::world::World;
+use crate::observe::Caches;
+use crate::snapshot::Snapshot;
 use crate::{namespaces, pools, settings, status, volumes, write};
 
 /// Keeps a round short, so that a flood of new tenants does not delay a repair for long.
 const TENANTS_A_ROUND: usize = 64;
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(1);
 /// How long we trust a status that we wrote over the one that the watch shows.
@@ -59,32 +59,32 @@ impl Rounds {
     }
 
     /// Returns how soon the next round is due even if nothing changes.
-    pub(crate) async fn run(&mut self, observer: &Observer) -> Option<Duration> {
-        let mut world = observer.world();
-        world.derive_cluster();
-        self.show_own_writes(&mut world);
-        self.desired.update(&world);
-        let changes = changes(&self.desired, &world);
+    pub(crate) async fn run(&mut self, observer: &Caches) -> Option<Duration> {
+        let mut snapshot = observer.snapshot();
+        snapshot.derive_cluster();
+        self.show_own_writes(&mut snapshot);
+        self.desired.update(&snapshot);
+        let changes = changes(&self.desired, &snapshot);
         self.attempts.keep_only(&changes);
 
-        let names: BTreeSet<_> = changes.keys().copied().chain(world.tenants.keys().map(String::as_str)).collect();
+        let names: BTreeSet<_> = changes.keys().copied().chain(snapshot.tenants.keys().map(String::as_str)).collect();
         let (served, waiting): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| **name <= *self.cursor);
         let jobs = waiting
             .into_iter()
             .chain(served)
             .map(|name| Job { name, changes: changes.get(name).map_or(&[], Vec::as_slice) });
-        let mut jobs: Vec<_> = jobs.filter(|job| self.is_due(job, &world)).take(TENANTS_A_ROUND).collect();
+        let mut jobs: Vec<_> = jobs.filter(|job| self.is_due(job, &snapshot)).take(TENANTS_A_ROUND).collect();
         let mut next = (jobs.len() == TENANTS_A_ROUND).then_some(Duration::ZERO);
         if let Some(last) = jobs.last() {
             self.cursor = last.name.to_owned();
         }
 
         // A namespace that was nobody's for a moment would leave its work without a guarantee.
-        let gainers: Vec<_> = jobs.extract_if(.., |job| self.gains_a_namespace(job.name, &world)).collect();
+        let gainers: Vec<_> = jobs.extract_if(.., |job| self.gains_a_namespace(job.name, &snapshot)).collect();
         let mut reports = Vec::new();
         for jobs in [&gainers, &jobs] {
-            let work: Vec<_> = jobs.iter().map(|job| self.work(job, &world)).collect();
-            reports.extend(stream::iter(work).buffered(AT_ONCE).collect::<Vec<_>>().await);
+            let work: Vec<_> = jobs.iter().map(|job| self.work(job, &snapshot)).collect();
+            reports.extend(stream::iter(work).buffered(CONCURRENCY).collect::<Vec<_>>().await);
         }
         for (job, report) in gainers.iter().chain(&jobs).zip(reports) {
             report.outcomes.into_iter().for_each(|(id, action, outcome)| self.attempts.record(id, action, outcome));
@@ -92,18 +92,18 @@ impl Rounds {
             next = next.into_iter().chain(report.status_failed.then_some(RETRY)).min();
         }
 
-        let is_done = self.update_pools_and_volumes(observer, &world).await;
-        let retries = changes.values().flatten().filter_map(|(id, _)| self.due_in(id, &world));
+        let is_done = self.update_pools_and_volumes(observer, &snapshot).await;
+        let retries = changes.values().flatten().filter_map(|(id, _)| self.due_in(id, &snapshot));
         retries.chain(next).chain((!is_done).then_some(RETRY)).min()
     }
 
-    async fn update_pools_and_volumes(&self, observer: &Observer, world: &World) -> bool {
+    async fn update_pools_and_volumes(&self, observer: &Caches, snapshot: &Snapshot) -> bool {
         let (params, mut failures) = (PatchParams::default(), Vec::new());
-        for (name, patch) in pools::statuses(world) {
+        for (name, patch) in pools::statuses(snapshot) {
             let api = Api::<GpuPool>::all(self.client.clone());
             failures.extend(bounded(api.patch_status(&name, &params, &Patch::Merge(patch))).await.err());
         }
-        if let Some(patch) = world.settings.as_ref().and_then(settings::status) {
+        if let Some(patch) = snapshot.settings.as_ref().and_then(settings::status) {
             let api = Api::<Settings>::all(self.client.clone());
             failures.extend(bounded(api.patch_status(names::SETTINGS, &params, &Patch::Merge(patch))).await.err());
         }
@@ -115,9 +115,9 @@ impl Rounds {
         failures.is_empty()
     }
 
-    fn show_own_writes(&mut self, world: &mut World) {
+    fn show_own_writes(&mut self, snapshot: &mut Snapshot) {
         self.written.retain(|name, (at, written)| {
-            let Some(seen) = world.tenants.get_mut(name) else { return false };
+            let Some(seen) = snapshot.tenants.get_mut(name) else { return false };
             if let (Some(written), Some(seen)) = (&mut written.status, &seen.status) {
                 // Those are the fleet role's.
                 written.clusters.clone_from(&seen.clusters);
@@ -131,19 +131,19 @@ impl Rounds {
         });
     }
 
-    fn gains_a_namespace(&self, tenant: &str, world: &World) -> bool {
-        let mut labels = self.desired.tree.namespaces(tenant).iter().filter_map(|it| world.cluster.labelled.get(it));
+    fn gains_a_namespace(&self, tenant: &str, snapshot: &Snapshot) -> bool {
+        let mut labels = self.desired.tree.namespaces(tenant).iter().filter_map(|it| snapshot.cluster.labelled.get(it));
         labels.any(|holder| holder != tenant)
     }
 
-    fn due_in(&self, id: &Id, world: &World) -> Option<Duration> {
-        self.attempts.due_in(id, world.objects.get(id).map(|live| live.fingerprint))
+    fn due_in(&self, id: &Id, snapshot: &Snapshot) -> Option<Duration> {
+        self.attempts.due_in(id, snapshot.objects.get(id).map(|live| live.fingerprint))
     }
 
-    fn is_due(&self, job: &Job, world: &World) -> bool {
+    fn is_due(&self, job: &Job, snapshot: &Snapshot) -> bool {
         let is_stale = |tenant: &Arc<Tenant>| tenant.status.as_ref() != Some(&self.status(tenant, job, &[]));
-        job.changes.iter().any(|(id, _)| self.due_in(id, world) == Some(Duration::ZERO))
-            || world.tenants.get(job.name).is_some_and(is_stale)
+        job.changes.iter().any(|(id, _)| self.due_in(id, snapshot) == Some(Duration::ZERO))
+            || snapshot.tenants.get(job.name).is_some_and(is_stale)
     }
 
     /// The latest outcome of each of a job's changes: from this round, or else from an earlier one.
@@ -157,9 +157,9 @@ impl Rounds {
         status::of(tenant, &self.desired, &self.outcomes(job, fresh))
     }
 
-    async fn work(&self, job: &Job<'_>, world: &World) -> Report {
+    async fn work(&self, job: &Job<'_>, snapshot: &Snapshot) -> Report {
         let mut report = Report::default();
-        let mut tenant = world.tenants.get(job.name).map(|tenant| Tenant::clone(tenant));
+        let mut tenant = snapshot.tenants.get(job.name).map(|tenant| Tenant::clone(tenant));
         // Recorded before it is acted on: admission follows it, and a crash must not forget it.
         if let Some(tenant) = &mut tenant {
             let in_force = self.desired.tree.in_force(job.name).cloned();
@@ -170,7 +170,7 @@ impl Rounds {
                 }
             }
         }
-        report.outcomes = self.write_objects(job, world).await;
+        report.outcomes = self.write_objects(job, snapshot).await;
         if let Some(tenant) = &mut tenant {
             let status = self.status(tenant, job, &report.outcomes);
             if tenant.status.as_ref() != Some(&status) {
@@ -195,7 +195,7 @@ impl Rounds {
         false
     }
 
-    async fn write_objects(&self, job: &Job<'_>, world: &World) -> Vec<(Id, Action, Outcome)> {
+    async fn write_objects(&self, job: &Job<'_>, snapshot: &Snapshot) -> Vec<(Id, Action, Outcome)> {
         let rendered = self.desired.tenants.get(job.name);
         let objects: Vec<Object> = match rendered {
             Some(rendered) => rendered.blueprint.objects(&self.desired.environment),
@@ -209,7 +209,7 @@ impl Rounds {
         let mut unfinished = BTreeSet::new();
         for &(id, action) in job.changes {
             let namespace = id.home();
-            let live = world.objects.get(id);
+            let live = snapshot.objects.get(id);
             let grants_access = id.stage() == Stage::Access && live.is_none() && !namespace.is_empty();
             let must_wait = (grants_access || action == Action::Release) && unfinished.contains(namespace);
             let write = async {
@@ -223,7 +223,7 @@ impl Rounds {
                     _ => Ok(Outcome::Failed("it was planned but not rendered".into())),
                 }
             };
-            let outcome = if self.due_in(id, world) != Some(Duration::ZERO) {
+            let outcome = if self.due_in(id, snapshot) != Some(Duration::ZERO) {
                 self.attempts.outcome(id)
             } else {
                 let outcome = match must_wait {

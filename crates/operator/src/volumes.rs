@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 use sublet_api::Wall;
 use sublet_api::names::{annotation, label};
-use sublet_runtime::Mirror;
+use sublet_runtime::Cache;
 use sublet_tenancy::Tree;
 
 #[derive(PartialEq)]
@@ -29,7 +29,7 @@ impl Volume {
 }
 
 /// The patch for each volume whose label or annotation is out of date.
-pub(crate) fn patches(volumes: &Mirror<Volume>, tree: &Tree) -> Vec<(String, Value)> {
+pub(crate) fn patches(volumes: &Cache<Volume>, tree: &Tree) -> Vec<(String, Value)> {
     let holders = tree.iter().flat_map(|(tenant, _)| tree.namespaces(tenant).iter().map(move |name| (name, tenant)));
     let holders: BTreeMap<_, _> = holders.collect();
     let patch = |volume: &Volume| {

@@ -4,21 +4,21 @@ use kube::{Api, Client};
 use sublet_api::{GpuAccount, Overpromise, Tenant, Wall};
 
 use crate::desired::Desired;
-use crate::handover::{Move, Survey};
-use crate::world::World;
+use crate::handover::{Move, NamespaceContents};
+use crate::snapshot::Snapshot;
 
-pub(crate) fn of_pools(desired: &Desired, world: &World, proposed: &[String]) -> Vec<String> {
+pub(crate) fn of_pools(desired: &Desired, snapshot: &Snapshot, proposed: &[String]) -> Vec<String> {
     let (pools, catalogue) = (&desired.environment.pools, &desired.environment.settings.catalogue);
     let is_empty = |pool: &&String| {
         pools.spec(pool).is_some_and(|spec| spec.elastic.is_none())
-            && world.nodes.iter().all(|node| pools.of_node(&node.labels) != *pool)
+            && snapshot.nodes.iter().all(|node| pools.of_node(&node.labels) != *pool)
     };
     let empty = proposed
         .iter()
         .filter(is_empty)
         .map(|pool| format!("pool {pool} would hold no GPU node; check its nodeSelector"));
     let specs = desired.tree.iter().filter_map(|(_, resolved)| resolved.in_force.as_ref());
-    let short = Overpromise::all(specs, world.nodes.iter().map(AsRef::as_ref), pools, catalogue);
+    let short = Overpromise::all(specs, snapshot.nodes.iter().map(AsRef::as_ref), pools, catalogue);
     empty.chain(short.iter().map(|short| format!("{short}; {}", Overpromise::FIX))).collect()
 }
 
@@ -49,7 +49,7 @@ pub(crate) async fn of_limits(client: &Client, before: &Desired, after: &Desired
 }
 
 /// For each namespace whose former team's grants would be withdrawn.
-pub(crate) async fn of_moves(client: &Client, after: &Desired, live: &World) -> kube::Result<Vec<String>> {
+pub(crate) async fn of_moves(client: &Client, after: &Desired, live: &Snapshot) -> kube::Result<Vec<String>> {
     let records = || live.cluster.records.iter().filter_map(|(name, it)| Some((name.as_str(), it.holder.as_ref()?)));
     let mut sentences = Vec::new();
     for (name, rendered) in &after.tenants {
@@ -59,7 +59,7 @@ pub(crate) async fn of_moves(client: &Client, after: &Desired, live: &World) -> 
         for (namespace, holder) in rendered.blueprint.holders() {
             if live.cluster.records.get(namespace).is_some_and(|record| record.handovers_done < holder.handovers) {
                 let (moved, from) = (Move::new(namespace, holder, records()), holder.former.last());
-                let what = Survey::take(client, &moved).await?.describe(&moved);
+                let what = NamespaceContents::take(client, &moved).await?.describe(&moved);
                 let from = from.map_or("", String::as_str);
                 sentences.push(format!("the move of namespace {namespace} from tenant {from} to {name} {what}"));
             }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use sublet_api::fleet;
 use sublet_api::names::annotation::{CLAIMS, MEMBER_OF};
 use sublet_gpu::{Gpus, Resources};
-use sublet_workload::{ClaimRef, Gang, Membership, Source, Template, Wish, items, text};
+use sublet_workload::{FleetRequest, Gang, Membership, ResourceClaimRef, Source, Template, items, text};
 
 use crate::pod::Pod;
 use crate::{Ask, Context};
@@ -17,7 +17,7 @@ impl Ask {
     /// None for what runs elsewhere, and for the parts of a workload that was judged whole.
     pub fn of_new(object: &Value, context: &Context) -> Vec<Self> {
         let pods: Vec<_> = Template::all_in(object).into_iter().map(|it| Pod::new(object, it, context)).collect();
-        if Wish::of(object).is_some() {
+        if FleetRequest::of(object).is_some() {
             return Vec::new();
         }
         if let [pod] = &pods[..]
@@ -34,15 +34,15 @@ impl Ask {
         if is_part || object["kind"] == "CronJob" || object["spec"]["suspend"] == true {
             return Vec::new();
         }
-        let value = |pod: &Pod| pod.value(|claim| claim.kind == ClaimRef::TEMPLATE);
+        let value = |pod: &Pod| pod.value(|claim| claim.kind == ResourceClaimRef::TEMPLATE);
         let mut name = format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"]));
         let mut gpus = Gpus::ZERO;
-        for member in Gang::stages_of(object).iter().flat_map(|stage| &stage.0) {
-            let each = match &member.source {
+        for pod_set in Gang::stages_of(object).iter().flat_map(|stage| &stage.0) {
+            let each = match &pod_set.source {
                 Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at).map_or(Gpus::ZERO, value),
-                Source::Request(request) => context.site.settings.catalogue.value_by_name(request),
+                Source::Request(request) => context.cluster_info.settings.catalogue.value_by_name(request),
             };
-            gpus += each.times(member.count);
+            gpus += each.times(pod_set.count);
         }
         if let Some((pod, (gang, size))) = pods.iter().find_map(|pod| Some((pod, Gang::stated(&pod.template)?))) {
             (name, gpus) = (format!("label/{gang}"), value(pod).times(size));

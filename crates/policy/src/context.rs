@@ -5,7 +5,7 @@ use serde_json::Value;
 use sublet_api::TenantSpec;
 use sublet_workload::ClaimedDevices;
 
-use crate::{Occupancy, Site};
+use crate::{ClusterInfo, Occupancy};
 
 /// What other objects say about the one that is judged.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +40,7 @@ pub struct Volume {
 /// All that is known about an object besides the object itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Context<'a> {
-    pub site: &'a Site,
+    pub cluster_info: &'a ClusterInfo,
     pub tenant: &'a str,
     /// The tenant's spec in force.
     pub spec: &'a TenantSpec,
@@ -61,6 +61,6 @@ impl Context<'_> {
     }
 
     pub(crate) fn waives(&self, code: &str, account: Option<&str>) -> bool {
-        self.site.settings.exemptions.iter().any(|exemption| exemption.covers(code, self.namespace, account))
+        self.cluster_info.settings.exemptions.iter().any(|exemption| exemption.covers(code, self.namespace, account))
     }
 }

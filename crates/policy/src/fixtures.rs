@@ -3,7 +3,7 @@ use sublet_api::{GpuPool, Pools, TenantSpec};
 use sublet_gpu::NodeHardware;
 use sublet_workload::ClaimedDevices;
 
-use crate::{Context, Hardware, Lookups, Site, Verdict, judge, mutate};
+use crate::{ClusterInfo, Context, Hardware, Lookups, Verdict, judge, mutate};
 
 pub(crate) const NONE: [&str; 0] = [];
 
@@ -11,7 +11,7 @@ pub(crate) const NONE: [&str; 0] = [];
 #[derive(Default)]
 pub(crate) struct Case {
     spec: TenantSpec,
-    pub(crate) site: Site,
+    pub(crate) cluster_info: ClusterInfo,
     pub(crate) nodes: Vec<Value>,
     pub(crate) lookups: Lookups,
 }
@@ -22,13 +22,13 @@ impl Case {
     }
 
     pub(crate) fn settings(mut self, settings: Value) -> Self {
-        self.site.settings = serde_json::from_value(settings).unwrap();
+        self.cluster_info.settings = serde_json::from_value(settings).unwrap();
         self
     }
 
     pub(crate) fn pools(mut self, pools: Value) -> Self {
         let pool = |(name, spec): (&String, &Value)| GpuPool::new(name, serde_json::from_value(spec.clone()).unwrap());
-        self.site.pools = Pools::new(&pools.as_object().unwrap().iter().map(pool).collect::<Vec<_>>());
+        self.cluster_info.pools = Pools::new(&pools.as_object().unwrap().iter().map(pool).collect::<Vec<_>>());
         self
     }
 
@@ -57,24 +57,36 @@ impl Case {
     pub(crate) fn member(mut self, name: &str, card: &str, count: u32, spec: Value) -> Self {
         let shape = json!({"pool": "default", "nodes": 2, "labels": {"nvidia.com/gpu.product": card}, "allocatable": {"nvidia.com/gpu": count}});
         let cluster = json!({"metadata": {"name": name}, "spec": spec, "status": {"hardware": {"shapes": [shape]}}});
-        let member = crate::Member::new(&serde_json::from_value(cluster).unwrap(), [], &self.site.settings);
-        self.site.members.get_or_insert_default().push(member);
+        let member = crate::MemberInfo::new(&serde_json::from_value(cluster).unwrap(), [], &self.cluster_info.settings);
+        self.cluster_info.members.get_or_insert_default().push(member);
         self
     }
 
     pub(crate) fn claim_template(mut self, name: &str, request: Value) -> Self {
         let template = json!({"spec": {"spec": {"devices": {"requests": [{"exactly": request}]}}}});
-        let devices = ClaimedDevices::of(&template, &self.site.settings.catalogue);
+        let devices = ClaimedDevices::of(&template, &self.cluster_info.settings.catalogue);
         self.lookups.claims.insert(("ResourceClaimTemplate".into(), name.into()), devices);
         self
     }
 
     pub(crate) fn in_context<T>(&self, act: impl FnOnce(&Context) -> T) -> T {
-        let catalogue = &self.site.settings.catalogue;
+        let catalogue = &self.cluster_info.settings.catalogue;
         let nodes: Vec<_> = self.nodes.iter().map(|node| NodeHardware::from_object(node, catalogue)).collect();
-        let site = &Site { hardware: Hardware::new(&nodes, &self.site.pools, catalogue), ..self.site.clone() };
+        let cluster_info = &ClusterInfo {
+            hardware: Hardware::new(&nodes, &self.cluster_info.pools, catalogue),
+            ..self.cluster_info.clone()
+        };
         let (tenant, spec, lookups) = ("alpha", &self.spec, &self.lookups);
-        act(&Context { site, tenant, spec, lineage: &[tenant], orphaned: false, namespace: tenant, user: "", lookups })
+        act(&Context {
+            cluster_info,
+            tenant,
+            spec,
+            lineage: &[tenant],
+            orphaned: false,
+            namespace: tenant,
+            user: "",
+            lookups,
+        })
     }
 
     pub(crate) fn verdict(&self, object: &Value, old: Option<&Value>) -> Verdict {

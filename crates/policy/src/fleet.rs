@@ -5,20 +5,26 @@ use sublet_api::fleet::{ClusterBudget, Placement};
 use sublet_api::names::annotation::SPREAD;
 use sublet_api::names::label::FLEET;
 use sublet_api::{MemberCluster, Wall};
-use sublet_workload::{Route, Wish, items, pointer, text};
+use sublet_workload::{FleetRequest, Route, items, pointer, text};
 
 use crate::evaluate::judge_here;
 use crate::rule::Findings;
 use crate::rules::fleet::{INVALID, NO_CLUSTER};
-use crate::{Context, Judgement, Member, Site, Violation};
+use crate::{ClusterInfo, Context, Judgement, MemberInfo, Violation};
 
 /// Judges the work as the member that has least against it would.
-pub(crate) fn judge_each(object: &Value, old: Option<&Value>, wish: &Wish, context: &Context) -> Vec<Judgement> {
+pub(crate) fn judge_each(
+    object: &Value,
+    old: Option<&Value>,
+    fleet_request: &FleetRequest,
+    context: &Context,
+) -> Vec<Judgement> {
     let unknown: Vec<_>;
-    let members = match &context.site.members {
+    let members = match &context.cluster_info.members {
         Some(members) => members,
         None => {
-            unknown = context.spec.clusters.iter().map(|cluster| unknown_member(cluster, context.site)).collect();
+            unknown =
+                context.spec.clusters.iter().map(|cluster| unknown_member(cluster, context.cluster_info)).collect();
             &unknown
         }
     };
@@ -28,7 +34,7 @@ pub(crate) fn judge_each(object: &Value, old: Option<&Value>, wish: &Wish, conte
             reasons.push(format!("{name} has not joined"));
             continue;
         };
-        let bar = member.bars(object, wish, context).filter(|_| context.site.members.is_some());
+        let bar = member.bars(object, fleet_request, context).filter(|_| context.cluster_info.members.is_some());
         match bar.or(member.lacks_gpus_for(object).then_some("offers no GPUs")) {
             Some(reason) => reasons.push(format!("{name} {reason}")),
             None => verdicts.push((name, member.judge_each(object, old, context))),
@@ -45,7 +51,7 @@ pub(crate) fn judge_each(object: &Value, old: Option<&Value>, wish: &Wish, conte
         }
         None => {
             // Restored work may come before its members have joined again.
-            if old.is_none() && wish.selector.is_some() && Placement::saved(object).is_none() {
+            if old.is_none() && fleet_request.selector.is_some() && Placement::saved(object).is_none() {
                 let message = match reasons.join("; ") {
                     reasons if reasons.is_empty() => format!("tenant {} has no member cluster", context.tenant),
                     reasons => format!("it may go to no member cluster: {reasons}"),
@@ -54,15 +60,15 @@ pub(crate) fn judge_each(object: &Value, old: Option<&Value>, wish: &Wish, conte
                     "run it here without the fleet's label or toleration, or ask an admin about the Tenant's clusters";
                 found.add(&NO_CLUSTER, "/metadata", message, fix);
             }
-            unknown_member(&ClusterBudget::default(), context.site).judge_each(object, old, context)
+            unknown_member(&ClusterBudget::default(), context.cluster_info).judge_each(object, old, context)
         }
     };
-    check_wish(object, wish, &mut found);
+    check_fleet_request(object, fleet_request, &mut found);
     if let Some(first) = judgements.first_mut() {
         for finding in found.all {
             first.verdict.sort_in(finding, context, None);
         }
-        if wish.route == Route::Whole && context.spec.rules.enforces(Wall::Gpus) {
+        if fleet_request.route == Route::Whole && context.spec.rules.enforces(Wall::Gpus) {
             first.verdict.warnings.extend(what_stays_behind(object));
         }
     }
@@ -108,7 +114,7 @@ pub(crate) fn judge_local(object: &Value, old: Option<&Value>, context: &Context
 
 /// What runs here cannot become work for the fleet, nor the other way round.
 pub(crate) fn check_update(object: &Value, old: &Value, context: &Context, judgements: &mut [Judgement]) {
-    let has_changed = object["kind"] != "CronJob" && Wish::is_marked(object) != Wish::is_marked(old);
+    let has_changed = object["kind"] != "CronJob" && FleetRequest::is_marked(object) != FleetRequest::is_marked(old);
     let mut found = Findings::default();
     let (field, message) =
         (pointer("/metadata/labels", FLEET), format!("the label {FLEET} cannot be added or removed"));
@@ -118,19 +124,19 @@ pub(crate) fn check_update(object: &Value, old: &Value, context: &Context, judge
     }
 }
 
-fn check_wish(object: &Value, wish: &Wish, found: &mut Findings) {
+fn check_fleet_request(object: &Value, fleet_request: &FleetRequest, found: &mut Findings) {
     let (kind, at) = (text(&object["kind"]), |key| pointer("/metadata/annotations", key));
-    for (key, example) in &wish.unreadable {
+    for (key, example) in &fleet_request.unreadable {
         found.add(&INVALID, at(key), format!("{key} cannot be read"), format!("write a value such as {example}"));
     }
-    if wish.spread > 1 && (kind != "Deployment" || wish.route != Route::Whole) {
+    if fleet_request.spread > 1 && (kind != "Deployment" || fleet_request.route != Route::Whole) {
         let message = format!("only a Deployment with the label {FLEET} can be spread");
         found.add(&INVALID, at(SPREAD), message, format!("remove {SPREAD}"));
     }
     // What is sent would not have it, and would go anywhere.
-    let is_sent_itself = kind == "Pod" || wish.route == Route::Whole && kind != "CronJob";
+    let is_sent_itself = kind == "Pod" || fleet_request.route == Route::Whole && kind != "CronJob";
     let templates = sublet_workload::Template::all_in(object);
-    for key in Wish::ANNOTATIONS.into_iter().filter(|_| !is_sent_itself) {
+    for key in FleetRequest::ANNOTATIONS.into_iter().filter(|_| !is_sent_itself) {
         if templates.iter().any(|it| it.nearest("annotations", key).is_some_and(|(at, _)| at == "/metadata")) {
             found.add(
                 &INVALID,
@@ -142,6 +148,6 @@ fn check_wish(object: &Value, wish: &Wish, found: &mut Findings) {
     }
 }
 
-fn unknown_member(cluster: &ClusterBudget, site: &Site) -> Member {
-    Member::new(&MemberCluster::new(&cluster.name, Default::default()), [], &site.settings)
+fn unknown_member(cluster: &ClusterBudget, cluster_info: &ClusterInfo) -> MemberInfo {
+    MemberInfo::new(&MemberCluster::new(&cluster.name, Default::default()), [], &cluster_info.settings)
 }

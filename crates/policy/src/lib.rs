@@ -5,6 +5,7 @@
 mod ask;
 mod changes;
 mod check;
+mod cluster_info;
 mod codes;
 mod context;
 mod evaluate;
@@ -20,11 +21,11 @@ mod pod;
 mod reference;
 mod rule;
 mod rules;
-mod site;
 mod verdict;
 mod words;
 
 pub use changes::{Mutation, mutate, mutate_workload};
+pub use cluster_info::{ClusterInfo, MemberInfo};
 pub use codes::can_be_waived;
 pub use context::{Context, Lookups, Volume};
 pub use evaluate::refuses_early;
@@ -33,5 +34,4 @@ pub use judge::{judge, judge_each};
 pub use occupancy::{Ask, Occupancy};
 pub use pod::needs_owners;
 pub use reference::reference;
-pub use site::{Member, Site};
 pub use verdict::{Judgement, Verdict, Violation};

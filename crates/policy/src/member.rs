@@ -2,16 +2,16 @@
 
 use kube::core::SelectorExt;
 use serde_json::Value;
-use sublet_api::fleet::Shape;
+use sublet_api::fleet::OfferedGroup;
 use sublet_api::{Compute, TenantSpec};
 use sublet_gpu::NodeHardware;
-use sublet_workload::{Route, Template, Wish};
+use sublet_workload::{FleetRequest, Route, Template};
 
 use crate::evaluate::judge_here;
 use crate::pod::Pod;
-use crate::{Context, Hardware, Judgement, Member, Site};
+use crate::{ClusterInfo, Context, Hardware, Judgement, MemberInfo};
 
-impl Member {
+impl MemberInfo {
     pub fn name(&self) -> &str {
         &self.node.cluster
     }
@@ -22,15 +22,15 @@ impl Member {
     }
 
     /// Why the work must not be there, whatever the hardware.
-    pub fn bars(&self, object: &Value, wish: &Wish, context: &Context) -> Option<&'static str> {
+    pub fn bars(&self, object: &Value, fleet_request: &FleetRequest, context: &Context) -> Option<&'static str> {
         let is_chosen = || Template::all_in(object).iter().all(|template| self.node.is_chosen_by(template.spec));
         if context.spec.cluster(self.name()).is_none() {
             Some("is not among its tenant's clusters")
         } else if self.is_for_another(context.lineage) {
             Some("is dedicated to another tenant")
-        } else if !wish.selector.as_ref().is_some_and(|selector| selector.matches(&self.node.labels)) {
+        } else if !fleet_request.selector.as_ref().is_some_and(|selector| selector.matches(&self.node.labels)) {
             Some("does not match its sublet.dev/cluster-selector")
-        } else if wish.route == Route::Pods && !self.spec.virtual_node {
+        } else if fleet_request.route == Route::Pods && !self.spec.virtual_node {
             Some("has no virtual node")
         } else {
             (!is_chosen()).then_some("does not match its node selector, affinity or toleration")
@@ -38,7 +38,8 @@ impl Member {
     }
 
     pub fn lacks_gpus_for(&self, object: &Value) -> bool {
-        self.has_no_gpus && Template::all_in(object).iter().any(|it| it.may_use_gpus(&self.site.settings.catalogue))
+        self.has_no_gpus
+            && Template::all_in(object).iter().any(|it| it.may_use_gpus(&self.cluster_info.settings.catalogue))
     }
 
     /// The work without what only chooses a member.
@@ -53,7 +54,7 @@ impl Member {
     pub fn judge_each(&self, object: &Value, old: Option<&Value>, context: &Context) -> Vec<Judgement> {
         let (object, old) = (self.carried_over(object), old.map(|old| self.carried_over(old)));
         let spec = &self.spec_of(context.spec);
-        judge_here(&object, old.as_ref(), &Context { site: &self.site, spec, ..*context })
+        judge_here(&object, old.as_ref(), &Context { cluster_info: &self.cluster_info, spec, ..*context })
     }
 
     /// How many of its pods fit on nodes that have only so much left. A pod without GPUs is taken to fit anywhere.
@@ -61,11 +62,13 @@ impl Member {
         &self,
         object: &Value,
         context: &Context,
-        free: impl IntoIterator<Item = (&'a Shape, NodeHardware, u32)>,
+        free: impl IntoIterator<Item = (&'a OfferedGroup, NodeHardware, u32)>,
     ) -> u64 {
-        let (site, spec) =
-            (&Site { hardware: Hardware::of_shapes(free), ..self.site.clone() }, &self.spec_of(context.spec));
-        let (object, context) = (self.carried_over(object), Context { site, spec, ..*context });
+        let (cluster_info, spec) = (
+            &ClusterInfo { hardware: Hardware::of_shapes(free), ..self.cluster_info.clone() },
+            &self.spec_of(context.spec),
+        );
+        let (object, context) = (self.carried_over(object), Context { cluster_info, spec, ..*context });
         let places = |template| match Pod::new(&object, template, &context) {
             pod if pod.gpus.is_empty() => u64::MAX,
             pod => pod.choice().map_or(0, |choice| choice.places_within(&pod, &Compute::RESOURCES)),

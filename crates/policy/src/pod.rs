@@ -6,7 +6,7 @@ use serde_json::Value;
 use sublet_api::names::{annotation, label};
 use sublet_api::{Rules, Wall, WorkloadClass};
 use sublet_gpu::{Catalogue, Need, Needs, resource};
-use sublet_workload::{ClaimRef, ClaimedDevices, Container, Membership, Resources, Template, pointer, text};
+use sublet_workload::{ClaimedDevices, Container, Membership, ResourceClaimRef, Resources, Template, pointer, text};
 
 use crate::Context;
 use crate::hardware::{Choice, Misfit};
@@ -31,7 +31,7 @@ pub(crate) struct Pod<'a> {
     /// The part of `request` that counts against GPU budgets.
     pub(crate) gpus: Resources,
     /// Its DRA claims, each with its devices if it exists.
-    pub(crate) claims: Vec<(ClaimRef<'a>, Option<&'a ClaimedDevices>)>,
+    pub(crate) claims: Vec<(ResourceClaimRef<'a>, Option<&'a ClaimedDevices>)>,
     pub(crate) uses_gpus: bool,
     needs: OnceCell<Needs>,
     membership: OnceCell<Option<Membership>>,
@@ -42,9 +42,9 @@ impl<'a> Pod<'a> {
     pub(crate) fn new(object: &'a Value, template: Template<'a>, context: &'a Context<'a>) -> Self {
         let request = template.request();
         let mut gpus = request.clone();
-        gpus.retain(|name, _| context.site.settings.catalogue.counts(name));
+        gpus.retain(|name, _| context.cluster_info.settings.catalogue.counts(name));
         let look_up =
-            |claim: ClaimRef<'a>| (claim, context.lookups.claims.get(&(claim.kind.into(), claim.name.into())));
+            |claim: ResourceClaimRef<'a>| (claim, context.lookups.claims.get(&(claim.kind.into(), claim.name.into())));
         let claims: Vec<_> = template.claims().map(look_up).collect();
         let mut pod = Self {
             is_real: object["kind"] == "Pod" && template.pointer == "/spec",
@@ -81,7 +81,7 @@ impl<'a> Pod<'a> {
     }
 
     pub(crate) fn catalogue(&self) -> &'a Catalogue {
-        &self.context.site.settings.catalogue
+        &self.context.cluster_info.settings.catalogue
     }
 
     pub(crate) fn account(&self) -> &'a str {

@@ -13,7 +13,7 @@ use sublet_runtime::metrics::Gauges;
 use sublet_runtime::{dynamic_api, for_each_listed};
 use sublet_workload::items;
 
-use crate::view::Latest;
+use crate::caches::Latest;
 
 static REQUESTED: Gauges<3> = Gauges::new(
     "sublet_namespace_requests",
@@ -44,12 +44,13 @@ pub(crate) async fn watch(client: Client, mut latest: Latest) {
             }
         });
         let is_up = listed.await.is_ok();
-        let Some(seen) = latest.borrow().clone() else { continue };
+        let Some(snapshot) = latest.borrow().clone() else { continue };
         let series = |namespace: &str, resource, amount: Quantity| {
-            let (namespace, tenant) = seen.tenant_of.get_key_value(namespace)?;
+            let (namespace, tenant) = snapshot.tenant_of.get_key_value(namespace)?;
             Some(([tenant.as_str(), namespace, resource], amount.millis() as f64 / 1000.0))
         };
-        let bound = seen.pods.iter().map(|seen| &seen.pod).filter(|pod| matches!(pod.state, PodState::Bound(_)));
+        let bound =
+            snapshot.pods.iter().map(|cached| &cached.pod).filter(|pod| matches!(pod.state, PodState::Bound(_)));
         REQUESTED.replace(
             bound
                 .flat_map(|pod| {
@@ -65,7 +66,7 @@ pub(crate) async fn watch(client: Client, mut latest: Latest) {
                 .filter_map(|((namespace, resource), amount)| series(namespace, resource, *amount)),
         );
         IS_UP.replace([([], is_up.into())]);
-        drop(seen);
+        drop(snapshot);
         tokio::time::sleep(PAUSE).await;
     }
 }

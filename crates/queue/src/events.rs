@@ -8,12 +8,12 @@ use kube::Client;
 use sublet_api::GpuConcern;
 use sublet_cluster::{Owner, Pod};
 use sublet_planner::Plan;
-use sublet_runtime::{Announcement, explain};
+use sublet_runtime::{WarningEvent, explain};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::caches::QueueSnapshot;
 use crate::in_time;
-use crate::view::Seen;
 
 const PAUSE: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub(crate) fn subject(pod: &Pod, owner: Option<&Owner>) -> ObjectReference {
 
 /// Tells of what the agents have found, at a limited rate and off the path of releases.
 pub(crate) struct Warnings {
-    latest: watch::Sender<BTreeMap<String, Announcement>>,
+    latest: watch::Sender<BTreeMap<String, WarningEvent>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -44,21 +44,21 @@ impl Warnings {
         Self { latest, _task: AbortOnDropHandle::new(tokio::spawn(tell(client.clone(), lists))) }
     }
 
-    pub(crate) fn post(&self, plan: &Plan, seen: &Seen) {
+    pub(crate) fn post(&self, plan: &Plan, snapshot: &QueueSnapshot) {
         let all = plan.warnings.iter().map(|(pod, warning)| {
             let (reason, mut message) = (warning.concern.code(), warning.message.clone());
             if warning.concern == GpuConcern::GpuMemoryExceeded {
-                let grace = seen.cluster.settings.queue.gpu_memory_grace();
+                let grace = snapshot.cluster.settings.queue.gpu_memory_grace();
                 message += &format!(" After {grace} s it may be evicted. Use less, or ask for more gpu-memory.");
             }
             let name = format!("{}.{reason}.{}", pod.uid, warning.since.0);
-            (name.clone(), Announcement { name, subject: subject(pod, None), reason, message })
+            (name.clone(), WarningEvent { name, subject: subject(pod, None), reason, message })
         });
         self.latest.send_replace(all.collect());
     }
 }
 
-async fn tell(client: Client, mut lists: watch::Receiver<BTreeMap<String, Announcement>>) {
+async fn tell(client: Client, mut lists: watch::Receiver<BTreeMap<String, WarningEvent>>) {
     let mut told = BTreeSet::new();
     while lists.changed().await.is_ok() {
         let mut untold: Vec<_> = {
@@ -68,9 +68,9 @@ async fn tell(client: Client, mut lists: watch::Receiver<BTreeMap<String, Announ
         };
         // An eviction may follow soon on any but these, and they can be many.
         untold.sort_by_key(|one| one.reason == GpuConcern::GpuIdle.code());
-        for announcement in untold {
-            let name = announcement.name.clone();
-            match in_time(announcement.make(client.clone())).await {
+        for warning_event in untold {
+            let name = warning_event.name.clone();
+            match in_time(warning_event.make(client.clone())).await {
                 Ok(()) => _ = told.insert(name),
                 Err(error) => {
                     tracing::warn!(error = explain(&error), "cannot write the Event of a warning");

@@ -11,8 +11,8 @@ use sublet_planner::{Harm, Ledger};
 use sublet_runtime::Watches;
 use tokio::time::timeout;
 
+use crate::caches::Caches;
 use crate::now;
-use crate::view::View;
 
 /// `tenants` has each spec that would be in force, and `deleted` the Tenants that would go.
 pub async fn harm(
@@ -23,18 +23,18 @@ pub async fn harm(
     settings: &SettingsSpec,
 ) -> Result<Vec<Harm>> {
     let read = async {
-        let mut view = View::open(client, &Watches::default()).await;
-        view.catch_up().await;
-        view
+        let mut caches = Caches::open(client, &Watches::default()).await;
+        caches.catch_up().await;
+        caches
     };
-    let view = timeout(Duration::from_secs(60), read).await.ok();
-    let view = view.context("cannot read all that the queue reads; plan needs an admin's rights to list")?;
+    let caches = timeout(Duration::from_secs(60), read).await.ok();
+    let caches = caches.context("cannot read all that the queue reads; plan needs an admin's rights to list")?;
     let ledger = Ledger::default();
-    let before = view.seen(&ledger).cluster;
+    let before = caches.snapshot(&ledger).cluster;
     let mut after =
         Snapshot { pools: Arc::new(pools.clone()), settings: Arc::new(settings.clone()), ..Snapshot::clone(&before) };
     for (name, spec) in tenants {
-        let is_bypassed = view.tenants.read().get(&(String::new(), name.into())).is_some_and(|it| it.is_bypassed);
+        let is_bypassed = caches.tenants.read().get(&(String::new(), name.into())).is_some_and(|it| it.is_bypassed);
         if !is_bypassed {
             after.tenants.insert(name.into(), Arc::new(spec.clone()));
         }

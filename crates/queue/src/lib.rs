@@ -5,6 +5,7 @@
 //! version in that snapshot. So a leader that has been replaced either fails at the ledger, or writes
 //! what its successor already counts on, or meets a pod that its successor has changed since.
 
+mod caches;
 mod compute;
 mod events;
 mod harm;
@@ -18,7 +19,6 @@ mod reminders;
 mod staleness;
 mod store;
 mod usage;
-mod view;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,11 +26,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::Client;
 use sublet_cluster::Time;
-use sublet_runtime::Pulse;
+use sublet_runtime::Heartbeat;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::caches::Caches;
 use crate::events::Warnings;
 pub use crate::harm::harm;
 use crate::notices::Notices;
@@ -38,7 +39,6 @@ use crate::orders::Orders;
 use crate::relabels::Relabels;
 use crate::store::{Failure, Store};
 use crate::usage::Reporter;
-use crate::view::View;
 
 /// The most pods in flight. It bounds the ledger, and how long a newcomer waits behind a burst.
 const BATCH: usize = 128;
@@ -50,48 +50,48 @@ const STUCK_AFTER: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Returns only when another leader has taken the ledger or the usage records. The client must not retry by itself.
-pub async fn run(client: Client, pulse: Pulse) {
+pub async fn run(client: Client, heartbeat: Heartbeat) {
     // Before the pods are listed, so that the list is newer than all that the last leader knew.
-    let mut store = Store::take_over(&client, &pulse).await;
-    let (_staleness, watches) = (staleness::watch(&client).await, pulse.watches());
-    let mut view = View::open(&client, &watches).await;
+    let mut store = Store::take_over(&client, &heartbeat).await;
+    let (_staleness, watches) = (staleness::watch(&client).await, heartbeat.watches());
+    let mut caches = Caches::open(&client, &watches).await;
     store.resume(now());
     let (mut orders, mut relabels, warnings) = (Orders::new(&client), Relabels::default(), Warnings::start(&client));
-    let (reporter, notices) = (Reporter::start(&client, &view.tenants), Notices::start(&client, &view.pods));
+    let (reporter, notices) = (Reporter::start(&client, &caches.tenants), Notices::start(&client, &caches.pods));
     let (latest, mut watchers) = (watch::Sender::new(None), JoinSet::new());
-    watchers.spawn(meter::run(client.clone(), view.pods.clone(), latest.subscribe(), !store.is_new()));
+    watchers.spawn(meter::run(client.clone(), caches.pods.clone(), latest.subscribe(), !store.is_new()));
     watchers.spawn(offers::run(client.clone(), latest.subscribe()));
     watchers.spawn(compute::watch(client.clone(), latest.subscribe()));
     watchers.spawn(reminders::run(client.clone(), latest.subscribe()));
     let mut next_report = Instant::now();
     loop {
-        view.catch_up().await;
-        pulse.beat();
+        caches.catch_up().await;
+        heartbeat.beat();
         let started = Instant::now();
-        let (is_fresh, seen) = (watches.are_fresh(), Arc::new(view.seen(store.ledger())));
-        pulse.report("objects", seen.problems());
-        pulse.report("orders", orders.problem(&seen));
-        if !is_fresh || seen.cluster.settings.unknown().is_some() {
+        let (is_fresh, snapshot) = (watches.are_fresh(), Arc::new(caches.snapshot(store.ledger())));
+        heartbeat.report("objects", snapshot.problems());
+        heartbeat.report("orders", orders.problem(&snapshot));
+        if !is_fresh || snapshot.cluster.settings.unknown().is_some() {
             latest.send_replace(None);
-            timeout(Pulse::INTERVAL, watches.changed()).await.ok();
+            timeout(Heartbeat::INTERVAL, watches.changed()).await.ok();
             sleep(RETRY).await;
             store.resume(now());
             continue;
         }
-        let mut plan = block_in_place(|| sublet_planner::plan(&seen.cluster, store.ledger(), now(), BATCH));
+        let mut plan = block_in_place(|| sublet_planner::plan(&snapshot.cluster, store.ledger(), now(), BATCH));
         // Under a stream of events, planning takes at most a third of a core.
         let rested = started + started.elapsed() * 3;
 
-        let (due, reports) = (orders.due(&plan.orders, &seen), started >= next_report);
+        let (due, reports) = (orders.due(&plan.orders, &snapshot), started >= next_report);
         // Usage is recorded even while the ledger cannot be written.
         if reports {
-            latest.send_replace(Some(seen.clone()));
+            latest.send_replace(Some(snapshot.clone()));
         }
         let due_on_nodes = relabels.due(&plan.relabels);
         let will_act = !due.is_empty() || !due_on_nodes.is_empty();
         match store.commit(std::mem::take(&mut plan.ledger), will_act, reports).await {
             Ok(()) => {
-                relabels.carry_out(&client, due_on_nodes, &seen.cluster.settings.catalogue);
+                relabels.carry_out(&client, due_on_nodes, &snapshot.cluster.settings.catalogue);
                 orders.carry_out(due).await;
             }
             Err(Failure::Deposed) => return tracing::error!("another leader has taken the ledger"),
@@ -100,18 +100,18 @@ pub async fn run(client: Client, pulse: Pulse) {
                 continue;
             }
         }
-        let mut wake = started + if plan.relabels.is_empty() { Pulse::INTERVAL } else { relabels::PAUSE };
+        let mut wake = started + if plan.relabels.is_empty() { Heartbeat::INTERVAL } else { relabels::PAUSE };
         if reports {
             reporter.report(&plan);
-            notices.post(&plan, &seen);
-            warnings.post(&plan, &seen);
-            metrics::show_plan(&plan, &seen);
+            notices.post(&plan, &snapshot);
+            warnings.post(&plan, &snapshot);
+            metrics::show_plan(&plan, &snapshot);
             next_report = Instant::now() + REPORT_PAUSE;
         } else {
             wake = next_report;
         }
         if let Some(time) = plan.wake {
-            wake = wake.min(Instant::now() + Duration::from_millis(time.since(now())).min(Pulse::INTERVAL));
+            wake = wake.min(Instant::now() + Duration::from_millis(time.since(now())).min(Heartbeat::INTERVAL));
         }
         tokio::select! {
             () = watches.changed() => {}

@@ -9,7 +9,7 @@ use sublet_gpu::Gpus;
 use sublet_planner::{Order, Plan, Usage};
 use sublet_runtime::metrics::{Counters, Gauges, Histograms};
 
-use crate::view::Seen;
+use crate::caches::QueueSnapshot;
 
 type OfTenant = (Gauges<1>, fn(&Usage) -> f64);
 
@@ -50,7 +50,7 @@ static EVICTIONS: Counters<2> = Counters::new("sublet_evictions", ["tenant", "ca
 
 const WAIT_BUCKETS: [f64; 8] = [2.0, 10.0, 60.0, 300.0, 1800.0, 7200.0, 28_800.0, 86_400.0];
 
-pub(crate) fn show_plan(plan: &Plan, seen: &Seen) {
+pub(crate) fn show_plan(plan: &Plan, snapshot: &QueueSnapshot) {
     for (gauges, value) in &USAGE {
         gauges.replace(plan.usage.iter().map(|(&tenant, usage)| ([tenant], value(usage))));
     }
@@ -59,7 +59,7 @@ pub(crate) fn show_plan(plan: &Plan, seen: &Seen) {
     OLDEST.replace(lines().filter_map(|(tenant, line)| {
         Some(([tenant], line.iter().map(|(pod, _)| pod.created).min()?.0 as f64 / 1000.0))
     }));
-    NAMESPACES.replace(seen.tenant_of.iter().map(|(namespace, tenant)| ([namespace.as_str(), tenant], 1.0)));
+    NAMESPACES.replace(snapshot.tenant_of.iter().map(|(namespace, tenant)| ([namespace.as_str(), tenant], 1.0)));
     WAITS.retain(|[tenant, _]| plan.usage.contains_key(tenant.as_str()));
     EVICTIONS.retain(|[tenant, _]| plan.usage.contains_key(tenant.as_str()));
     plan.usage.keys().for_each(|tenant| EVICTIONS.add([tenant, &EvictionReason::Reclaimed.code()], 0));
@@ -92,8 +92,8 @@ pub(crate) enum Tally {
 }
 
 impl Tally {
-    pub(crate) fn of(order: &Order, seen: &Seen) -> Self {
-        let Some(tenant) = order.pods().find_map(|pod| seen.tenant_of.get(&pod.namespace)).cloned() else {
+    pub(crate) fn of(order: &Order, snapshot: &QueueSnapshot) -> Self {
+        let Some(tenant) = order.pods().find_map(|pod| snapshot.tenant_of.get(&pod.namespace)).cloned() else {
             return Self::Nothing;
         };
         match order {

@@ -13,21 +13,21 @@ use sublet_api::names::QUEUED;
 use sublet_api::{Notice, WaitReason};
 use sublet_client::clear_notice;
 use sublet_planner::Plan;
-use sublet_runtime::{Mirror, explain, refusal_code};
+use sublet_runtime::{Cache, explain, refusal_code};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::view::{Seen, SeenPod, fingerprint};
+use crate::caches::{CachedPod, QueueSnapshot, fingerprint};
 use crate::{in_time, now};
 
 /// With `PAUSE`, at most 100 writes a second.
-const AT_ONCE: usize = 10;
+const CONCURRENCY: usize = 10;
 const PAUSE: Duration = Duration::from_millis(100);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 /// A pod whose notice is wrong, and why it waits if it still does.
-type Correction = (Arc<SeenPod>, Option<Arc<WaitReason>>);
+type Correction = (Arc<CachedPod>, Option<Arc<WaitReason>>);
 
 pub(crate) struct Notices {
     latest: watch::Sender<VecDeque<Correction>>,
@@ -35,27 +35,28 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
-    pub(crate) fn start(client: &Client, pods: &Arc<Mirror<Arc<SeenPod>>>) -> Self {
+    pub(crate) fn start(client: &Client, pods: &Arc<Cache<Arc<CachedPod>>>) -> Self {
         let (latest, lists) = watch::channel(VecDeque::new());
         Self { latest, _task: AbortOnDropHandle::new(tokio::spawn(write(client.clone(), pods.clone(), lists))) }
     }
 
     /// Pods that say nothing yet go first, and tenants take turns.
-    pub(crate) fn post(&self, plan: &Plan, seen: &Seen) {
+    pub(crate) fn post(&self, plan: &Plan, snapshot: &QueueSnapshot) {
         let mut wrong = Vec::new();
         for line in plan.waiting.values() {
             let waiting = line.iter().filter(|(_, wait)| **wait != WaitReason::Starting);
-            let found = waiting.filter_map(|(pod, wait)| Some((seen.find(pod)?, wait)));
+            let found = waiting.filter_map(|(pod, wait)| Some((snapshot.find(pod)?, wait)));
             let outdated =
                 found.filter(|(pod, wait)| pod.notice.is_none_or(|shown| shown != fingerprint(&notice(wait))));
             wrong.extend(outdated.enumerate().map(|(turn, (pod, wait))| (turn, pod, Some(wait))));
         }
         let gone = &Arc::new(WaitReason::NoTenant);
         let no_tenant = fingerprint(&notice(gone));
-        let orphans = seen.pods.iter().filter(|it| it.pod.waits() && !seen.tenant_of.contains_key(&it.pod.namespace));
+        let orphans =
+            snapshot.pods.iter().filter(|it| it.pod.waits() && !snapshot.tenant_of.contains_key(&it.pod.namespace));
         let untold = orphans.filter(|orphan| orphan.notice != Some(no_tenant));
         wrong.extend(untold.enumerate().map(|(turn, pod)| (turn, pod, Some(gone))));
-        let started = seen.pods.iter().filter(|seen| seen.notice.is_some() && !seen.pod.waits());
+        let started = snapshot.pods.iter().filter(|cached| cached.notice.is_some() && !cached.pod.waits());
         wrong.extend(started.enumerate().map(|(turn, pod)| (turn, pod, None)));
         wrong.sort_by_key(|(turn, pod, wait)| (pod.notice.is_some() && wait.is_some(), *turn));
         self.latest.send_replace(wrong.into_iter().map(|(_, pod, wait)| (pod.clone(), wait.cloned())).collect());
@@ -66,11 +67,11 @@ fn notice(wait: &WaitReason) -> String {
     Notice { code: wait.code(), message: &sublet_api::clip(&wait.to_string()), help: wait.help() }.to_string()
 }
 
-async fn write(client: Client, pods: Arc<Mirror<Arc<SeenPod>>>, mut lists: watch::Receiver<VecDeque<Correction>>) {
+async fn write(client: Client, pods: Arc<Cache<Arc<CachedPod>>>, mut lists: watch::Receiver<VecDeque<Correction>>) {
     while lists.changed().await.is_ok() {
         let mut left = lists.borrow_and_update().clone();
         while !left.is_empty() && lists.has_changed().is_ok_and(|changed| !changed) {
-            let (next, mut pause) = (left.drain(..left.len().min(AT_ONCE)).collect::<Vec<_>>(), PAUSE);
+            let (next, mut pause) = (left.drain(..left.len().min(CONCURRENCY)).collect::<Vec<_>>(), PAUSE);
             let outcomes = join_all(next.iter().map(|correction| correct(&client, &pods, correction))).await;
             for (correction, outcome) in next.into_iter().zip(outcomes) {
                 match outcome {
@@ -93,23 +94,25 @@ async fn write(client: Client, pods: Arc<Mirror<Arc<SeenPod>>>, mut lists: watch
 }
 
 /// Says whether that is settled.
-async fn correct(client: &Client, pods: &Mirror<Arc<SeenPod>>, (listed, wait): &Correction) -> kube::Result<bool> {
+async fn correct(client: &Client, pods: &Cache<Arc<CachedPod>>, (listed, wait): &Correction) -> kube::Result<bool> {
     let (namespace, name) = (&listed.pod.namespace, &listed.pod.name);
     let text = wait.as_deref().map(notice);
-    let current = pods.read().get(&(namespace.clone(), name.clone())).cloned().filter(|seen| {
-        seen.pod.uid == listed.pod.uid
-            && seen.pod.waits() == wait.is_some()
-            && seen.notice != text.as_deref().map(fingerprint)
+    let current = pods.read().get(&(namespace.clone(), name.clone())).cloned().filter(|cached| {
+        cached.pod.uid == listed.pod.uid
+            && cached.pod.waits() == wait.is_some()
+            && cached.notice != text.as_deref().map(fingerprint)
     });
-    let (Some(seen), api) = (current, Api::<core::Pod>::namespaced(client.clone(), namespace)) else { return Ok(true) };
-    let Some(text) = text else { return in_time(clear_notice(&api, name, &seen.version)).await.map(|()| true) };
+    let (Some(cached), api) = (current, Api::<core::Pod>::namespaced(client.clone(), namespace)) else {
+        return Ok(true);
+    };
+    let Some(text) = text else { return in_time(clear_notice(&api, name, &cached.version)).await.map(|()| true) };
     // Most pods start within a second, and are not worth a write.
-    if now() < seen.pod.created.after(1) {
+    if now() < cached.pod.created.after(1) {
         return Ok(false);
     }
     // kubectl shows our word only if both reasons are ours.
     let scheduled = json!({"type": "PodScheduled", "status": "False", "reason": QUEUED, "message": text});
     let status = json!({"reason": QUEUED, "message": text, "conditions": [scheduled]});
-    let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": seen.version}, "status": status}));
+    let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": cached.version}, "status": status}));
     in_time(sublet_runtime::patch(&api, name, Some("status"), &patch)).await.map(|_| true)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use sublet_api::fleet::{self, Offer, SharedTenant, Standing};
+use sublet_api::fleet::{self, ClusterStatus, Offer, SharedTenant};
 use sublet_api::{Tenant, TenantStatus};
 use sublet_cluster::state::ClusterState;
 use sublet_cluster::views::offer;
@@ -15,7 +15,7 @@ use sublet_runtime::{Watches, explain};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep};
 
-use crate::view::Latest;
+use crate::caches::Latest;
 use crate::{in_time, now};
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -26,13 +26,13 @@ pub(crate) async fn run(client: Client, mut latest: Latest) {
     let tenants = watches.custom(&client, |tenant: Tenant| tenant.spec.share.is_some().then(|| Arc::new(tenant)));
     tenants.synced().await;
     loop {
-        let (started, seen) = (Instant::now(), latest.borrow_and_update().clone());
+        let (started, snapshot) = (Instant::now(), latest.borrow_and_update().clone());
         let tenants: Vec<_> = tenants.read().values().cloned().collect();
         let (mut has_written, mut has_failed) = (false, false);
-        for (share, seen) in tenants.iter().filter_map(|tenant| Some((tenant, seen.as_ref()?))) {
+        for (share, snapshot) in tenants.iter().filter_map(|tenant| Some((tenant, snapshot.as_ref()?))) {
             let name = share.name_any();
             let Some(spec) = share.in_force().filter(|spec| spec.within_share(&name).is_none()) else { continue };
-            let offer = block_in_place(|| offer(&ClusterState::new(&seen.cluster, now()), &name, spec));
+            let offer = block_in_place(|| offer(&ClusterState::new(&snapshot.cluster, now()), &name, spec));
             let offer = Offer { tenants: tenants_in(&name, &tenants), ..offer };
             if share.status.as_ref().and_then(|status| status.offer.as_ref()) == Some(&offer) {
                 continue;
@@ -67,7 +67,7 @@ fn describe(tenant: &Tenant) -> SharedTenant {
     SharedTenant {
         stamp: ready.and(tenant.annotations().get(fleet::STAMP)).cloned().unwrap_or_default(),
         namespaces: spec.and_then(|spec| spec.namespaces.clone()).unwrap_or_default(),
-        standing: Standing {
+        standing: ClusterStatus {
             ready: is_ready,
             reason: telling.map(|it| it.reason.clone()).unwrap_or_default(),
             message: telling.map(|it| it.message.clone()).unwrap_or_default(),
@@ -75,7 +75,7 @@ fn describe(tenant: &Tenant) -> SharedTenant {
             limit: spec.and_then(|spec| spec.gpus.limit),
             gpus: status.usage.gpus,
             waiting_gpus: status.usage.waiting_gpus,
-            ..Standing::default()
+            ..ClusterStatus::default()
         },
     }
 }

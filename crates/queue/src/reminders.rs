@@ -16,26 +16,26 @@ use sublet_cluster::views::understaffed_jobs;
 use sublet_runtime::{Key, explain, refusal_code};
 use tokio::time::{Instant, sleep};
 
-use crate::view::Latest;
+use crate::caches::Latest;
 use crate::{in_time, now};
 
 /// A little more than the Job controller's.
-const PATIENCE: Duration = Duration::from_secs(305);
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(305);
 const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
 const BETWEEN_WRITES: Duration = Duration::from_millis(100);
 
 pub(crate) async fn run(client: Client, mut latest: Latest) {
     // A new leader cannot know for how long a Job has been short.
-    let (mut due, mut patience) = (BTreeMap::<Key, Instant>::new(), Duration::ZERO);
-    while let Ok(Some(seen)) = latest.wait_for(Option::is_some).await.map(|seen| seen.clone()) {
-        let first = Instant::now() + std::mem::replace(&mut patience, PATIENCE);
+    let (mut due, mut timeout) = (BTreeMap::<Key, Instant>::new(), Duration::ZERO);
+    while let Ok(Some(snapshot)) = latest.wait_for(Option::is_some).await.map(|snapshot| snapshot.clone()) {
+        let first = Instant::now() + std::mem::replace(&mut timeout, CONTROLLER_TIMEOUT);
         let jobs =
-            understaffed_jobs(&seen.cluster).into_iter().map(|(namespace, name)| (namespace.into(), name.into()));
+            understaffed_jobs(&snapshot.cluster).into_iter().map(|(namespace, name)| (namespace.into(), name.into()));
         due = jobs.map(|job: Key| (job.clone(), due.get(&job).copied().unwrap_or(first))).collect();
-        drop(seen);
+        drop(snapshot);
         for (job, at) in due.iter_mut().filter(|(_, at)| **at <= Instant::now()) {
             remind(&client, job).await;
-            *at = Instant::now() + PATIENCE;
+            *at = Instant::now() + CONTROLLER_TIMEOUT;
             sleep(BETWEEN_WRITES).await;
         }
         sleep(BETWEEN_LOOKS).await;

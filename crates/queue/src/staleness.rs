@@ -12,18 +12,18 @@ use serde_json::json;
 use sublet_api::GpuNode;
 use sublet_api::names::AGENT_LEASE_PREFIX;
 use sublet_api::names::SYSTEM_NAMESPACE;
-use sublet_runtime::{Mirror, Watches, expiry, explain, own_leases, refusal_code};
+use sublet_runtime::{Cache, Watches, expiry, explain, own_leases, refusal_code};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::in_time;
 
 const PAUSE: Duration = Duration::from_secs(1);
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
 /// Returns after the first round, so that no plan rests on a report from before an outage.
 pub(crate) async fn watch(client: &Client) -> AbortOnDropHandle<()> {
     let (watches, api) = (Watches::default(), Api::all(client.clone()));
-    let leases = watches.mirror(own_leases(client), Config::default(), |lease| expiry(&lease));
+    let leases = watches.cache(own_leases(client), Config::default(), |lease| expiry(&lease));
     let marks = watches.custom(client, |report: GpuNode| Some(report.status.map(|status| status.stale)));
     tokio::join!(leases.synced(), marks.synced());
     mark(&api, &leases, &marks).await;
@@ -35,7 +35,7 @@ pub(crate) async fn watch(client: &Client) -> AbortOnDropHandle<()> {
     }))
 }
 
-async fn mark(api: &Api<GpuNode>, leases: &Mirror<Timestamp>, marks: &Mirror<Option<bool>>) {
+async fn mark(api: &Api<GpuNode>, leases: &Cache<Timestamp>, marks: &Cache<Option<bool>>) {
     let now = Timestamp::now();
     let correction = |((_, node), mark): (&(String, String), &Option<bool>)| {
         let lease = (SYSTEM_NAMESPACE.to_owned(), format!("{AGENT_LEASE_PREFIX}{node}"));
@@ -53,5 +53,5 @@ async fn mark(api: &Api<GpuNode>, leases: &Mirror<Timestamp>, marks: &Mirror<Opt
             _ => {}
         }
     };
-    stream::iter(corrections).for_each_concurrent(AT_ONCE, write).await;
+    stream::iter(corrections).for_each_concurrent(CONCURRENCY, write).await;
 }

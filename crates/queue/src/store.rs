@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sublet_api::names;
 use sublet_cluster::Time;
 use sublet_planner::Ledger;
-use sublet_runtime::{Problem, Pulse, explain, refusal_code, store};
+use sublet_runtime::{Heartbeat, Problem, explain, refusal_code, store};
 use tokio::time::{Instant, sleep};
 
 use crate::orders::is_for_size;
@@ -57,7 +57,7 @@ impl From<kube::Error> for Failure {
 
 pub(crate) struct Store {
     api: Api<ConfigMap>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     epoch: u64,
     holder: String,
     version: Option<String>,
@@ -74,10 +74,10 @@ pub(crate) struct Store {
 
 impl Store {
     /// Raises the epoch. Waits for as long as that fails: to guess could overspend, or split a gang.
-    pub(crate) async fn take_over(client: &Client, pulse: &Pulse) -> Self {
+    pub(crate) async fn take_over(client: &Client, heartbeat: &Heartbeat) -> Self {
         let mut store = Self {
             api: Api::namespaced(client.clone(), names::SYSTEM_NAMESPACE),
-            pulse: pulse.clone(),
+            heartbeat: heartbeat.clone(),
             epoch: 0,
             holder: format!("{}-{}", std::process::id(), Timestamp::now().as_nanosecond()),
             version: None,
@@ -95,7 +95,7 @@ impl Store {
                 return store;
             }
             // The webhook in this process is still of use.
-            pulse.beat();
+            heartbeat.beat();
             sleep(pause).await;
             pause = (pause * 2).min(RETRY * 16);
         }
@@ -139,7 +139,7 @@ impl Store {
     async fn try_commit(&mut self, ledger: Ledger, will_act: bool, tidy: bool) -> Result<(), Failure> {
         let is_stored = |stored: &Ledger| if tidy { ledger == *stored } else { ledger.only_tidies(stored) };
         // An idle queue checks too, so that damage shows before work has to wait for it.
-        let is_due = will_act || self.failing_since.is_some() || self.checked.elapsed() >= Pulse::INTERVAL / 2;
+        let is_due = will_act || self.failing_since.is_some() || self.checked.elapsed() >= Heartbeat::INTERVAL / 2;
         if is_due && self.stored.as_ref().is_some_and(is_stored) {
             self.check_holder().await?;
         }
@@ -177,7 +177,7 @@ impl Store {
                 has_lasted.then(|| Problem::new("LedgerNotWritten", cause, fix))
             }
         };
-        self.pulse.report("ledger", problem);
+        self.heartbeat.report("ledger", problem);
         outcome
     }
 

@@ -10,12 +10,12 @@ use serde_json::json;
 use sublet_api::{Tenant, Usage, WaitReason, WaitingPod};
 use sublet_cluster::Pod;
 use sublet_planner::Plan;
-use sublet_runtime::{Mirror, explain};
+use sublet_runtime::{Cache, explain};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::caches::CachedTenant;
 use crate::in_time;
-use crate::view::SeenTenant;
 
 /// A Tenant's status is dear to write and has many watchers, so the more have changed, the longer the pause.
 const PAUSE_FOR_EACH: Duration = Duration::from_millis(200);
@@ -31,7 +31,7 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn start(client: &Client, tenants: &Arc<Mirror<SeenTenant>>) -> Self {
+    pub(crate) fn start(client: &Client, tenants: &Arc<Cache<CachedTenant>>) -> Self {
         let (latest, reports) = watch::channel(Report::new());
         let task = tokio::spawn(write(Api::all(client.clone()), tenants.clone(), reports));
         Self { latest, _task: AbortOnDropHandle::new(task) }
@@ -62,12 +62,12 @@ impl Reporter {
     }
 }
 
-async fn write(api: Api<Tenant>, tenants: Arc<Mirror<SeenTenant>>, mut reports: watch::Receiver<Report>) {
+async fn write(api: Api<Tenant>, tenants: Arc<Cache<CachedTenant>>, mut reports: watch::Receiver<Report>) {
     while reports.changed().await.is_ok() {
         let mut stale = reports.borrow_and_update().clone();
         {
-            let seen = tenants.read();
-            stale.retain(|name, usage| seen.get(&(String::new(), name.clone())).is_some_and(|t| t.usage != *usage));
+            let cached = tenants.read();
+            stale.retain(|name, usage| cached.get(&(String::new(), name.clone())).is_some_and(|t| t.usage != *usage));
         }
         for (name, usage) in &stale {
             let patch = Patch::Merge(json!({"status": {"usage": usage}}));

@@ -16,7 +16,7 @@ const LARGEST_BODY: usize = 7 << 20;
 /// Nearly every review is smaller than this, and never waits for room.
 const SMALL_BODY: usize = 64 << 10;
 /// By then the API server has given up.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// In bytes. Large reviews take turns, since each takes many times its size once it is parsed.
 static ROOM: Semaphore = Semaphore::const_new(LARGEST_BODY);
@@ -41,7 +41,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Received<T> {
             anyhow::Ok(Self { review, _room: room })
         };
         let late = |_| (StatusCode::REQUEST_TIMEOUT, "the review could not be read in time".into());
-        timeout(PATIENCE, receive).await.map_err(late)?.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
+        timeout(TIMEOUT, receive).await.map_err(late)?.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))
     }
 }
 

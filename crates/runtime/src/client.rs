@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::not_found::vetted;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Which cluster to talk to, chosen as kubectl chooses it.
 #[derive(Clone, Debug, Default)]
@@ -58,7 +58,7 @@ impl Target {
         let client = Client::try_from(config)
             .map_err(|error| anyhow!("the kubeconfig's credentials cannot be used: {}", explain(&error)))?;
         // Unlike /version, discovery is refused to a client that the server does not recognise.
-        let reason = match tokio::time::timeout(PATIENCE, client.list_core_api_versions()).await {
+        let reason = match tokio::time::timeout(TIMEOUT, client.list_core_api_versions()).await {
             Ok(Ok(_)) => return Ok(vetted(client)),
             Ok(Err(error)) => explain(&error),
             Err(_) => "no answer".into(),
@@ -68,7 +68,7 @@ impl Target {
 
     async fn config(&self) -> Result<Config> {
         let mut config = self.read_config().await?;
-        config.connect_timeout = Some(PATIENCE);
+        config.connect_timeout = Some(TIMEOUT);
         skip_proxy_for_loopback(&mut config);
         Ok(config)
     }

@@ -11,14 +11,14 @@ use crate::refusal_code;
 
 /// A warning Event, in its subject's namespace. Its name follows from what it says, so that it is told only once.
 #[derive(Clone)]
-pub struct Announcement {
+pub struct WarningEvent {
     pub name: String,
     pub subject: ObjectReference,
     pub reason: String,
     pub message: String,
 }
 
-impl Announcement {
+impl WarningEvent {
     pub async fn make(self, client: Client) -> kube::Result<()> {
         self.make_annotated(client, BTreeMap::new()).await
     }

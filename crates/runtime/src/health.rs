@@ -51,9 +51,9 @@ pub struct Health(Arc<Mutex<BTreeMap<&'static str, Role>>>);
 
 impl Health {
     /// The process is not ready until the role's first beat.
-    pub fn register(&self, role: &'static str) -> Pulse {
+    pub fn register(&self, role: &'static str) -> Heartbeat {
         self.roles().insert(role, Role::default());
-        Pulse { health: self.clone(), role }
+        Heartbeat { health: self.clone(), role }
     }
 
     /// `/healthz`, `/livez`, `/readyz` and `/metrics`.
@@ -108,12 +108,12 @@ impl Health {
 }
 
 #[derive(Clone)]
-pub struct Pulse {
+pub struct Heartbeat {
     health: Health,
     role: &'static str,
 }
 
-impl Pulse {
+impl Heartbeat {
     /// How long an idle loop may sleep between beats.
     pub const INTERVAL: Duration = Duration::from_secs(30);
 
@@ -154,9 +154,9 @@ mod tests {
     #[test]
     fn a_role_is_starting_then_healthy_then_stalled() {
         let health = Health::default();
-        let pulse = health.register("queue");
+        let heartbeat = health.register("queue");
         assert_eq!((health.starting(), health.stalled()), (vec!["starting: queue".to_owned()], vec![]));
-        pulse.beat();
+        heartbeat.beat();
         assert_eq!((health.starting(), health.stalled(), health.stuck()), (vec![], vec![], vec![]));
         health.roles().get_mut("queue").unwrap().beat = Some(Instant::now() - STALL * 2);
         assert_eq!(health.stalled(), ["stalled: queue"]);
@@ -166,12 +166,12 @@ mod tests {
     #[test]
     fn a_problem_fails_health_and_asks_for_no_restart() {
         let health = Health::default();
-        let pulse = health.register("queue");
-        pulse.beat();
-        pulse.report("ledger", [Problem::new("LedgerUnreadable", "it is odd", "delete it")]);
+        let heartbeat = health.register("queue");
+        heartbeat.beat();
+        heartbeat.report("ledger", [Problem::new("LedgerUnreadable", "it is odd", "delete it")]);
         assert_eq!(health.stuck(), ["queue: it is odd [LedgerUnreadable]. Fix: delete it."]);
         assert!(health.stalled().is_empty());
-        pulse.report("ledger", None);
+        heartbeat.report("ledger", None);
         assert!(health.stuck().is_empty());
     }
 }

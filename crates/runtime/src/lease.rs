@@ -12,7 +12,7 @@ use serde_json::json;
 use sublet_api::names::{self, annotation};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Problem, Pulse, explain, refusal_code, store};
+use crate::{Heartbeat, Problem, explain, refusal_code, store};
 
 /// How long others wait for a silent leader.
 const DURATION: Duration = Duration::from_secs(15);
@@ -53,10 +53,10 @@ impl Leadership {
 
     /// Renews for as long as it can, and shows the role's problems on the Lease. Once this returns, the caller must
     /// stop acting.
-    pub async fn hold(&mut self, pulse: &Pulse) -> anyhow::Error {
+    pub async fn hold(&mut self, heartbeat: &Heartbeat) -> anyhow::Error {
         loop {
             sleep(PERIOD).await;
-            self.problems = pulse.problems();
+            self.problems = heartbeat.problems();
             let started = Instant::now();
             let renewal = self.write(Some(&self.identity), |lease| holder(lease) == Some(&self.identity));
             match timeout_at(self.renewed + RENEW_DEADLINE, renewal).await {

@@ -2,6 +2,7 @@
 //! shutdown. It decides nothing about tenants or pods.
 
 pub mod admission;
+mod cache;
 pub mod certs;
 mod client;
 mod conditions;
@@ -13,7 +14,6 @@ mod health;
 mod lease;
 mod listener;
 pub mod metrics;
-mod mirror;
 mod nodes;
 mod not_found;
 pub mod objects;
@@ -25,17 +25,17 @@ pub mod tls;
 mod wait;
 mod work_queue;
 
+pub use cache::{Cache, Change, Journal, Key, Raw, Watches};
 pub use client::{
     Target, dynamic_api, explain, explained, is_refusal, kubeconfig, refusal_code, request_with_warnings,
     skip_proxy_for_loopback, store, webhook_refusal, within,
 };
 pub use conditions::condition;
 pub use decode::{for_each_listed, patch};
-pub use events::Announcement;
-pub use health::{Health, Pulse};
+pub use events::WarningEvent;
+pub use health::{Health, Heartbeat};
 pub use lease::{Leaders, Leadership, expiry, own_leases};
 pub use listener::Listener;
-pub use mirror::{Change, Journal, Key, Mirror, Raw, Watches};
 pub use nodes::Nodes;
 pub use not_found::vetted;
 pub use problem::Problem;

@@ -8,16 +8,16 @@ use serde_json::Value;
 use sublet_api::{Settings, names};
 use sublet_gpu::{Catalogue, NodeHardware};
 
-use crate::{Mirror, Raw, Watches};
+use crate::{Cache, Raw, Watches};
 
-/// A mirror of the nodes. Their inventories depend on the catalogue in `Settings`, so a new catalogue
+/// A cache of the nodes. Their inventories depend on the catalogue in `Settings`, so a new catalogue
 /// means a new list.
 pub struct Nodes<T> {
     client: Client,
     watches: Watches,
     convert: fn(&Value, &Catalogue) -> Option<T>,
     catalogue: Catalogue,
-    mirror: Mirror<T>,
+    cache: Cache<T>,
 }
 
 impl Nodes<Arc<NodeHardware>> {
@@ -33,14 +33,14 @@ impl<T: PartialEq + Send + Sync + 'static> Nodes<T> {
         Self::open(client.clone(), watches.clone(), convert, Catalogue::default())
     }
 
-    /// Waits until the mirror is complete, by the current catalogue.
-    pub async fn follow(&mut self, settings: &Mirror<Settings>) {
+    /// Waits until the cache is complete, by the current catalogue.
+    pub async fn follow(&mut self, settings: &Cache<Settings>) {
         settings.synced().await;
         let catalogue = settings.get(names::SETTINGS).map(|settings| settings.spec.catalogue).unwrap_or_default();
         if catalogue != self.catalogue {
             *self = Self::open(self.client.clone(), self.watches.clone(), self.convert, catalogue);
         }
-        self.mirror.synced().await;
+        self.cache.synced().await;
     }
 
     pub fn catalogue(&self) -> &Catalogue {
@@ -54,16 +54,16 @@ impl<T: PartialEq + Send + Sync + 'static> Nodes<T> {
         catalogue: Catalogue,
     ) -> Self {
         let by = catalogue.clone();
-        let mirror =
-            watches.mirror(Raw::api::<Node>(&client), Config::default(), move |node| convert(&Raw::json(node), &by));
-        Self { client, watches, convert, catalogue, mirror }
+        let cache =
+            watches.cache(Raw::api::<Node>(&client), Config::default(), move |node| convert(&Raw::json(node), &by));
+        Self { client, watches, convert, catalogue, cache }
     }
 }
 
 impl<T> Deref for Nodes<T> {
-    type Target = Mirror<T>;
+    type Target = Cache<T>;
 
-    fn deref(&self) -> &Mirror<T> {
-        &self.mirror
+    fn deref(&self) -> &Cache<T> {
+        &self.cache
     }
 }

@@ -33,7 +33,7 @@ const APPLIED: &str = "sandbox.sublet.dev/mig-applied";
 pub(crate) async fn run(client: Client) {
     let watches = Watches::default();
     let selector = Config::default().labels(&format!("{SIMULATED},{CONFIG}"));
-    let wanted = watches.mirror(Raw::api::<Node>(&client), selector, |node| node.labels().get(CONFIG).cloned());
+    let wanted = watches.cache(Raw::api::<Node>(&client), selector, |node| node.labels().get(CONFIG).cloned());
     let mut known: BTreeMap<String, (String, Option<AbortOnDropHandle<()>>)> = BTreeMap::new();
     loop {
         watches.changed().await;

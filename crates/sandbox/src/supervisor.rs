@@ -25,7 +25,7 @@ use crate::{Folder, credentials, kubelet, mig_manager, nodes, programs, virtual_
 
 pub(crate) const READY: &str = "ready";
 pub(crate) const FAILED: &str = "failed: ";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const TRIES: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -179,7 +179,7 @@ async fn sublet_is_ready(client: &Client) -> Result<()> {
 }
 
 async fn until<T>(processes: &mut Processes, name: &str, check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let wait = async { eventually(PATIENCE, check).await.with_context(|| format!("{name} did not become ready")) };
+    let wait = async { eventually(TIMEOUT, check).await.with_context(|| format!("{name} did not become ready")) };
     processes.meanwhile(wait).await
 }
 

@@ -43,7 +43,7 @@ struct Ports {
 pub(crate) async fn run(client: &Client, folder: &Folder, outside: Option<&Outside>) {
     let (watches, ours) =
         (Watches::default(), Config::default().fields(&format!("spec.schedulerName={LOCAL_SCHEDULER}")));
-    let pods = watches.mirror(dynamic_api(client, &ApiResource::erase::<Pod>(&()), NAMESPACE), ours, |pod| {
+    let pods = watches.cache(dynamic_api(client, &ApiResource::erase::<Pod>(&()), NAMESPACE), ours, |pod| {
         let pod = Raw::json(pod);
         Some(json!({"uid": pod["metadata"]["uid"], "spec": pod["spec"]}))
     });

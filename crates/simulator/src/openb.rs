@@ -59,7 +59,7 @@ pub struct Allocation {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Room<'a> {
+struct NodeInfo<'a> {
     cpu: u64,
     memory: u64,
     untouched: u64,
@@ -68,7 +68,7 @@ struct Room<'a> {
     model: &'a str,
 }
 
-impl Room<'_> {
+impl NodeInfo<'_> {
     fn free(&self) -> Free<'_> {
         Free { cpu: self.cpu, memory: self.memory, devices: self.untouched, shares: &self.shares }
     }
@@ -113,11 +113,11 @@ pub fn allocate(nodes: &[Node], pods: &[Pod], seed: u64, score: Score) -> Alloca
     let (most_cpu, most_gpus) =
         nodes.iter().fold((1, 1), |(cpu, gpus), node| (node.cpu.max(cpu), (node.gpus * WHOLE).max(gpus)));
     // Nodes in the same state are scored once. Ties go by a random order of the nodes.
-    let (mut rooms, mut order) = (BTreeMap::<Room, BTreeSet<usize>>::new(), nodes.iter().collect::<Vec<_>>());
+    let (mut rooms, mut order) = (BTreeMap::<NodeInfo, BTreeSet<usize>>::new(), nodes.iter().collect::<Vec<_>>());
     rng.shuffle(&mut order);
     for (place, Node { cpu, memory, gpus, model }) in order.into_iter().enumerate() {
         rooms
-            .entry(Room { cpu: *cpu, memory: *memory, untouched: *gpus, shares: Vec::new(), model })
+            .entry(NodeInfo { cpu: *cpu, memory: *memory, untouched: *gpus, shares: Vec::new(), model })
             .or_default()
             .insert(place);
     }
@@ -129,7 +129,7 @@ pub fn allocate(nodes: &[Node], pods: &[Pod], seed: u64, score: Score) -> Alloca
         let ranked = rooms.iter().filter_map(|(room, places)| {
             let ways = Some(room.ways_to_take(pod)).filter(|ways| !ways.is_empty())?.into_iter();
             let before = if score == Score::Sublet { mix.waste(room.free()) } else { 0 };
-            let cost = |after: &Room| match score {
+            let cost = |after: &NodeInfo| match score {
                 Score::Sublet => (mix.waste(after.free()) - before, room.idle(), room.cpu),
                 Score::BestFit => {
                     let left = after.cpu as f64 / most_cpu as f64 + after.idle() as f64 / most_gpus as f64;

@@ -16,10 +16,10 @@ use crate::measure::Meter;
 use crate::{Outcome, Policy, Scenario};
 
 /// Bounds the memory of a replay.
-const MOST_PODS: usize = 50_000;
+const MAX_PODS: usize = 50_000;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-#[error("{second} s into it, more than {MOST_PODS} pods would wait or run under the policy {:?}", policy.title())]
+#[error("{second} s into it, more than {MAX_PODS} pods would wait or run under the policy {:?}", policy.title())]
 pub struct Overload {
     policy: Policy,
     second: u64,
@@ -94,7 +94,7 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Outcome, Overload> 
             if u64::from(scenario.jobs[job].gpus) <= capacity {
                 replay.submit(job, scenario.jobs[job].duration);
             }
-            if replay.pods > MOST_PODS {
+            if replay.pods > MAX_PODS {
                 return Err(Overload { policy, second: next.since(start) / 1000 });
             }
         }

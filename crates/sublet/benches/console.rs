@@ -10,7 +10,7 @@ use std::time::Instant;
 use harness::*;
 
 const TENANTS: usize = 20;
-const AT_ONCE: usize = 4;
+const CONCURRENCY: usize = 4;
 
 fn main() {
     let cluster = Cluster::without_sublet("console-bench");
@@ -23,8 +23,8 @@ fn main() {
     let mut made = 0;
     for nodes in [500, 5000] {
         std::thread::scope(|scope| {
-            for part in 0..AT_ONCE {
-                let objects = (made..nodes).skip(part).step_by(AT_ONCE).flat_map(|i| {
+            for part in 0..CONCURRENCY {
+                let objects = (made..nodes).skip(part).step_by(CONCURRENCY).flat_map(|i| {
                     let name = format!("n{i:04}");
                     let pod = gpu_pod(&name, 1 + (i * 7 % 8) as u32)
                         .set("/metadata/namespace", format!("tenant-t{}", i * 13 % TENANTS));

@@ -23,7 +23,7 @@ use sublet_runtime::{Target, eventually};
 const PODS: usize = 500;
 const CONNECTIONS: usize = 16;
 const ROUNDS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
@@ -89,7 +89,7 @@ async fn bare_start(guest: &Guest) -> f64 {
     };
 
     let (start, _etcd) = (Instant::now(), spawn("etcd"));
-    eventually(PATIENCE, async || Ok(fs::metadata(work.join("etcd:1"))?)).await.unwrap();
+    eventually(TIMEOUT, async || Ok(fs::metadata(work.join("etcd:1"))?)).await.unwrap();
     let _rest = ["api-server", "controller-manager"].map(spawn);
     until_usable(&connect(&work.join("syncer.kubeconfig")).await).await;
     start.elapsed().as_secs_f64()
@@ -97,13 +97,13 @@ async fn bare_start(guest: &Guest) -> f64 {
 
 async fn connect(kubeconfig: &Path) -> Client {
     let target = Target { kubeconfig: Some(kubeconfig.into()), context: None };
-    eventually(PATIENCE, async || target.connect().await).await.unwrap()
+    eventually(TIMEOUT, async || target.connect().await).await.unwrap()
 }
 
 /// It takes no pod before that.
 async fn until_usable(client: &Client) {
     let accounts = Api::<ServiceAccount>::namespaced(client.clone(), "default");
-    eventually(PATIENCE, async || Ok(accounts.get("default").await?)).await.unwrap();
+    eventually(TIMEOUT, async || Ok(accounts.get("default").await?)).await.unwrap();
 }
 
 /// Pods a second, from the first creation until the last is seen to run.
@@ -123,6 +123,6 @@ async fn burst(client: Client, namespace: &str) -> f64 {
     let all = async {
         tokio::join!(stream::iter(0..PODS).for_each_concurrent(CONNECTIONS, create), started.take(PODS).count())
     };
-    tokio::time::timeout(PATIENCE, all).await.unwrap();
+    tokio::time::timeout(TIMEOUT, all).await.unwrap();
     PODS as f64 / start.elapsed().as_secs_f64()
 }

@@ -9,7 +9,7 @@ use sublet_api::{Pools, Tenant};
 use sublet_manifest::{Config, Located};
 use sublet_tenancy::{Cluster, Fault, Tree};
 
-const MOST_MEBIBYTES_EXPANDED: usize = 48;
+const MAX_MEBIBYTES_EXPANDED: usize = 48;
 
 pub(crate) fn read(files: &[PathBuf], recursive: bool) -> Result<Config> {
     let config = Config::new(sublet_manifest::read(files, recursive)?)?;
@@ -43,10 +43,10 @@ fn check_expansion(config: &Config) -> Result<(), String> {
         let lineage = sublet_api::lineage(name, |name| Some(&config.tenants.get(name)?.value.spec));
         let inherited = defaults + lineage.iter().map(|name| sizes[name]).sum::<usize>();
         total += inherited * tenant.value.spec.namespaces_of(name).len().max(1);
-        if total > MOST_MEBIBYTES_EXPANDED << 20 {
+        if total > MAX_MEBIBYTES_EXPANDED << 20 {
             return Err(format!(
                 "with what they inherit, in each of their namespaces, the Tenants come to more than \
-                 {MOST_MEBIBYTES_EXPANDED} MiB; pass fewer families at a time"
+                 {MAX_MEBIBYTES_EXPANDED} MiB; pass fewer families at a time"
             ));
         }
     }

@@ -171,8 +171,8 @@ async fn judge_service(syncer: &Syncer, service: &Value, target: &Target<'_>) ->
 fn new_namespace(syncer: &Syncer, name: &str) -> Answer {
     let is_whole =
         host_namespace(&syncer.name, name).starts_with(&format!("{}{name}--", host_namespace_prefix(&syncer.name)));
-    let place = syncer.places.get(&host_namespace(&syncer.name, name));
-    let hidden = place
+    let namespace_cache = syncer.namespace_caches.get(&host_namespace(&syncer.name, name));
+    let hidden = namespace_cache
         .map(|it| Vec::from_iter(it.copies(Kind::VOLUME_CLAIM).read().keys().take(8).map(|(_, name)| name.clone())));
     match over_the_cap(syncer, name) {
         Some(refusal) => Answer::refuse(refusal),
@@ -191,8 +191,8 @@ fn new_namespace(syncer: &Syncer, name: &str) -> Answer {
 fn over_the_cap(syncer: &Syncer, name: &str) -> Option<String> {
     let namespaces = syncer.originals.namespaces.read();
     let needed = namespaces.iter().filter(|((_, name), _)| !WITHOUT_HOST_NAMESPACE.contains(&name.as_str()));
-    let taken: BTreeSet<_> = needed.map(|(_, host)| host.clone()).chain(syncer.places.granted()).collect();
-    let cap = syncer.places.spec().virtual_cluster.namespace_cap();
+    let taken: BTreeSet<_> = needed.map(|(_, host)| host.clone()).chain(syncer.namespace_caches.granted()).collect();
+    let cap = syncer.namespace_caches.spec().virtual_cluster.namespace_cap();
     let is_over = taken.len() >= cap && !taken.contains(&host_namespace(&syncer.name, name));
     is_over.then(|| {
         format!(
@@ -205,10 +205,10 @@ fn over_the_cap(syncer: &Syncer, name: &str) -> Option<String> {
 async fn target<'a>(syncer: &'a Syncer, namespace: &'a str) -> Option<Target<'a>> {
     let target = syncer.target(namespace);
     let (name, deadline) = (target.host_namespace(), Instant::now() + FOR_A_NAMESPACE);
-    while syncer.places.get(&name).is_none() && Instant::now() < deadline {
+    while syncer.namespace_caches.get(&name).is_none() && Instant::now() < deadline {
         sleep(Duration::from_millis(20)).await;
     }
-    syncer.places.get(&name).map(|_| target)
+    syncer.namespace_caches.get(&name).map(|_| target)
 }
 
 async fn ask_host(syncer: &Syncer, dry_run: http::Request<Vec<u8>>, target: &Target<'_>) -> Option<Answer> {

@@ -10,15 +10,15 @@ use sublet_api::Kind;
 use tokio::time::Instant;
 
 use crate::Syncer;
-use crate::places::HUB_KINDS;
+use crate::namespace_caches::HUB_KINDS;
 use crate::step::Pair;
 
 /// How long after a restore the guest's controllers get to ask again for the pods that run.
 const CATCH_UP: Duration = Duration::from_secs(45);
-const MOST_SESSIONS: usize = 256;
+const MAX_SESSIONS: usize = 256;
 /// By then the hub's `knownUntil` vouches for its copy.
 const REMEMBERED: Duration = Duration::from_secs(3600);
-pub const MOST_NAMED: usize = 12;
+pub const MAX_NAMED: usize = 12;
 
 /// Which writes a virtual cluster's data has had. It lies in that data, so an older volume has an older one. Each copy
 /// says in which session it was made, and from which revision of its original.
@@ -55,7 +55,7 @@ impl History {
     }
 
     fn include(&mut self, session: String, revision: u64) {
-        if self.earlier.len() >= MOST_SESSIONS && !self.earlier.contains_key(&session) {
+        if self.earlier.len() >= MAX_SESSIONS && !self.earlier.contains_key(&session) {
             self.earlier.pop_first();
         }
         let last = self.earlier.entry(session).or_default();
@@ -112,7 +112,12 @@ impl Evidence {
     pub(crate) fn review(&mut self, syncer: &Syncer, pairs: &mut [Pair], now: Instant) {
         let (orders, mut census) = (syncer.orders(), BTreeMap::<String, Census>::new());
         census.extend(
-            syncer.places.all().iter().filter(|it| it.is_fresh()).map(|it| (it.name.clone(), Census::default())),
+            syncer
+                .namespace_caches
+                .all()
+                .iter()
+                .filter(|it| it.is_fresh())
+                .map(|it| (it.name.clone(), Census::default())),
         );
         // A virtual cluster's data is made again from its originals, and its claims are never deleted for being missing.
         let kinds = if orders.is_some() { &HUB_KINDS[..] } else { &[Kind::POD, Kind::SERVICE] };
@@ -132,7 +137,7 @@ impl Evidence {
                 None => self.history.overrules(&copy.made_from) || self.history.covers(&copy.made_from),
             };
             pair.is_in_doubt = is_orphan && !is_known;
-            if let Some(census) = census.get_mut(&pair.place.name) {
+            if let Some(census) = census.get_mut(&pair.namespace_cache.name) {
                 census.newest = census.newest.max(Some(copy.created));
                 if pair.is_in_doubt {
                     census.in_doubt.push(format!("{} {}", pair.kind.name, pair.name));

@@ -15,7 +15,7 @@ use crate::{Syncer, translate};
 const PERIOD: Duration = Duration::from_secs(10);
 /// Of those that the guest has already. With more nodes than this, each is looked at less often.
 const NODES_A_ROUND: usize = 100;
-const AT_ONCE: usize = 4;
+const CONCURRENCY: usize = 4;
 
 pub(crate) async fn run(syncer: &Syncer) {
     let mut cursor = String::new();
@@ -57,7 +57,7 @@ async fn nodes(syncer: &Syncer, cursor: &mut String) -> kube::Result<()> {
     let turn: Vec<_> = later.into_iter().chain(earlier).take(NODES_A_ROUND).collect();
     *cursor = turn.last().cloned().unwrap_or_default();
     let shows = (&wanted - &shown).into_iter().chain(turn).map(|name| async move { show_node(syncer, &name).await });
-    stream::iter(shows).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    stream::iter(shows).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await.into_iter().collect()
 }
 
 async fn show_node(syncer: &Syncer, name: &str) -> kube::Result<()> {
@@ -82,7 +82,7 @@ async fn storage_classes(syncer: &Syncer) -> kube::Result<()> {
     let host = syncer.host_api(Kind::STORAGE_CLASS, "");
     let guest = syncer.guest_api(Kind::STORAGE_CLASS, "");
     let mut allowed = Vec::new();
-    match &syncer.places.spec().rules.storage.classes {
+    match &syncer.namespace_caches.spec().rules.storage.classes {
         None => allowed = host.list(&ListParams::default()).await?,
         Some(classes) => {
             for name in classes.keys() {

@@ -10,9 +10,9 @@ use sublet_api::Kind;
 use sublet_runtime::Watches;
 use sublet_workload::{VirtualNode, text};
 
-use crate::places::Originals;
-use crate::seen::Seen;
-use crate::{Syncer, pace};
+use crate::cached::CachedObject;
+use crate::namespace_caches::Originals;
+use crate::{Syncer, sync_loop};
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Orders {
@@ -59,7 +59,7 @@ impl Hub {
 impl Syncer {
     /// Never returns.
     pub async fn follow_orders(self: Arc<Self>) {
-        pace::run(self, None).await;
+        sync_loop::run(self, None).await;
     }
 
     pub fn order(&self, orders: Orders) {
@@ -75,11 +75,12 @@ impl Syncer {
 
     /// No data and no pod that has yet to end.
     pub fn has_nothing_in(&self, namespace: &str) -> bool {
-        self.places.get(namespace).is_some_and(|place| {
-            let has_ended = |pod: &Arc<Seen>| matches!(text(&pod.json()["status"]["phase"]), "Succeeded" | "Failed");
-            place.is_fresh()
-                && place.copies(Kind::POD).read().values().all(has_ended)
-                && [Kind::CONFIG_MAP, Kind::SECRET].iter().all(|kind| place.copies(*kind).read().is_empty())
+        self.namespace_caches.get(namespace).is_some_and(|namespace_cache| {
+            let has_ended =
+                |pod: &Arc<CachedObject>| matches!(text(&pod.json()["status"]["phase"]), "Succeeded" | "Failed");
+            namespace_cache.is_fresh()
+                && namespace_cache.copies(Kind::POD).read().values().all(has_ended)
+                && [Kind::CONFIG_MAP, Kind::SECRET].iter().all(|kind| namespace_cache.copies(*kind).read().is_empty())
         })
     }
 
@@ -90,10 +91,10 @@ impl Syncer {
     /// The first of these ConfigMaps and Secrets that exists in the guest and is not on the host as it is there.
     /// Work must not start on old values, nor without an optional source that exists.
     pub fn stale_data<'a>(&self, namespace: &str, uses: &'a [(Kind, String)]) -> Option<&'a (Kind, String)> {
-        let place = self.places.get(&self.target(namespace).host_namespace());
+        let namespace_cache = self.namespace_caches.get(&self.target(namespace).host_namespace());
         uses.iter().find(|(kind, name)| {
             let original = self.originals.find(*kind, namespace, crate::translate::guest_name(*kind, name));
-            let copy = place.as_ref().and_then(|place| place.find(*kind, name));
+            let copy = namespace_cache.as_ref().and_then(|namespace_cache| namespace_cache.find(*kind, name));
             original.is_some_and(|original| copy.is_none_or(|copy| copy.stamp != original.version.to_string()))
         })
     }

@@ -10,7 +10,7 @@ use kube::runtime::watcher::Config;
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{NAMESPACE, digest, job_records};
 use sublet_api::{JobProgress, Kind};
-use sublet_runtime::{Mirror, Raw, RawApi, Watches, dynamic_api, explain};
+use sublet_runtime::{Cache, Raw, RawApi, Watches, dynamic_api, explain};
 use sublet_workload::text;
 use tokio::time::sleep;
 
@@ -32,7 +32,7 @@ pub(crate) struct JobRecords {
     /// Held while it writes.
     written: tokio::sync::Mutex<Records>,
     watches: Watches,
-    _jobs: Mirror<JobProgress>,
+    _jobs: Cache<JobProgress>,
 }
 
 /// A CronJob gives the Job for one scheduled time the same name again, but not the same UID.
@@ -64,7 +64,7 @@ impl JobRecords {
         let (watches, current) = (Watches::default(), Arc::new(Mutex::new(earlier.clone())));
         let noted = current.clone();
         // Noted as it is seen, since a Job may be deleted in the moment that it ends.
-        let jobs = watches.mirror(dynamic_api(guest, &Kind::JOB.resource(), ""), Config::default(), move |job| {
+        let jobs = watches.cache(dynamic_api(guest, &Kind::JOB.resource(), ""), Config::default(), move |job| {
             let job = Raw::json(job);
             let (progress, mut records) = (JobProgress::of(&job).clipped(LONGEST_INDEXES), lock(&noted));
             if progress.is_ahead_of(records.get(&key(&job)).map_or(&JobProgress::default(), |(_, known)| known)) {

@@ -2,7 +2,7 @@
 //! *original* in the guest is compared with its *copy* on the host, and one step brings the two closer.
 //!
 //! ```text
-//! watches --places--> pairs --pace--> step --translate--> either API server
+//! watches --namespace_caches--> pairs --sync_loop--> step --translate--> either API server
 //! ```
 //!
 //! The guest is a virtual cluster, or a hub whose virtual node stands for the host.
@@ -10,17 +10,17 @@
 //! `translate` is pure. The guest's admin controls every original, and the host's walls judge every copy.
 
 pub mod admission;
+mod cached;
 mod evidence;
 mod hardware;
 mod hub;
 mod job_records;
-mod pace;
-mod places;
+mod namespace_caches;
 pub mod proxy;
-mod seen;
 mod step;
 mod steps;
 mod storage;
+mod sync_loop;
 mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,13 +31,13 @@ use futures::future::OptionFuture;
 use kube::Client;
 use sublet_api::Kind;
 use sublet_client::Lookup;
-use sublet_runtime::{Pulse, RawApi, Watches};
+use sublet_runtime::{Heartbeat, RawApi, Watches};
 
 use self::evidence::Evidence;
-pub use self::evidence::{Census, History, MOST_NAMED, Witnessed};
+pub use self::evidence::{Census, History, MAX_NAMED, Witnessed};
 pub use self::hub::{Hub, Orders, Wanted};
 use self::job_records::JobRecords;
-use self::places::{Originals, Places};
+use self::namespace_caches::{NamespaceCaches, Originals};
 pub use self::translate::data_used_by;
 
 pub struct Options {
@@ -65,7 +65,7 @@ pub struct Syncer {
     watches: Watches,
     owners: Lookup,
     originals: Arc<Originals>,
-    places: Places,
+    namespace_caches: NamespaceCaches,
     evidence: Mutex<Evidence>,
     /// `None` for a hub.
     job_records: Option<JobRecords>,
@@ -77,9 +77,9 @@ impl Syncer {
     /// Returns once it has seen all originals. Before that, every copy would look like an orphan.
     pub async fn start(Options { tenant, name, history, address, guest, host }: Options) -> Arc<Self> {
         let watches = Watches::default();
-        let (originals, places, job_records) = tokio::join!(
+        let (originals, namespace_caches, job_records) = tokio::join!(
             Originals::open(&guest, &watches, &name),
-            Places::open(&host, &watches, &tenant),
+            NamespaceCaches::open(&host, &watches, &tenant),
             JobRecords::open(&guest, &host, &name),
         );
         Arc::new(Self {
@@ -88,14 +88,14 @@ impl Syncer {
             evidence: Mutex::new(Evidence::new(history)),
             job_records: Some(job_records),
             address: Some(address),
-            places,
+            namespace_caches,
             ..Self::new(guest, host, watches, Arc::new(originals))
         })
     }
 
     fn new(guest: Client, host: Client, watches: Watches, originals: Arc<Originals>) -> Self {
         let owners = Lookup::new(&guest);
-        let (tenant, name, address, orders, places, evidence, job_records, claiming) = Default::default();
+        let (tenant, name, address, orders, namespace_caches, evidence, job_records, claiming) = Default::default();
         Self {
             tenant,
             name,
@@ -106,7 +106,7 @@ impl Syncer {
             watches,
             owners,
             originals,
-            places,
+            namespace_caches,
             evidence,
             job_records,
             claiming,
@@ -114,9 +114,9 @@ impl Syncer {
     }
 
     /// Never returns. The first beat says that pods can run in `default`.
-    pub async fn run(self: Arc<Self>, pulse: Pulse) {
+    pub async fn run(self: Arc<Self>, heartbeat: Heartbeat) {
         let records = OptionFuture::from(self.job_records.as_ref().map(JobRecords::keep));
-        tokio::join!(pace::run(self.clone(), Some(pulse)), hardware::run(&self), records);
+        tokio::join!(sync_loop::run(self.clone(), Some(heartbeat)), hardware::run(&self), records);
     }
 
     fn guest_api(&self, kind: Kind, namespace: &str) -> RawApi {
@@ -182,8 +182,11 @@ impl Syncer {
 
     /// Whether one of the guest's pods runs at this address, by the host's word.
     pub fn has_pod_at(&self, address: &str) -> bool {
-        let is_there = |pod: &Arc<seen::Seen>| pod.address.as_deref() == Some(address);
-        self.places.all().iter().any(|place| place.copies(Kind::POD).read().values().any(is_there))
+        let is_there = |pod: &Arc<cached::CachedObject>| pod.address.as_deref() == Some(address);
+        self.namespace_caches
+            .all()
+            .iter()
+            .any(|namespace_cache| namespace_cache.copies(Kind::POD).read().values().any(is_there))
     }
 
     /// Makes the guest's Service `kubernetes` lead to its own API server.

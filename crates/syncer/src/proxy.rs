@@ -76,16 +76,19 @@ async fn forward(State(syncers): State<Syncers>, Path(call): Path<Call>, mut req
         _ => return unknown(),
     };
     let find = |syncer: Arc<Syncer>| {
-        let place = syncer.places.get(&syncer.target(&call.namespace).host_namespace())?;
+        let namespace_cache = syncer.namespace_caches.get(&syncer.target(&call.namespace).host_namespace())?;
         let original = syncer.originals.find(Kind::POD, &call.namespace, &call.pod)?;
-        (place.find(Kind::POD, &call.pod)?.original == original.uid).then(|| (syncer, place.name.clone()))
+        (namespace_cache.find(Kind::POD, &call.pod)?.original == original.uid)
+            .then(|| (syncer, namespace_cache.name.clone()))
     };
-    let Some((syncer, place)) = syncers().into_iter().find_map(find) else {
+    let Some((syncer, namespace_cache)) = syncers().into_iter().find_map(find) else {
         return (StatusCode::NOT_FOUND, "this virtual node runs no such pod").into_response();
     };
     let query = query(request.uri().query().unwrap_or_default(), call.container.as_deref());
     let mut onward = http::Request::new(kube::client::Body::empty());
-    let Ok(uri) = format!("{}/{subresource}?{query}", syncer.host_api(Kind::POD, &place).url(&call.pod)).parse() else {
+    let Ok(uri) =
+        format!("{}/{subresource}?{query}", syncer.host_api(Kind::POD, &namespace_cache).url(&call.pod)).parse()
+    else {
         return unknown();
     };
     (*onward.method_mut(), *onward.uri_mut()) = (request.method().clone(), uri);

@@ -9,12 +9,12 @@ use kube::api::{DeleteParams, Preconditions};
 use serde_json::{Value, json};
 use sublet_api::Kind;
 use sublet_api::virtual_cluster::digest;
-use sublet_runtime::{Announcement, Next, RawApi, explain, is_refusal};
+use sublet_runtime::{Next, RawApi, WarningEvent, explain, is_refusal};
 use sublet_workload::text;
 
 use crate::Syncer;
-use crate::places::Place;
-use crate::seen::{self, Seen};
+use crate::cached::{self, CachedObject};
+use crate::namespace_caches::NamespaceCache;
 use crate::translate::{self, Target, keys};
 
 /// The reason of the Event, and what `kubectl get pods` shows, when the host does not take an object.
@@ -26,39 +26,43 @@ const COPY: usize = 1;
 
 #[derive(Clone)]
 pub(crate) struct Pair {
-    pub(crate) place: Arc<Place>,
+    pub(crate) namespace_cache: Arc<NamespaceCache>,
     /// In the guest. Empty where that has gone.
     pub(crate) namespace: Arc<str>,
     pub(crate) kind: Kind,
     /// On the host.
     pub(crate) name: String,
-    pub(crate) original: Option<Arc<Seen>>,
-    pub(crate) copy: Option<Arc<Seen>>,
+    pub(crate) original: Option<Arc<CachedObject>>,
+    pub(crate) copy: Option<Arc<CachedObject>>,
     /// For a pod, the Secret with its tokens.
-    pub(crate) tokens: Option<Arc<Seen>>,
+    pub(crate) tokens: Option<Arc<CachedObject>>,
     /// The copy has no original, and nothing says that it was deleted.
     pub(crate) is_in_doubt: bool,
 }
 
 impl Pair {
     pub(crate) fn versions(&self) -> [u64; 3] {
-        [&self.original, &self.copy, &self.tokens].map(|seen| seen.as_ref().map_or(0, |seen| seen.version))
+        [&self.original, &self.copy, &self.tokens].map(|cached| cached.as_ref().map_or(0, |cached| cached.version))
     }
 
     pub(crate) fn all(syncer: &Syncer) -> Vec<Self> {
         let namespaces = syncer.originals.namespaces.read();
         let guests: BTreeMap<_, _> = namespaces.iter().map(|((_, guest), host)| (host, guest.as_str())).collect();
-        let of_place = |place: Arc<Place>| match syncer.orders {
-            Some(_) => Self::of_place(syncer, &place.name.clone(), place),
-            None => Self::of_place(syncer, guests.get(&place.name).copied().unwrap_or_default(), place),
+        let of_namespace = |namespace_cache: Arc<NamespaceCache>| match syncer.orders {
+            Some(_) => Self::of_namespace(syncer, &namespace_cache.name.clone(), namespace_cache),
+            None => Self::of_namespace(
+                syncer,
+                guests.get(&namespace_cache.name).copied().unwrap_or_default(),
+                namespace_cache,
+            ),
         };
-        syncer.places.all().into_iter().flat_map(of_place).collect()
+        syncer.namespace_caches.all().into_iter().flat_map(of_namespace).collect()
     }
 
-    fn of_place(syncer: &Syncer, namespace: &str, place: Arc<Place>) -> Vec<Self> {
+    fn of_namespace(syncer: &Syncer, namespace: &str, namespace_cache: Arc<NamespaceCache>) -> Vec<Self> {
         let (kind, name, original, copy, tokens) = (Kind::NAMESPACE, String::new(), None, None, None);
         let blank = Self {
-            place: place.clone(),
+            namespace_cache: namespace_cache.clone(),
             namespace: namespace.into(),
             kind,
             name,
@@ -71,10 +75,10 @@ impl Pair {
             let Some(all) = syncer.originals.of(kind).map(|objects| objects.read()) else { return Vec::new() };
             let own = all.range((namespace.into(), String::new())..).take_while(|((its, _), _)| its == namespace);
             let own = own.filter(|((_, name), _)| translate::guest_name(kind, name) == name);
-            own.map(|((_, name), seen)| (translate::host_name(kind, name).to_owned(), seen.clone())).collect()
+            own.map(|((_, name), cached)| (translate::host_name(kind, name).to_owned(), cached.clone())).collect()
         };
         let orders = syncer.orders();
-        let is_here = |pod: &Seen| orders.as_ref().is_none_or(|orders| pod.cluster == orders.node.cluster);
+        let is_here = |pod: &CachedObject| orders.as_ref().is_none_or(|orders| pod.cluster == orders.node.cluster);
         let ordered = orders.iter().filter_map(|orders| orders.namespaces.get(namespace));
         let pods = originals(Kind::POD);
         let used: BTreeSet<_> = pods
@@ -86,9 +90,9 @@ impl Pair {
             .collect();
 
         let mut pairs = Vec::from_iter(namespace.is_empty().then(|| blank.clone()));
-        for kind in place.kinds() {
-            let is_wanted = |name: &String, seen: &Seen| match kind {
-                Kind::POD => is_here(seen),
+        for kind in namespace_cache.kinds() {
+            let is_wanted = |name: &String, cached: &CachedObject| match kind {
+                Kind::POD => is_here(cached),
                 Kind::CONFIG_MAP | Kind::SECRET => used.contains(&(kind, name)),
                 Kind::SERVICE => (namespace, name.as_str()) != ("default", "kubernetes"),
                 _ => true,
@@ -97,11 +101,11 @@ impl Pair {
             sides.extend(
                 originals(kind)
                     .into_iter()
-                    .filter(|(name, seen)| is_wanted(name, seen))
-                    .map(|(name, seen)| (name, [Some(seen), None])),
+                    .filter(|(name, cached)| is_wanted(name, cached))
+                    .map(|(name, cached)| (name, [Some(cached), None])),
             );
-            for ((_, name), seen) in place.copies(kind).read().iter() {
-                sides.entry(name.clone()).or_default()[1] = Some(seen.clone());
+            for ((_, name), cached) in namespace_cache.copies(kind).read().iter() {
+                sides.entry(name.clone()).or_default()[1] = Some(cached.clone());
             }
             // A pod's own step keeps those.
             sides.retain(|name, _| kind != Kind::SECRET || !name.starts_with(keys::TOKENS_PREFIX));
@@ -112,7 +116,7 @@ impl Pair {
             }
             pairs.extend(sides.into_iter().map(|(name, [original, copy])| {
                 let pod = original.as_ref().filter(|_| kind == Kind::POD);
-                let tokens = pod.and_then(|pod| place.find(Kind::SECRET, &tokens_name(pod, copy.as_deref())));
+                let tokens = pod.and_then(|pod| namespace_cache.find(Kind::SECRET, &tokens_name(pod, copy.as_deref())));
                 Self { kind, name, original, copy, tokens, ..blank.clone() }
             }));
         }
@@ -121,7 +125,7 @@ impl Pair {
 }
 
 /// A copy that was taken back after a restore keeps the Secret of its first original.
-pub(crate) fn tokens_name(original: &Seen, copy: Option<&Seen>) -> String {
+pub(crate) fn tokens_name(original: &CachedObject, copy: Option<&CachedObject>) -> String {
     copy.and_then(|copy| copy.tokens.clone()).unwrap_or_else(|| translate::tokens_name(&original.uid))
 }
 
@@ -154,7 +158,7 @@ impl Step {
     }
 
     pub(crate) fn copy_api(&self) -> RawApi {
-        self.syncer.host_api(self.pair.kind, &self.pair.place.name)
+        self.syncer.host_api(self.pair.kind, &self.pair.namespace_cache.name)
     }
 
     /// Asks the host itself, since the watch may lag.
@@ -228,7 +232,7 @@ impl Step {
     }
 
     fn record(&self, side: usize, written: Value) -> Value {
-        self.written[side].store(seen::version(text(&written["metadata"]["resourceVersion"])), Ordering::Relaxed);
+        self.written[side].store(cached::version(text(&written["metadata"]["resourceVersion"])), Ordering::Relaxed);
         written
     }
 
@@ -270,8 +274,8 @@ impl Step {
             ..Default::default()
         };
         let name = format!("{}.{}", original.uid, digest(message));
-        let announcement = Announcement { name, subject, reason: REFUSED.into(), message: message.into() };
-        if let Err(error) = announcement.make(self.syncer.guest.clone()).await {
+        let warning_event = WarningEvent { name, subject, reason: REFUSED.into(), message: message.into() };
+        if let Err(error) = warning_event.make(self.syncer.guest.clone()).await {
             tracing::warn!(error = explain(&error), "cannot write an Event");
         }
     }

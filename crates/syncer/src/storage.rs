@@ -12,7 +12,7 @@ use crate::Syncer;
 
 /// Why a claim's copy may not be made, or grow to this.
 pub(crate) async fn overdraft(syncer: &Syncer, copy: &Value) -> kube::Result<Option<String>> {
-    let spec = syncer.places.spec();
+    let spec = syncer.namespace_caches.spec();
     let classes = spec.rules.storage.classes.iter().flatten().filter(|_| spec.rules.enforces(Wall::Storage));
     // The host gives one that names no class its default, which may be any of them.
     let may_be_of = |name: &&String| class_of(copy).is_none_or(|class| class == *name);
@@ -23,10 +23,12 @@ pub(crate) async fn overdraft(syncer: &Syncer, copy: &Value) -> kube::Result<Opt
     }
     // Not from the watches, which may lack the last one.
     let mut others = Vec::new();
-    for namespace in syncer.places.granted() {
+    for namespace in syncer.namespace_caches.granted() {
         let listed = match syncer.host_api(Kind::VOLUME_CLAIM, &namespace).list(&ListParams::default()).await {
             // It is only just being made.
-            Err(error) if refusal_code(&error) == Some(403) && syncer.places.get(&namespace).is_none() => continue,
+            Err(error) if refusal_code(&error) == Some(403) && syncer.namespace_caches.get(&namespace).is_none() => {
+                continue;
+            }
             listed => listed?,
         };
         let is_other =

@@ -1,7 +1,7 @@
 //! Which isolation level fits a team.
 
 use sublet_api::fleet::ClusterBudget;
-use sublet_api::{GpuBudget, Isolation, Member, PodSecurity, Tenant, TenantSpec};
+use sublet_api::{GpuBudget, Isolation, PodSecurity, Tenant, TenantMember, TenantSpec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Answers {
@@ -58,7 +58,7 @@ pub fn advise(name: &str, answers: Answers) -> Advice {
     let reasons = held.into_iter().filter(|(_, level, _)| *level == isolation).map(|(.., why)| why);
 
     let mut spec = TenantSpec { isolation: Some(isolation), ..TenantSpec::default() };
-    spec.members.push(Member { group: Some(format!("{name}-team")), ..Member::default() });
+    spec.members.push(TenantMember { group: Some(format!("{name}-team")), ..TenantMember::default() });
     let gpus = GpuBudget { guaranteed: 8, ..GpuBudget::default() };
     match isolation {
         Isolation::Cluster => spec.clusters.push(ClusterBudget { name: name.into(), gpus }),

@@ -2,13 +2,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_api::virtual_cluster::{control_plane, is_host_namespace};
-use sublet_api::{Holder, Member, OwnWalls, Team, TenantSpec, Wall};
+use sublet_api::{Holder, OwnWalls, Team, TenantMember, TenantSpec, Wall};
 
 use crate::peers::ingress_peers;
 use crate::{Cluster, OwnPolicy, Source, Tree};
 
 /// Enough to find one that is left after a whole branch was deleted.
-const MOST_ANCESTORS: usize = 16;
+const MAX_ANCESTORS: usize = 16;
 
 /// All that one tenant's objects depend on, besides the `Environment`. While both stay equal, so do
 /// the objects.
@@ -17,7 +17,7 @@ pub struct Blueprint {
     pub(crate) name: String,
     pub(crate) spec: TenantSpec,
     /// Its own and its ancestors'.
-    pub(crate) members: Vec<Member>,
+    pub(crate) members: Vec<TenantMember>,
     /// The nearest few, the parent first.
     pub(crate) ancestors: Vec<String>,
     /// It or an ancestor refuses work that does not fit under its limit.
@@ -126,7 +126,7 @@ impl Blueprint {
 
         let mut this = Self {
             name: name.to_owned(),
-            ancestors: lineage.iter().skip(1).take(MOST_ANCESTORS).map(|&name| name.into()).collect(),
+            ancestors: lineage.iter().skip(1).take(MAX_ANCESTORS).map(|&name| name.into()).collect(),
             is_refused_when_full: family.any(|spec| spec.refuses_above().is_some()),
             members: tree.members(name).into_iter().cloned().collect(),
             pools: pools.names().filter(|p| pools.is_open_to(p, &lineage)).map(String::from).collect(),

@@ -38,9 +38,9 @@ pub struct Change {
 }
 
 impl Meter {
-    /// `vouched` is the time up to which the last leader said that the stored rates held. `recover` comes next.
-    pub fn resume(stored: Vec<UsageRecordSpec>, vouched: Option<Timestamp>, now: Timestamp) -> Self {
-        let settled = vouched.or(stored.iter().filter_map(|record| record.through).min()).unwrap_or(now).min(now);
+    /// `watermark` is the time up to which the last leader said that the stored rates held. `recover` comes next.
+    pub fn resume(stored: Vec<UsageRecordSpec>, watermark: Option<Timestamp>, now: Timestamp) -> Self {
+        let settled = watermark.or(stored.iter().filter_map(|record| record.through).min()).unwrap_or(now).min(now);
         let records = stored.into_iter().map(|record| (record.tenant.clone(), record)).collect();
         let (changed, pending, latest) = Default::default();
         Self { records, changed, settled, looked: settled, pending, latest }

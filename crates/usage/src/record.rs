@@ -15,7 +15,7 @@ const DETAILED: usize = 30_000;
 const COARSE: usize = 36_000;
 /// At most this much is written for a row's amounts.
 const AMOUNTS: usize = 100;
-const MOST_GAPS: usize = 24;
+const MAX_GAPS: usize = 24;
 
 #[derive(Default)]
 pub(crate) struct Rows {
@@ -77,7 +77,7 @@ pub(crate) fn advance(record: &mut UsageRecordSpec, until: Timestamp) {
 /// Notes that a part of the usage in this time is unknown.
 pub(crate) fn note_gap(record: &mut UsageRecordSpec, gap: Gap) {
     for_each_day(&mut record.days, gap, |day, span| {
-        let is_full = day.gaps.len() >= MOST_GAPS;
+        let is_full = day.gaps.len() >= MAX_GAPS;
         match day.gaps.last_mut() {
             Some(last) if last.until >= span.from || is_full => last.until = span.until,
             _ => day.gaps.push(span),

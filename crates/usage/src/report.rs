@@ -77,7 +77,7 @@ pub struct Query {
 /// To be read in this order, so that a day that is being moved to its month is in one of them at least.
 #[derive(Clone, Default)]
 pub struct Stored {
-    pub vouched: Option<Timestamp>,
+    pub watermark: Option<Timestamp>,
     /// Those that usage is recorded by now.
     pub labels: Vec<String>,
     pub current: Vec<UsageRecordSpec>,
@@ -140,18 +140,18 @@ impl Query {
 
     /// Each with the name of the cluster that it is from.
     pub fn report_on_fleet(&self, mut all: Vec<(String, Stored)>, now: Timestamp) -> Report {
-        for (_, Stored { vouched, current, .. }) in &mut all {
-            let has_stopped = vouched.is_some_and(|vouched| now.duration_since(vouched) > LATEST);
+        for (_, Stored { watermark, current, .. }) in &mut all {
+            let has_stopped = watermark.is_some_and(|watermark| now.duration_since(watermark) > LATEST);
             for record in current {
-                if let Some(vouched) = *vouched {
-                    advance(record, vouched);
+                if let Some(watermark) = *watermark {
+                    advance(record, watermark);
                 }
                 if let Some(from) = record.through.filter(|_| has_stopped && !record.rates.is_empty()) {
                     note_gap(record, Gap { from, until: now });
                 }
             }
         }
-        let vouched = all.iter().filter_map(|(_, stored)| stored.vouched).max();
+        let watermark = all.iter().filter_map(|(_, stored)| stored.watermark).max();
         let records = all
             .iter()
             .flat_map(|(cluster, it)| it.months.iter().chain(&it.current).map(move |record| (cluster, record)));
@@ -171,7 +171,7 @@ impl Query {
         let gaps = joined(days.values().flat_map(|day| day.gaps.iter().copied()).collect());
         let with_gaps = days.iter().filter(|(_, day)| !day.gaps.is_empty());
         let tenants_with_gaps = with_gaps.map(|(((_, tenant), _), _)| tenant.to_string()).collect();
-        Report { since: self.since, until: self.until, through: vouched, rows, gaps, tenants_with_gaps }
+        Report { since: self.since, until: self.until, through: watermark, rows, gaps, tenants_with_gaps }
     }
 
     /// One for each currency, and then one for what had no price.

@@ -16,7 +16,7 @@ use crate::*;
 #[derive(Default)]
 struct Store {
     records: BTreeMap<String, UsageRecordSpec>,
-    vouched: Option<Timestamp>,
+    watermark: Option<Timestamp>,
 }
 
 impl Store {
@@ -31,12 +31,12 @@ impl Store {
             }
             may_write().then(|| self.records.insert(UsageRecord::current_name(&current.tenant), current));
         }
-        self.vouched = may_write().then_some(time).or(self.vouched);
+        self.watermark = may_write().then_some(time).or(self.watermark);
     }
 
     fn read(&self) -> Stored {
         let (current, months) = self.records.values().cloned().partition(|record| record.through.is_some());
-        Stored { vouched: self.vouched, labels: Vec::new(), current, months }
+        Stored { watermark: self.watermark, labels: Vec::new(), current, months }
     }
 
     fn report(&self, by: &str, now: Timestamp) -> Report {
@@ -270,7 +270,7 @@ fn through_any_crashes_and_pauses_each_second_of_a_running_pod_is_counted_once()
                 _ => {
                     store.flush(&mut meter, random.usize(..3));
                     now += SignedDuration::from_secs(random.i64(1..200));
-                    meter = Meter::resume(store.read().current, store.vouched, now);
+                    meter = Meter::resume(store.read().current, store.watermark, now);
                     work(&mut random).recover(&mut meter, now);
                 }
             }

@@ -33,7 +33,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Service, ServiceAccount};
 use kube::{Api, Client};
 use sublet_api::virtual_cluster::{NAMESPACE, Report, control_plane};
-use sublet_runtime::{Pulse, Target, eventually, explain};
+use sublet_runtime::{Heartbeat, Target, eventually, explain};
 use sublet_syncer::Syncer;
 use tokio::net::TcpListener;
 use tokio::sync::SetOnce;
@@ -69,7 +69,7 @@ pub struct Options {
 }
 
 /// Returns only if it cannot go on. It waits out either API server.
-pub async fn sync(host: &Target, options: Options, pulse: Pulse) -> Result<()> {
+pub async fn sync(host: &Target, options: Options, heartbeat: Heartbeat) -> Result<()> {
     let Options { tenant, name, server, snapshots, listener } = options;
     let client = persistently("the host", async || host.connect_without_retries().await).await;
     let address = persistently("its Service", async || own_address(&client, &name).await).await;
@@ -104,15 +104,15 @@ pub async fn sync(host: &Target, options: Options, pulse: Pulse) -> Result<()> {
             eventually(UPKEEP, upkeep).await.ok();
             // Until the controller manager has made this, the cluster takes no pod.
             let accounts = Api::<ServiceAccount>::namespaced(guest.clone(), "default");
-            eventually(Pulse::INTERVAL, async || Ok(accounts.get_metadata("default").await?)).await.ok();
+            eventually(Heartbeat::INTERVAL, async || Ok(accounts.get_metadata("default").await?)).await.ok();
             let keep_up = async {
                 loop {
                     sleep(UPKEEP).await;
-                    let done = timeout(Pulse::INTERVAL, upkeep()).await.context("no answer").flatten();
+                    let done = timeout(Heartbeat::INTERVAL, upkeep()).await.context("no answer").flatten();
                     done.unwrap_or_else(|error| tracing::warn!("{error:#}"));
                 }
             };
-            tokio::join!(started.clone().run(pulse), keep_up, history::keep(&started, history));
+            tokio::join!(started.clone().run(heartbeat), keep_up, history::keep(&started, history));
         };
         tokio::join!(run, report::follow(&client, &guest, &name, &report, &syncer));
         Ok(())
@@ -141,12 +141,12 @@ async fn own_address(host: &Client, tenant: &str) -> Result<Ipv4Addr> {
 
 /// Quick at first, since a start waits for this.
 async fn persistently<T>(what: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
-    let patience = Duration::from_secs(15);
+    let timeout = Duration::from_secs(15);
     loop {
-        match eventually(patience, &mut attempt).await {
+        match eventually(timeout, &mut attempt).await {
             Ok(value) => return value,
             Err(error) => tracing::warn!("still waiting for {what}: {error:#}"),
         }
-        sleep(patience / 5).await;
+        sleep(timeout / 5).await;
     }
 }

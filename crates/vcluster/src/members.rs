@@ -25,8 +25,8 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 pub(crate) const VIEWERS: &str = "sublet:viewers";
-const PATIENCE: Duration = Duration::from_secs(5);
-const MOST_REMEMBERED: usize = 4096;
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REMEMBERED: usize = 4096;
 
 #[derive(Deserialize)]
 struct Claims {
@@ -57,7 +57,7 @@ impl Members {
         let request = http::Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")
             .header(AUTHORIZATION, format!("Bearer {token}"))
             .header(CONTENT_TYPE, "application/json");
-        let answer = timeout(PATIENCE, self.host.request::<Value>(request.body(b"{}".into()).ok()?)).await;
+        let answer = timeout(TIMEOUT, self.host.request::<Value>(request.body(b"{}".into()).ok()?)).await;
 
         let (hash, mut accepted) = (Sha256::digest(token).into(), self.accepted.lock().await);
         accepted.retain(|_, expires| *expires > now);
@@ -67,7 +67,7 @@ impl Members {
             _ => accepted.contains_key(&hash),
         };
         accepted.remove(&hash);
-        if counts && accepted.len() < MOST_REMEMBERED {
+        if counts && accepted.len() < MAX_REMEMBERED {
             accepted.insert(hash, claims.exp);
         }
         counts.then_some(pass)

@@ -11,14 +11,14 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::virtual_cluster::{NAMESPACE, PROPAGATED, Report, SETTLED, WITHOUT_HOST_NAMESPACE, control_plane};
 use sublet_runtime::Watches;
-use sublet_syncer::{MOST_NAMED, Syncer};
+use sublet_syncer::{MAX_NAMED, Syncer};
 use tokio::sync::SetOnce;
 use tokio::time::timeout;
 
 use crate::persistently;
 
 /// More than any cap allows, and few enough for a ConfigMap.
-const MOST_NAMESPACES: usize = 1000;
+const MAX_NAMESPACES: usize = 1000;
 
 /// The syncer's findings wake nobody.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
@@ -57,8 +57,8 @@ pub(crate) async fn follow(
     let (watches, own) =
         (Watches::default(), Config::default().fields(&format!("metadata.name={}", control_plane(tenant))));
     let namespaces = Api::<PartialObjectMeta<Namespace>>::all(guest.clone());
-    let namespaces = watches.mirror(namespaces, Config::default(), |namespace| namespace.metadata.creation_timestamp);
-    let written = watches.mirror(reports(host), own, Written::read);
+    let namespaces = watches.cache(namespaces, Config::default(), |namespace| namespace.metadata.creation_timestamp);
+    let written = watches.cache(reports(host), own, Written::read);
     tokio::join!(namespaces.synced(), written.synced());
     loop {
         let mut by_age: Vec<_> =
@@ -66,7 +66,7 @@ pub(crate) async fn follow(
         by_age.sort();
         let needed =
             by_age.into_iter().map(|(_, name)| name).filter(|name| !WITHOUT_HOST_NAMESPACE.contains(&name.as_str()));
-        let mut report = Report { namespaces: needed.take(MOST_NAMESPACES).collect(), ..report.clone() };
+        let mut report = Report { namespaces: needed.take(MAX_NAMESPACES).collect(), ..report.clone() };
         let written = written.read().values().next().cloned().unwrap_or_default();
         match syncer.get().and_then(|syncer| Some((syncer, syncer.census()?))) {
             Some((syncer, census)) => {
@@ -75,8 +75,8 @@ pub(crate) async fn follow(
                 {
                     report.in_doubt.push(object.replacen(' ', &format!(" {namespace}/"), 1));
                 }
-                if report.in_doubt.len() > MOST_NAMED {
-                    let more = report.in_doubt.split_off(MOST_NAMED).len();
+                if report.in_doubt.len() > MAX_NAMED {
+                    let more = report.in_doubt.split_off(MAX_NAMED).len();
                     report.in_doubt.push(format!("{more} more"));
                 }
                 if !report.in_doubt.is_empty() && written.settled.as_ref() == Some(&report.session) {

@@ -44,7 +44,7 @@ const PENDING: &str = "../data/restore.snapshot";
 /// For an upload, which a crash may leave behind.
 const SCRATCH: &str = "../data/scratch";
 const MAX_CONNECTIONS: usize = 64;
-const PUTS_AT_ONCE: usize = 16;
+const CONCURRENT_PUTS: usize = 16;
 
 type Refusal = (StatusCode, String);
 
@@ -72,7 +72,7 @@ pub(crate) async fn restore_pending(mut etcd: Etcd) -> Result<()> {
     while let Some((key, value)) = reader.next()? {
         let mut etcd = etcd.clone();
         puts.spawn(async move { etcd.put(key.into(), value).await });
-        if puts.len() >= PUTS_AT_ONCE {
+        if puts.len() >= CONCURRENT_PUTS {
             puts.join_next().await.transpose()?.transpose()?;
         }
     }

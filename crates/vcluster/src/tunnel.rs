@@ -27,7 +27,7 @@ use crate::files::{self, OWN_NAME, SOCKET};
 use crate::keys::Keys;
 use crate::members::Members;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Tunnel {
     members: Arc<Members>,
@@ -80,12 +80,12 @@ impl Tunnel {
     }
 
     async fn destination(&self, host: &str, port: u16) -> Result<Destination, StatusCode> {
-        let syncer = timeout(PATIENCE, self.syncer.wait()).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+        let syncer = timeout(TIMEOUT, self.syncer.wait()).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
         if host == OWN_NAME {
             let routes = self.members.clone().routes().merge(admission::routes(syncer.clone()));
             Ok(Destination::Own(self.for_webhooks.clone(), routes))
         } else if syncer.has_pod_at(host) {
-            let pod = timeout(PATIENCE, TcpStream::connect((host, port))).await;
+            let pod = timeout(TIMEOUT, TcpStream::connect((host, port))).await;
             pod.ok().and_then(Result::ok).map(Destination::Pod).ok_or(StatusCode::BAD_GATEWAY)
         } else if (host, port) == (proxy::ADDRESS, proxy::PORT) {
             Ok(Destination::Own(self.for_kubelet.clone(), proxy::routes(syncer.clone())))

@@ -3,11 +3,11 @@
 
 mod audit;
 mod authorities;
+mod cluster_info;
 mod occupancy;
 mod refusals;
 mod review;
 mod server;
-mod site;
 mod tenants;
 mod trust;
 mod wire;
@@ -16,22 +16,23 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kube::Client;
-use sublet_runtime::{Health, Pulse};
+use sublet_runtime::{Health, Heartbeat};
 use tokio::net::TcpListener;
 
 pub struct Webhook {
     reviewer: Arc<review::Reviewer>,
     trust: trust::Trust,
     health: Health,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 }
 
 impl Webhook {
     /// Returns once the webhook configurations trust this process.
     pub async fn start(client: &Client, health: &Health) -> Result<Self> {
-        let pulse = health.register("webhook");
-        let (trust, reviewer) = tokio::join!(trust::Trust::establish(client), review::Reviewer::new(client, &pulse));
-        Ok(Self { trust: trust?, reviewer: Arc::new(reviewer), health: health.clone(), pulse })
+        let heartbeat = health.register("webhook");
+        let (trust, reviewer) =
+            tokio::join!(trust::Trust::establish(client), review::Reviewer::new(client, &heartbeat));
+        Ok(Self { trust: trust?, reviewer: Arc::new(reviewer), health: health.clone(), heartbeat })
     }
 
     /// Serves until `stop`, then finishes the requests in flight.
@@ -40,7 +41,7 @@ impl Webhook {
         tokio::select! {
             () = reviewer.forget_deleted_tenants() => {}
             () = server::serve(listener, tls, server::routes(self.reviewer, self.health), stop) => {}
-            () = self.trust.maintain(self.pulse) => {}
+            () = self.trust.maintain(self.heartbeat) => {}
         }
         Ok(())
     }

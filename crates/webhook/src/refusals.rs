@@ -10,7 +10,7 @@ use kube::Client;
 use sublet_api::names::{self, annotation};
 use sublet_policy::{Context, Violation};
 use sublet_runtime::metrics::Counters;
-use sublet_runtime::{Announcement, explain};
+use sublet_runtime::{WarningEvent, explain};
 use sublet_workload::text;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -27,7 +27,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 const REPEAT_AFTER: i64 = 600;
 const LONGEST_MESSAGE: usize = 1000;
 
-type Annotated = (Announcement, BTreeMap<String, String>);
+type Annotated = (WarningEvent, BTreeMap<String, String>);
 
 pub(crate) struct Refusals {
     untold: mpsc::Sender<Annotated>,
@@ -38,8 +38,8 @@ impl Refusals {
     pub(crate) fn start(client: &Client) -> Self {
         let (client, (untold, mut received)) = (client.clone(), mpsc::channel::<Annotated>(BACKLOG));
         let task = tokio::spawn(async move {
-            while let Some((announcement, annotations)) = received.recv().await {
-                if let Err(error) = announcement.make_annotated(client.clone(), annotations).await {
+            while let Some((warning_event, annotations)) = received.recv().await {
+                if let Err(error) = warning_event.make_annotated(client.clone(), annotations).await {
                     tracing::debug!(error = explain(&error), "cannot write the Event of a refusal");
                 }
                 tokio::time::sleep(PAUSE).await;
@@ -67,8 +67,8 @@ impl Refusals {
         let faults = Vec::from_iter(violations.iter().map(Violation::fault)).join("\n");
         let fixes = Vec::from_iter(violations.iter().map(|violation| violation.fix.as_str())).join(". ");
         let annotations = [(annotation::FAULT.into(), clipped(&faults)), (annotation::FIX.into(), clipped(&fixes))];
-        let announcement = Announcement { name, subject, reason: names::REFUSED.into(), message: clipped(message) };
-        self.untold.try_send((announcement, annotations.into())).ok();
+        let warning_event = WarningEvent { name, subject, reason: names::REFUSED.into(), message: clipped(message) };
+        self.untold.try_send((warning_event, annotations.into())).ok();
     }
 }
 

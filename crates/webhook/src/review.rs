@@ -10,13 +10,13 @@ use sublet_client::Lookup;
 use sublet_policy::{Ask, Context, Lookups, Violation, Volume};
 use sublet_runtime::admission::Answer;
 use sublet_runtime::metrics::Counters;
-use sublet_runtime::{Problem, Pulse, explain};
+use sublet_runtime::{Heartbeat, Problem, explain};
 use sublet_workload::{stand_in, text};
 
 use crate::audit::Counter;
+use crate::cluster_info::ClusterInfoCache;
 use crate::occupancy::Admissions;
 use crate::refusals::{self, Refusals};
-use crate::site::Sites;
 use crate::tenants::Tenants;
 use crate::wire::Request;
 
@@ -32,7 +32,7 @@ pub(crate) enum Step {
 pub(crate) struct Reviewer {
     client: Client,
     tenants: Tenants,
-    sites: Sites,
+    cluster_info_cache: ClusterInfoCache,
     lookup: Lookup,
     admissions: Admissions,
     audits: Counter,
@@ -40,13 +40,14 @@ pub(crate) struct Reviewer {
 }
 
 impl Reviewer {
-    pub(crate) async fn new(client: &Client, pulse: &Pulse) -> Self {
-        let watches = pulse.watches();
-        let (tenants, sites) = tokio::join!(Tenants::new(client, &watches), Sites::start(client, pulse));
+    pub(crate) async fn new(client: &Client, heartbeat: &Heartbeat) -> Self {
+        let watches = heartbeat.watches();
+        let (tenants, cluster_info_cache) =
+            tokio::join!(Tenants::new(client, &watches), ClusterInfoCache::start(client, heartbeat));
         Self {
             client: client.clone(),
             tenants,
-            sites,
+            cluster_info_cache,
             lookup: Lookup::new(client),
             admissions: Admissions::default(),
             audits: Counter::start(client),
@@ -59,7 +60,7 @@ impl Reviewer {
         ["allowed", "refused", "error"].into_iter().for_each(|outcome| REVIEWS.add([outcome], 0));
         loop {
             refusals::COUNTS.retain(|[tenant, _]| self.tenants.exists(tenant));
-            tokio::time::sleep(Pulse::INTERVAL).await;
+            tokio::time::sleep(Heartbeat::INTERVAL).await;
         }
     }
 
@@ -90,16 +91,18 @@ impl Reviewer {
                 ..Answer::default()
             });
         }
-        let site = self.sites.current();
-        if let Some(problem) = Problem::of_settings(&site.settings).filter(|_| holder.spec.rules.enforces_admission()) {
+        let cluster_info = self.cluster_info_cache.current();
+        if let Some(problem) =
+            Problem::of_settings(&cluster_info.settings).filter(|_| holder.spec.rules.enforces_admission())
+        {
             return Ok(Answer::refuse(format!("Sublet cannot judge this: {problem}")));
         }
-        let mut lookups = self.lookup.gather(namespace, object, &site.settings.catalogue).await?;
+        let mut lookups = self.lookup.gather(namespace, object, &cluster_info.settings.catalogue).await?;
         lookups.volume = self.volume(text(&object["spec"]["volumeName"])).await?;
         lookups.waiting_pods = holder.waiting_pods;
         let lineage = self.tenants.lineage(&holder);
         let context = Context {
-            site: &site,
+            cluster_info: &cluster_info,
             tenant: &holder.tenant,
             spec: &holder.spec,
             lineage: &lineage.iter().map(String::as_str).collect::<Vec<_>>(),

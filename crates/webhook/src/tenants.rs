@@ -9,7 +9,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::names::{annotation, label};
 use sublet_api::{PodSecurity, Tenant, TenantSpec, Wall, WallMode};
-use sublet_runtime::{Mirror, Watches};
+use sublet_runtime::{Cache, Watches};
 
 #[derive(PartialEq)]
 pub(crate) struct Holder {
@@ -41,14 +41,14 @@ pub(crate) struct Family {
 pub(crate) struct Tenants {
     client: Client,
     /// The tenant that each namespace's label names.
-    labels: Mirror<String>,
-    holders: Mirror<Arc<Holder>>,
+    labels: Cache<String>,
+    holders: Cache<Arc<Holder>>,
 }
 
 impl Tenants {
     pub(crate) async fn new(client: &Client, watches: &Watches) -> Self {
         let namespaces = Api::<PartialObjectMeta<Namespace>>::all(client.clone());
-        let labels = watches.mirror(namespaces, Config::default().labels(label::TENANT), |namespace| {
+        let labels = watches.cache(namespaces, Config::default().labels(label::TENANT), |namespace| {
             namespace.labels().get(label::TENANT).cloned()
         });
         let holders = watches.custom(client, Holder::of);

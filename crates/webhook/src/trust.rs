@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use sublet_api::names;
 use sublet_runtime::certs::{Identity, provider};
 use sublet_runtime::metrics::Gauges;
-use sublet_runtime::{Mirror, Pulse, Raw, Watches, eventually, explain, store};
+use sublet_runtime::{Cache, Heartbeat, Raw, Watches, eventually, explain, store};
 use sublet_workload::{items, text};
 use tokio::time::timeout;
 
@@ -36,8 +36,8 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(crate) struct Trust {
     watches: Watches,
     secrets: Api<Secret>,
-    secret: Mirror<Secret>,
-    configurations: [(Api<DynamicObject>, Mirror<Value>); 2],
+    secret: Cache<Secret>,
+    configurations: [(Api<DynamicObject>, Cache<Value>); 2],
     serving: Option<Serving>,
     resolver: Arc<Resolver>,
 }
@@ -50,12 +50,9 @@ impl Trust {
         let apis =
             [Raw::api::<MutatingWebhookConfiguration>(client), Raw::api::<ValidatingWebhookConfiguration>(client)];
         let mut trust = Self {
-            secret: watches.mirror(secrets.clone(), named(names::CA_SECRET), Some),
+            secret: watches.cache(secrets.clone(), named(names::CA_SECRET), Some),
             configurations: apis.map(|api| {
-                (
-                    api.clone(),
-                    watches.mirror(api, named(names::WEBHOOK_CONFIGURATION), |object| Some(Raw::json(object))),
-                )
+                (api.clone(), watches.cache(api, named(names::WEBHOOK_CONFIGURATION), |object| Some(Raw::json(object))))
             }),
             serving: None,
             resolver: Arc::default(),
@@ -74,13 +71,13 @@ impl Trust {
             .with_cert_resolver(self.resolver.clone()))
     }
 
-    pub(crate) async fn maintain(&mut self, pulse: Pulse) {
-        let mut pause = Pulse::INTERVAL;
+    pub(crate) async fn maintain(&mut self, heartbeat: Heartbeat) {
+        let mut pause = Heartbeat::INTERVAL;
         loop {
-            pulse.beat();
+            heartbeat.beat();
             timeout(pause, self.watches.changed()).await.ok();
             pause = match self.reconcile().await {
-                Ok(()) => Pulse::INTERVAL,
+                Ok(()) => Heartbeat::INTERVAL,
                 Err(error) => {
                     tracing::warn!("{error:#}");
                     RETRY
@@ -94,9 +91,9 @@ impl Trust {
         let mut hosts = BTreeSet::from(["localhost".to_owned()]);
         let mut stale = Vec::new();
         let bundle = json!(ByteString(authorities.bundle().into_bytes()));
-        for (api, mirror) in &self.configurations {
-            mirror.synced().await;
-            let Some(configuration) = mirror.get(names::WEBHOOK_CONFIGURATION) else { continue };
+        for (api, cache) in &self.configurations {
+            cache.synced().await;
+            let Some(configuration) = cache.get(names::WEBHOOK_CONFIGURATION) else { continue };
             let webhooks = items(&configuration["webhooks"]);
             hosts.extend(webhooks.iter().filter_map(|webhook| host(&webhook["clientConfig"])));
             if webhooks.iter().any(|webhook| webhook["clientConfig"]["caBundle"] != bundle) {

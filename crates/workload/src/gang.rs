@@ -14,10 +14,10 @@ pub(crate) const LEADER: &str = "leader";
 pub(crate) const WORKER: &str = "worker";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gang(pub Vec<Member>);
+pub struct Gang(pub Vec<PodSet>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct PodSet {
     /// As its operator labels such pods, but for the case.
     pub role: String,
     pub count: u64,
@@ -72,7 +72,7 @@ pub(crate) fn stages(object: &Value, stated: Option<u64>) -> Vec<Gang> {
         ("kubeflow.org", _) => kubeflow(spec),
         ("trainer.kubeflow.org", "TrainJob") => {
             let source = Source::Request(requested(&spec["trainer"]["resourcesPerNode"]));
-            vec![vec![Member { role: "node".into(), count: count(&spec["trainer"]["numNodes"]), source }]]
+            vec![vec![PodSet { role: "node".into(), count: count(&spec["trainer"]["numNodes"]), source }]]
         }
         ("jobset.x-k8s.io", "JobSet") => job_set(spec, annotations),
         ("leaderworkerset.x-k8s.io", "LeaderWorkerSet") => leader_and_workers(spec, annotations),
@@ -95,12 +95,12 @@ fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(1)
 }
 
-fn member(role: &str, count: u64, template: &str) -> Member {
-    Member { role: role.into(), count, source: Source::Template(format!("{template}/spec")) }
+fn member(role: &str, count: u64, template: &str) -> PodSet {
+    PodSet { role: role.into(), count, source: Source::Template(format!("{template}/spec")) }
 }
 
 /// A Job in several waves is a queue of work, unless its labels say otherwise.
-fn job(spec: &Value, at: &str, stated: Option<u64>) -> Member {
+fn job(spec: &Value, at: &str, stated: Option<u64>) -> PodSet {
     let parallelism = count(&spec["parallelism"]);
     let completions = spec["completions"].as_u64().unwrap_or(parallelism);
     let one_wave = if completions <= parallelism { completions } else { 1 };
@@ -108,7 +108,7 @@ fn job(spec: &Value, at: &str, stated: Option<u64>) -> Member {
 }
 
 /// PyTorchJob, MPIJob and their kin.
-fn kubeflow(spec: &Value) -> Vec<Vec<Member>> {
+fn kubeflow(spec: &Value) -> Vec<Vec<PodSet>> {
     let lists = spec.as_object().into_iter().flatten().filter(|(field, _)| field.ends_with("ReplicaSpecs"));
     let (mut together, mut later) = (Vec::new(), Vec::new());
     for (field, roles) in lists {
@@ -127,7 +127,7 @@ fn kubeflow(spec: &Value) -> Vec<Vec<Member>> {
     vec![together, later]
 }
 
-fn job_set(spec: &Value, annotations: &Value) -> Vec<Vec<Member>> {
+fn job_set(spec: &Value, annotations: &Value) -> Vec<Vec<PodSet>> {
     let mut stages = vec![Vec::new()];
     for (i, replicated) in items(&spec["replicatedJobs"]).iter().enumerate() {
         let at = format!("/spec/replicatedJobs/{i}/template/spec");
@@ -149,7 +149,7 @@ fn job_set(spec: &Value, annotations: &Value) -> Vec<Vec<Member>> {
 }
 
 /// One group. The set's replicas are copies of it, like a Deployment's.
-fn leader_and_workers(spec: &Value, annotations: &Value) -> Vec<Vec<Member>> {
+fn leader_and_workers(spec: &Value, annotations: &Value) -> Vec<Vec<PodSet>> {
     let (group, at) = (&spec["leaderWorkerTemplate"], "/spec/leaderWorkerTemplate");
     let leader = if group["leaderTemplate"].is_object() { "leaderTemplate" } else { "workerTemplate" };
     let leader = member(LEADER, 1, &format!("{at}/{leader}"));
@@ -163,7 +163,7 @@ fn leader_and_workers(spec: &Value, annotations: &Value) -> Vec<Vec<Member>> {
     }
 }
 
-fn ray(spec: &Value, at: &str) -> Vec<Member> {
+fn ray(spec: &Value, at: &str) -> Vec<PodSet> {
     let mut members = vec![member("headgroup", 1, &format!("{at}/headGroupSpec/template"))];
     for (i, group) in items(&spec["workerGroupSpecs"]).iter().enumerate().filter(|(_, g)| g["suspend"] != true) {
         let number = |field: &str| group[field].as_u64().unwrap_or(0);

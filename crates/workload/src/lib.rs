@@ -1,29 +1,29 @@
 //! Reads pods and pod templates out of raw objects. Raw, because typed structs drop the fields of
 //! newer Kubernetes versions and cannot hold other projects' kinds. Judges nothing.
 
-mod claims;
 mod container;
+mod fleet_request;
 mod gang;
 mod job_status;
 mod membership;
 mod node_selector;
 mod request;
+mod resource_claims;
 pub mod stand_in;
 mod template;
 mod virtual_node;
-mod wish;
 
-pub use claims::{ClaimRef, ClaimedDevices};
 pub use container::{Container, ContainerKind};
-pub use gang::{Gang, Member, Source};
+pub use fleet_request::{FleetRequest, Route};
+pub use gang::{Gang, PodSet, Source};
 pub use job_status::end_job;
 pub use membership::Membership;
 pub use node_selector::{HOSTNAME, NodeRule, NodeSelection};
 pub use request::requested;
+pub use resource_claims::{ClaimedDevices, ResourceClaimRef};
 pub use sublet_gpu::{Resources, quantities};
 pub use template::Template;
 pub use virtual_node::{VirtualNode, retain_node_rules};
-pub use wish::{Route, Wish};
 
 use serde_json::Value;
 

@@ -8,7 +8,7 @@ use sublet_api::virtual_cluster;
 use sublet_gpu::Catalogue;
 
 use crate::gang::{self, KUEUE_GROUP, KUEUE_SIZE, LEADER, WORKER};
-use crate::{Gang, Member, Template, text};
+use crate::{Gang, PodSet, Template, text};
 
 const STATED: &str = "label/";
 
@@ -63,7 +63,7 @@ impl Membership {
             return None;
         }
         let (role, group) = place_of(pod, owners, owner);
-        let has_role = |member: &&Member| member.role.eq_ignore_ascii_case(role);
+        let has_role = |member: &&PodSet| member.role.eq_ignore_ascii_case(role);
         let stage = stages.iter().position(|stage| stage.0.iter().any(|member| has_role(&member))).unwrap_or(0);
         let members = stages.get(stage)?;
         let (kind, metadata) = (text(&owner["kind"]), &owner["metadata"]);

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::member_cluster::{Doubt, Health, MemberCluster, MemberClusterSpec, MemberClusterStatus};
-pub use self::offer::{Hardware, Offer, Room, Shape, SharedTenant, Standing};
+pub use self::offer::{ClusterStatus, FreeCapacity, Hardware, Offer, OfferedGroup, SharedTenant};
 pub use self::placement::{Departure, Placement};
 pub use self::reasons::{DispatchReason, MoveReason};
 pub use crate::gpu_budget::ClusterBudget;
@@ -28,7 +28,7 @@ pub const TAINT: &str = "sublet.dev/virtual-node";
 /// The condition that says where a Job or a Deployment is, and what it does there.
 pub const DISPATCHED: &str = "Dispatched";
 /// The Secret, in each of a tenant's namespaces on the hub, with which its members read that namespace in each cluster.
-pub const PASSES: &str = "sublet-fleet";
+pub const VIEWER_TOKENS: &str = "sublet-fleet";
 /// What the hub itself is called among the clusters. No member may have this name.
 pub const HUB: &str = "hub";
 /// An annotation on what a hub keeps in a member: a digest of what it was made from.

@@ -14,7 +14,7 @@ use crate::{WorkloadClass, is_default};
 pub struct Offer {
     pub hardware: Hardware,
     /// The nodes with the most room, of each shape.
-    pub rooms: Vec<Room>,
+    pub rooms: Vec<FreeCapacity>,
     /// All the GPUs that nobody holds, on those nodes and the others.
     pub free: f64,
     /// The hub's tenants, by name.
@@ -24,7 +24,7 @@ pub struct Offer {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Hardware {
-    pub shapes: Vec<Shape>,
+    pub shapes: Vec<OfferedGroup>,
     /// The classes that a pool is kept for.
     #[serde(skip_serializing_if = "is_default")]
     pub classes: BTreeMap<String, Vec<WorkloadClass>>,
@@ -35,7 +35,7 @@ pub struct Hardware {
 /// GPU nodes of one pool that are alike.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Shape {
+pub struct OfferedGroup {
     pub pool: String,
     /// Without those that tell single nodes apart.
     pub labels: BTreeMap<String, String>,
@@ -51,7 +51,7 @@ pub struct Shape {
 /// Nodes of one shape that have the same left.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Room {
+pub struct FreeCapacity {
     /// An index into the shapes.
     pub shape: usize,
     pub free: Resources,
@@ -65,13 +65,13 @@ pub struct SharedTenant {
     pub stamp: String,
     /// Those in force.
     pub namespaces: Vec<String>,
-    pub standing: Standing,
+    pub standing: ClusterStatus,
 }
 
 /// How a tenant stands in one member cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Standing {
+pub struct ClusterStatus {
     /// The name of the MemberCluster.
     pub name: String,
     /// Whether its work can be sent there.
@@ -92,14 +92,14 @@ pub struct Standing {
     pub waiting_gpus: f64,
 }
 
-impl Standing {
+impl ClusterStatus {
     /// The reason while the member has yet to answer.
     pub const PENDING: &str = "ClusterPending";
     /// The reason while the member cannot be asked. That is no fault of the Tenant's.
     pub const UNAVAILABLE: &str = "ClusterUnavailable";
 }
 
-impl Shape {
+impl OfferedGroup {
     /// A node of this shape that has so much.
     pub fn node(&self, allocatable: &Resources, catalogue: &Catalogue) -> NodeHardware {
         let (labels, allocatable) = (self.labels.iter().collect(), allocatable.clone());
@@ -125,7 +125,7 @@ impl Hardware {
 
 impl Offer {
     /// Each room with its shape, and one of its nodes as if it had only what is free.
-    pub fn free_nodes(&self) -> impl Iterator<Item = (&Shape, NodeHardware, u32)> {
+    pub fn free_nodes(&self) -> impl Iterator<Item = (&OfferedGroup, NodeHardware, u32)> {
         self.rooms.iter().filter_map(|room| {
             let shape = self.hardware.shapes.get(room.shape)?;
             Some((shape, shape.node(&room.free, &self.hardware.catalogue), room.nodes))

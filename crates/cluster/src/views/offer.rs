@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use sublet_api::fleet::{Hardware, Offer, Room, Shape};
+use sublet_api::fleet::{FreeCapacity, Hardware, Offer, OfferedGroup};
 use sublet_api::{NodeGroup, TenantSpec};
 use sublet_gpu::{Gpus, NodeHardware, Quantity, Resources};
 use sublet_workload::HOSTNAME;
@@ -38,9 +38,9 @@ pub fn offer(state: &ClusterState, share: &str, spec: &TenantSpec) -> Offer {
             *rooms.entry((Reverse(gpus), Reverse(free))).or_default() += 1;
         }
         let largest = rooms.into_iter().filter(|((gpus, _), _)| gpus.0 > Gpus::ZERO).take(MAX_ROOMS_A_SHAPE);
-        offer.rooms.extend(largest.map(|((_, free), nodes)| Room { shape, free: free.0, nodes }));
+        offer.rooms.extend(largest.map(|((_, free), nodes)| FreeCapacity { shape, free: free.0, nodes }));
 
-        let shape = Shape {
+        let shape = OfferedGroup {
             pool: pools.of_node(&first.labels).into(),
             labels,
             taints: first.taints.clone(),
@@ -63,9 +63,9 @@ pub fn offer(state: &ClusterState, share: &str, spec: &TenantSpec) -> Offer {
     Offer { hardware: Hardware { shapes, classes, catalogue: catalogue.clone() }, free: all_free.rounded(), ..offer }
 }
 
-fn to_come(pool: &str, node: NodeHardware, nodes: u32) -> Shape {
+fn to_come(pool: &str, node: NodeHardware, nodes: u32) -> OfferedGroup {
     let (labels, allocatable) = (owned(node.labels.iter().filter(|(key, _)| *key != HOSTNAME)), node.allocatable);
-    Shape { pool: pool.into(), labels, taints: Vec::new(), allocatable, nodes, on_demand: true }
+    OfferedGroup { pool: pool.into(), labels, taints: Vec::new(), allocatable, nodes, on_demand: true }
 }
 
 /// The devices, whole CPUs and whole GiB, so that a small pod's coming and going changes nothing.

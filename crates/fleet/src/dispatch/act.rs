@@ -13,13 +13,13 @@ use sublet_api::names::{GATE, annotation};
 use sublet_api::virtual_cluster::digest;
 use sublet_api::{JobProgress, Kind};
 use sublet_runtime::metrics::Counters;
-use sublet_runtime::{Announcement, Next, RawApi, is_refusal, refusal_code, webhook_refusal};
+use sublet_runtime::{Next, RawApi, WarningEvent, is_refusal, refusal_code, webhook_refusal};
 use sublet_workload::{items, stand_in, text};
 
+use super::cached::{Copy, ORIGINAL, Workload, version};
 use super::companions::{Change, Write};
 use super::copy::{self, HELD, LONGEST_INDEXES};
 use super::decide::{Action, Item, News, is_stale};
-use super::seen::{Copy, ORIGINAL, Work, version};
 use super::status::Shown;
 use crate::link::Link;
 
@@ -52,7 +52,7 @@ impl Step {
             Action::Show { object, then, news } => return self.show(&object, news).await.map(|()| then),
             Action::Send { cluster, copy, placement, news } => self.send(&cluster, &copy, placement, news).await?,
             Action::Hold => self.hold().await?,
-            Action::Mirror(pods) => {
+            Action::SyncStandIns(pods) => {
                 for pod in pods {
                     self.on_hub(Kind::POD).status().replace(text(&pod["metadata"]["name"]), &pod).await?;
                 }
@@ -107,7 +107,7 @@ impl Step {
             ..Default::default()
         };
         let name = format!("{}.{}", placement.uid, digest(&placement.since.to_string()));
-        Announcement { name, subject, reason, message }.make(self.hub.clone()).await
+        WarningEvent { name, subject, reason, message }.make(self.hub.clone()).await
     }
 
     async fn send(
@@ -288,7 +288,7 @@ impl Step {
         let Some(copy) = self.item.copies.get(cluster) else { return Ok(()) };
         if !is_certain {
             let original = self.on_hub(self.item.kind).get_opt(&self.item.name).await?;
-            let work = original.and_then(|original| Work::read(self.item.kind, &original));
+            let work = original.and_then(|original| Workload::read(self.item.kind, &original));
             if work.is_some_and(|work| !is_stale(&work, cluster, copy)) {
                 return Ok(());
             }

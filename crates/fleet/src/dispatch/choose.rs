@@ -6,26 +6,26 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use sublet_api::fleet::{Doubt, FleetSettings, Health, Standing};
+use sublet_api::fleet::{ClusterStatus, Doubt, FleetSettings, Health};
 use sublet_cluster::{Demand, Node};
 use sublet_gpu::resource::GPU;
-use sublet_policy::{Context, Lookups, Member, Site};
+use sublet_policy::{ClusterInfo, Context, Lookups, MemberInfo};
 use sublet_workload::{Template, items, retain_node_rules};
 
-use super::seen::Work;
-use crate::share::SeenShare;
+use super::cached::Workload;
+use crate::share::ShareStatus;
 use crate::tenants::Tenants;
 
 /// For this long, work that has been sent is taken to be about to use room that the member still shows as free.
 const FRESH: SignedDuration = SignedDuration::from_secs(15);
 
 /// One member, as it is now.
-pub(super) struct Place {
-    pub(super) member: Arc<Member>,
+pub(super) struct MemberSnapshot {
+    pub(super) member: Arc<MemberInfo>,
     pub(super) health: Health,
     /// Since when it has been out of sight.
     pub(super) lost_since: Option<Timestamp>,
-    pub(super) share: Option<Arc<SeenShare>>,
+    pub(super) share: Option<Arc<ShareStatus>>,
     /// Those in which the hub sees all of its copies.
     pub(super) namespaces: BTreeSet<String>,
     /// The tenants whose present spec is in force there.
@@ -59,7 +59,7 @@ pub(super) struct Chooser<'a> {
     pub(super) settings: &'a FleetSettings,
     /// The hub's identity.
     pub(super) hub: &'a str,
-    places: &'a BTreeMap<String, Place>,
+    member_snapshots: &'a BTreeMap<String, MemberSnapshot>,
     tenants: &'a Tenants,
     /// By namespace.
     holders: BTreeMap<&'a str, &'a str>,
@@ -69,7 +69,7 @@ pub(super) struct Chooser<'a> {
 
 impl<'a> Chooser<'a> {
     pub(super) fn new(
-        places: &'a BTreeMap<String, Place>,
+        member_snapshots: &'a BTreeMap<String, MemberSnapshot>,
         tenants: &'a Tenants,
         settings: &'a FleetSettings,
         hub: &'a str,
@@ -79,16 +79,16 @@ impl<'a> Chooser<'a> {
         let holders = specs
             .flat_map(|(name, spec)| spec.namespaces.iter().flatten().map(move |it| (it.as_str(), name)))
             .collect();
-        Self { now, settings, hub, places, tenants, holders, loads: BTreeMap::new() }
+        Self { now, settings, hub, member_snapshots, tenants, holders, loads: BTreeMap::new() }
     }
 
-    pub(super) fn place(&self, cluster: &str) -> Option<&'a Place> {
-        self.places.get(cluster)
+    pub(super) fn member_snapshot(&self, cluster: &str) -> Option<&'a MemberSnapshot> {
+        self.member_snapshots.get(cluster)
     }
 
     /// Whether the hub can see what a member has in a namespace.
     pub(super) fn sees(&self, cluster: &str, namespace: &str) -> bool {
-        self.place(cluster).is_some_and(|place| place.namespaces.contains(namespace))
+        self.member_snapshot(cluster).is_some_and(|member_snapshot| member_snapshot.namespaces.contains(namespace))
     }
 
     /// Whether it sees a namespace in every member that its tenant lists.
@@ -99,20 +99,24 @@ impl<'a> Chooser<'a> {
 
     /// A member that is out of sight, and had a copy of this kind and name in doubt.
     pub(super) fn unseen_doubt(&self, namespace: &str, object: &String) -> Option<&'a String> {
-        let may_have_it = |place: &Place| {
-            let Some(doubt) = place.in_doubt.get(namespace) else { return false };
-            let is_settled = place.known_until.get(namespace).is_some_and(|until| *until >= doubt.until.0);
+        let may_have_it = |member_snapshot: &MemberSnapshot| {
+            let Some(doubt) = member_snapshot.in_doubt.get(namespace) else { return false };
+            let is_settled = member_snapshot.known_until.get(namespace).is_some_and(|until| *until >= doubt.until.0);
             !is_settled && (doubt.objects.contains(object) || doubt.count as usize > doubt.objects.len())
         };
-        self.places.iter().find(|(name, place)| !self.sees(name, namespace) && may_have_it(place)).map(|(name, _)| name)
+        self.member_snapshots
+            .iter()
+            .find(|(name, member_snapshot)| !self.sees(name, namespace) && may_have_it(member_snapshot))
+            .map(|(name, _)| name)
     }
 
     pub(super) fn may_send(&self, cluster: &str, namespace: &str) -> bool {
-        self.sees(cluster, namespace) && self.place(cluster).is_some_and(|place| place.owned.contains(namespace))
+        self.sees(cluster, namespace)
+            && self.member_snapshot(cluster).is_some_and(|member_snapshot| member_snapshot.owned.contains(namespace))
     }
 
     pub(super) fn is_overdue(&self, cluster: &str) -> bool {
-        let lost = self.place(cluster).and_then(|place| place.lost_since);
+        let lost = self.member_snapshot(cluster).and_then(|member_snapshot| member_snapshot.lost_since);
         lost.is_some_and(|since| self.has_passed(since, self.settings.failover_after()))
     }
 
@@ -121,8 +125,15 @@ impl<'a> Chooser<'a> {
     }
 
     /// `since` is `None` for work that is being sent now.
-    pub(super) fn count(&mut self, namespace: &str, work: &Work, cluster: &str, pods: u64, since: Option<Timestamp>) {
-        let Some((cluster, _)) = self.places.get_key_value(cluster) else { return };
+    pub(super) fn count(
+        &mut self,
+        namespace: &str,
+        work: &Workload,
+        cluster: &str,
+        pods: u64,
+        since: Option<Timestamp>,
+    ) {
+        let Some((cluster, _)) = self.member_snapshots.get_key_value(cluster) else { return };
         let (gpus, is_fresh) =
             (work.gpus * pods as f64, since.is_none_or(|since| self.now.duration_since(since) < FRESH));
         for tenant in self.holders.get(namespace).copied().into_iter().chain([""]) {
@@ -139,23 +150,25 @@ impl<'a> Chooser<'a> {
 
     fn with_context<T>(&self, namespace: &str, act: impl FnOnce(&Context) -> T) -> Option<T> {
         let tenant = *self.holders.get(namespace)?;
-        let (spec, lineage, site) = (self.tenants.spec(tenant)?, &self.tenants.lineage(tenant), &Site::default());
+        let (spec, lineage, cluster_info) =
+            (self.tenants.spec(tenant)?, &self.tenants.lineage(tenant), &ClusterInfo::default());
         let lookups = &Lookups::default();
-        Some(act(&Context { site, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups }))
+        Some(act(&Context { cluster_info, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups }))
     }
 
     /// Whether it must not be in a member, as against not being able to go there now.
-    pub(super) fn is_barred(&self, namespace: &str, work: &Work, object: &Value, cluster: &str) -> bool {
-        let bars =
-            |place: &Place| self.with_context(namespace, |it| place.member.bars(object, &work.wish, it).is_some());
-        self.place(cluster).and_then(bars).unwrap_or(true)
+    pub(super) fn is_barred(&self, namespace: &str, work: &Workload, object: &Value, cluster: &str) -> bool {
+        let bars = |member_snapshot: &MemberSnapshot| {
+            self.with_context(namespace, |it| member_snapshot.member.bars(object, &work.fleet_request, it).is_some())
+        };
+        self.member_snapshot(cluster).and_then(bars).unwrap_or(true)
     }
 
     /// The members that can take it, the best first, or else why none can. `excuse` rules out more.
     pub(super) fn rank(
         &self,
         namespace: &str,
-        work: &Work,
+        work: &Workload,
         object: &Value,
         excuse: impl Fn(&str) -> Option<String>,
     ) -> Result<Vec<Pick>, String> {
@@ -174,13 +187,15 @@ impl<'a> Chooser<'a> {
             .unwrap_or(Err("its tenant lists no cluster".into()))
     }
 
-    fn consider(&self, name: &str, work: &Work, object: &Value, context: &Context) -> Result<Pick, String> {
-        let place = self.place(name).ok_or("has not joined")?;
-        let (member, tenant) = (&place.member, context.tenant);
-        member.bars(object, &work.wish, context).map_or(Ok(()), Err)?;
-        let share = match (place.health, &place.share) {
+    fn consider(&self, name: &str, work: &Workload, object: &Value, context: &Context) -> Result<Pick, String> {
+        let member_snapshot = self.member_snapshot(name).ok_or("has not joined")?;
+        let (member, tenant) = (&member_snapshot.member, context.tenant);
+        member.bars(object, &work.fleet_request, context).map_or(Ok(()), Err)?;
+        let share = match (member_snapshot.health, &member_snapshot.share) {
             _ if member.spec.drain => return Err("is being drained".into()),
-            (Health::Ready, Some(share)) if place.ready.contains(tenant) && self.may_send(name, context.namespace) => {
+            (Health::Ready, Some(share))
+                if member_snapshot.ready.contains(tenant) && self.may_send(name, context.namespace) =>
+            {
                 share
             }
             (Health::Ready, _) => return Err(format!("is not ready for it; see kubectl describe tenant {tenant}")),
@@ -212,7 +227,7 @@ impl<'a> Chooser<'a> {
 
         let [own, all] = [tenant, ""].map(|whose| self.loads.get(&(name, whose)).copied().unwrap_or_default());
         let there = offer.tenants.get(tenant).map(|there| there.standing.clone()).unwrap_or_default();
-        let (Standing { limit, guaranteed, gpus: held, .. }, needed) = (there, work.gpus * work.together as f64);
+        let (ClusterStatus { limit, guaranteed, gpus: held, .. }, needed) = (there, work.gpus * work.together as f64);
         let fits = |limit: Option<u32>, held: f64, load: Load| {
             limit.is_none_or(|most| held.max(load.started) + load.fresh + needed <= most.into())
         };

@@ -15,17 +15,17 @@ use serde_json::{Value, json};
 use sublet_api::Kind;
 use sublet_api::fleet::STAMP;
 use sublet_api::virtual_cluster::digest;
-use sublet_runtime::{Mirror, Watches, dynamic_api};
+use sublet_runtime::{Cache, Watches, dynamic_api};
 use sublet_workload::{items, text};
 
+use super::cached::{COMPANIONS, Copy, ORIGINAL, Stored, whole};
 use super::copy::remove;
-use super::seen::{COMPANIONS, Copy, ORIGINAL, Stored, whole};
 
 /// On one namespace of the hub, which is all that the fleet role may watch of these kinds.
 pub(super) struct Watch {
-    accounts: Mirror<Vec<String>>,
+    accounts: Cache<Vec<String>>,
     /// Only where there is a Deployment.
-    objects: Vec<(Kind, Mirror<Arc<Stored>>)>,
+    objects: Vec<(Kind, Cache<Arc<Stored>>)>,
 }
 
 #[derive(Default)]
@@ -44,7 +44,7 @@ impl Watch {
     pub(super) fn open(hub: &Client, watches: &Watches, namespace: &str) -> Self {
         let names = |account: ServiceAccount| Some(account.image_pull_secrets?.into_iter().map(|it| it.name).collect());
         Self {
-            accounts: watches.mirror(Api::namespaced(hub.clone(), namespace), Config::default(), names),
+            accounts: watches.cache(Api::namespaced(hub.clone(), namespace), Config::default(), names),
             objects: Vec::new(),
         }
     }
@@ -55,7 +55,7 @@ impl Watch {
                 let read = move |object| Some(Arc::new(Stored::new(&whole(kind, object))));
                 self.objects.push((
                     kind,
-                    watches.mirror(dynamic_api(hub, &kind.resource(), namespace), Config::default(), read),
+                    watches.cache(dynamic_api(hub, &kind.resource(), namespace), Config::default(), read),
                 ));
             }
         }
@@ -63,14 +63,14 @@ impl Watch {
 
     /// `None` while a watch is stale.
     pub(super) fn read(&self) -> Option<Companions> {
-        if !self.accounts.is_fresh() || !self.objects.iter().all(|(_, mirror)| mirror.is_fresh()) {
+        if !self.accounts.is_fresh() || !self.objects.iter().all(|(_, cache)| cache.is_fresh()) {
             return None;
         }
         let (mut this, mut hasher) = (Companions::default(), DefaultHasher::new());
         this.pull_secrets = self.accounts.read().iter().map(|((_, name), all)| (name.clone(), all.clone())).collect();
         this.pull_secrets.hash(&mut hasher);
-        for (kind, mirror) in &self.objects {
-            for ((_, name), stored) in mirror.read().iter() {
+        for (kind, cache) in &self.objects {
+            for ((_, name), stored) in cache.read().iter() {
                 stored.version.hash(&mut hasher);
                 this.objects.insert((*kind, name.clone()), stored.clone());
             }

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 use sublet_api::fleet::{STAMP, STAND_IN};
 use sublet_api::names::{annotation, label};
 use sublet_api::virtual_cluster::digest;
-use sublet_workload::{VirtualNode, Wish, stand_in};
+use sublet_workload::{FleetRequest, VirtualNode, stand_in};
 
-use super::seen::{Copy, ORIGINAL};
+use super::cached::{Copy, ORIGINAL};
 
 /// The stamp of a Job that was made suspended, and has never been let run.
 pub(super) const HELD: &str = "held";
@@ -52,7 +52,7 @@ fn workload(original: &Value, setting: &Setting) -> Value {
         "kubectl.kubernetes.io/last-applied-configuration",
         "deployment.kubernetes.io/revision",
     ];
-    remove(&mut copy["metadata"]["annotations"], &[&of_the_hub[..], &Wish::ANNOTATIONS].concat());
+    remove(&mut copy["metadata"]["annotations"], &[&of_the_hub[..], &FleetRequest::ANNOTATIONS].concat());
     copy["metadata"]["labels"][ORIGINAL] = json!(setting.identity);
     copy["spec"]["template"]["metadata"]["labels"][ORIGINAL] = json!(setting.identity);
     let pod = &mut copy["spec"]["template"]["spec"];

@@ -2,17 +2,17 @@
 //! its copies, or when its last step asked for it.
 //!
 //! ```text
-//! watches --survey--> items --decide, choose--> action --act--> either API server
+//! watches --snapshot--> items --decide, choose--> action --act--> either API server
 //! ```
 
 mod act;
+mod cached;
 mod choose;
 mod companions;
 mod copy;
 mod decide;
-mod seen;
+mod snapshot;
 mod status;
-mod survey;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -23,16 +23,16 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use sublet_api::Kind;
 use sublet_runtime::metrics::Gauges;
-use sublet_runtime::{Due, Finished, Next, Outcome, Pulse, Versions, WorkQueue, explain, refusal_code};
+use sublet_runtime::{Due, Finished, Heartbeat, Next, Outcome, Versions, WorkQueue, explain, refusal_code};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::act::{Learnt, Step};
+pub(crate) use self::cached::{Copies, ORIGINAL};
+use self::cached::{StandIn, Workload};
 use self::choose::Chooser;
 pub(crate) use self::copy::LONGEST_INDEXES;
 use self::decide::{Action, Item, decide, shares};
-pub(crate) use self::seen::{Copies, ORIGINAL};
-use self::seen::{StandIn, Work};
-use self::survey::{Cache, Id, Survey};
+use self::snapshot::{FleetSnapshot, Id, Retained};
 use crate::Fleet;
 
 static WORK: Gauges<2> = Gauges::new(
@@ -41,9 +41,9 @@ static WORK: Gauges<2> = Gauges::new(
     "Unfinished Jobs, Deployments and pods in each member, waiting or started. Those that have none have no cluster.",
 );
 
-const AT_ONCE: usize = 32;
+const CONCURRENCY: usize = 32;
 /// Between two passes, this many times the work of one.
-const REST: u32 = 8;
+const PAUSE_RATIO: u32 = 8;
 /// How long a member's no is remembered.
 const REFUSAL: Duration = Duration::from_secs(20);
 
@@ -63,25 +63,25 @@ struct Dispatcher {
 }
 
 /// Never returns.
-pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
+pub(crate) async fn run(fleet: Arc<Fleet>, heartbeat: Heartbeat) {
     let originals =
-        [Kind::JOB, Kind::DEPLOYMENT, Kind::POD].map(|kind| (kind, Work::watch(&fleet.hub, &fleet.watches, kind)));
+        [Kind::JOB, Kind::DEPLOYMENT, Kind::POD].map(|kind| (kind, Workload::watch(&fleet.hub, &fleet.watches, kind)));
     let stand_ins = StandIn::watch(&fleet.hub, &fleet.watches);
     // Before that, every copy would look like an orphan.
-    join_all(originals.iter().map(|(_, mirror)| mirror.synced())).await;
-    let (mut changes, mut cache) = (fleet.changes.subscribe(), Cache::default());
-    let mut dispatcher = Dispatcher { fleet, memories: BTreeMap::new(), queue: WorkQueue::new(AT_ONCE) };
+    join_all(originals.iter().map(|(_, cache)| cache.synced())).await;
+    let (mut changes, mut retained) = (fleet.changes.subscribe(), Retained::default());
+    let mut dispatcher = Dispatcher { fleet, memories: BTreeMap::new(), queue: WorkQueue::new(CONCURRENCY) };
     loop {
-        pulse.beat();
+        heartbeat.beat();
         if !dispatcher.fleet.is_informed() {
-            timeout(Pulse::INTERVAL, changes.changed()).await.ok();
+            timeout(Heartbeat::INTERVAL, changes.changed()).await.ok();
             continue;
         }
         let start = Instant::now();
-        let survey = Survey::new(&dispatcher.fleet, &originals, &stand_ins, &mut cache);
-        survey.give_orders();
-        let wake = dispatcher.pass(survey, start);
-        sleep(start.elapsed() * REST).await;
+        let snapshot = FleetSnapshot::new(&dispatcher.fleet, &originals, &stand_ins, &mut retained);
+        snapshot.give_orders();
+        let wake = dispatcher.pass(snapshot, start);
+        sleep(start.elapsed() * PAUSE_RATIO).await;
         tokio::select! {
             _ = changes.changed() => {}
             () = sleep_until(wake) => {}
@@ -95,9 +95,13 @@ pub(crate) async fn run(fleet: Arc<Fleet>, pulse: Pulse) {
 
 impl Dispatcher {
     /// Starts the steps that have waited longest, and returns when to look again.
-    fn pass(&mut self, Survey { settings, tenants, places, links, items, epoch }: Survey, now: Instant) -> Instant {
+    fn pass(
+        &mut self,
+        FleetSnapshot { settings, tenants, member_snapshots, links, items, epoch }: FleetSnapshot,
+        now: Instant,
+    ) -> Instant {
         let fleet = self.fleet.clone();
-        let mut chooser = Chooser::new(&places, &tenants, &settings.fleet, &fleet.identity, Timestamp::now());
+        let mut chooser = Chooser::new(&member_snapshots, &tenants, &settings.fleet, &fleet.identity, Timestamp::now());
         let mut due = self.queue.due(items.iter().map(|(id, item)| (id.clone(), versions(item, epoch), item)), now);
         self.memories.retain(|id, _| self.queue.contains(id));
         let (mut gangs, mut counts) = (BTreeMap::new(), Vec::new());
@@ -169,7 +173,7 @@ impl Dispatcher {
                 Outcome { next, written: step.learnt.written, value: step }
             });
         }
-        let latest = now + Pulse::INTERVAL;
+        let latest = now + Heartbeat::INTERVAL;
         self.queue.wake().map_or(latest, |at| at.min(latest))
     }
 

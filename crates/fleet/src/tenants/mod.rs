@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::wanted::{Refusal, Tenants, stamp_of, standing};
 use crate::link::Link;
-use crate::share::{self, SeenShare};
+use crate::share::{self, ShareStatus};
 use crate::{Fleet, MANAGER};
 
 /// How long a write is given to show in the offer, and a refused one rests.
@@ -43,7 +43,7 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
-    pub(crate) async fn run(&mut self, fleet: &Fleet, link: &Link, share: &SeenShare) {
+    pub(crate) async fn run(&mut self, fleet: &Fleet, link: &Link, share: &ShareStatus) {
         let Some(cluster) = fleet.clusters.get(&link.cluster) else { return };
         let tenants = Tenants(fleet.all_tenants());
         let mut wanted = tenants.for_member(&cluster, &link.share_name);
@@ -92,7 +92,7 @@ impl Upkeep {
     }
 }
 
-async fn begin_to_retire(fleet: &Fleet, link: &Link, share: &SeenShare, name: &str) {
+async fn begin_to_retire(fleet: &Fleet, link: &Link, share: &ShareStatus, name: &str) {
     let there = tenants_in(link).get(name).await;
     match there.and_then(|mut there| serde_json::from_value(there["spec"].take()).map_err(kube::Error::SerdeError)) {
         Ok(spec) => apply(fleet, link, share, name, wanted::retiring(spec), RETIRING.into()).await,
@@ -100,7 +100,7 @@ async fn begin_to_retire(fleet: &Fleet, link: &Link, share: &SeenShare, name: &s
     }
 }
 
-async fn apply(fleet: &Fleet, link: &Link, share: &SeenShare, name: &str, spec: TenantSpec, stamp: String) {
+async fn apply(fleet: &Fleet, link: &Link, share: &ShareStatus, name: &str, spec: TenantSpec, stamp: String) {
     let is_its_own = fleet.clusters.get(&link.cluster).is_some_and(|it| it.spec.dedicated_to.as_deref() == Some(name));
     let admins = is_its_own.then(|| wanted::owners(&spec));
     let mut tenant = json!(Tenant::new(name, spec));

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use sublet_api::fleet::{self, Offer, Standing};
+use sublet_api::fleet::{self, ClusterStatus, Offer};
 use sublet_api::virtual_cluster::{digest, is_host_namespace};
-use sublet_api::{GpuBudget, Isolation, Member, MemberCluster, Role, Rules, Subject, Tenant, TenantSpec, TenantStatus};
+use sublet_api::{
+    GpuBudget, Isolation, MemberCluster, Role, Rules, Subject, Tenant, TenantMember, TenantSpec, TenantStatus,
+};
 
 /// What the member said to the spec with this stamp.
 #[derive(Clone, PartialEq)]
@@ -60,14 +62,14 @@ impl Tenants {
             |it: &String| !spec.derived.closed_namespaces.contains(it) && spec.derived.withheld_members.is_empty();
         namespaces.retain(|namespace| !is_host_namespace(namespace) && is_open(namespace));
         // Any other account of that name would be the member's own.
-        let means_the_same = |member: &&Member| match member.subject() {
+        let means_the_same = |member: &&TenantMember| match member.subject() {
             Some(Subject::ServiceAccount { namespace, .. }) => namespaces.iter().any(|own| own == namespace),
             _ => true,
         };
-        let readers = namespaces.iter().map(|namespace| Member {
+        let readers = namespaces.iter().map(|namespace| TenantMember {
             service_account: Some(format!("{namespace}/{}", fleet::reader(share))),
             role: Some(Role::Viewer),
-            ..Member::default()
+            ..TenantMember::default()
         });
         Some(TenantSpec {
             parent: Some(spec.parent.as_deref().filter(|parent| goes(parent).is_some()).unwrap_or(share).into()),
@@ -96,7 +98,7 @@ impl Tenants {
         &self,
         cluster: &MemberCluster,
         offer: &Offer,
-        standings: &BTreeMap<String, Standing>,
+        standings: &BTreeMap<String, ClusterStatus>,
     ) -> BTreeSet<String> {
         let mut holders = BTreeMap::<&str, BTreeSet<&str>>::new();
         let here = self.0.keys().filter_map(|name| Some((name, self.spec(name)?.namespaces.as_ref()?)));
@@ -153,7 +155,7 @@ pub(super) fn owners(spec: &TenantSpec) -> Value {
     spec.members
         .iter()
         .filter(|member| member.role == Some(Role::Owner))
-        .filter_map(Member::subject)
+        .filter_map(TenantMember::subject)
         .map(subject)
         .collect()
 }
@@ -164,8 +166,9 @@ pub(crate) fn standing(
     name: &str,
     cluster: &MemberCluster,
     heard: Option<(&str, &Offer, Option<&Refusal>)>,
-) -> Option<Standing> {
-    let fault = |reason: &str, message| Some(Standing { reason: reason.into(), message, ..Standing::default() });
+) -> Option<ClusterStatus> {
+    let fault =
+        |reason: &str, message| Some(ClusterStatus { reason: reason.into(), message, ..ClusterStatus::default() });
     if let Some((reason, message)) = tenants.kept_out(name, cluster) {
         return fault(reason, message);
     }

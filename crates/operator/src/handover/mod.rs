@@ -1,8 +1,8 @@
 //! Withdraws what a team granted itself in a namespace that has gone to another team. The namespace stays closed to
 //! the new team until the first pass is done. Later passes wait for the work that was running then.
 
+mod contents;
 mod grants;
-mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -17,21 +17,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sublet_api::names::annotation;
 use sublet_api::{Holder, Role, Subject, Wall};
-use sublet_runtime::{Announcement, Watches, explain, within};
+use sublet_runtime::{WarningEvent, Watches, explain, within};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+pub(crate) use self::contents::NamespaceContents;
+use self::contents::{bindings_in, work_in};
 pub(crate) use self::grants::Move;
 use self::grants::{Fate, Work, short};
-pub(crate) use self::survey::Survey;
-use self::survey::{bindings_in, work_in};
 use crate::caretaker::Caretaker;
 
 const MANAGER: &str = "sublet-handover";
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 /// Work may run for weeks, so the passes get rarer.
 const PAUSE: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(30)];
-const AT_ONCE: usize = 8;
+const CONCURRENCY: usize = 8;
 
 /// Kept on the namespace, so that any pass can be cut off and made again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,7 +78,7 @@ pub(crate) fn start(client: &Client, watches: Watches) -> AbortOnDropHandle<()> 
 }
 
 async fn run(client: Client, watches: Watches) {
-    let namespaces = watches.mirror(Api::all(client.clone()), Config::default(), |namespace| read(&namespace));
+    let namespaces = watches.cache(Api::all(client.clone()), Config::default(), |namespace| read(&namespace));
     namespaces.synced().await;
     // For each namespace and handover: when it was first seen, and when its next pass is due.
     let mut times = BTreeMap::<(String, u32), (Instant, Instant)>::new();
@@ -96,7 +96,7 @@ async fn run(client: Client, watches: Watches) {
             *due = now + (since.elapsed() / 10).clamp(PAUSE[0], PAUSE[1]);
             passes.push(try_a_pass(&client, name.clone(), &holders));
         }
-        stream::iter(passes).buffer_unordered(AT_ONCE).collect::<()>().await;
+        stream::iter(passes).buffer_unordered(CONCURRENCY).collect::<()>().await;
         let next = times.values().map(|(_, due)| due.saturating_duration_since(Instant::now())).min();
         timeout(next.unwrap_or(PAUSE[1]).max(PAUSE[0]), watches.changed()).await.ok();
     }
@@ -145,16 +145,16 @@ impl Pass<'_> {
     async fn first(&mut self, holder: &Holder, holders: &BTreeMap<String, Holder>) -> kube::Result<()> {
         let others = holders.iter().map(|(name, holder)| (name.as_str(), holder));
         let moved = Move::new(self.namespace, holder, others);
-        let survey = Survey::take(self.client, &moved).await?;
-        self.announce(holder, survey.describe(&moved)).await?;
+        let contents = NamespaceContents::take(self.client, &moved).await?;
+        self.announce(holder, contents.describe(&moved)).await?;
 
         let secrets = Api::<Secret>::namespaced(self.client.clone(), self.namespace);
-        for name in &survey.tokens {
+        for name in &contents.tokens {
             secrets.delete_opt(name, &DeleteParams::default()).await?;
         }
         let mut bindings = BTreeSet::new();
-        for binding in &survey.bindings {
-            let (fate, uid) = (|bound: &Bound| moved.fate(binding, bound, &survey.work), binding.uid());
+        for binding in &contents.bindings {
+            let (fate, uid) = (|bound: &Bound| moved.fate(binding, bound, &contents.work), binding.uid());
             let uid = short(&uid.unwrap_or_default());
             // When a move is reverted, the team keeps those of its own bindings that were still waiting.
             let is_back = self.progress.team == holder.team && self.progress.bindings.contains(&uid);
@@ -163,12 +163,12 @@ impl Pass<'_> {
             }
             self.withdraw(binding, |bound| fate(bound) == Fate::GoesNow).await?;
         }
-        for account in survey.accounts.iter().filter(|account| !survey.work.contains_key(&account.name_any())) {
+        for account in contents.accounts.iter().filter(|account| !contents.work.contains_key(&account.name_any())) {
             self.remake(account).await?;
         }
         let team = holder.former_team.clone();
         self.progress =
-            Progress { done: holder.handovers, waiting: survey.work, bindings, team, ..Progress::default() };
+            Progress { done: holder.handovers, waiting: contents.work, bindings, team, ..Progress::default() };
         Ok(())
     }
 
@@ -259,7 +259,7 @@ impl Pass<'_> {
         let message = format!("The move from tenant {from} to {} {what}.", holder.tenant);
         tracing::info!(namespace, message, "handing over");
         let name = format!("{MANAGER}.{}", holder.handovers);
-        Announcement { name, subject, reason: "HandedOver".into(), message }.make(self.client.clone()).await
+        WarningEvent { name, subject, reason: "HandedOver".into(), message }.make(self.client.clone()).await
     }
 
     async fn record(&self) -> kube::Result<()> {

@@ -11,6 +11,7 @@ mod limits;
 mod mig;
 mod offer;
 mod placement;
+mod promises;
 mod properties;
 mod random;
 mod reclaim;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sublet_api::Wall;
 use sublet_api::names::annotation;
 use sublet_gpu::{Sharing, resource};
-use sublet_workload::{ClaimRef, Resources, pointer};
+use sublet_workload::{ResourceClaimRef, Resources, pointer};
 
 use super::annotation_path;
 use crate::patch::Patch;
@@ -56,7 +56,7 @@ fn claims(pod: &Pod) -> Option<Value> {
     let mut by_claim: BTreeMap<&str, Resources> = BTreeMap::new();
     for (claim, devices) in &pod.claims {
         for (name, &count) in devices.iter().flat_map(|devices| &devices.gpus) {
-            let key = if claim.kind == ClaimRef::SHARED { claim.name } else { "" };
+            let key = if claim.kind == ResourceClaimRef::SHARED { claim.name } else { "" };
             *by_claim.entry(key).or_default().entry(name.clone()).or_default() += count;
         }
     }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 use sublet_api::names::annotation::PLACEMENT;
 use sublet_api::{Wall, fleet};
-use sublet_workload::{Wish, items, pointer, stand_in, text};
+use sublet_workload::{FleetRequest, items, pointer, stand_in, text};
 
 use super::annotation_path;
 use crate::patch::Patch;
@@ -20,9 +20,10 @@ const OUTAGES: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/
 const BY_DEFAULT: u32 = 300;
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
-    let Some(wish) = Wish::of(pod.object).filter(|_| pod.is_real) else { return };
+    let Some(fleet_request) = FleetRequest::of(pod.object).filter(|_| pod.is_real) else { return };
     patch.set(&pod.at("schedulerName"), json!(fleet::SCHEDULER));
-    for (i, toleration) in items(&pod.spec()["tolerations"]).iter().enumerate().filter(|_| !wish.may_fail_over) {
+    for (i, toleration) in items(&pod.spec()["tolerations"]).iter().enumerate().filter(|_| !fleet_request.may_fail_over)
+    {
         if OUTAGES.contains(&text(&toleration["key"])) && toleration["tolerationSeconds"] == BY_DEFAULT {
             patch.discard(&pod.at(&format!("tolerations/{i}/tolerationSeconds")));
         }
@@ -30,7 +31,7 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
 }
 
 pub(super) fn hold(workload: &Value, old: Option<&Value>, patch: &mut Patch) {
-    if !Wish::is_marked(workload) || old.is_some_and(|old| !Wish::is_marked(old)) {
+    if !FleetRequest::is_marked(workload) || old.is_some_and(|old| !FleetRequest::is_marked(old)) {
         return;
     }
     match text(&workload["kind"]) {

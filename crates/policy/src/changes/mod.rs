@@ -18,7 +18,7 @@ mod submitter;
 mod tolerations;
 
 use serde_json::Value;
-use sublet_workload::{Template, Wish, stand_in};
+use sublet_workload::{FleetRequest, Template, stand_in};
 
 use crate::Context;
 use crate::patch::Patch;
@@ -67,9 +67,9 @@ pub fn mutate(object: &Value, old: Option<&Value>, context: &Context) -> Mutatio
         return Mutation { patch: patch.operations, warnings: Vec::new() };
     }
     // Its member chooses its device and its nodes.
-    let elsewhere = Wish::of(object).filter(|_| context.spec.rules.enforces(fleet::RULE.wall));
-    let site = elsewhere.map(|_| context.site.without_nodes());
-    let context = &Context { site: site.as_ref().unwrap_or(context.site), ..*context };
+    let elsewhere = FleetRequest::of(object).filter(|_| context.spec.rules.enforces(fleet::RULE.wall));
+    let cluster_info = elsewhere.map(|_| context.cluster_info.without_nodes());
+    let context = &Context { cluster_info: cluster_info.as_ref().unwrap_or(context.cluster_info), ..*context };
     let pod = Pod::new(object, Template::of_pod(object), context);
     let mut patch = Patch::new(object);
     if let Some(old) = old {

@@ -20,7 +20,7 @@ pub(super) const RULE: Rule = Rule::new(
 const PREFERRED: &str = "affinity/nodeAffinity/preferredDuringSchedulingIgnoredDuringExecution";
 const REQUIRED: &str = "affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
 /// Alternatives beyond these are left out, which only keeps the pod off more nodes.
-const MOST_TERMS: usize = 32;
+const MAX_TERMS: usize = 32;
 
 /// Requirements that must all hold.
 type Term = Vec<Value>;
@@ -35,7 +35,7 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
         patch.set(&pod.at(PREFERRED), list(PREFERRED).iter().cloned().chain([preference]).collect());
     }
 
-    let pools = &pod.context.site.pools;
+    let pools = &pod.context.cluster_info.pools;
     let is_closed = |(name, spec): &(&str, &GpuPoolSpec)| {
         let bars_it = match pod.class().filter(|_| pod.uses_gpus) {
             Some(class) => !pools.runs(name, class),
@@ -47,7 +47,7 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     if closed.is_empty() {
         return;
     }
-    let ways = outside(&closed, &pod.context.site.hardware);
+    let ways = outside(&closed, &pod.context.cluster_info.hardware);
     let has = |term: &Value, way: &Term| way.iter().all(|rule| items(&term["matchExpressions"]).contains(rule));
     let narrow = |term: &Value| -> Vec<Value> {
         if ways.iter().any(|way| has(term, way)) {
@@ -90,7 +90,7 @@ fn outside(pools: &[&GpuPoolSpec], hardware: &Hardware) -> Vec<Term> {
         ways = Vec::new();
         for way in next {
             let is_needless = |wider: &Term| wider.iter().all(|rule| implies(&way, rule));
-            if ways.len() < MOST_TERMS && !ways.iter().any(is_needless) {
+            if ways.len() < MAX_TERMS && !ways.iter().any(is_needless) {
                 ways.push(way);
             }
         }

@@ -2,12 +2,12 @@
 
 use sublet_gpu::{Device, Gpus, Sharing};
 
-use super::Shape;
+use super::GroupSummary;
 
 /// One way to serve a pod's request on one shape.
 #[derive(Clone)]
 pub(crate) struct Offer<'a> {
-    pub(super) shape: &'a Shape,
+    pub(super) shape: &'a GroupSummary,
     /// Each resource name with its device, and how many the pod takes.
     pub(super) devices: Vec<(&'a str, &'a Device, u64)>,
 }

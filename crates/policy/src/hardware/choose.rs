@@ -5,16 +5,16 @@ use std::collections::BTreeMap;
 
 use sublet_api::Compute;
 use sublet_gpu::{Device, Gpus, Need, Quantity, Sharing, resource};
-use sublet_workload::{ClaimRef, Resources};
+use sublet_workload::{ResourceClaimRef, Resources};
 
 use super::choice::{Choice, Misfit, Offer};
-use super::{Hardware, Shape};
+use super::{GroupSummary, Hardware};
 use crate::pod::Pod;
 
 impl<'a> Pod<'a> {
     /// The device that it gets. `None` if it requests none, or nothing is known of the nodes.
     pub(crate) fn fit(&self) -> &Result<Option<Choice<'a>>, Misfit> {
-        self.choice.get_or_init(|| self.context.site.hardware.choose(self))
+        self.choice.get_or_init(|| self.context.cluster_info.hardware.choose(self))
     }
 
     pub(crate) fn choice(&self) -> Option<&Choice<'a>> {
@@ -22,7 +22,7 @@ impl<'a> Pod<'a> {
     }
 
     /// The least that it can count against a budget, with the claims that pass `which`.
-    pub(crate) fn value(&self, which: impl Fn(&ClaimRef) -> bool) -> Gpus {
+    pub(crate) fn value(&self, which: impl Fn(&ResourceClaimRef) -> bool) -> Gpus {
         let by_name = |gpus: &Resources| self.catalogue().value_by_name(gpus);
         let requested = self.choice().map_or_else(
             || {
@@ -44,8 +44,8 @@ impl Hardware {
             return Ok(None);
         }
         let (context, class) = (pod.context, pod.class());
-        let pools = &context.site.pools;
-        let is_open = |shape: &&Shape| {
+        let pools = &context.cluster_info.pools;
+        let is_open = |shape: &&GroupSummary| {
             pools.is_open_to(&shape.group.pool, context.lineage)
                 && class.is_none_or(|class| pools.runs(&shape.group.pool, class))
         };
@@ -85,7 +85,7 @@ impl Hardware {
     }
 }
 
-fn offers_of<'a>(shape: &'a Shape, pod: &Pod) -> Vec<Offer<'a>> {
+fn offers_of<'a>(shape: &'a GroupSummary, pod: &Pod) -> Vec<Offer<'a>> {
     let devices = || shape.group.inventory.devices();
     if let Some(count) = pod.gpus.get(resource::GPU).filter(|_| pod.may_get_a_slice()) {
         let offer = |(name, device)| Offer { shape, devices: vec![(name, device, count.units())] };

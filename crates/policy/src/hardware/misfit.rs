@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use sublet_gpu::{Device, Need, Quantity, Sharing, resource};
 
-use super::Shape;
+use super::GroupSummary;
 use super::choice::{Misfit, Offer};
 use crate::pod::Pod;
 use crate::words::one_of;
@@ -18,7 +18,7 @@ fn ask_by_memory() -> String {
 }
 
 impl Misfit {
-    pub(super) fn not_offered(pod: &Pod, shapes: &[&Shape]) -> Self {
+    pub(super) fn not_offered(pod: &Pod, shapes: &[&GroupSummary]) -> Self {
         let asked = pod.gpus.keys().map(String::as_str).collect::<Vec<_>>().join(" and ");
         let (message, fix) =
             match one_of(shapes.iter().flat_map(|shape| shape.group.inventory.devices()).map(|(name, _)| name)) {

@@ -22,11 +22,11 @@ pub(crate) const GPU_LABELS: [&str; 2] = ["nvidia.com/gpu.count", "cloud.google.
 
 /// Empty where nothing is known, and then no pod is refused for its hardware.
 #[derive(Clone, Debug, Default)]
-pub struct Hardware(Vec<Shape>);
+pub struct Hardware(Vec<GroupSummary>);
 
 /// What admission knows of one group of nodes.
 #[derive(Clone, Debug)]
-pub(crate) struct Shape {
+pub(crate) struct GroupSummary {
     group: NodeGroup<'static>,
     /// For an elastic pool, as many as it may grow to.
     nodes: u64,
@@ -53,7 +53,7 @@ impl Hardware {
             let inventory = whole.map_or(Cow::Borrowed(&node.inventory), |whole| Cow::Owned(whole.inventory));
             let key = (NodeGroup { pool: pool.into(), inventory }, mig.map(|_| node.labels.get(mig::STRATEGY)));
             let origin = alike.len();
-            alike.entry(key).or_insert_with(|| (Shape::empty(pool, node, origin), node)).0.add(node);
+            alike.entry(key).or_insert_with(|| (GroupSummary::empty(pool, node, origin), node)).0.add(node);
         }
         let mut shapes = Vec::new();
         for (shape, node) in alike.into_values() {
@@ -64,10 +64,10 @@ impl Hardware {
         }
         for (pool, spec) in pools.specs() {
             let Some(node) = spec.elastic_node(catalogue) else { continue };
-            let mut shape = Shape::empty(pool, &node, shapes.len());
+            let mut shape = GroupSummary::empty(pool, &node, shapes.len());
             shape.add(&node);
             let nodes = spec.elastic.as_ref().and_then(|elastic| elastic.max_nodes).map_or(u64::MAX, u64::from);
-            shapes.push(Shape { nodes, labels: None, ..shape });
+            shapes.push(GroupSummary { nodes, labels: None, ..shape });
         }
         Self(shapes)
     }
@@ -77,17 +77,19 @@ impl Hardware {
     }
 
     /// From what a member cluster says of itself: a node of each shape, and how many it has of those.
-    pub(crate) fn of_shapes<'a>(shapes: impl IntoIterator<Item = (&'a fleet::Shape, NodeHardware, u32)>) -> Self {
-        let read = |((shape, node, count), origin): ((&fleet::Shape, NodeHardware, u32), usize)| {
-            let mut read = Shape::empty(&shape.pool, &node, origin);
+    pub(crate) fn of_shapes<'a>(
+        shapes: impl IntoIterator<Item = (&'a fleet::OfferedGroup, NodeHardware, u32)>,
+    ) -> Self {
+        let read = |((shape, node, count), origin): ((&fleet::OfferedGroup, NodeHardware, u32), usize)| {
+            let mut read = GroupSummary::empty(&shape.pool, &node, origin);
             read.add(&node);
-            Shape { nodes: count.into(), is_on_demand: shape.on_demand, ..read }
+            GroupSummary { nodes: count.into(), is_on_demand: shape.on_demand, ..read }
         };
         Self(shapes.into_iter().zip(0..).map(read).collect())
     }
 }
 
-impl Shape {
+impl GroupSummary {
     fn empty(pool: &str, like: &NodeHardware, origin: usize) -> Self {
         Self {
             group: NodeGroup::new(pool, &like.inventory).into_owned(),

@@ -2,7 +2,7 @@
 
 use sublet_api::names::{annotation, label};
 use sublet_gpu::Need;
-use sublet_workload::Wish;
+use sublet_workload::FleetRequest;
 
 use crate::pod::inherited_annotations;
 
@@ -69,8 +69,9 @@ fn warn_of_slips(pod: &Pod, found: &mut Findings) {
     for key in
         pod.template.keys_around("annotations").filter(|key| key.starts_with("sublet.dev/") && !ours.contains(key))
     {
-        let nearest =
-            inherited_annotations().chain(Wish::ANNOTATIONS).min_by_key(|known| strsim::osa_distance(known, key));
+        let nearest = inherited_annotations()
+            .chain(FleetRequest::ANNOTATIONS)
+            .min_by_key(|known| strsim::osa_distance(known, key));
         if let Some(known) = nearest.filter(|known| *known != key) {
             found.warn(format!("Sublet has no annotation {key}; did you mean {known}?"));
         }
@@ -78,7 +79,7 @@ fn warn_of_slips(pod: &Pod, found: &mut Findings) {
     for key in pod
         .template
         .keys_around("labels")
-        .filter(|key| inherited_annotations().chain(Wish::ANNOTATIONS).any(|known| known == *key))
+        .filter(|key| inherited_annotations().chain(FleetRequest::ANNOTATIONS).any(|known| known == *key))
     {
         found.warn(format!("{key} has no effect as a label; make it an annotation."));
     }

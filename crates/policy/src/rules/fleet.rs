@@ -2,7 +2,7 @@
 
 use sublet_api::fleet::{MANAGER, STAND_IN};
 use sublet_api::names::label::FLEET;
-use sublet_workload::{Wish, pointer, stand_in};
+use sublet_workload::{FleetRequest, pointer, stand_in};
 
 use super::prelude::*;
 
@@ -20,13 +20,23 @@ fn check(object: &Value, pods: &[Pod], _: &Context, found: &mut Findings) {
     let is_owned = object["metadata"]["ownerReferences"][0].is_object();
     if !written.is_null() && written != "true" && written != "false" {
         found.add(&INVALID, &label, format!("{FLEET} cannot be {written}"), "write \"true\", in quotes");
-    } else if written == "true" && !Wish::is_marked(object) && !is_owned && Wish::of(object).is_none() && !pod.is_real {
+    } else if written == "true"
+        && !FleetRequest::is_marked(object)
+        && !is_owned
+        && FleetRequest::of(object).is_none()
+        && !pod.is_real
+    {
         let fix = "put it on a Job, a Deployment or a CronJob's jobTemplate, or let the pods tolerate a virtual node";
         found.add(&INVALID, &label, format!("a {kind} with the label {FLEET} would still run here"), fix);
-    } else if !pod.is_real && stand_in::is_gated(pod.spec()) && (kind != "Deployment" || !Wish::is_marked(object)) {
+    } else if !pod.is_real
+        && stand_in::is_gated(pod.spec())
+        && (kind != "Deployment" || !FleetRequest::is_marked(object))
+    {
         let message = format!("with the scheduling gate {STAND_IN}, its pods would never run");
         found.add(&INVALID, pod.at("schedulingGates"), message, "remove that gate");
-    } else if Wish::is_marked(object) && object["spec"]["managedBy"].as_str().is_some_and(|name| name != MANAGER) {
+    } else if FleetRequest::is_marked(object)
+        && object["spec"]["managedBy"].as_str().is_some_and(|name| name != MANAGER)
+    {
         found.add(&INVALID, "/spec/managedBy", "another controller manages it", "remove managedBy");
     }
 }

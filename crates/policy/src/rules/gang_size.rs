@@ -1,7 +1,7 @@
 //! Pods that have to run together can be too large together.
 
 use sublet_gpu::Gpus;
-use sublet_workload::{ClaimRef, Gang, Member, Source};
+use sublet_workload::{Gang, PodSet, ResourceClaimRef, Source};
 
 use super::prelude::*;
 
@@ -19,21 +19,21 @@ const FIX: &str =
     "use fewer pods or GPUs; or, if the pods need not run together, set the label sublet.dev/gang-size to \"1\"";
 
 fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) {
-    let pod_of = |member: &Member| match &member.source {
+    let pod_of = |pod_set: &PodSet| match &pod_set.source {
         Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at && pod.uses_gpus),
         Source::Request(_) => None,
     };
     // A claim that the pods share is left out, so that this is the least that the gang can count.
-    let value_of = |member: &Member| match &member.source {
-        Source::Request(request) => context.site.settings.catalogue.value_by_name(request),
+    let value_of = |pod_set: &PodSet| match &pod_set.source {
+        Source::Request(request) => context.cluster_info.settings.catalogue.value_by_name(request),
         Source::Template(_) => {
-            pod_of(member).map_or(Gpus::ZERO, |pod| pod.value(|claim| claim.kind == ClaimRef::TEMPLATE))
+            pod_of(pod_set).map_or(Gpus::ZERO, |pod| pod.value(|claim| claim.kind == ResourceClaimRef::TEMPLATE))
         }
     };
     for gang in Gang::all_in(object) {
         check_quota(&gang, pods, context, found);
-        let total: Gpus = gang.0.iter().map(|member| value_of(member).times(member.count)).sum();
-        let largest = gang.0.iter().max_by_key(|member| value_of(member).times(member.count));
+        let total: Gpus = gang.0.iter().map(|pod_set| value_of(pod_set).times(pod_set.count)).sum();
+        let largest = gang.0.iter().max_by_key(|pod_set| value_of(pod_set).times(pod_set.count));
         let field = largest.and_then(pod_of).map_or("/spec".into(), Pod::place_of_gpus);
         let (size, tenant) = (gang.size(), context.tenant);
         if size > Gang::LARGEST && total > Gpus::ZERO {
@@ -46,10 +46,10 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
             found.add(&LIMIT, field, message, FIX).size = Some(total.thousandths());
             continue;
         }
-        for (member, pod) in gang.0.iter().filter_map(|member| Some((member, pod_of(member)?))) {
-            let (Some(choice), count) = (pod.choice(), member.count) else { continue };
+        for (pod_set, pod) in gang.0.iter().filter_map(|pod_set| Some((pod_set, pod_of(pod_set)?))) {
+            let (Some(choice), count) = (pod.choice(), pod_set.count) else { continue };
             let in_pools = choice.pool_limits(pod).map(|limits| limits.into_values().map(Gpus::cards).sum());
-            let (value, places) = (value_of(member).times(count), choice.places(pod));
+            let (value, places) = (value_of(pod_set).times(count), choice.places(pod));
             if let Some(limit) = in_pools.filter(|limit: &Gpus| value > *limit) {
                 let message = format!(
                     "{count} pods need {value} GPUs at once, and tenant {tenant} may hold {limit} of that kind"
@@ -65,7 +65,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
 
 fn check_quota(gang: &Gang, pods: &[Pod], context: &Context, found: &mut Findings) {
     let is_of =
-        |pod: &Pod, member: &Member| matches!(&member.source, Source::Template(at) if *at == pod.template.pointer);
+        |pod: &Pod, pod_set: &PodSet| matches!(&pod_set.source, Source::Template(at) if *at == pod.template.pointer);
     let members: Vec<_> =
         gang.0.iter().filter_map(|m| Some((m.count, pods.iter().find(|pod| is_of(pod, m))?))).collect();
     // Without GPUs, a Job's pods are better run in turns than refused.

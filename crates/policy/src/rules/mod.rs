@@ -6,7 +6,6 @@ mod anti_affinity;
 mod backlog;
 pub(crate) mod bandwidth;
 mod cdi_annotation;
-mod claims;
 mod class_allowed;
 mod class_required;
 mod class_sharing;
@@ -29,6 +28,7 @@ mod quantity;
 mod real_time_memory;
 mod registry;
 mod resize;
+mod resource_claims;
 mod rollout;
 mod runtime_class;
 mod scheduler;
@@ -56,7 +56,7 @@ pub(crate) const CHECKS: &[Check] = &[
     no_template::CHECK,
     annotations::CHECK,
     accelerator_unknown::CHECK,
-    claims::CHECK,
+    resource_claims::CHECK,
     gpu_count::CHECK,
     hardware::CHECK,
     // Capacity.

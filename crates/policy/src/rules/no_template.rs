@@ -7,7 +7,7 @@ use super::prelude::*;
 pub(super) const CHECK: Check = Check(&[], Subject::Object(check));
 
 fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) {
-    if pods.is_empty() && names_gpus(&object["spec"], &context.site.settings.catalogue) {
+    if pods.is_empty() && names_gpus(&object["spec"], &context.cluster_info.settings.catalogue) {
         found.warn("It names GPUs but holds no pod template, so its pods are judged only when they are made.");
     }
 }

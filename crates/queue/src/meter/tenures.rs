@@ -13,7 +13,7 @@ use sublet_cluster::{Pod, PodReader, PodState};
 use sublet_runtime::{Change, Journal, Key, Raw, for_each_listed};
 use sublet_workload::{items, text};
 
-use crate::view::SeenPod;
+use crate::caches::CachedPod;
 
 /// Kubernetes cuts its times to whole seconds.
 const HALF_A_SECOND: SignedDuration = SignedDuration::from_millis(500);
@@ -21,21 +21,21 @@ const ALWAYS: Range<Timestamp> = Timestamp::MIN..Timestamp::MAX;
 
 #[derive(Default)]
 pub(super) struct Tenures {
-    current: Vec<Arc<SeenPod>>,
+    current: Vec<Arc<CachedPod>>,
     ended: Vec<Arc<Pod>>,
     /// By UID. A pod that is not in here held its GPUs throughout.
     times: HashMap<String, Range<Timestamp>>,
 }
 
 impl Tenures {
-    pub(super) fn watched(journal: Journal<Arc<SeenPod>>) -> Self {
+    pub(super) fn watched(journal: Journal<Arc<CachedPod>>) -> Self {
         let mut tenures = Self::holding_now(journal.current);
         // Backwards, so that each change is met with what the pod became by it.
         let mut later: HashMap<Key, Option<String>> = HashMap::new();
         for Change { at, key, before } in journal.changes.into_iter().rev() {
-            let before = before.filter(|seen| holds(&seen.pod));
+            let before = before.filter(|cached| holds(&cached.pod));
             let after = later.remove(&key).unwrap_or_else(|| tenures.uid_of(&key));
-            let uid = before.as_ref().map(|seen| seen.pod.uid.clone());
+            let uid = before.as_ref().map(|cached| cached.pod.uid.clone());
             if uid != after {
                 if let Some(started) = after {
                     tenures.times.entry(started).or_insert(ALWAYS).start = at;
@@ -51,9 +51,9 @@ impl Tenures {
     }
 
     /// Lists the pods that have ended after `since` and still exist.
-    pub(super) async fn stated(client: &Client, current: Vec<Arc<SeenPod>>, since: Timestamp) -> kube::Result<Self> {
+    pub(super) async fn stated(client: &Client, current: Vec<Arc<CachedPod>>, since: Timestamp) -> kube::Result<Self> {
         let (mut tenures, mut reader) = (Self::holding_now(current), PodReader::default());
-        for SeenPod { pod, .. } in tenures.current.iter().map(Arc::as_ref) {
+        for CachedPod { pod, .. } in tenures.current.iter().map(Arc::as_ref) {
             tenures.times.insert(pod.uid.clone(), start(pod)..ALWAYS.end);
         }
         let finished = ListParams::default().fields("status.phase!=Pending,status.phase!=Running,spec.nodeName!=");
@@ -71,18 +71,19 @@ impl Tenures {
         Ok(tenures)
     }
 
-    fn holding_now(mut current: Vec<Arc<SeenPod>>) -> Self {
-        current.retain(|seen| holds(&seen.pod));
+    fn holding_now(mut current: Vec<Arc<CachedPod>>) -> Self {
+        current.retain(|cached| holds(&cached.pod));
         Self { current, ..Self::default() }
     }
 
     fn uid_of(&self, (namespace, name): &Key) -> Option<String> {
-        let place = self.current.binary_search_by_key(&(namespace, name), |seen| (&seen.pod.namespace, &seen.pod.name));
+        let place =
+            self.current.binary_search_by_key(&(namespace, name), |cached| (&cached.pod.namespace, &cached.pod.name));
         Some(self.current[place.ok()?].pod.uid.clone())
     }
 
     pub(super) fn pods(&self) -> Vec<Arc<Pod>> {
-        self.current.iter().map(|seen| &seen.pod).chain(&self.ended).cloned().collect()
+        self.current.iter().map(|cached| &cached.pod).chain(&self.ended).cloned().collect()
     }
 
     pub(super) fn of(&self, pod: &Pod) -> Range<Timestamp> {

@@ -10,13 +10,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{EvictParams, PostParams};
 use serde_json::json;
 use sublet_api::EvictionReason;
-use sublet_runtime::{Announcement, explain, refusal_code};
+use sublet_runtime::{WarningEvent, explain, refusal_code};
 
 use super::target::{Target, is_for_size};
 use crate::events::subject;
 use crate::in_time;
 
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
 pub(super) struct Eviction {
     /// Each with its grace period in seconds.
@@ -41,7 +41,7 @@ impl Eviction {
             all(victims.iter_mut().map(|(victim, _)| unless_too_large(victim.untrack())).collect()).await?;
         }
         // Before the pods go, since afterwards nothing would remind a new leader of it.
-        if let Err(error) = announce(&victims, cause, &message).await {
+        if let Err(error) = record_events(&victims, cause, &message).await {
             tracing::warn!(error = explain(&error), "cannot write the Event of an eviction");
         }
         match force {
@@ -60,7 +60,7 @@ impl fmt::Display for Eviction {
 
 /// Makes every write, and returns the first error.
 async fn all(writes: Vec<impl Future<Output = kube::Result<()>>>) -> kube::Result<()> {
-    stream::iter(writes).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+    stream::iter(writes).buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await.into_iter().collect()
 }
 
 async fn evict(victim: &Target, grace: u32, dry_run: bool) -> kube::Result<()> {
@@ -90,20 +90,20 @@ async fn unless_too_large(write: impl Future<Output = kube::Result<()>>) -> kube
 }
 
 /// One Event for each pod, and one for each owner, where people look once the pods have gone.
-async fn announce(victims: &[(Target, u32)], cause: EvictionReason, message: &str) -> kube::Result<()> {
+async fn record_events(victims: &[(Target, u32)], cause: EvictionReason, message: &str) -> kube::Result<()> {
     let mut subjects = BTreeMap::new();
     for (victim, _) in victims {
         let pod = victim.pod();
         for (owner, word) in [(None, "pod")].into_iter().chain(pod.owner.as_ref().map(|owner| (Some(owner), "owner"))) {
             let (subject, reason) = (subject(pod, owner), cause.code());
             subjects.entry(subject.uid.clone()).or_insert_with(|| {
-                let announcement = Announcement {
+                let warning_event = WarningEvent {
                     name: format!("{}.{reason}.{word}", pod.uid),
                     subject,
                     reason,
                     message: message.into(),
                 };
-                in_time(announcement.make(victim.api.clone().into_client()))
+                in_time(warning_event.make(victim.api.clone().into_client()))
             });
         }
     }

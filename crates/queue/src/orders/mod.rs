@@ -23,18 +23,18 @@ use self::evict::Eviction;
 use self::target::Target;
 pub(crate) use self::target::is_for_size;
 use crate::STUCK_AFTER;
+use crate::caches::{QueueSnapshot, Tracking};
 use crate::metrics::Tally;
-use crate::view::{Seen, Tracking};
 
-const AT_ONCE: usize = 32;
+const CONCURRENCY: usize = 32;
 /// How long a round waits for its writes. Whatever arrives meanwhile shares the next write of the ledger.
-const PATIENCE: Duration = Duration::from_millis(200);
+const ROUND_TIMEOUT: Duration = Duration::from_millis(200);
 /// For the watch to show a write.
 const AFTER_SUCCESS: Duration = Duration::from_secs(2);
 const AFTER_CONFLICT: Backoff = Backoff { first: Duration::from_millis(10), max: Duration::from_secs(5) };
 const AFTER_FAILURE: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(5) };
 /// After this many failures, a write that must not be dodged no longer asks for the version that was seen.
-const MOST_FAILURES: u32 = 8;
+const MAX_FAILURES: u32 = 8;
 
 pub(crate) struct Task {
     uids: Vec<String>,
@@ -80,7 +80,7 @@ struct Refusal {
 
 impl Orders {
     pub(crate) fn new(client: &Client) -> Self {
-        let slots = [(); 2].map(|()| Arc::new(Semaphore::new(AT_ONCE)));
+        let slots = [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENCY)));
         Self {
             client: client.clone(),
             slots,
@@ -91,9 +91,11 @@ impl Orders {
         }
     }
 
-    pub(crate) fn problem(&mut self, seen: &Seen) -> Option<Problem> {
+    pub(crate) fn problem(&mut self, snapshot: &QueueSnapshot) -> Option<Problem> {
         let refusal = self.refusal.as_ref()?;
-        let Some(pod) = seen.pods.iter().map(|seen| &seen.pod).find(|pod| pod.uid == refusal.uid && pod.waits()) else {
+        let Some(pod) =
+            snapshot.pods.iter().map(|cached| &cached.pod).find(|pod| pod.uid == refusal.uid && pod.waits())
+        else {
             self.refusal = None;
             return None;
         };
@@ -105,25 +107,25 @@ impl Orders {
     }
 
     /// The orders that are neither under way nor pausing.
-    pub(crate) fn due(&mut self, orders: &[Order], seen: &Seen) -> Vec<Task> {
+    pub(crate) fn due(&mut self, orders: &[Order], snapshot: &QueueSnapshot) -> Vec<Task> {
         let mut ordered: HashSet<&str> = orders.iter().flat_map(Order::pods).map(|pod| pod.uid.as_str()).collect();
-        let untracked = seen.pods.iter().filter(|seen| seen.tracking == Tracking::Untracked && seen.pod.ends.is_none());
+        let untracked =
+            snapshot.pods.iter().filter(|cached| cached.tracking == Tracking::Untracked && cached.pod.ends.is_none());
         let forgotten: Vec<_> =
-            untracked.map(|seen| seen.pod.as_ref()).filter(|pod| ordered.insert(&pod.uid)).collect();
+            untracked.map(|cached| cached.pod.as_ref()).filter(|pod| ordered.insert(&pod.uid)).collect();
         self.attempts.retain(|uid, attempts| attempts.next.is_none() || ordered.contains(uid.as_str()));
         self.looked = Instant::now();
         let is_free =
             |pod: &Pod| self.attempts.get(&pod.uid).is_none_or(|tries| tries.next.is_some_and(|at| at <= self.looked));
         let target = |pod: &Pod, may_insist: bool| {
-            let insists =
-                may_insist && self.attempts.get(&pod.uid).is_some_and(|tries| tries.failures >= MOST_FAILURES);
-            Some(Target::new(&self.client, seen.find(pod)?, insists))
+            let insists = may_insist && self.attempts.get(&pod.uid).is_some_and(|tries| tries.failures >= MAX_FAILURES);
+            Some(Target::new(&self.client, snapshot.find(pod)?, insists))
         };
         let task = |order: &Order| {
             let write = match order {
                 Order::Release { pod, pin, at, replacement, terms } => Write::Release(
                     target(pod, false)?,
-                    release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &seen.cluster.pools),
+                    release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &snapshot.cluster.pools),
                 ),
                 Order::Record { pod, terms } => {
                     let annotations = json!({annotation::TERMS: json!(terms).to_string()});
@@ -141,7 +143,11 @@ impl Orders {
                 Order::ShortenGrace { pod, grace } => Write::ShortenGrace(target(pod, true)?, *grace),
                 Order::Abandon { pod, mark } => Write::Abandon(target(pod, true)?, *mark),
             };
-            Some(Task { uids: order.pods().map(|pod| pod.uid.clone()).collect(), write, tally: Tally::of(order, seen) })
+            Some(Task {
+                uids: order.pods().map(|pod| pod.uid.clone()).collect(),
+                write,
+                tally: Tally::of(order, snapshot),
+            })
         };
         let track = |pod: &Pod| {
             Some(Task { uids: vec![pod.uid.clone()], write: Write::Track(target(pod, false)?), tally: Tally::Nothing })
@@ -150,9 +156,9 @@ impl Orders {
         orders.iter().filter(|order| order.pods().all(is_free)).filter_map(task).chain(repairs).collect()
     }
 
-    /// What takes longer than `PATIENCE` goes on in the background.
+    /// What takes longer than `ROUND_TIMEOUT` goes on in the background.
     pub(crate) async fn carry_out(&mut self, tasks: Vec<Task>) {
-        let (mut left, deadline) = (tasks.len(), Instant::now() + PATIENCE);
+        let (mut left, deadline) = (tasks.len(), Instant::now() + ROUND_TIMEOUT);
         for Task { uids, write, tally } in tasks {
             uids.iter().for_each(|uid| self.attempts.entry(uid.clone()).or_default().next = None);
             let is_release = matches!(write, Write::Release(..));

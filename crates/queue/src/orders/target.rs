@@ -12,24 +12,24 @@ use serde_json::{Value, json};
 use sublet_api::names::{JOB_TRACKING, annotation};
 use sublet_cluster::{Pod, Time};
 
+use crate::caches::{CachedPod, Tracking};
 use crate::in_time;
-use crate::view::{SeenPod, Tracking};
 
 pub(super) struct Target {
     pub(super) api: Api<core::Pod>,
-    seen: Arc<SeenPod>,
+    cached: Arc<CachedPod>,
     /// `None` for a pod that is changed faster than we can follow. Then only its UID has to match.
     version: Option<String>,
 }
 
 impl Target {
-    pub(super) fn new(client: &Client, seen: &Arc<SeenPod>, at_any_version: bool) -> Self {
-        let api = Api::namespaced(client.clone(), &seen.pod.namespace);
-        Self { api, seen: seen.clone(), version: (!at_any_version).then(|| seen.version.clone()) }
+    pub(super) fn new(client: &Client, cached: &Arc<CachedPod>, at_any_version: bool) -> Self {
+        let api = Api::namespaced(client.clone(), &cached.pod.namespace);
+        Self { api, cached: cached.clone(), version: (!at_any_version).then(|| cached.version.clone()) }
     }
 
     pub(super) fn pod(&self) -> &Pod {
-        &self.seen.pod
+        &self.cached.pod
     }
 
     pub(super) fn deletion(&self, grace: u32) -> DeleteParams {
@@ -62,7 +62,7 @@ impl Target {
 
     /// Keeps its Job from counting its end, be that a failure or a success.
     pub(super) async fn untrack(&mut self) -> kube::Result<()> {
-        if self.seen.tracking != Tracking::Tracked {
+        if self.cached.tracking != Tracking::Tracked {
             return Ok(());
         }
         let annotations = json!({annotation::UNTRACKED: "true"});
@@ -74,7 +74,7 @@ impl Target {
 
     /// For a pod that stays after all, whose result would otherwise be lost.
     pub(super) async fn track_again(&mut self) -> kube::Result<()> {
-        if self.seen.tracking == Tracking::Untracked { self.patch(self.tracked()).await } else { Ok(()) }
+        if self.cached.tracking == Tracking::Untracked { self.patch(self.tracked()).await } else { Ok(()) }
     }
 
     pub(super) async fn abandon(&mut self, mark: Time) -> kube::Result<()> {
@@ -91,7 +91,7 @@ impl Target {
     }
 
     fn tracked(&self) -> Value {
-        match self.seen.tracking {
+        match self.cached.tracking {
             Tracking::Untracked => {
                 json!({"metadata": {"annotations": {annotation::UNTRACKED: null}, "finalizers": [JOB_TRACKING]}})
             }

@@ -20,7 +20,7 @@ use self::pod::{Phase, SimulatedPod, Step};
 
 pub(crate) const SIMULATED: &str = "sandbox.sublet.dev/simulated";
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Removes the taint that every new node gets, which is the node lifecycle controller's job elsewhere.
@@ -37,15 +37,15 @@ pub(crate) async fn run(client: Client) {
     let (watches, api) = (Watches::default(), Api::<Node>::all(client.clone()));
     let simulated = || Config::default().labels(SIMULATED);
     let nodes = watches
-        .mirror(Raw::api::<Node>(&client), simulated(), |node| Some(quantities(&node.data["status"]["allocatable"])));
-    let new_nodes = watches.mirror(api.clone(), simulated(), |node: Node| {
+        .cache(Raw::api::<Node>(&client), simulated(), |node| Some(quantities(&node.data["status"]["allocatable"])));
+    let new_nodes = watches.cache(api.clone(), simulated(), |node: Node| {
         let is_down =
             node.status.iter().flat_map(|s| &s.conditions).flatten().any(|c| c.type_ == "Ready" && c.status != "True");
         let is_tainted = node.spec.as_ref()?.taints.as_ref()?.iter().any(|taint| taint.key == NOT_READY);
         (is_tainted && !is_down).then_some(node)
     });
     let bound = Config::default().fields("spec.nodeName!=");
-    let pods = watches.mirror(Raw::api::<Pod>(&client), bound, |pod| Some(SimulatedPod::new(&Raw::json(pod))));
+    let pods = watches.cache(Raw::api::<Pod>(&client), bound, |pod| Some(SimulatedPod::new(&Raw::json(pod))));
 
     // A kubelet knows its own pods before the API server does.
     let mut known: BTreeMap<String, Phase> = BTreeMap::new();
@@ -55,7 +55,7 @@ pub(crate) async fn run(client: Client) {
             register(&api, node).await.ok();
         }
         let (steps, mut wake) = decide(&pods.read(), &nodes.read(), &mut known);
-        let mut outcomes = stream::iter(steps).map(|step| take(&client, step)).buffer_unordered(AT_ONCE);
+        let mut outcomes = stream::iter(steps).map(|step| take(&client, step)).buffer_unordered(CONCURRENCY);
         while let Some(outcome) = outcomes.next().await {
             match outcome {
                 Ok((uid, phase)) => drop(known.insert(uid, phase)),

@@ -37,11 +37,11 @@ impl Agent {
         let (interval, idle_after) = (Duration::from_secs(interval), Duration::from_secs(idle_after));
         let (terminated, health) = (termination()?, Health::default());
         let run = async {
-            let pulse = health.register("agent");
+            let heartbeat = health.register("agent");
             monitoring.start(&health).await?;
             let client = target.connect().await?;
             output::start_log();
-            sublet_agent::run(client, Options { node, interval, idle_after, pod_resources }, pulse).await
+            sublet_agent::run(client, Options { node, interval, idle_after, pod_resources }, heartbeat).await
         };
         tokio::select! {
             failed = run => failed?,

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use sublet_api::Invalid;
 use sublet_gpu::{Catalogue, NodeHardware, Quantity};
 use sublet_manifest::{Document, StrictReader};
-use sublet_policy::{Context, Hardware, Judgement, Lookups, Site, Verdict, Violation};
-use sublet_workload::{ClaimRef, ClaimedDevices, text};
+use sublet_policy::{ClusterInfo, Context, Hardware, Judgement, Lookups, Verdict, Violation};
+use sublet_workload::{ClaimedDevices, ResourceClaimRef, text};
 
 use crate::args::Files;
 use crate::output::{self, Format};
@@ -60,14 +60,16 @@ impl Check {
             Some(nodes) => Hardware::new(&nodes, &pools, &settings.catalogue),
             None => Hardware::default(),
         };
-        let (site, lineage) = (&Site { settings, pools, hardware, members: None }, &tree.lineage(tenant));
+        let (cluster_info, lineage) =
+            (&ClusterInfo { settings, pools, hardware, members: None }, &tree.lineage(tenant));
 
         let documents = self.manifests.read()?;
-        let is_claim = |d: &&Document| [ClaimRef::SHARED, ClaimRef::TEMPLATE].contains(&text(&d.object["kind"]));
+        let is_claim =
+            |d: &&Document| [ResourceClaimRef::SHARED, ResourceClaimRef::TEMPLATE].contains(&text(&d.object["kind"]));
         let claims: Vec<_> = documents.iter().filter(is_claim).collect();
         let (mut entries, mut reader) = (Vec::new(), StrictReader::default());
         for of_file in documents.chunk_by(|a, b| a.file == b.file) {
-            let lookups = &lookups(&claims, &of_file[0].file, &site.settings.catalogue);
+            let lookups = &lookups(&claims, &of_file[0].file, &cluster_info.settings.catalogue);
             for document in of_file {
                 // A folder of manifests may hold a chart's values too.
                 if ["apiVersion", "kind", "metadata", "spec"].iter().all(|field| document.object[field].is_null()) {
@@ -80,7 +82,8 @@ impl Check {
                 }
                 let written = own.iter().find(|name| document.object["metadata"]["namespace"] == **name);
                 let namespace = self.namespace.as_ref().or(written).or(own.first()).map_or("", String::as_str);
-                let context = Context { site, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups };
+                let context =
+                    Context { cluster_info, tenant, spec, lineage, orphaned: false, namespace, user: "", lookups };
                 let judgements = sublet_policy::judge_each(&document.object, None, &context).into_iter();
                 entries.extend(judgements.map(|judgement| Entry { document, judgement }).filter(Entry::says_something));
             }

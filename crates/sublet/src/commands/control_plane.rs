@@ -43,11 +43,11 @@ impl ControlPlane {
             match self {
                 Self::Prepare { name, api_port, dns_port } => sublet_vcluster::prepare(&name, api_port, dns_port).await,
                 Self::Sync { tenant, name, server, snapshots, listen, monitoring } => {
-                    let pulse = health.register("syncer");
+                    let heartbeat = health.register("syncer");
                     monitoring.start(&health).await?;
                     let options =
                         Options { tenant, name, server, snapshots, listener: bind(listen, "--listen").await? };
-                    sublet_vcluster::sync(target, options, pulse).await
+                    sublet_vcluster::sync(target, options, heartbeat).await
                 }
             }
         };

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use clap::{Args, ValueEnum};
 use kube::Client;
 use sublet_api::names;
-use sublet_runtime::{Health, Leadership, Pulse, Target, termination};
+use sublet_runtime::{Health, Heartbeat, Leadership, Target, termination};
 use sublet_webhook::Webhook;
 use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
@@ -86,10 +86,10 @@ impl Serve {
             stopped.set(true).ok();
         };
         let leader = Leader { client: &client, health: &health, stopped: &stopped };
-        let operator = plays(Role::Operator).then_some(|pulse| sublet_operator::run(client.clone(), pulse));
+        let operator = plays(Role::Operator).then_some(|heartbeat| sublet_operator::run(client.clone(), heartbeat));
         let for_fleet = for_queue.clone();
-        let fleet = plays(Role::Fleet).then_some(|pulse| sublet_fleet::run(for_fleet, for_nodes, pulse));
-        let queue = plays(Role::Queue).then_some(|pulse| sublet_queue::run(for_queue, pulse));
+        let fleet = plays(Role::Fleet).then_some(|heartbeat| sublet_fleet::run(for_fleet, for_nodes, heartbeat));
+        let queue = plays(Role::Queue).then_some(|heartbeat| sublet_queue::run(for_queue, heartbeat));
         let writers = async {
             tokio::join!(
                 ends,
@@ -119,7 +119,7 @@ struct Leader<'a> {
 }
 
 impl Leader<'_> {
-    async fn play<F>(&self, name: &'static str, role: Option<impl FnOnce(Pulse) -> F>)
+    async fn play<F>(&self, name: &'static str, role: Option<impl FnOnce(Heartbeat) -> F>)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -129,11 +129,11 @@ impl Leader<'_> {
             _ = self.stopped.wait() => return,
         };
         tracing::info!(role = name, "leading");
-        let (mut running, pulse) = (JoinSet::new(), self.health.register(name));
-        running.spawn(role(pulse.clone()));
+        let (mut running, heartbeat) = (JoinSet::new(), self.health.register(name));
+        running.spawn(role(heartbeat.clone()));
         let failure = tokio::select! {
             _ = self.stopped.wait() => None,
-            lost = leadership.hold(&pulse) => Some(lost),
+            lost = leadership.hold(&heartbeat) => Some(lost),
             ended = running.join_next() => Some(anyhow!("the role has ended: {ended:?}")),
         };
         running.shutdown().await;

@@ -66,9 +66,10 @@ fn without_a_driver_it_says_so_and_stays_up_and_then_reports_only_real_changes()
 #[ignore = "needs SUBLET_CORPUS"]
 fn the_links_of_real_machines_are_read_as_groups_and_decide_admission() {
     let (cluster, product) = (Cluster::shared(), "NVIDIA-H100-NVL");
-    let yard = Yard::of("linked", vec![node("linked-0", "linked", 2).label("nvidia.com/gpu.product", product)]);
-    let (team, agent) = (yard.guest(json!({})), Agent::start(cluster, "linked-0"));
-    let pod = yard.pod("p", 2).annotate("sublet.dev/interconnect", "nvlink");
+    let test_pool =
+        TestPool::of("linked", vec![node("linked-0", "linked", 2).label("nvidia.com/gpu.product", product)]);
+    let (team, agent) = (test_pool.guest(json!({})), Agent::start(cluster, "linked-0"));
+    let pod = test_pool.pod("p", 2).annotate("sublet.dev/interconnect", "nvlink");
     team.editor.dry_run(&pod).forbidden("NVLink fits no card here");
     agent.install_driver();
     for (file, groups) in [
@@ -93,9 +94,9 @@ fn the_links_of_real_machines_are_read_as_groups_and_decide_admission() {
 
 #[test]
 fn a_pod_stays_off_a_node_with_a_used_card_until_the_report_is_stale() {
-    let yard =
-        Yard::of("used", vec![node("used-0", "used", 2).label("nvidia.com/gpu.product", "NVIDIA-A100-SXM4-80GB")]);
-    let team = yard.guest(json!({}));
+    let test_pool =
+        TestPool::of("used", vec![node("used-0", "used", 2).label("nvidia.com/gpu.product", "NVIDIA-A100-SXM4-80GB")]);
+    let team = test_pool.guest(json!({}));
     let system = team.admin.with("-n sublet-system");
     let renewed = format!("{:.6}", jiff::Timestamp::now());
     system
@@ -117,7 +118,7 @@ fn a_pod_stays_off_a_node_with_a_used_card_until_the_report_is_stale() {
         .ok();
     system.sees("gpunode used-0", "/status/stale", false);
 
-    team.editor.create(&yard.pod("big", 1).annotate("sublet.dev/gpu-memory", "32GB")).ok();
+    team.editor.create(&test_pool.pod("big", 1).annotate("sublet.dev/gpu-memory", "32GB")).ok();
     team.editor.sees("pod big", "/status/reason", "Queued");
     let why = team.sublet("why big").stdout;
     assert!(why.contains("such as used-0, a GPU that it could be given has less than 29.8Gi free"), "{why}");

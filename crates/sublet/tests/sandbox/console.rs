@@ -147,16 +147,16 @@ fn the_page_tells_the_story_live_by_keyboard_and_keeps_hostile_text_as_text() {
 
 #[test]
 fn each_viewer_has_only_their_own_rights_and_other_origins_have_none() {
-    let (cluster, yard) = (Cluster::shared(), Yard::new("seen", &[4]));
+    let (cluster, test_pool) = (Cluster::shared(), TestPool::new("seen", &[4]));
     let (owner, guest) = (
-        yard.owner(2),
-        yard.guest(
+        test_pool.owner(2),
+        test_pool.guest(
             json!({"members": [{"user": "seen-guest-editor"}, {"serviceAccount": "tenant-seen-guest/default"}]}),
         ),
     );
-    owner.editor.create(&list([yard.pod("secret-runs", 2), yard.pod("secret-waits", 4)])).ok();
+    owner.editor.create(&list([test_pool.pod("secret-runs", 2), test_pool.pod("secret-waits", 4)])).ok();
     owner.editor.create(&unclassed_pod("secret-refused", 1)).forbidden("class-required");
-    guest.editor.create(&list([yard.pod("mine-runs", 1), yard.pod("mine-waits", 4)])).ok();
+    guest.editor.create(&list([test_pool.pod("mine-runs", 1), test_pool.pod("mine-waits", 4)])).ok();
     let admins = Console::start(cluster.sublet_command("console"));
     let held = |state: &Value| {
         state["nodes"].as_array().unwrap().iter().find(|node| node["name"] == "seen-0").map(|node| node["held"].clone())

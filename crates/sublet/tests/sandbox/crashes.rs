@@ -11,7 +11,7 @@ struct Rig {
     owner: Team,
     serve: Serve,
     relay: Relay,
-    witness: Witness,
+    watcher: InvariantWatcher,
     cluster: Cluster,
 }
 
@@ -26,7 +26,7 @@ impl Rig {
         let guest = Team::on(&cluster, "guest", json!({"gpus": {"limit": 6}}));
         let owner = Team::on(&cluster, "owner", json!({"gpus": {"guaranteed": 4}}));
         eventually(|| guest.editor.dry_run(&work(1)).result());
-        Self { witness: Witness::start(&cluster), guest, owner, serve, relay, cluster }
+        Self { watcher: InvariantWatcher::start(&cluster), guest, owner, serve, relay, cluster }
     }
 
     fn replace_leader(&mut self) {
@@ -71,7 +71,7 @@ impl Rig {
         eventually_eq(|| self.guest.running(), [0, 1, 2].map(|member| format!("{gang}{member}")));
         self.sees_settled();
         assert_eq!((self.guest.running().len(), self.guest.gated().len()), (3, 3));
-        self.witness.confirms();
+        self.watcher.confirms();
     }
 
     /// A Job of two pods that borrows a part of each node.
@@ -119,7 +119,7 @@ fn a_reclaim_is_finished_and_costs_no_retry_at_whichever_write_the_leader_dies()
         eventually_eq(|| (rig.guest.gated().len(), rig.guest.admin.names("pods").len()), (2, 2));
         assert_eq!(rig.guest.admin.get("job borrower")["status"]["failed"], Value::Null, "after {write}");
         assert!(victims.iter().all(|victim| rig.guest.events(victim, "Reclaimed").len() == 1), "after {write}");
-        rig.witness.confirms();
+        rig.watcher.confirms();
         rig.owner.clear();
         writes.push(write);
     }
@@ -170,7 +170,7 @@ fn a_leader_that_was_paused_past_its_lease_can_do_nothing_more() {
     rig.guest.admin.run("annotate pods --all sandbox.sublet.dev/run-for=0s").ok();
     rig.guest.admin.sees("job borrower", "/status/succeeded", 2);
     assert_eq!(rig.guest.admin.names("pods"), victims);
-    rig.witness.confirms();
+    rig.watcher.confirms();
 }
 
 #[test]

@@ -79,12 +79,13 @@ fn rounds(in_a_test: u64) -> std::ops::Range<u64> {
     0..in_a_test * soak_setting("FUZZ", 1)
 }
 
-/// It answers, or names the input that it cannot use.
+/// It answers, or names the input that it cannot use. Returns whether it has answered.
 #[track_caller]
-fn survives(arguments: &str, input: &str) {
+fn survives(arguments: &str, input: &str) -> bool {
     let outcome = capped(arguments, input);
     let is_clear = outcome.code == Some(2) && outcome.stderr.contains("error: ");
     assert!(matches!(outcome.code, Some(0 | 1)) || is_clear, "{}\nfor {input:.2000}", outcome.stderr);
+    !is_clear
 }
 
 #[test]
@@ -122,6 +123,7 @@ fn no_label_of_a_node_or_annotation_of_a_pod_crashes_a_judgement() {
         ("spread", "2"),
     ];
     let (file, tenants) = (folder.path().join("nodes.json"), repository("examples/tenants.yaml"));
+    let (mut made, mut judged) = (0, 0);
     for _ in rounds(10) {
         let mut odd_nodes = nodes.clone();
         for node in &mut odd_nodes {
@@ -143,8 +145,16 @@ fn no_label_of_a_node_or_annotation_of_a_pod_crashes_a_judgement() {
             sublet_cluster::PodReader::default().read(&pod);
             if fuzzer.0.bool() { pod } else { for_fleet(deployment("d", &pod)) }
         });
-        survives(&format!("check -f - --tenants {tenants:?} --tenant alpha --nodes {file:?}"), &list(work).to_string());
+        // One object that is refused as it is read keeps all others in its call from being judged.
+        let arguments = format!("check -f - --tenants {tenants:?} --tenant alpha --nodes {file:?}");
+        for some in Vec::from_iter(work).chunks(10) {
+            made += some.len();
+            if survives(&arguments, &list(some.to_vec()).to_string()) {
+                judged += some.len();
+            }
+        }
     }
+    assert!(judged * 4 >= made, "only {judged} of {made} objects were judged");
 }
 
 #[test]

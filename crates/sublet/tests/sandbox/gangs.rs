@@ -4,9 +4,9 @@ use crate::harness::*;
 
 #[test]
 fn of_two_jobs_that_each_need_both_nodes_one_runs_and_then_the_other() {
-    let yard = Yard::new("deadlock", &[8, 8]);
-    let teams = [yard.owner(0), yard.guest(json!({}))];
-    let job = gang_job("train", 2, &yard.pod("", 8)).set("/spec/completionMode", "Indexed");
+    let test_pool = TestPool::new("deadlock", &[8, 8]);
+    let teams = [test_pool.owner(0), test_pool.guest(json!({}))];
+    let job = gang_job("train", 2, &test_pool.pod("", 8)).set("/spec/completionMode", "Indexed");
     std::thread::scope(|scope| teams.iter().for_each(|team| _ = scope.spawn(|| team.editor.apply(&job).ok())));
     let winner = eventually(|| teams.iter().position(|team| team.running().len() == 2).ok_or("neither runs"));
     let (winner, loser) = (&teams[winner], &teams[1 - winner]);
@@ -25,13 +25,13 @@ fn of_two_jobs_that_each_need_both_nodes_one_runs_and_then_the_other() {
 
 #[test]
 fn an_incomplete_gang_holds_nothing_and_a_last_wave_needs_no_more_than_is_left() {
-    let yard = Yard::new("waves", &[4]);
-    let team = yard.guest(json!({}));
-    let members = gang("g", 3, &yard.pod("", 1));
+    let test_pool = TestPool::new("waves", &[4]);
+    let team = test_pool.guest(json!({}));
+    let members = gang("g", 3, &test_pool.pod("", 1));
     team.editor.apply(&list(members[..2].to_vec())).ok();
     team.sees_waiting("g0", "GangIncomplete");
 
-    let waves = gang_job("waves", 2, &yard.pod("", 2).run_for("0s")).set("/spec/completions", 5);
+    let waves = gang_job("waves", 2, &test_pool.pod("", 2).run_for("0s")).set("/spec/completions", 5);
     team.editor.apply(&waves.label("sublet.dev/gang", "waves").label("sublet.dev/gang-size", "2")).ok();
     team.editor.sees("job waves", "/status/succeeded", 5);
     team.editor.apply(&members[2]).ok();
@@ -45,9 +45,9 @@ fn each_known_owners_pods_start_together() {
     ["kubeflow.org", "jobset", "trainer", "leaderworkerset", "ray.io"]
         .iter()
         .for_each(|crds| Cluster::shared().install_crds(crds));
-    let yard = Yard::new("kin", &[8]);
-    let team = yard.guest(json!({}));
-    let template = job("", &yard.pod("", 1))["spec"]["template"].take().set("/metadata/annotations", json!({}));
+    let test_pool = TestPool::new("kin", &[8]);
+    let team = test_pool.guest(json!({}));
+    let template = job("", &test_pool.pod("", 1))["spec"]["template"].take().set("/metadata/annotations", json!({}));
     let replicas = |count: u32| json!({"replicas": count, "template": template});
     let jobs = json!([{"name": "node", "replicas": 1, "template": {"spec": {"parallelism": 3, "completions": 3, "template": template}}}]);
     let (kubeflow, set) = ("training.kubeflow.org/replica-type", "jobset.sigs.k8s.io/replicatedjob-name");
@@ -94,7 +94,7 @@ fn each_known_owners_pods_start_together() {
             team.admin.create(&object(version, kind, &name, spec).class("training")).json()["metadata"]["uid"].take();
         let owner = json!([{"apiVersion": version, "kind": kind, "name": name, "uid": uid, "controller": true}]);
         let member = |i: usize| {
-            let pod = yard.pod(&format!("{name}-{i}"), 1).set("/metadata/ownerReferences", owner.clone());
+            let pod = test_pool.pod(&format!("{name}-{i}"), 1).set("/metadata/ownerReferences", owner.clone());
             pod.label(key, roles[i]).label("leaderworkerset.sigs.k8s.io/group-index", "0")
         };
         team.admin.create(&list([member(0), member(1)])).ok();

@@ -91,9 +91,9 @@ fn plan_shows_a_change_and_the_old_file_undoes_it() {
 
 #[test]
 fn plan_warns_of_a_limit_below_use_and_of_what_a_pool_cannot_give() {
-    let yard = Yard::new("warned", &[2]);
-    let team = yard.guest(json!({}));
-    team.editor.apply(&yard.pod("runs", 2)).ok();
+    let test_pool = TestPool::new("warned", &[2]);
+    let team = test_pool.guest(json!({}));
+    team.editor.apply(&test_pool.pod("runs", 2)).ok();
     team.admin.sees(&format!("tenant {}", team.name), "/status/usage/gpus", 2);
     let warns = |object: Value, words: &str| Cluster::shared().plan("", &object).stderr.contains(words);
     let budget = |gpus: Value| team.object(json!({"gpus": gpus}));

@@ -9,12 +9,13 @@ use crate::harness::*;
 
 #[test]
 fn run_shows_its_place_and_its_eviction_and_exits_with_the_jobs_status() {
-    let yard = Yard::of(
+    let test_pool = TestPool::of(
         "ran",
         vec![node("ran-0", "ran", 2).label("nvidia.com/gpu.product", "Ran").set("/spec/taints", json!([]))],
     );
-    let (owner, guest) = (yard.owner(2), yard.guest(json!({"podSecurity": "restricted", "defaultClass": "training"})));
-    owner.editor.create(&yard.pod("own", 2)).ok();
+    let (owner, guest) =
+        (test_pool.owner(2), test_pool.guest(json!({"podSecurity": "restricted", "defaultClass": "training"})));
+    owner.editor.create(&test_pool.pod("own", 2)).ok();
     owner.sees_running("own");
     let mut command = guest.sublet_command("run --name train --gpus 2 --gpu-model ran busybox -- true");
     let mut run = Running(command.stderr(Stdio::piped()).spawn().unwrap());
@@ -33,7 +34,7 @@ fn run_shows_its_place_and_its_eviction_and_exits_with_the_jobs_status() {
         owner.editor.run("delete pod own").ok();
         eventually_eq(|| guest.sublet("jobs -o json").json()[0]["state"].take(), "Running");
         if is_reclaimed {
-            owner.editor.create(&yard.pod("own", 2)).ok();
+            owner.editor.create(&test_pool.pod("own", 2)).ok();
             says("Evicted: Tenant ran-owner reclaimed");
         }
     }

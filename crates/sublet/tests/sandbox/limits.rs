@@ -179,7 +179,7 @@ fn the_webhook_takes_as_large_reviews_and_as_many_connections_as_stated() {
         connection
     };
     let mut connections: Vec<_> = (0..1024).map(open).collect();
-    let mut waiting = connect().with_patience(Duration::from_millis(500));
+    let mut waiting = connect().with_timeout(Duration::from_millis(500));
     assert_eq!(waiting.request("/readyz", "").unwrap_err().kind(), ErrorKind::WouldBlock);
     drop((waiting, connections.pop()));
     assert_eq!(connect().request("/readyz", "").unwrap().0, 200);

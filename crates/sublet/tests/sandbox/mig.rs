@@ -9,7 +9,7 @@ use crate::harness::*;
 const CONFIG: &str = "/metadata/labels/nvidia.com~1mig.config";
 
 /// Each node has two H100s.
-fn yard(name: &'static str, nodes: usize, strategy: &str) -> (Yard, Team) {
+fn test_pool(name: &'static str, nodes: usize, strategy: &str) -> (TestPool, Team) {
     let h100 = |index| {
         let labels = [
             ("gpu.product", "NVIDIA-H100-80GB-HBM3"),
@@ -21,9 +21,9 @@ fn yard(name: &'static str, nodes: usize, strategy: &str) -> (Yard, Team) {
         let node = node(&format!("{name}-{index}"), name, 2);
         labels.into_iter().fold(node, |node, (key, value)| node.label(&format!("nvidia.com/{key}"), value))
     };
-    let yard = Yard::of(name, (0..nodes).map(h100).collect());
-    let team = yard.guest(json!({}));
-    (yard, team)
+    let test_pool = TestPool::of(name, (0..nodes).map(h100).collect());
+    let team = test_pool.guest(json!({}));
+    (test_pool, team)
 }
 
 fn opt_in(team: &Team, pool: &str, policy: Value) {
@@ -33,14 +33,15 @@ fn opt_in(team: &Team, pool: &str, policy: Value) {
 
 #[test]
 fn a_slice_is_cut_from_the_idle_node_and_the_node_is_turned_back() {
-    let (yard, team) = yard("cut", 2, "mixed");
-    team.editor.create(&yard.pod("busy", 1).set("/spec/nodeSelector/kubernetes.io~1hostname", "cut-0")).ok();
+    let (test_pool, team) = test_pool("cut", 2, "mixed");
+    team.editor.create(&test_pool.pod("busy", 1).set("/spec/nodeSelector/kubernetes.io~1hostname", "cut-0")).ok();
     team.sees_running("busy");
-    let slice = yard.pod("slice", 1).set("/spec/containers/0/resources/limits", json!({"nvidia.com/mig-2g.20gb": 1}));
+    let slice =
+        test_pool.pod("slice", 1).set("/spec/containers/0/resources/limits", json!({"nvidia.com/mig-2g.20gb": 1}));
     team.editor.dry_run(&slice).forbidden("no node that it may use offers nvidia.com/mig-2g.20gb");
     opt_in(&team, "cut", json!({"holdSeconds": 2}));
     eventually(|| team.editor.create(&slice).result());
-    team.editor.create(&yard.pod("by-memory", 1).annotate("sublet.dev/gpu-memory", "30Gi")).ok();
+    team.editor.create(&test_pool.pod("by-memory", 1).annotate("sublet.dev/gpu-memory", "30Gi")).ok();
     for pod in ["slice", "by-memory"] {
         team.sees_running(pod);
         assert_eq!(team.editor.get(&format!("pod {pod}"))["spec"]["nodeName"], "cut-1");
@@ -49,17 +50,17 @@ fn a_slice_is_cut_from_the_idle_node_and_the_node_is_turned_back() {
 
     team.editor.run("delete pod slice by-memory").ok();
     team.admin.sees_condition("gpupool cut", "MigOnDemand", "Whole");
-    team.editor.create(&yard.pod("whole", 2)).ok();
+    team.editor.create(&test_pool.pod("whole", 2)).ok();
     team.sees_running("whole");
     assert!(team.admin.get("node cut-0")["metadata"]["annotations"]["sublet.dev/mig"].is_null());
 }
 
 #[test]
 fn a_failed_change_is_shown_undone_and_tried_again_later() {
-    let (yard, team) = yard("uncut", 1, "single");
+    let (test_pool, team) = test_pool("uncut", 1, "single");
     team.admin.run("annotate node uncut-0 sandbox.sublet.dev/mig-fails=all-1g.10gb").ok();
     opt_in(&team, "uncut", json!({"holdSeconds": 3}));
-    let small = yard.pod("small", 1).annotate("sublet.dev/gpu-memory", "8Gi");
+    let small = test_pool.pod("small", 1).annotate("sublet.dev/gpu-memory", "8Gi");
     eventually_eq(|| team.editor.dry_run(&small).json()["metadata"]["annotations"]["sublet.dev/device"].take(), "mig");
     team.editor.create(&small).ok();
     let shown = team.admin.sees_condition("gpupool uncut", "MigOnDemand", "ChangeFailed");

@@ -28,9 +28,9 @@ fn random_node(index: usize, rng: &mut Rng) -> Value {
         .set("/spec/unschedulable", index == 5)
 }
 
-fn random_pod(index: usize, yard: &Yard, rng: &mut Rng) -> Value {
+fn random_pod(index: usize, test_pool: &TestPool, rng: &mut Rng) -> Value {
     let requests = json!({"cpu": format!("{}m", rng.u32(1..12) * 500), "memory": format!("{}Gi", rng.u32(1..12))});
-    let mut pod = yard
+    let mut pod = test_pool
         .pod(&format!("p{index}"), [1, 1, 1, 2, 4][rng.usize(..5)])
         .set("/spec/containers/0/resources/requests", requests);
     let required = "requiredDuringSchedulingIgnoredDuringExecution";
@@ -70,8 +70,8 @@ fn random_pod(index: usize, yard: &Yard, rng: &mut Rng) -> Value {
 #[test]
 fn the_stock_scheduler_binds_every_pod_that_is_pinned_and_none_that_is_kept_waiting() {
     let mut rng = Rng::with_seed(5);
-    let yard = Yard::of("diff", (0..12).map(|index| random_node(index, &mut rng)).collect());
-    let team = yard.guest(json!({"walls": {"podSecurity": "external", "storage": "external"}}));
+    let test_pool = TestPool::of("diff", (0..12).map(|index| random_node(index, &mut rng)).collect());
+    let team = test_pool.guest(json!({"walls": {"podSecurity": "external", "storage": "external"}}));
     let in_zone = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["c"]}]}]}});
     let volume = json!({
         "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": "diff",
@@ -85,7 +85,7 @@ fn the_stock_scheduler_binds_every_pod_that_is_pinned_and_none_that_is_kept_wait
         // In one round all are placed at once, and in the others one by one.
         let spec = json!({"walls": {"podSecurity": "external", "storage": "external"}});
         team.change(spec.clone().set("/hold", round == 0));
-        team.editor.create(&list((0..36).map(|index| random_pod(index, &yard, &mut rng)))).ok();
+        team.editor.create(&list((0..36).map(|index| random_pod(index, &test_pool, &mut rng)))).ok();
         team.change(spec);
         let pods = eventually(|| {
             let pods = team.editor.list("pods");
@@ -120,16 +120,16 @@ fn the_stock_scheduler_binds_every_pod_that_is_pinned_and_none_that_is_kept_wait
 
 #[test]
 fn small_pods_leave_a_node_free_and_work_that_no_node_suits_blocks_nothing() {
-    let yard = Yard::new("pack", &[8; 3]);
-    let team = yard.guest(json!({"gpus": {"limit": 16}}));
-    let typo = yard.pod("", 8).set("/spec/nodeSelector/gpu-type", "h1OO");
-    let small = yard.pod("", 1).set("/spec/containers/0/resources/requests", json!({"cpu": 8, "memory": "32Gi"}));
+    let test_pool = TestPool::new("pack", &[8; 3]);
+    let team = test_pool.guest(json!({"gpus": {"limit": 16}}));
+    let typo = test_pool.pod("", 8).set("/spec/nodeSelector/gpu-type", "h1OO");
+    let small = test_pool.pod("", 1).set("/spec/containers/0/resources/requests", json!({"cpu": 8, "memory": "32Gi"}));
     team.editor
         .apply(&list([gang_job("typo", 2, &typo), gang_job("small", 8, &small).label("sublet.dev/gang-size", "1")]))
         .ok();
     team.editor.sees("job small", "/status/ready", 8);
     team.sees_waiting("typo", "NoNode");
-    team.editor.apply(&yard.pod("big", 8)).ok();
+    team.editor.apply(&test_pool.pod("big", 8)).ok();
     team.sees_running("big");
     let nodes: BTreeSet<_> =
         team.editor.list("pods").iter().filter_map(|pod| pod["spec"]["nodeName"].as_str().map(String::from)).collect();
@@ -139,10 +139,12 @@ fn small_pods_leave_a_node_free_and_work_that_no_node_suits_blocks_nothing() {
 #[test]
 fn a_gang_keeps_to_one_rack() {
     let racks = ["one", "two", "three", "two"].into_iter().zip(0..);
-    let yard =
-        Yard::of("rack", racks.map(|(rack, i)| node(&format!("rack-{i}"), "rack", 8).label("rack", rack)).collect());
-    let team = yard.guest(json!({}));
-    let job = |name, wish| gang_job(name, 2, &yard.pod("", 8)).annotate(wish, "rack");
+    let test_pool = TestPool::of(
+        "rack",
+        racks.map(|(rack, i)| node(&format!("rack-{i}"), "rack", 8).label("rack", rack)).collect(),
+    );
+    let team = test_pool.guest(json!({}));
+    let job = |name, wish| gang_job(name, 2, &test_pool.pod("", 8)).annotate(wish, "rack");
     team.editor.apply(&job("first", "sublet.dev/topology")).ok();
     team.editor.sees("job first", "/status/ready", 2);
     assert!(
@@ -181,8 +183,8 @@ fn an_autoscaler_sees_only_what_is_within_budget_even_at_zero_nodes() {
 #[test]
 #[ignore = "needs SUBLET_CORPUS"]
 fn the_cases_that_stall_a_cluster_set_up_by_hand_run() {
-    let yard = Yard::new("stall", &[8; 4]);
-    let team = yard.owner(24);
+    let test_pool = TestPool::new("stall", &[8; 4]);
+    let team = test_pool.owner(24);
     let submit = |case: &str| {
         for object in read_objects(corpus(&format!("../cases/{case}.yaml"))) {
             let mut object = object.class("training").set("/metadata/namespace", team.namespace.as_str());

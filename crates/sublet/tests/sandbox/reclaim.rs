@@ -6,16 +6,16 @@ const STOP_IN: &str = "sandbox.sublet.dev/stop-in";
 
 #[test]
 fn a_borrowing_job_gives_way_whole_loses_no_retry_and_returns() {
-    let yard = Yard::new("lend", &[8, 8, 8]);
-    let (owner, guest) = (yard.owner(24), yard.guest(json!({})));
-    let slow = yard.pod("", 8).annotate(STOP_IN, "1h").set("/spec/terminationGracePeriodSeconds", 60);
+    let test_pool = TestPool::new("lend", &[8, 8, 8]);
+    let (owner, guest) = (test_pool.owner(24), test_pool.guest(json!({})));
+    let slow = test_pool.pod("", 8).annotate(STOP_IN, "1h").set("/spec/terminationGracePeriodSeconds", 60);
     guest.editor.apply(&gang_job("train", 2, &slow)).ok();
     guest.editor.sees("job train", "/status/ready", 2);
     guest.editor.sees("tenant lend-guest", "/status/usage/borrowed", 16);
     owner.editor.sees("tenant lend-owner", "/status/usage/lent", 16);
     let victims = guest.running();
 
-    owner.editor.apply(&gang_job("own", 2, &yard.pod("", 8))).ok();
+    owner.editor.apply(&gang_job("own", 2, &test_pool.pod("", 8))).ok();
     owner.sees_waiting("own", "Reclaiming");
     for victim in &victims {
         guest.editor.sees(&format!("pod {victim}"), "/metadata/deletionGracePeriodSeconds", 60);
@@ -27,7 +27,7 @@ fn a_borrowing_job_gives_way_whole_loses_no_retry_and_returns() {
     }
     // The Job is back in line while its old pods write their checkpoints, and the idle node is held.
     eventually_eq(|| guest.gated().len(), 2);
-    guest.editor.apply(&yard.pod("sneak", 8)).ok();
+    guest.editor.apply(&test_pool.pod("sneak", 8)).ok();
     guest.sees_waiting("sneak", "RoomHeld");
     assert_eq!(owner.running(), [""; 0]);
     let status = Cluster::shared().sublet("status lend-owner").ok();
@@ -44,9 +44,9 @@ fn a_borrowing_job_gives_way_whole_loses_no_retry_and_returns() {
 
 #[test]
 fn no_kind_of_job_counts_a_reclaim() {
-    let yard = Yard::new("kinds", &[4]);
-    let (owner, guest) = (yard.owner(4), yard.guest(json!({})));
-    let (pod, fatal) = (yard.pod("", 1).annotate(STOP_IN, "1s"), json!({"operator": "NotIn", "values": [0]}));
+    let test_pool = TestPool::new("kinds", &[4]);
+    let (owner, guest) = (test_pool.owner(4), test_pool.guest(json!({})));
+    let (pod, fatal) = (test_pool.pod("", 1).annotate(STOP_IN, "1s"), json!({"operator": "NotIn", "values": [0]}));
     let jobs = [
         gang_job("restarts", 1, &pod.clone().set("/spec/restartPolicy", "OnFailure")),
         gang_job("indexed", 1, &pod).set("/spec/completionMode", "Indexed").set("/spec/backoffLimitPerIndex", 0),
@@ -56,7 +56,7 @@ fn no_kind_of_job_counts_a_reclaim() {
     ];
     guest.editor.apply(&list(jobs)).ok();
     eventually_eq(|| guest.running().len(), 4);
-    owner.editor.apply(&yard.pod("own", 4)).ok();
+    owner.editor.apply(&test_pool.pod("own", 4)).ok();
     owner.sees_running("own");
     eventually_eq(|| guest.gated().len(), 4);
     owner.clear();
@@ -66,13 +66,13 @@ fn no_kind_of_job_counts_a_reclaim() {
 
 #[test]
 fn a_service_at_its_guarantee_survives_a_rolling_update_and_a_drain() {
-    let yard = Yard::new("roll", &[2, 2]);
-    let (owner, guest) = (yard.owner(2), yard.guest(json!({})));
+    let test_pool = TestPool::new("roll", &[2, 2]);
+    let (owner, guest) = (test_pool.owner(2), test_pool.guest(json!({})));
     let resources = json!({"limits": {"nvidia.com/gpu": 1, "cpu": 1, "memory": "1Gi"}});
     let service = deployment("web", &pod("", resources).class("real-time").on_nodes("roll")).set("/spec/replicas", 2);
     assert_eq!(owner.editor.apply(&service).stderr, "");
     owner.editor.sees("deployment web", "/status/readyReplicas", 2);
-    guest.editor.apply(&yard.pod("borrower", 2)).ok();
+    guest.editor.apply(&test_pool.pod("borrower", 2)).ok();
     guest.sees_running("borrower");
 
     let before = owner.running();

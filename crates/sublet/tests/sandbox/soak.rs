@@ -13,7 +13,7 @@ const TENANTS: [(&str, u32, u32); 3] = [("steady", 4, 6), ("edited", 8, 10), ("d
 /// After this many faults all is mended, and all work has to end.
 const SQUALL: usize = 20;
 /// How much a process's heap may grow between the first and the last rest at which it is measured.
-const MOST_GROWTH: f64 = 1.3;
+const MAX_GROWTH: f64 = 1.3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -44,7 +44,7 @@ struct Storm {
     leader: Serve,
     webhook: Serve,
     relay: Relay,
-    witness: Witness,
+    watcher: InvariantWatcher,
     admin: Kubectl,
     cluster: Cluster,
 }
@@ -65,7 +65,7 @@ impl Storm {
         let (webhook, leader) =
             (Serve::with_roles(&cluster, port, "webhook"), Serve::leader(&cluster, &relay.kubeconfig));
         TENANTS.iter().for_each(|(name, ..)| admin.sees_ready(name));
-        let (random, witness, jobs) = (Rng::with_seed(seed), Witness::start(&cluster), BTreeMap::new());
+        let (random, watcher, jobs) = (Rng::with_seed(seed), InvariantWatcher::start(&cluster), BTreeMap::new());
         let (submitted, reclaimed, lost_node, is_deleted) = Default::default();
         Self {
             random,
@@ -77,7 +77,7 @@ impl Storm {
             leader,
             webhook,
             relay,
-            witness,
+            watcher,
             admin,
             cluster,
         }
@@ -194,7 +194,7 @@ impl Storm {
                 if left < unfinished { Ok(left) } else { Err(waiting()) }
             });
         }
-        self.witness.confirms();
+        self.watcher.confirms();
         let jobs = self.admin.list("jobs -A");
         assert_eq!(jobs.len(), self.jobs.len());
         for job in jobs {
@@ -247,6 +247,6 @@ fn a_storm_breaks_no_limit_and_loses_no_pod_or_namespace() {
     println!("Seed {seed}: {tally:?}");
     for ((role, _), heap) in heaps.into_iter().filter(|(_, heap)| heap.len() > 2) {
         println!("The {role}'s heap at each rest, in MiB: {heap:.1?}");
-        assert!(heap[heap.len() - 1] < heap[1] * MOST_GROWTH, "it grows");
+        assert!(heap[heap.len() - 1] < heap[1] * MAX_GROWTH, "it grows");
     }
 }

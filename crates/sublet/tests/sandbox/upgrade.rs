@@ -12,7 +12,7 @@ use crate::harness::*;
 const CURRENT: &str = env!("CARGO_BIN_EXE_sublet");
 
 /// A sandbox and a Sublet that the binary in `place` runs.
-struct Site {
+struct ClusterInfo {
     serve: Serve,
     cluster: Cluster,
 }
@@ -22,7 +22,7 @@ fn sublet_at(place: &Path, cluster: &Cluster, arguments: &str) -> Outcome {
     run(command.args(shlex::split(arguments).unwrap()).env("KUBECONFIG", cluster.kubeconfig()), "")
 }
 
-impl Site {
+impl ClusterInfo {
     fn start(name: &str, place: &Path) -> Self {
         let (cluster, port) = (Cluster { dir: Cluster::folder(name) }, Serve::free_port());
         let up = format!("sandbox up --without-sublet --owner {} --dir {:?}", std::process::id(), cluster.dir);
@@ -63,7 +63,7 @@ fn no_running_pod_is_lost_waiting_work_starts_and_usage_is_kept() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let place = folder.path().join("sublet");
     fs::copy(former, &place).unwrap();
-    let (hub, member) = (Site::start("upgrade-hub", &place), Site::start("upgrade-member", &place));
+    let (hub, member) = (ClusterInfo::start("upgrade-hub", &place), ClusterInfo::start("upgrade-member", &place));
     let join = format!("fleet join far --gpus 8 --member-kubeconfig {:?}", member.cluster.kubeconfig());
     sublet_at(&place, &hub.cluster, &join).ok();
 
@@ -109,8 +109,8 @@ fn no_running_pod_is_lost_waiting_work_starts_and_usage_is_kept() {
         }
         other => Err(other),
     });
-    for site in [&hub, &member] {
-        eventually(|| site.cluster.sublet("status").result());
+    for cluster_info in [&hub, &member] {
+        eventually(|| cluster_info.cluster.sublet("status").result());
     }
     assert_eq!([hub.running_pods(), member.running_pods()], running_before);
 

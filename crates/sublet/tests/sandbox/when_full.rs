@@ -27,9 +27,9 @@ fn a_tenant_can_ask_for_a_refusal_instead_of_a_wait() {
 
 #[test]
 fn of_two_jobs_that_arrive_together_one_runs_whole() {
-    let yard = Yard::new("together", &[8, 8]);
-    let team = refusing(yard.guest(json!({})), 8);
-    let submit = |name| team.editor.create(&gang_job(name, 8, &yard.pod("", 1)));
+    let test_pool = TestPool::new("together", &[8, 8]);
+    let team = refusing(test_pool.guest(json!({})), 8);
+    let submit = |name| team.editor.create(&gang_job(name, 8, &test_pool.pod("", 1)));
     let outcomes = std::thread::scope(|scope| {
         ["a", "b"].map(|name| scope.spawn(move || submit(name))).map(|thread| thread.join().unwrap())
     });
@@ -40,7 +40,7 @@ fn of_two_jobs_that_arrive_together_one_runs_whole() {
     team.clear();
 
     // Suspended Jobs ask for nothing when they are made, so these two are past the refusal.
-    let suspended = |name| gang_job(name, 8, &yard.pod("", 1).run_for("0s")).set("/spec/suspend", true);
+    let suspended = |name| gang_job(name, 8, &test_pool.pod("", 1).run_for("0s")).set("/spec/suspend", true);
     eventually(|| team.editor.apply(&list(["c", "d"].map(suspended))).result());
     team.editor.apply(&list(["c", "d"].map(|name| suspended(name).set("/spec/suspend", false)))).ok();
     team.editor.sees("job c", "/status/succeeded", 8);

@@ -4,13 +4,13 @@ use crate::harness::*;
 
 #[test]
 fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
-    let yard = Yard::new("why", &[4]);
-    let team = yard.guest(json!({"namespaces": ["why-a", "why-b"], "gpus": {"limit": 2}}));
-    team.editor.apply(&yard.pod("runs", 2)).ok();
+    let test_pool = TestPool::new("why", &[4]);
+    let team = test_pool.guest(json!({"namespaces": ["why-a", "why-b"], "gpus": {"limit": 2}}));
+    team.editor.apply(&test_pool.pod("runs", 2)).ok();
     team.sees_running("runs");
-    team.editor.apply(&gang_job("train", 2, &yard.pod("", 1))).ok();
+    team.editor.apply(&gang_job("train", 2, &test_pool.pod("", 1))).ok();
     let urgent =
-        yard.pod("urgent", 2).annotate("sublet.dev/priority", "5").annotate("sandbox.sublet.dev/start-in", "1h");
+        test_pool.pod("urgent", 2).annotate("sublet.dev/priority", "5").annotate("sandbox.sublet.dev/start-in", "1h");
     let other = team.editor.with("-n why-b");
     eventually(|| other.apply(&urgent).result());
     eventually_eq(|| team.editor.run("get pods").ok().matches(" Queued ").count(), 2);

@@ -60,8 +60,14 @@ async fn skip_finished_work(step: &Step, pod: &Value, owner: &Value) -> kube::Re
 /// The Job's pods that have succeeded on the host, and that its controller will still add to `succeeded`.
 fn yet_to_count(step: &Step, job: &Value) -> u64 {
     let mut count = items(&job["status"]["uncountedTerminatedPods"]["succeeded"]).len() as u64;
-    let copies: Vec<_> =
-        step.pair.place.copies(Kind::POD).read().iter().map(|((_, name), it)| (name.clone(), it.clone())).collect();
+    let copies: Vec<_> = step
+        .pair
+        .namespace_cache
+        .copies(Kind::POD)
+        .read()
+        .iter()
+        .map(|((_, name), it)| (name.clone(), it.clone()))
+        .collect();
     for (name, copy) in copies {
         let original = step.syncer.originals.find(Kind::POD, &step.pair.namespace, &name);
         let Some(original) = original.filter(|original| original.uid == copy.original).map(|it| it.json()) else {
@@ -107,8 +113,14 @@ async fn take_back(step: &Step, pod: &Value, owner: &Value) -> kube::Result<Opti
     let is_its_own = |(kind, its): (Kind, Value)| {
         its["uid"] == owner["uid"] || its["name"] == owner["name"] && may_be_scheduled(kind, &its)
     };
-    let copies: Vec<_> =
-        step.pair.place.copies(Kind::POD).read().iter().map(|((_, name), it)| (name.clone(), it.clone())).collect();
+    let copies: Vec<_> = step
+        .pair
+        .namespace_cache
+        .copies(Kind::POD)
+        .read()
+        .iter()
+        .map(|((_, name), it)| (name.clone(), it.clone()))
+        .collect();
     let orphans = copies.into_iter().filter(|(name, _)| syncer.originals.find(Kind::POD, namespace, name).is_none());
     let runs_in_its_place = |copy: &Value| {
         replacing_owner(copy).is_some_and(is_its_own)
@@ -139,7 +151,7 @@ pub(super) async fn relabel(step: &Step, original: &Value, copy: &Value) -> kube
         step.pair.copy.as_ref().and_then(|copy| copy.tokens.as_ref()).filter(|_| step.pair.tokens.is_some())
     {
         let due = json!({"metadata": {"annotations": {keys::STAMP: ""}}});
-        step.syncer.host_api(Kind::SECRET, &step.pair.place.name).patch(name, &due).await?;
+        step.syncer.host_api(Kind::SECRET, &step.pair.namespace_cache.name).patch(name, &due).await?;
     }
     let metadata = json!({"uid": copy["metadata"]["uid"], "labels": {ORIGINAL: original["metadata"]["uid"]}});
     step.patch_copy(&json!({"metadata": metadata})).await.map(|_| Next::Done)

@@ -1,10 +1,10 @@
 //! One step for each kind. Any of them can be cut off after any write, and taken again.
 
 mod catch_up;
-mod claims;
 mod pods;
 pub(crate) mod services;
 mod tokens;
+mod volume_claims;
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use sublet_api::virtual_cluster::ORIGINAL;
 use sublet_runtime::{Next, is_refusal, refusal_code};
 use sublet_workload::text;
 
-use crate::places::COPIED_KINDS;
+use crate::namespace_caches::COPIED_KINDS;
 use crate::step::{Pair, Step};
 use crate::translate;
 
@@ -28,7 +28,7 @@ pub(crate) async fn take(step: &Step) -> kube::Result<Next> {
         _ if step.pair.is_in_doubt => Ok(LOOK_AGAIN),
         Kind::POD => pods::step(step).await,
         Kind::SERVICE => services::step(step).await,
-        Kind::VOLUME_CLAIM => claims::step(step).await,
+        Kind::VOLUME_CLAIM => volume_claims::step(step).await,
         Kind::DISRUPTION_BUDGET => budget(step).await,
         Kind::EVENT => event(step).await,
         Kind::NAMESPACE => abandoned_namespace(step).await,
@@ -108,9 +108,9 @@ async fn event(step: &Step) -> kube::Result<Next> {
 
 /// A host namespace whose original has gone. Unless that was seen to be deleted, it stays while it holds a claim.
 async fn abandoned_namespace(step: &Step) -> kube::Result<Next> {
-    let name = &step.pair.place.name;
+    let name = &step.pair.namespace_cache.name;
     let claims = step.syncer.host_api(Kind::VOLUME_CLAIM, name).list(&ListParams::default().limit(1)).await?;
-    let pods = step.pair.place.copies(Kind::POD).read().len();
+    let pods = step.pair.namespace_cache.copies(Kind::POD).read().len();
     if pods == 0 && claims.is_empty() || step.syncer.originals.was_deleted(name) {
         step.syncer.host_api(Kind::NAMESPACE, "").delete(name, &DeleteParams::default()).await?;
     }

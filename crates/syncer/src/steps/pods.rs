@@ -26,7 +26,8 @@ const DATA_OVERDUE: SignedDuration = SignedDuration::from_secs(5);
 const END_OVERDUE: SignedDuration = SignedDuration::from_secs(60);
 
 pub(super) async fn step(step: &Step) -> kube::Result<Next> {
-    let [original, copy] = [&step.pair.original, &step.pair.copy].map(|seen| seen.as_ref().map(|seen| seen.json()));
+    let [original, copy] =
+        [&step.pair.original, &step.pair.copy].map(|cached| cached.as_ref().map(|cached| cached.json()));
     match (original, copy) {
         (Some(original), Some(copy)) if is_copy_of(&copy, &original) => together(step, original, copy).await,
         (Some(original), Some(copy)) if catch_up::takes_back(&original, &copy) => {
@@ -251,7 +252,7 @@ async fn untrack(step: &Step, original: Value) -> kube::Result<Value> {
         return Ok(original);
     };
     let about_it = ListParams::default().fields(&format!("involvedObject.uid={copy}"));
-    let events = step.syncer.host_api(Kind::EVENT, &step.pair.place.name).list(&about_it).await?;
+    let events = step.syncer.host_api(Kind::EVENT, &step.pair.namespace_cache.name).list(&about_it).await?;
     if events.iter().any(|event| EvictionReason::deserialize(&event["reason"]).is_ok_and(EvictionReason::costs_a_retry))
     {
         return Ok(original);

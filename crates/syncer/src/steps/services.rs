@@ -17,7 +17,8 @@ use crate::translate::{self, keys};
 const UNCLAIMED: Duration = Duration::from_secs(60);
 
 pub(super) async fn step(step: &Step) -> kube::Result<Next> {
-    let [original, copy] = [&step.pair.original, &step.pair.copy].map(|seen| seen.as_ref().map(|seen| seen.json()));
+    let [original, copy] =
+        [&step.pair.original, &step.pair.copy].map(|cached| cached.as_ref().map(|cached| cached.json()));
     let Some(stored) = original else {
         let made = copy.and_then(|copy| text(&copy["metadata"]["creationTimestamp"]).parse::<Timestamp>().ok());
         let is_new = made.is_some_and(|made| Timestamp::now().duration_since(made).unsigned_abs() < UNCLAIMED);

@@ -12,7 +12,7 @@ use sublet_api::virtual_cluster::ORIGINAL;
 use sublet_runtime::Next;
 use sublet_workload::text;
 
-use crate::seen::Seen;
+use crate::cached::CachedObject;
 use crate::step::{Step, tokens_name};
 use crate::translate::{self, keys};
 
@@ -31,7 +31,8 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
     let until = |at: Timestamp| Next::After(Duration::try_from(at.duration_since(now)).unwrap_or_default());
     let (existing, owner) = (step.pair.tokens.as_ref(), &copy["metadata"]["uid"]);
     // Those from before a restore may have been signed with keys that are gone.
-    let is_good = |secret: &&Arc<Seen>| *owner == *secret.original && step.syncer.trusts_tokens_of(&secret.made_from.0);
+    let is_good =
+        |secret: &&Arc<CachedObject>| *owner == *secret.original && step.syncer.trusts_tokens_of(&secret.made_from.0);
     let renewal = existing.filter(is_good).and_then(|secret| secret.stamp.parse().ok());
     if let Some(at) = renewal.filter(|at| *at > now) {
         return Ok(until(at));
@@ -58,7 +59,7 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
         "stringData": Map::from_iter(tokens),
     });
     step.sign(&mut secret);
-    let secrets = step.syncer.host_api(Kind::SECRET, &step.pair.place.name);
+    let secrets = step.syncer.host_api(Kind::SECRET, &step.pair.namespace_cache.name);
     let written =
         if existing.is_some() { secrets.replace(&name, &secret).await } else { secrets.create(&secret).await };
     match written {
@@ -72,7 +73,10 @@ pub(super) async fn keep(step: &Step, original: &Value, copy: &Value) -> kube::R
 pub(super) async fn discard(step: &Step) -> kube::Result<Next> {
     if let Some((original, _)) = step.pair.original.as_ref().zip(step.pair.tokens.as_ref()) {
         let name = tokens_name(original, step.pair.copy.as_deref());
-        step.syncer.host_api(Kind::SECRET, &step.pair.place.name).delete(&name, &DeleteParams::default()).await?;
+        step.syncer
+            .host_api(Kind::SECRET, &step.pair.namespace_cache.name)
+            .delete(&name, &DeleteParams::default())
+            .await?;
     }
     Ok(Next::Done)
 }

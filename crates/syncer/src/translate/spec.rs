@@ -79,7 +79,7 @@ pub(crate) fn uses(spec: &Value) -> Vec<(Kind, String)> {
 pub fn data_used_by(spec: &Value) -> Vec<(Kind, String)> {
     let mut found = uses(spec);
     found.retain(|(kind, name)| {
-        guest_name(*kind, name) == name && (*kind, name.as_str()) != (Kind::SECRET, fleet::PASSES)
+        guest_name(*kind, name) == name && (*kind, name.as_str()) != (Kind::SECRET, fleet::VIEWER_TOKENS)
     });
     found
 }
@@ -99,7 +99,7 @@ pub(super) fn leave_hub(spec: &mut Value) {
     for list in ["/initContainers", "/containers"] {
         each(spec, list).for_each(|container| drop_from(container, "volumeMounts"));
     }
-    each_neighbour_term(spec, |_| {});
+    each_pod_affinity_term(spec, |_| {});
 }
 
 /// Removes what only the guest can honour.
@@ -129,7 +129,7 @@ pub(super) fn translate(spec: &mut Value, uid: &str, target: &Target) {
     }
     spec.get_mut("volumes").into_iter().for_each(|volumes| redirect("", volumes));
     resolver(spec, target);
-    neighbours(spec, target);
+    pod_affinity(spec, target);
 }
 
 pub(super) fn container(container: &mut Value, target: &Target) {
@@ -198,8 +198,8 @@ fn resolver(spec: &mut Value, target: &Target) {
 }
 
 /// The labels of the guest's namespaces are not on the host, so any selector of them means all of the tenant's.
-fn neighbours(spec: &mut Value, target: &Target) {
-    each_neighbour_term(spec, |term| {
+fn pod_affinity(spec: &mut Value, target: &Target) {
+    each_pod_affinity_term(spec, |term| {
         for name in term.get_mut("namespaces").and_then(Value::as_array_mut).into_iter().flatten() {
             *name = json!(host_namespace(target.name, text(name)));
         }
@@ -210,7 +210,7 @@ fn neighbours(spec: &mut Value, target: &Target) {
 }
 
 /// Each also loses what the guest has merged into it.
-fn each_neighbour_term(spec: &mut Value, change: impl Fn(&mut Value)) {
+fn each_pod_affinity_term(spec: &mut Value, change: impl Fn(&mut Value)) {
     for affinity in ["podAffinity", "podAntiAffinity"] {
         for (strength, below) in [("required", ""), ("preferred", "/podAffinityTerm")] {
             let list = format!("/affinity/{affinity}/{strength}DuringSchedulingIgnoredDuringExecution");

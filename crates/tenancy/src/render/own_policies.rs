@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::OwnPolicy;
 
 /// Beyond this, some pods that no own policy selects stay closed too.
-const MOST_SELECTORS: usize = 64;
+const MAX_SELECTORS: usize = 64;
 
 /// A key, an operator and its values.
 type Requirement = (String, &'static str, Vec<String>);
@@ -25,7 +25,7 @@ pub(super) fn unselected<'a>(policies: impl Iterator<Item = &'a OwnPolicy>) -> V
         next.sort_by_key(BTreeSet::len);
         selectors.clear();
         for selector in next {
-            if selectors.len() < MOST_SELECTORS && !selectors.iter().any(|wider| wider.is_subset(&selector)) {
+            if selectors.len() < MAX_SELECTORS && !selectors.iter().any(|wider| wider.is_subset(&selector)) {
                 selectors.push(selector);
             }
         }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::virtual_cluster::{control_plane, host_namespace, is_host_namespace};
-use sublet_api::{Holder, Member, TenantSpec};
+use sublet_api::{Holder, TenantMember, TenantSpec};
 
 use super::successions::{Succession, successions};
 use super::{Faults, Trial};
@@ -40,7 +40,7 @@ fn likely_predecessor<'a>(trial: &Trial<'a>, name: &'a str, spec: &TenantSpec) -
         trial.cluster.labelled.iter().any(|(namespace, holder)| holder == tenant && is_host_namespace(namespace))
     };
     let is_likely = |holder: &&Holder| {
-        let mut own = spec.members.iter().filter_map(Member::subject);
+        let mut own = spec.members.iter().filter_map(TenantMember::subject);
         holder.tenant != name
             && !spec.takes_over_from.contains(&holder.tenant)
             && trial.listed(&holder.tenant).is_empty()

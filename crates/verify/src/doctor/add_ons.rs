@@ -3,7 +3,7 @@
 use serde_json::Value;
 use sublet_workload::{items, text};
 
-use super::{Survey, Verdict, error, or_well, warning};
+use super::{Snapshot, Verdict, error, or_well, warning};
 
 /// The DaemonSets of network plugins that enforce NetworkPolicy.
 const ENFORCING: [&str; 9] = [
@@ -35,8 +35,8 @@ fn variable<'a>(container: &'a Value, name: &str) -> Option<&'a str> {
     items(&container["env"]).iter().rfind(|variable| variable["name"] == name).map(|variable| text(&variable["value"]))
 }
 
-pub(super) fn cni(survey: &Survey) -> Verdict {
-    let sets = survey.daemon_sets.as_ref()?;
+pub(super) fn cni(snapshot: &Snapshot) -> Verdict {
+    let sets = snapshot.daemon_sets.as_ref()?;
     let enforces = |set: &&Value| {
         // Amazon's plugin does so only on request.
         let is_switched_on =
@@ -47,7 +47,7 @@ pub(super) fn cni(survey: &Survey) -> Verdict {
     if let Some(set) = sets.iter().filter(|set| set["status"]["numberReady"].as_u64() > Some(0)).find(enforces) {
         return or_well(None, format!("{} can enforce network policies", name(set)));
     }
-    if survey.kubernetes.as_ref().is_ok_and(|version| version.contains("+k3s")) {
+    if snapshot.kubernetes.as_ref().is_ok_and(|version| version.contains("+k3s")) {
         return or_well(None, "K3s enforces network policies, unless that was switched off");
     }
     let fix = "use a network plugin that enforces NetworkPolicy, such as Calico or Cilium";
@@ -65,16 +65,16 @@ pub(super) fn cni(survey: &Survey) -> Verdict {
 }
 
 /// While the toolkit trusts `NVIDIA_VISIBLE_DEVICES`, only admission stands between a pod and every card.
-pub(super) fn device_plugin(survey: &Survey) -> Verdict {
+pub(super) fn device_plugin(snapshot: &Snapshot) -> Verdict {
     const TRUST: &str = "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED";
     let all = || {
-        survey
+        snapshot
             .daemon_sets
             .iter()
             .flatten()
             .flat_map(|set| containers(set).iter().map(move |container| (set, container)))
     };
-    survey.daemon_sets.as_ref()?;
+    snapshot.daemon_sets.as_ref()?;
     let plugins: Vec<_> = all()
         .filter(|(_, container)| {
             text(&container["name"]).starts_with("nvidia-device-plugin")
@@ -111,8 +111,8 @@ pub(super) fn device_plugin(survey: &Survey) -> Verdict {
     )
 }
 
-pub(super) fn rival_queues(survey: &Survey) -> Verdict {
-    let groups = survey.api_groups.as_ref()?;
+pub(super) fn rival_queues(snapshot: &Snapshot) -> Verdict {
+    let groups = snapshot.api_groups.as_ref()?;
     let problem = |(group, queue): (&str, &str)| {
         warning(
             format!("{queue} is installed ({group}); two queues can each hold what the other waits for, or evict it"),
@@ -132,9 +132,9 @@ mod tests {
     use super::*;
     use crate::doctor::Status;
 
-    fn with(sets: &[(&str, Value)]) -> Survey {
+    fn with(sets: &[(&str, Value)]) -> Snapshot {
         let set = |(name, container): &(&str, Value)| json!({"metadata": {"name": name}, "status": {"numberReady": 1}, "spec": {"template": {"spec": {"containers": [container]}}}});
-        Survey { daemon_sets: Ok(sets.iter().map(set).collect()), ..Survey::empty() }
+        Snapshot { daemon_sets: Ok(sets.iter().map(set).collect()), ..Snapshot::empty() }
     }
 
     #[test]

@@ -6,12 +6,12 @@ use kube::ResourceExt;
 use sublet_api::{GpuDevice, GpuNode, GpuUser};
 
 use super::hardware::gpu_nodes;
-use super::{Survey, Verdict, error, or_well, some_of, warning};
+use super::{Snapshot, Verdict, error, or_well, some_of, warning};
 
-pub(super) fn reports(survey: &Survey) -> Verdict {
-    survey.require_installation()?;
-    let reports: BTreeMap<_, _> = survey.reports.as_ref()?.iter().map(|report| (report.name_any(), report)).collect();
-    let (nodes, mut doubts) = (gpu_nodes(survey)?, BTreeMap::<_, Vec<_>>::new());
+pub(super) fn reports(snapshot: &Snapshot) -> Verdict {
+    snapshot.require_installation()?;
+    let reports: BTreeMap<_, _> = snapshot.reports.as_ref()?.iter().map(|report| (report.name_any(), report)).collect();
+    let (nodes, mut doubts) = (gpu_nodes(snapshot)?, BTreeMap::<_, Vec<_>>::new());
     for (node, _) in &nodes {
         let doubt = reports.get(&node.name).map_or(Some("no agent has reported"), |report| report.doubt());
         doubt.into_iter().for_each(|doubt| doubts.entry(doubt).or_default().push(&node.name));
@@ -23,8 +23,8 @@ pub(super) fn reports(survey: &Survey) -> Verdict {
     or_well(problems, format!("all {} GPU nodes have a current report", nodes.len()))
 }
 
-pub(super) fn cards(survey: &Survey) -> Verdict {
-    let current: Vec<_> = survey.reports.as_ref()?.iter().filter(|report| report.doubt().is_none()).collect();
+pub(super) fn cards(snapshot: &Snapshot) -> Verdict {
+    let current: Vec<_> = snapshot.reports.as_ref()?.iter().filter(|report| report.doubt().is_none()).collect();
     if current.is_empty() {
         return Err("no node has a current report".into());
     }

@@ -7,30 +7,31 @@ use sublet_api::{Overpromise, Tenant};
 use sublet_gpu::NodeHardware;
 use sublet_workload::{items, text};
 
-use super::survey::Part;
-use super::{Survey, Verdict, error, or_well, some_of, warning};
+use super::snapshot::Part;
+use super::{Snapshot, Verdict, error, or_well, some_of, warning};
 
 const PRODUCT: &str = "nvidia.com/gpu.product";
 
 /// The nodes that have GPUs or say so, each as it is read and as it is stored.
-pub(super) fn gpu_nodes(survey: &Survey) -> Part<Vec<(NodeHardware, &Value)>> {
-    let nodes = survey.nodes.as_ref()?.iter().map(|node| (NodeHardware::from_object(node, &survey.catalogue), node));
+pub(super) fn gpu_nodes(snapshot: &Snapshot) -> Part<Vec<(NodeHardware, &Value)>> {
+    let nodes =
+        snapshot.nodes.as_ref()?.iter().map(|node| (NodeHardware::from_object(node, &snapshot.catalogue), node));
     let says_so = |node: &NodeHardware| {
         node.labels.get(PRODUCT).is_some() || node.labels.get("nvidia.com/gpu.present") == Some("true")
     };
     Ok(nodes.filter(|(node, _)| !node.inventory.is_empty() || says_so(node)).collect())
 }
 
-fn by_pool(survey: &Survey) -> Part<BTreeMap<&str, Vec<(NodeHardware, &Value)>>> {
-    let (pools, mut nodes) = (survey.pools.as_ref()?, BTreeMap::<_, Vec<_>>::new());
-    gpu_nodes(survey)?
+fn by_pool(snapshot: &Snapshot) -> Part<BTreeMap<&str, Vec<(NodeHardware, &Value)>>> {
+    let (pools, mut nodes) = (snapshot.pools.as_ref()?, BTreeMap::<_, Vec<_>>::new());
+    gpu_nodes(snapshot)?
         .into_iter()
         .for_each(|found| nodes.entry(pools.of_node(&found.0.labels)).or_default().push(found));
     Ok(nodes)
 }
 
-pub(super) fn labels(survey: &Survey) -> Verdict {
-    let nodes = gpu_nodes(survey)?;
+pub(super) fn labels(snapshot: &Snapshot) -> Verdict {
+    let nodes = gpu_nodes(snapshot)?;
     if nodes.is_empty() {
         return Ok(vec![warning(
             "no node has GPUs",
@@ -63,15 +64,15 @@ pub(super) fn labels(survey: &Survey) -> Verdict {
     or_well(problems, format!("all {} GPU nodes are labelled and offer their cards", nodes.len()))
 }
 
-pub(super) fn guarantees(survey: &Survey) -> Verdict {
-    let (nodes, tenants) = (gpu_nodes(survey)?, survey.tenants.as_ref()?.iter().filter_map(Tenant::in_force));
+pub(super) fn guarantees(snapshot: &Snapshot) -> Verdict {
+    let (nodes, tenants) = (gpu_nodes(snapshot)?, snapshot.tenants.as_ref()?.iter().filter_map(Tenant::in_force));
     let found =
-        Overpromise::all(tenants, nodes.iter().map(|(node, _)| node), survey.pools.as_ref()?, &survey.catalogue);
+        Overpromise::all(tenants, nodes.iter().map(|(node, _)| node), snapshot.pools.as_ref()?, &snapshot.catalogue);
     let problems = found.iter().map(|found| error(found.to_string(), Overpromise::FIX));
     or_well(problems, "each pool has the GPUs that are guaranteed in it")
 }
 
-pub(super) fn mixed_pools(survey: &Survey) -> Verdict {
+pub(super) fn mixed_pools(snapshot: &Snapshot) -> Verdict {
     let problem = |(pool, nodes): (&str, Vec<(NodeHardware, &Value)>)| {
         let devices = nodes
             .iter()
@@ -81,12 +82,12 @@ pub(super) fn mixed_pools(survey: &Survey) -> Verdict {
         let detail = format!("pool {pool} mixes {}, so a guarantee of one can be met with another", some_of(&models));
         (models.len() > 1).then(|| warning(detail, format!("make a GpuPool for each model, selecting by {PRODUCT}")))
     };
-    or_well(by_pool(survey)?.into_iter().filter_map(problem), "each pool has one model of card")
+    or_well(by_pool(snapshot)?.into_iter().filter_map(problem), "each pool has one model of card")
 }
 
-pub(super) fn autoscaling(survey: &Survey) -> Verdict {
+pub(super) fn autoscaling(snapshot: &Snapshot) -> Verdict {
     const FIX: &str = "put them in a GpuPool with elastic, which declares the node that is added";
-    let pools = survey.pools.as_ref()?;
+    let pools = snapshot.pools.as_ref()?;
     let is_autoscaled = |(node, object): &&(NodeHardware, &Value)| {
         let is_marked =
             items(&object["spec"]["taints"]).iter().any(|taint| text(&taint["key"]).ends_with("ClusterAutoscaler"));
@@ -100,9 +101,9 @@ pub(super) fn autoscaling(survey: &Survey) -> Verdict {
         );
         (!names.is_empty() && pools.spec(pool).is_none_or(|spec| spec.elastic.is_none())).then(|| warning(detail, FIX))
     };
-    let mut problems: Vec<_> = by_pool(survey)?.into_iter().filter_map(problem).collect();
+    let mut problems: Vec<_> = by_pool(snapshot)?.into_iter().filter_map(problem).collect();
     // It marks a node only when it is about to remove it.
-    if problems.is_empty() && survey.has_cluster_autoscaler && pools.specs().all(|(_, spec)| spec.elastic.is_none()) {
+    if problems.is_empty() && snapshot.has_cluster_autoscaler && pools.specs().all(|(_, spec)| spec.elastic.is_none()) {
         problems.push(warning(
             "Cluster Autoscaler runs, and no pool is elastic",
             format!("if it should add GPU nodes, {FIX}"),
@@ -111,9 +112,9 @@ pub(super) fn autoscaling(survey: &Survey) -> Verdict {
     or_well(problems, "found no autoscaled GPU node outside an elastic pool")
 }
 
-pub(super) fn mig_on_demand(survey: &Survey) -> Verdict {
+pub(super) fn mig_on_demand(snapshot: &Snapshot) -> Verdict {
     const FIX: &str = "see that mig-manager runs on its nodes and has the layouts that migOnDemand lists";
-    let pools = survey.mig_on_demand.as_ref()?;
+    let pools = snapshot.mig_on_demand.as_ref()?;
     if pools.is_empty() {
         return Err("no pool opts in".into());
     }

@@ -9,7 +9,7 @@ use sublet_runtime::webhook_refusal;
 use sublet_workload::items;
 use x509_parser::pem::Pem;
 
-use super::{Survey, Verdict, error, or_well, warning};
+use super::{Snapshot, Verdict, error, or_well, warning};
 
 const OWN: &str = env!("CARGO_PKG_VERSION");
 const TESTED_MINOR: u32 = 34;
@@ -17,8 +17,8 @@ const TESTED_MINOR: u32 = 34;
 const OLDEST_MINOR: u32 = 30;
 const RUN_SERVE: &str = "start sublet serve, or read its log";
 
-pub(super) fn versions(survey: &Survey) -> Verdict {
-    let kubernetes = survey.kubernetes.as_ref()?;
+pub(super) fn versions(snapshot: &Snapshot) -> Verdict {
+    let kubernetes = snapshot.kubernetes.as_ref()?;
     let of_kubernetes = match kubernetes.split('.').nth(1).and_then(|minor| minor.parse().ok()) {
         Some(TESTED_MINOR) => None,
         Some(..OLDEST_MINOR) => Some(error(
@@ -30,7 +30,7 @@ pub(super) fn versions(survey: &Survey) -> Verdict {
             "have a Job's GPUs reclaimed once, and see that it counts no failure",
         )),
     };
-    let of_sublet = match survey.installed.as_ref()?.as_deref() {
+    let of_sublet = match snapshot.installed.as_ref()?.as_deref() {
         Some(OWN) => None,
         Some(other) => Some(warning(
             format!("Sublet {other} is installed, and this is {OWN}"),
@@ -41,16 +41,16 @@ pub(super) fn versions(survey: &Survey) -> Verdict {
     or_well(of_kubernetes.into_iter().chain(of_sublet), format!("Kubernetes {kubernetes}, Sublet {OWN}"))
 }
 
-pub(super) fn leader(survey: &Survey) -> Verdict {
-    survey.require_installation()?;
-    let problem = (!survey.leaders.as_ref()?.are_running)
+pub(super) fn leader(snapshot: &Snapshot) -> Verdict {
+    snapshot.require_installation()?;
+    let problem = (!snapshot.leaders.as_ref()?.are_running)
         .then(|| error("no replica leads, so no waiting pod is released", RUN_SERVE));
     or_well(problem, "a replica runs the operator and the queue")
 }
 
-pub(super) fn progress(survey: &Survey) -> Verdict {
-    survey.require_installation()?;
-    let (leaders, missing) = (survey.leaders.as_ref()?, survey.missing_parts.as_ref()?);
+pub(super) fn progress(snapshot: &Snapshot) -> Verdict {
+    snapshot.require_installation()?;
+    let (leaders, missing) = (snapshot.leaders.as_ref()?, snapshot.missing_parts.as_ref()?);
     let of_leaders =
         leaders.problems.iter().map(|(role, it)| error(format!("the {role}: {} [{}]", it.cause, it.code), &it.fix));
     let problems: Vec<_> =
@@ -61,16 +61,16 @@ pub(super) fn progress(survey: &Survey) -> Verdict {
     or_well(problems, "nothing keeps work from starting")
 }
 
-pub(super) fn webhook(survey: &Survey) -> Verdict {
-    survey.require_installation()?;
-    if survey.webhooks.as_ref()?.len() < 2 {
+pub(super) fn webhook(snapshot: &Snapshot) -> Verdict {
+    snapshot.require_installation()?;
+    if snapshot.webhooks.as_ref()?.len() < 2 {
         return Ok(vec![error(
             "a webhook configuration is missing, so tenants' pods go unchecked",
             "run sublet install",
         )]);
     }
     let is_ours = |refusal: &str| refusal.contains(".sublet.dev\"");
-    let problem = match survey.dry_run.as_ref()? {
+    let problem = match snapshot.dry_run.as_ref()? {
         Err(refusal) if webhook_refusal(refusal).is_some() => None,
         Err(refusal) if is_ours(refusal) => {
             let fix = format!("{RUN_SERVE}; if it runs, open the way from the API server to its port");
@@ -83,9 +83,9 @@ pub(super) fn webhook(survey: &Survey) -> Verdict {
     or_well(problem, "the API server reaches it")
 }
 
-pub(super) fn certificates(survey: &Survey) -> Verdict {
-    survey.require_installation()?;
-    let webhooks = survey.webhooks.as_ref()?.iter().flat_map(|configuration| items(&configuration["webhooks"]));
+pub(super) fn certificates(snapshot: &Snapshot) -> Verdict {
+    snapshot.require_installation()?;
+    let webhooks = snapshot.webhooks.as_ref()?.iter().flat_map(|configuration| items(&configuration["webhooks"]));
     let weakest = webhooks.map(|webhook| longest_validity(&webhook["clientConfig"]["caBundle"])).min();
     let Some((end, start)) = weakest.ok_or("there is no webhook configuration")? else {
         return Ok(vec![error(
@@ -94,7 +94,7 @@ pub(super) fn certificates(survey: &Survey) -> Verdict {
         )]);
     };
     let (day, left) =
-        (format!("{}", Timestamp::from_second(end).unwrap_or_default().strftime("%F")), end - survey.now.as_second());
+        (format!("{}", Timestamp::from_second(end).unwrap_or_default().strftime("%F")), end - snapshot.now.as_second());
     let problem = match left {
         ..=0 => Some(error(format!("the webhook's authority expired on {day}"), RUN_SERVE)),
         // It is renewed with a third of its life left.
@@ -128,7 +128,7 @@ mod tests {
         for (version, status) in
             [("v1.34.1-eks-4f2d", Status::Ok), ("v1.36.0+k3s1", Status::Warning), ("v1.29.9", Status::Error)]
         {
-            let found = versions(&Survey { kubernetes: Ok(version.into()), ..Survey::empty() }).unwrap();
+            let found = versions(&Snapshot { kubernetes: Ok(version.into()), ..Snapshot::empty() }).unwrap();
             assert!(found[0].status == status && found[0].detail.contains(version), "{found:?}");
         }
     }
@@ -137,12 +137,12 @@ mod tests {
     fn the_authority_that_lasts_longest_counts() {
         let found = |days_left: &[i64]| {
             let pem = |days: &i64| {
-                let end = Survey::empty().now + SignedDuration::from_hours(24 * days);
+                let end = Snapshot::empty().now + SignedDuration::from_hours(24 * days);
                 Identity::authority("test", &(end - SignedDuration::from_hours(24 * 365)..end)).unwrap().certificate
             };
             let bundle = ByteString(days_left.iter().map(pem).collect::<String>().into());
             let webhooks = Ok(vec![json!({"webhooks": [{"clientConfig": {"caBundle": bundle}}]})]);
-            certificates(&Survey { webhooks, ..Survey::empty() }).unwrap().remove(0).detail
+            certificates(&Snapshot { webhooks, ..Snapshot::empty() }).unwrap().remove(0).detail
         };
         assert_eq!(found(&[10, 300]), "the webhook's authority is good until 2027-11-11");
         assert_eq!(found(&[10]), "the webhook's authority expires on 2027-01-25, and has not been renewed");

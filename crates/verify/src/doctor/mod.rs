@@ -1,16 +1,16 @@
-//! The quick look, which changes nothing. `survey` reads the cluster, and the checks judge what it found.
+//! The quick look, which changes nothing. `snapshot` reads the cluster, and the checks judge what it found.
 
 mod add_ons;
 mod agents;
 mod hardware;
 mod installation;
 mod objects;
-mod survey;
+mod snapshot;
 
 use kube::Client;
 use serde::Serialize;
 
-use self::survey::Survey;
+use self::snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,7 +34,7 @@ pub struct Finding {
 
 /// A check's findings, or why it cannot run.
 type Verdict = Result<Vec<Finding>, String>;
-type Check = fn(&Survey) -> Verdict;
+type Check = fn(&Snapshot) -> Verdict;
 
 const CHECKS: [(&str, Check); 18] = [
     ("versions", installation::versions),
@@ -59,9 +59,9 @@ const CHECKS: [(&str, Check); 18] = [
 
 /// At least one finding for each check.
 pub async fn examine(client: &Client) -> Vec<Finding> {
-    let survey = Survey::take(client).await;
+    let snapshot = Snapshot::take(client).await;
     let run = |(check, run): (&'static str, Check)| {
-        let findings = run(&survey).unwrap_or_else(|reason| vec![finding(Status::Skipped, reason, None)]);
+        let findings = run(&snapshot).unwrap_or_else(|reason| vec![finding(Status::Skipped, reason, None)]);
         findings.into_iter().map(move |finding| Finding { check, ..finding })
     };
     CHECKS.into_iter().flat_map(run).collect()

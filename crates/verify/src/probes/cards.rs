@@ -16,16 +16,16 @@ use super::{Verdict, fail, pass};
 
 pub(super) const NO_NODE: &str = "no node here runs containers";
 /// More cards than any node has. It bounds the probes whatever a node says of itself.
-const MOST_CARDS: usize = 32;
+const MAX_CARDS: usize = 32;
 
 /// What one container can reach.
-struct Sight {
+struct VisibleDevices {
     variable: String,
     /// The device files of cards, which keep the numbers that they have on the node.
     files: Vec<String>,
 }
 
-impl Sight {
+impl VisibleDevices {
     fn script() -> String {
         format!("echo {SAYS} =$NVIDIA_VISIBLE_DEVICES $(ls /dev | grep -E '^nvidia[0-9]+$')")
     }
@@ -39,11 +39,14 @@ impl Sight {
 pub(super) async fn all(stage: &Stage) -> [(&'static str, Verdict); 3] {
     let own = &stage.free;
     // The queue finds an idle card for this one, and the others follow it to its node.
-    let first =
-        if stage.has_real_node { own.run(own.gpu_pod("card-0", &Sight::script())).await } else { Err(NO_NODE.into()) };
+    let first = if stage.has_real_node {
+        own.run(own.gpu_pod("card-0", &VisibleDevices::script())).await
+    } else {
+        Err(NO_NODE.into())
+    };
     let [hidden, only_own, exclusive] = match first {
         Ok((pod, words)) => {
-            let (node, sight) = (text(&pod["spec"]["nodeName"]), Sight::of(words));
+            let (node, sight) = (text(&pod["spec"]["nodeName"]), VisibleDevices::of(words));
             [hidden(own, node, &sight).await, only_own(node, &sight), exclusive(stage, node, &sight).await]
         }
         Err(reason) => [(); 3].map(|()| Err(reason.clone())),
@@ -59,9 +62,10 @@ fn on_node(mut pod: Value, node: &str) -> Value {
     pod
 }
 
-async fn hidden(own: &Member, node: &str, control: &Sight) -> Verdict {
+async fn hidden(own: &Member, node: &str, control: &VisibleDevices) -> Verdict {
     only_own(node, control)?;
-    let Sight { variable, files } = Sight::of(own.run(on_node(own.pod("no-card", &Sight::script()), node)).await?.1);
+    let VisibleDevices { variable, files } =
+        VisibleDevices::of(own.run(on_node(own.pod("no-card", &VisibleDevices::script()), node)).await?.1);
     match variable.as_str() {
         _ if !files.is_empty() => fail(format!("on {node}, a pod that asks for no GPU sees {}", files.join(", "))),
         "" => Err("the probe saw no card, but nothing would override an image that asks for all".into()),
@@ -70,7 +74,7 @@ async fn hidden(own: &Member, node: &str, control: &Sight) -> Verdict {
     }
 }
 
-fn only_own(node: &str, sight: &Sight) -> Verdict {
+fn only_own(node: &str, sight: &VisibleDevices) -> Verdict {
     match &sight.files[..] {
         [] => Err(format!("on {node}, a pod that asks for one GPU sees none; does NVIDIA's runtime run it?")),
         [card] => pass(format!("on {node}, a pod that asks for one GPU sees only {card}")),
@@ -79,20 +83,20 @@ fn only_own(node: &str, sight: &Sight) -> Verdict {
 }
 
 /// Asks for one more card than the node has. Those that others hold are left alone.
-async fn exclusive(stage: &Stage, node: &str, first: &Sight) -> Verdict {
+async fn exclusive(stage: &Stage, node: &str, first: &VisibleDevices) -> Verdict {
     only_own(node, first)?;
     let status = Api::<Node>::all(stage.admin.clone()).get(node).await.map_err(|error| explain(&error))?.status;
     let cards =
-        status.and_then(|status| status.allocatable?.get(GPU)?.0.parse().ok()).filter(|cards| *cards <= MOST_CARDS);
+        status.and_then(|status| status.allocatable?.get(GPU)?.0.parse().ok()).filter(|cards| *cards <= MAX_CARDS);
     let (own, cards) = (&stage.free, cards.ok_or(format!("{node} does not offer a plausible number of whole cards"))?);
     let names: Vec<_> = (1..=cards).map(|index| format!("card-{index}")).collect();
     for name in &names {
-        own.start(on_node(own.gpu_pod(name, &Sight::script()), node)).await?;
+        own.start(on_node(own.gpu_pod(name, &VisibleDevices::script()), node)).await?;
     }
     let (mut seen, mut holders) = (first.files.clone(), 1);
     for progress in join_all(names.iter().map(|name| own.follow(name))).await {
         if let Progress::Said(_, words) = progress? {
-            seen.extend(Sight::of(words).files);
+            seen.extend(VisibleDevices::of(words).files);
             holders += 1;
         }
     }

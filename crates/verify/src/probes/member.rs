@@ -19,7 +19,7 @@ pub(super) const SIMULATED: &str = "sandbox.sublet.dev/simulated";
 pub(super) const PRETEND_TYPES: [&str; 2] = ["kwok", "virtual-kubelet"];
 
 /// Long enough to pull the image.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(250);
 /// A probe prints one line that starts with this.
 pub(super) const SAYS: &str = "found:";
@@ -102,7 +102,7 @@ impl Member {
         name: &str,
         mut is_done: impl AsyncFnMut(&Value) -> Option<T>,
     ) -> Result<T, String> {
-        let (api, deadline) = (self.api::<Pod>(&self.name), Instant::now() + PATIENCE);
+        let (api, deadline) = (self.api::<Pod>(&self.name), Instant::now() + TIMEOUT);
         loop {
             let pod =
                 api.get(name).await.map(Raw::json).map_err(|error| format!("a probe is lost: {}", explain(&error)))?;

@@ -20,7 +20,7 @@ const PREFIX: &str = "sublet-verify-";
 pub(super) const MARK: &str = "sublet.dev/verify";
 /// No run takes this long, so what is older was left by one that was killed.
 const STALE: SignedDuration = SignedDuration::from_hours(1);
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub(super) struct Stage {
     pub(super) admin: Client,
@@ -80,7 +80,7 @@ impl Stage {
                 let account = Api::<ServiceAccount>::namespaced(self.admin.clone(), name).get("default").await;
                 account.map(drop).map_err(explained)
             };
-            eventually(PATIENCE, is_ready)
+            eventually(TIMEOUT, is_ready)
                 .await
                 .with_context(|| format!("the throwaway tenant {name} did not become ready"))?;
         }
@@ -101,8 +101,8 @@ impl Stage {
             name == self.free.name || name == self.limited.name || name.starts_with(PREFIX) && is_stale && is_its_own
         };
         // The Tenants first, or the operator would make their namespaces again.
-        eventually(PATIENCE, async || self.delete_marked::<Tenant>(is_ours).await).await?;
-        eventually(PATIENCE, async || self.delete_marked::<Namespace>(is_ours).await).await
+        eventually(TIMEOUT, async || self.delete_marked::<Tenant>(is_ours).await).await?;
+        eventually(TIMEOUT, async || self.delete_marked::<Namespace>(is_ours).await).await
     }
 
     async fn delete_marked<K>(&self, is_ours: impl Fn(&ObjectMeta) -> bool) -> Result<()>

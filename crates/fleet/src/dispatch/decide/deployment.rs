@@ -19,7 +19,7 @@ fn in_cluster(case: &Case, cluster: &String, replicas: u64, count: usize) -> Res
     let (namespace, copy) = (&case.item.namespace, case.item.copies.get(cluster));
     if !case.chooser.sees(cluster, namespace) {
         let has_left = case.work.placement.as_ref().is_some_and(|it| it.left.contains_key(cluster));
-        let (reason, what) = match case.chooser.place(cluster) {
+        let (reason, what) = match case.chooser.member_snapshot(cluster) {
             None if has_left => (
                 DispatchReason::ClusterLeft,
                 "it has left the fleet, and this may still run there; add sublet.dev/failover to move it".into(),
@@ -107,7 +107,7 @@ pub(super) fn decide(case: &Case) -> Action {
             }
         }
     }
-    if let Some(action) = stand_ins::mirror(case) {
+    if let Some(action) = stand_ins::sync(case) {
         return action;
     }
     let (total, is_whole) = (case.work.pods, available == case.work.pods && !clusters.is_empty());
@@ -148,12 +148,12 @@ pub(super) fn lingers_in(case: &Case, cluster: &str) -> bool {
 }
 
 fn wanted_count(case: &Case) -> usize {
-    case.work.wish.spread.min(usize::try_from(case.work.pods).unwrap_or(usize::MAX).max(1))
+    case.work.fleet_request.spread.min(usize::try_from(case.work.pods).unwrap_or(usize::MAX).max(1))
 }
 
 pub(in crate::dispatch) fn shares(replicas: u64, clusters: usize) -> impl Iterator<Item = u64> {
     let count = clusters as u64;
-    (0..count).map(move |place| replicas / count + u64::from(place < replicas % count))
+    (0..count).map(move |position| replicas / count + u64::from(position < replicas % count))
 }
 
 /// Where it should be, and the news if it leaves a cluster. One in a cluster out of sight stays unless it may fail over.
@@ -166,14 +166,14 @@ fn clusters(case: &Case, before: &Placement) -> (Vec<String>, Option<News>) {
         let (other, is_seen) = (others.peek(), chooser.sees(cluster, &case.item.namespace));
         let is_stuck = !before.started && case.work.pods > 0 && !case.signs_in(cluster).has_a_node;
         let is_unwelcome = case.item.refusals.contains_key(cluster) && !case.item.copies.contains_key(cluster);
-        let why = match chooser.place(cluster) {
+        let why = match chooser.member_snapshot(cluster) {
             None => match before.left.get(cluster) {
-                Some(Departure::Abandoned) if !case.work.wish.may_fail_over => None,
+                Some(Departure::Abandoned) if !case.work.fleet_request.may_fail_over => None,
                 Some(_) => Some((MoveReason::FailedOver, "has left the fleet")),
                 None => None,
             },
             Some(_) if !is_seen => {
-                let goes = case.work.wish.may_fail_over
+                let goes = case.work.fleet_request.may_fail_over
                     && chooser.is_overdue(cluster)
                     && (other.is_some() || has_one_in_sight);
                 goes.then_some((MoveReason::FailedOver, "is unreachable"))

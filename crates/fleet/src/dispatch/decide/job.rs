@@ -9,8 +9,8 @@ use sublet_api::fleet::{DispatchReason, MoveReason, Placement};
 use sublet_runtime::Next;
 
 use super::{Action, Case, LOOK_AGAIN, News, missing};
+use crate::dispatch::cached::Copy;
 use crate::dispatch::copy::{self, HELD, LONGEST_INDEXES, RECALLED};
-use crate::dispatch::seen::Copy;
 use crate::dispatch::status::{ENDS, Shown, VERDICTS, has_any};
 
 /// Its first moments in a member are not worth a write each.
@@ -50,7 +50,7 @@ pub(super) fn decide(case: &Case) -> Action {
         None if placement.left.contains_key(cluster) => {
             gone(case, DispatchReason::ClusterLeft, format!("cluster {cluster} has left the fleet"))
         }
-        None if case.chooser.place(cluster).is_none() => case.show(
+        None if case.chooser.member_snapshot(cluster).is_none() => case.show(
             case.shown().saying(
                 None,
                 DispatchReason::ClusterMissing,
@@ -97,7 +97,7 @@ fn send_anywhere(case: &Case, news: Option<News>) -> Action {
 }
 
 fn may_run_again(case: &Case) -> bool {
-    case.work.wish.may_fail_over && progress(case).outcome.is_none()
+    case.work.fleet_request.may_fail_over && progress(case).outcome.is_none()
 }
 
 fn gone(case: &Case, reason: DispatchReason, message: String) -> Action {

@@ -18,10 +18,10 @@ use sublet_api::fleet::{DispatchReason, MoveReason, Placement};
 use sublet_runtime::Next;
 
 pub(super) use self::deployment::shares;
+use super::cached::{Copy, Signs, StandIn, Workload};
 use super::choose::{Chooser, Pick};
 use super::companions::{CompanionCopies, Companions, Write};
 use super::copy::Setting;
-use super::seen::{Copy, Signs, StandIn, Work};
 use super::status::Shown;
 
 /// For what depends on the clock, or on room in another member.
@@ -39,7 +39,7 @@ pub(super) struct Item {
     pub(super) kind: Kind,
     pub(super) namespace: String,
     pub(super) name: String,
-    pub(super) work: Option<Arc<Work>>,
+    pub(super) work: Option<Arc<Workload>>,
     /// By cluster, as are those below.
     pub(super) copies: BTreeMap<String, Arc<Copy>>,
     pub(super) signs: BTreeMap<String, Signs>,
@@ -114,7 +114,7 @@ pub(super) enum Action {
     /// Make a Deployment's pods on the hub stand-ins.
     Hold,
     /// Write these stand-ins through their status.
-    Mirror(Vec<Value>),
+    SyncStandIns(Vec<Value>),
     /// Bring a Service or a disruption budget up to date.
     Accompany {
         cluster: String,
@@ -196,7 +196,7 @@ pub(super) fn decide(item: &Item, chooser: &Chooser) -> Action {
 }
 
 /// While a Job has no record at all, one that is about to be written may name its copy.
-pub(super) fn is_stale(work: &Work, cluster: &str, copy: &Copy) -> bool {
+pub(super) fn is_stale(work: &Workload, cluster: &str, copy: &Copy) -> bool {
     copy.original != work.identity()
         || work
             .placement
@@ -206,7 +206,7 @@ pub(super) fn is_stale(work: &Work, cluster: &str, copy: &Copy) -> bool {
 
 struct Case<'a> {
     item: &'a Item,
-    work: &'a Work,
+    work: &'a Workload,
     object: Value,
     chooser: &'a Chooser<'a>,
     /// The stale ones too.
@@ -248,12 +248,12 @@ impl Case<'_> {
     }
 
     fn is_drained(&self, cluster: &str) -> bool {
-        self.chooser.place(cluster).is_some_and(|place| place.member.spec.drain)
+        self.chooser.member_snapshot(cluster).is_some_and(|member_snapshot| member_snapshot.member.spec.drain)
     }
 
     /// `None` while a copy could not be made whole.
     fn setting_in(&self, cluster: &str) -> Option<Setting> {
-        let node = self.chooser.place(cluster)?.member.node.clone();
+        let node = self.chooser.member_snapshot(cluster)?.member.node.clone();
         self.item.companions.as_ref()?;
         Some(Setting { node, identity: self.work.identity().into(), pull_secrets: self.item.pull_secrets().to_vec() })
     }
@@ -263,7 +263,7 @@ impl Case<'_> {
         let Placement { original, restored, left, progress, .. } = self.work.placement.clone().unwrap_or_default();
         let left = left
             .into_iter()
-            .filter(|(name, _)| clusters.contains(name) && self.chooser.place(name).is_none())
+            .filter(|(name, _)| clusters.contains(name) && self.chooser.member_snapshot(name).is_none())
             .collect();
         let (uid, hub, since) = (self.work.stored.uid.clone(), self.chooser.hub.into(), self.chooser.now);
         Placement { uid, hub, clusters, since, original, restored, left, progress, ..Placement::default() }
@@ -279,11 +279,11 @@ impl Case<'_> {
 
     /// The member answers, but its owner has taken this namespace out of the share.
     fn is_shut_out_of(&self, cluster: &str) -> bool {
-        let share = self.chooser.place(cluster).and_then(|place| place.share.as_ref());
+        let share = self.chooser.member_snapshot(cluster).and_then(|member_snapshot| member_snapshot.share.as_ref());
         share.is_some_and(|share| share.offer.tenants.values().all(|it| !it.namespaces.contains(&self.item.namespace)))
     }
 
     fn is_out_of_sight(&self, cluster: &str) -> bool {
-        self.chooser.place(cluster).is_some_and(|place| place.health.is_out_of_sight())
+        self.chooser.member_snapshot(cluster).is_some_and(|member_snapshot| member_snapshot.health.is_out_of_sight())
     }
 }

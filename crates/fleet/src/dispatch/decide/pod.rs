@@ -13,12 +13,17 @@ pub(super) fn decide(case: &Case) -> Action {
         return Action::Rest(Next::Done);
     }
     if let Some(cluster) = case.work.placement.as_ref().and_then(|placement| placement.clusters.first()) {
-        let has_a_node = case.chooser.place(cluster).is_some_and(|place| place.member.spec.virtual_node);
-        if case.chooser.place(cluster).is_none() && case.work.placement.as_ref().is_some_and(|it| it.left.is_empty()) {
+        let has_a_node = case
+            .chooser
+            .member_snapshot(cluster)
+            .is_some_and(|member_snapshot| member_snapshot.member.spec.virtual_node);
+        if case.chooser.member_snapshot(cluster).is_none()
+            && case.work.placement.as_ref().is_some_and(|it| it.left.is_empty())
+        {
             // Its MemberCluster is only missing.
             return Action::Rest(Next::Done);
         }
-        return match case.work.wish.may_fail_over && case.is_out_of_sight(cluster) {
+        return match case.work.fleet_request.may_fail_over && case.is_out_of_sight(cluster) {
             // As when a real node is deleted. Its owner makes another.
             _ if !has_a_node => Action::DeletePod,
             true if case.chooser.is_overdue(cluster) => Action::DeletePod,

@@ -5,8 +5,8 @@ use sublet_api::Kind;
 use sublet_api::fleet::{DispatchReason, Placement};
 
 use super::{Action, Case, Item, LOOK_AGAIN};
+use crate::dispatch::cached::Copy;
 use crate::dispatch::copy::{HELD, RECALLED};
-use crate::dispatch::seen::Copy;
 
 /// `None` where the record is in order.
 pub(super) fn decide(case: &Case) -> Option<Action> {

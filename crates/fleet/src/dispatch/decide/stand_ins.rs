@@ -6,7 +6,7 @@ use sublet_api::fleet::STAND_IN;
 
 use super::{Action, Case};
 
-const MOST_A_STEP: usize = 32;
+const MAX_PER_STEP: usize = 32;
 
 /// How many of a copy's pods with the present template are ready or available, as `field` says.
 pub(super) fn up_to_date(case: &Case, copy: &Value, field: &str) -> u64 {
@@ -21,7 +21,7 @@ fn is_observed(copy: &Value) -> bool {
     copy["status"]["observedGeneration"] == copy["metadata"]["generation"]
 }
 
-pub(super) fn mirror(case: &Case) -> Option<Action> {
+pub(super) fn sync(case: &Case) -> Option<Action> {
     let (mut present, mut earlier) = (0, 0);
     for copy in case.all_copies.values().filter(|it| it.original == case.work.identity() && !it.is_being_deleted) {
         let copy = copy.stored.json();
@@ -39,11 +39,11 @@ pub(super) fn mirror(case: &Case) -> Option<Action> {
         let left = if Some(&pod.label) == case.work.stand_in.as_ref() { &mut present } else { &mut earlier };
         let is_ready = *left > 0;
         *left -= u64::from(is_ready);
-        if pod.is_ready != Some(is_ready) && writes.len() < MOST_A_STEP {
+        if pod.is_ready != Some(is_ready) && writes.len() < MAX_PER_STEP {
             writes.push(shown(case, pod.stored.json(), is_ready));
         }
     }
-    (!writes.is_empty()).then_some(Action::Mirror(writes))
+    (!writes.is_empty()).then_some(Action::SyncStandIns(writes))
 }
 
 fn shown(case: &Case, mut pod: Value, is_ready: bool) -> Value {

@@ -2,13 +2,13 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 use sublet_api::fleet::{FleetSettings, Health, Offer, Placement, STAND_IN};
 use sublet_api::{MemberCluster, SettingsSpec};
-use sublet_policy::Member;
+use sublet_policy::MemberInfo;
 use sublet_workload::stand_in;
 
-use super::super::choose::Place;
+use super::super::choose::MemberSnapshot;
 use super::super::copy;
 use super::*;
-use crate::share::SeenShare;
+use crate::share::ShareStatus;
 use crate::tenants::Tenants;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
@@ -19,14 +19,14 @@ fn ago(seconds: i64) -> Timestamp {
 
 /// The members `one` and `two`, whose nodes of eight cards have so many free, and one piece of work.
 struct World {
-    places: BTreeMap<String, Place>,
+    member_snapshots: BTreeMap<String, MemberSnapshot>,
     item: Item,
     original: Value,
     /// What the last step would have written.
     shown: Value,
 }
 
-fn place(name: &str, free: &[u32]) -> (String, Place) {
+fn member_snapshot(name: &str, free: &[u32]) -> (String, MemberSnapshot) {
     let room = |gpus: u32| json!({"cpu": "64", "memory": "512Gi", "nvidia.com/gpu": gpus.to_string()});
     let hardware = json!({"shapes": [{"pool": "default", "allocatable": room(8), "nodes": free.len()}]});
     let rooms: Value = free.iter().map(|gpus| json!({"free": room(*gpus), "nodes": 1})).collect();
@@ -34,18 +34,18 @@ fn place(name: &str, free: &[u32]) -> (String, Place) {
     let offer = json!({"hardware": hardware, "rooms": rooms, "free": free.iter().sum::<u32>(), "tenants": tenants});
     let cluster = json!({"metadata": {"name": name}, "spec": {}, "status": {"hardware": hardware}});
     let (offer, cluster): (Offer, MemberCluster) = serde_json::from_value(json!([offer, cluster])).unwrap();
-    let place = Place {
-        member: Arc::new(Member::new(&cluster, [&cluster], &SettingsSpec::default())),
+    let member_snapshot = MemberSnapshot {
+        member: Arc::new(MemberInfo::new(&cluster, [&cluster], &SettingsSpec::default())),
         health: Health::Ready,
         lost_since: None,
-        share: Some(Arc::new(SeenShare { offer, ..SeenShare::default() })),
+        share: Some(Arc::new(ShareStatus { offer, ..ShareStatus::default() })),
         namespaces: ["tenant-a".into()].into(),
         ready: ["a".into()].into(),
         owned: ["tenant-a".into()].into(),
         known_until: BTreeMap::new(),
         in_doubt: BTreeMap::new(),
     };
-    (name.into(), place)
+    (name.into(), member_snapshot)
 }
 
 impl World {
@@ -69,7 +69,7 @@ impl World {
             original["spec"]["template"]["metadata"]["labels"][STAND_IN] = json!(stand_in::marks(&original).0);
         }
         Self {
-            places: [place("one", one), place("two", two)].into(),
+            member_snapshots: [member_snapshot("one", one), member_snapshot("two", two)].into(),
             item: Item { companions: Some(Arc::default()), ..Item::new(kind, "tenant-a", "w") },
             shown: Value::Null,
             original,
@@ -106,9 +106,10 @@ impl World {
     }
 
     fn lose(&mut self, cluster: &str, since: Timestamp) -> &mut Self {
-        let place = self.places.get_mut(cluster).unwrap();
-        (place.health, place.lost_since, place.share) = (Health::Unreachable, Some(since), None);
-        place.namespaces.clear();
+        let member_snapshot = self.member_snapshots.get_mut(cluster).unwrap();
+        (member_snapshot.health, member_snapshot.lost_since, member_snapshot.share) =
+            (Health::Unreachable, Some(since), None);
+        member_snapshot.namespaces.clear();
         self.item.copies.remove(cluster);
         self
     }
@@ -129,8 +130,9 @@ impl World {
         let spec = json!({"namespaces": ["tenant-a"], "clusters": [{"name": "one"}, {"name": "two"}]});
         let tenant = json!({"metadata": {"name": "a"}, "spec": {}, "status": {"inForce": spec}});
         let tenants = Tenants([("a".into(), Arc::new(serde_json::from_value(tenant).unwrap()))].into());
-        self.item.work = Work::read(self.item.kind, &self.original).map(Arc::new);
-        match decide(&self.item, &Chooser::new(&self.places, &tenants, &FleetSettings::default(), "hub", NOW)) {
+        self.item.work = Workload::read(self.item.kind, &self.original).map(Arc::new);
+        match decide(&self.item, &Chooser::new(&self.member_snapshots, &tenants, &FleetSettings::default(), "hub", NOW))
+        {
             Action::Rest(_) => "rest".into(),
             Action::Show { object, .. } => {
                 let words = match object["status"]["conditions"][0]["reason"].as_str() {
@@ -147,7 +149,7 @@ impl World {
             Action::Search { cluster } => format!("search {cluster}"),
             Action::Remove { cluster, .. } => format!("remove from {cluster}"),
             Action::Hold => "hold".into(),
-            Action::Mirror(_) | Action::Accompany { .. } => unreachable!("it has no stand-in and no Service"),
+            Action::SyncStandIns(_) | Action::Accompany { .. } => unreachable!("it has no stand-in and no Service"),
             Action::Admit { .. } | Action::DeletePod => unreachable!("it is no pod"),
         }
     }
@@ -187,7 +189,7 @@ fn a_waiting_job_never_starts_where_it_is_no_longer_allowed() {
 fn a_deployment_whose_member_left_in_an_outage_moves_only_if_it_may_run_twice() {
     let mut world = World::new(Kind::DEPLOYMENT, 1, 1, [&[8], &[4]]);
     assert_eq!(world.record(&["one"], "", NOW).lose("one", ago(9999)).next(), "show Unreachable");
-    world.write().places.remove("one");
+    world.write().member_snapshots.remove("one");
     assert_eq!(world.next(), "show ClusterMissing");
     assert_eq!(world.write().amend(json!({"left": {"one": "Abandoned"}})).next(), "show ClusterLeft");
     assert_eq!(world.write().annotate("failover", "true").next(), "record two");
@@ -241,7 +243,7 @@ fn a_spread_deployment_gathers_where_it_still_can_run() {
 #[test]
 fn a_missing_member_is_not_one_that_has_left() {
     let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
-    world.record(&["one"], "one", ago(9999)).places.remove("one");
+    world.record(&["one"], "one", ago(9999)).member_snapshots.remove("one");
     assert_eq!(world.annotate("failover", "true").next(), "show ClusterMissing");
     assert_eq!(world.annotate("failover", "false").amend(json!({"left": {"one": "Cleared"}})).next(), "send to two");
     assert_eq!(world.amend(json!({"started": true})).next(), "show ClusterLeft");
@@ -284,7 +286,7 @@ fn other_work_of_the_same_name_neither_takes_nor_ends_a_copy_in_doubt() {
 #[test]
 fn nothing_goes_to_a_namespace_that_the_member_holds_for_another() {
     let mut world = World::new(Kind::DEPLOYMENT, 1, 1, [&[8], &[4]]);
-    world.places.get_mut("one").unwrap().owned.clear();
+    world.member_snapshots.get_mut("one").unwrap().owned.clear();
     assert_eq!([world.next(), world.record(&["one"], "", NOW).next()], ["record two", "show ClusterPending"]);
 }
 
@@ -292,9 +294,9 @@ fn nothing_goes_to_a_namespace_that_the_member_holds_for_another() {
 fn work_from_git_waits_for_a_member_that_had_its_name_in_doubt() {
     let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
     let doubt = serde_json::from_value(json!({"objects": ["Job w"], "count": 1, "until": ago(60)})).unwrap();
-    world.lose("two", ago(9999)).places.get_mut("two").unwrap().in_doubt.insert("tenant-a".into(), doubt);
+    world.lose("two", ago(9999)).member_snapshots.get_mut("two").unwrap().in_doubt.insert("tenant-a".into(), doubt);
     assert_eq!(world.next(), "show Unreachable");
-    world.places.get_mut("two").unwrap().known_until.insert("tenant-a".into(), ago(60));
+    world.member_snapshots.get_mut("two").unwrap().known_until.insert("tenant-a".into(), ago(60));
     assert_eq!(world.next(), "send to one");
 }
 

@@ -14,7 +14,7 @@ use super::name;
 use crate::args::https_url;
 use crate::{Answer, output};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Make another cluster a member, with a share of its GPUs that the member itself enforces
 ///
@@ -98,7 +98,7 @@ impl Join {
              Withdraw it, there:  kubectl delete tenant {share}"
         ))?;
         let api = Api::<MemberCluster>::all(hub);
-        let reached = eventually(PATIENCE, async || {
+        let reached = eventually(TIMEOUT, async || {
             let cluster = api.get(&name).await?;
             let ready =
                 cluster.ready().context("the hub's fleet role does not run; with the chart, set fleet.enabled=true")?;

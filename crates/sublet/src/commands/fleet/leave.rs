@@ -1,6 +1,6 @@
 use anyhow::{Result, bail};
 use clap::Args;
-use sublet_fleet::{Farewell, Leaving};
+use sublet_fleet::{LeaveResult, Leaving};
 use sublet_runtime::Target;
 
 use crate::consent::Consent;
@@ -28,8 +28,8 @@ impl Leave {
             return Ok(self.consent.without_acting());
         }
         match leaving.carry_out().await? {
-            Farewell::Clean => output::line(format!("{name} has left. Its namespaces and volumes stay."))?,
-            Farewell::LeftBehind { why, script } => output::line(format!(
+            LeaveResult::Clean => output::line(format!("{name} has left. Its namespaces and volumes stay."))?,
+            LeaveResult::LeftBehind { why, script } => output::line(format!(
                 "{name} has left, but it could not be cleaned up ({why}). If it still exists, its owner can run:\n\n{script}"
             ))?,
         }

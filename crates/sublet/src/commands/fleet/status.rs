@@ -6,7 +6,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use sublet_api::fleet::{Health, Standing};
+use sublet_api::fleet::{ClusterStatus, Health};
 use sublet_api::{MemberCluster, Tenant};
 use sublet_runtime::{NamedRights, Target, explained, may_list};
 
@@ -47,7 +47,7 @@ struct Row {
     tenant: String,
     cluster: String,
     #[serde(flatten)]
-    standing: Standing,
+    standing: ClusterStatus,
 }
 
 impl Status {
@@ -140,7 +140,7 @@ fn print(clusters: &[Cluster], rows: &[Row]) -> Result<()> {
     }
     let down = clusters.iter().filter(|it| it.state != Health::Ready).map(|it| format!("{}: {}.", it.name, it.message));
     let telling = |row: &&Row| {
-        row.standing.reason != "InForce" && (row.standing.reason != Standing::UNAVAILABLE || clusters.is_empty())
+        row.standing.reason != "InForce" && (row.standing.reason != ClusterStatus::UNAVAILABLE || clusters.is_empty())
     };
     let faults =
         rows.iter().filter(telling).map(|row| format!("{} in {}: {}.", row.tenant, row.cluster, row.standing.message));

@@ -22,12 +22,12 @@ const CPU: Column = &["cpu_milli"];
 const MEMORY: Column = &["memory_mib"];
 const SHARE: Column = &["gpu_milli"];
 
-const MOST_NODES: u64 = 20_000;
-const MOST_TENANTS: usize = 10_000;
-const MOST_GPUS: u64 = 4096;
+const MAX_NODES: u64 = 20_000;
+const MAX_TENANTS: usize = 10_000;
+const MAX_GPUS: u64 = 4096;
 /// Enough for seconds since 1970, and too few for milliseconds.
-const MOST_SECONDS: u64 = 10_000_000_000;
-const MOST_UNITS: u64 = 1 << 40;
+const MAX_SECONDS: u64 = 10_000_000_000;
+const MAX_UNITS: u64 = 1 << 40;
 
 pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     let trace = Table::read(&flags.trace, &[TENANT, SUBMITTED, DURATION, GPUS])?;
@@ -37,7 +37,7 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
         return Err(last.error("this row is a total, and no job; remove it").into());
     }
     let mut names = BTreeSet::new();
-    let is_one_too_many = |job: &Job| names.insert(job.tenant.clone()) && names.len() > MOST_TENANTS;
+    let is_one_too_many = |job: &Job| names.insert(job.tenant.clone()) && names.len() > MAX_TENANTS;
     if let Some(row) = jobs.iter().position(is_one_too_many).and_then(|place| trace.rows().nth(place)) {
         return Err(too_many_tenants(&row));
     }
@@ -68,8 +68,8 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     let guaranteed: u64 = roots.map(|spec| u64::from(spec.gpus.guaranteed)).sum();
     let alike = |count: u64| {
         ensure!(
-            (1..=MOST_NODES).contains(&count),
-            "that makes {count} nodes; give --nodes a number from 1 to {MOST_NODES}"
+            (1..=MAX_NODES).contains(&count),
+            "that makes {count} nodes; give --nodes a number from 1 to {MAX_NODES}"
         );
         Ok((vec![flags.gpus_per_node; count as usize], BTreeMap::new()))
     };
@@ -96,11 +96,11 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
 }
 
 fn too_many_tenants(row: &Row) -> anyhow::Error {
-    row.error(format!("it names more than {MOST_TENANTS} tenants; check that column, or merge some")).into()
+    row.error(format!("it names more than {MAX_TENANTS} tenants; check that column, or merge some")).into()
 }
 
 fn job(row: &Row) -> Result<Job> {
-    let milliseconds = |column| row.number(column, 0..=MOST_SECONDS).map(|seconds| (seconds * 1000.0).round() as i64);
+    let milliseconds = |column| row.number(column, 0..=MAX_SECONDS).map(|seconds| (seconds * 1000.0).round() as i64);
     let class = row
         .optional(CLASS)
         .map_or(Some(WorkloadClass::Training), |name| WorkloadClass::from_name(&name.to_lowercase()));
@@ -108,7 +108,7 @@ fn job(row: &Row) -> Result<Job> {
         tenant: row.text(TENANT)?.into(),
         submitted: milliseconds(SUBMITTED)?,
         duration: milliseconds(DURATION)?,
-        gpus: row.count(GPUS, 1..=MOST_GPUS)? as u32,
+        gpus: row.count(GPUS, 1..=MAX_GPUS)? as u32,
         class: class.ok_or_else(|| row.error("class has to be real-time, training, batch-inference or interactive"))?,
     })
 }
@@ -118,12 +118,12 @@ fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<u32>, BTreeMap<String, 
     let (table, mut nodes, mut owned) = (Table::read(file, &[NODES])?, Vec::new(), BTreeMap::new());
     for row in table.rows() {
         let gpus = if table.has(GPUS) { row.count(GPUS, 1..=1024)? as u32 } else { gpus_per_node };
-        let count = row.count(NODES, 0..=MOST_NODES - nodes.len() as u64)?;
+        let count = row.count(NODES, 0..=MAX_NODES - nodes.len() as u64)?;
         nodes.extend((0..count).map(|_| gpus));
         if let Some(tenant) = row.optional(TENANT) {
             *owned.entry(tenant.into()).or_default() += gpus * count as u32;
         }
-        if owned.len() > MOST_TENANTS {
+        if owned.len() > MAX_TENANTS {
             return Err(too_many_tenants(&row));
         }
     }
@@ -134,14 +134,14 @@ fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<u32>, BTreeMap<String, 
 pub(super) fn openb_nodes(file: &Path) -> Result<Vec<openb::Node>> {
     let node = |row: Row| {
         Ok(openb::Node {
-            cpu: row.count(CPU, 0..=MOST_UNITS)?,
-            memory: row.count(MEMORY, 0..=MOST_UNITS)?,
+            cpu: row.count(CPU, 0..=MAX_UNITS)?,
+            memory: row.count(MEMORY, 0..=MAX_UNITS)?,
             gpus: row.count(&["gpu"], 0..=64)?,
             model: row.optional(&["model"]).unwrap_or_default().into(),
         })
     };
     let nodes = Table::read(file, &[CPU, MEMORY, &["gpu"]])?.rows().map(node).collect::<Result<Vec<_>>>()?;
-    ensure!(nodes.len() as u64 <= MOST_NODES, "{}: it lists more than {MOST_NODES} nodes", file.display());
+    ensure!(nodes.len() as u64 <= MAX_NODES, "{}: it lists more than {MAX_NODES} nodes", file.display());
     ensure!(nodes.iter().any(|node| node.gpus > 0), "{}: no node in it has a GPU", file.display());
     Ok(nodes)
 }
@@ -157,8 +157,8 @@ pub(super) fn openb_pods(file: &Path) -> Result<Vec<openb::Pod>> {
         Ok(openb::Pod {
             name: row.optional(&["name"]).unwrap_or_default().into(),
             size: Size {
-                cpu: row.count(CPU, 0..=MOST_UNITS)?,
-                memory: row.count(MEMORY, 0..=MOST_UNITS)?,
+                cpu: row.count(CPU, 0..=MAX_UNITS)?,
+                memory: row.count(MEMORY, 0..=MAX_UNITS)?,
                 devices,
                 share,
             },

@@ -10,7 +10,7 @@ mod storm;
 mod undoing;
 mod virtual_clusters;
 mod walls;
-mod witness;
+mod watcher;
 
 use std::collections::BTreeSet;
 use std::sync::LazyLock;

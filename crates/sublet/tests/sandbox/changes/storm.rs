@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
-use super::witness::PodWitness;
+use super::watcher::PodWatcher;
 use super::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,7 @@ struct Storm {
     /// The present value of the Secret `key` in each namespace, and all who may ever have read that value.
     secrets: BTreeMap<&'static str, (String, BTreeSet<&'static str>)>,
     claims: BTreeSet<String>,
-    witness: PodWitness,
+    watcher: PodWatcher,
     /// `None` only while it is being renamed.
     guest: Option<Guest>,
     serve: Serve,
@@ -111,11 +111,11 @@ impl Storm {
         ];
         let parent = |name| tenant(name, budget(4).set("/members", users(&[name])).set("/namespaces", json!([])));
         admin.apply(&list(PARENTS.map(parent).into_iter().chain(teams.iter().map(Written::object)))).ok();
-        let (guest, witness) = (Some(Guest::on(&hub, "lab", virtual_spec())), PodWitness::default());
-        witness.watch("hub", &hub);
-        MEMBERS.into_iter().zip(&members).for_each(|(name, member)| witness.watch(name, member));
+        let (guest, watcher) = (Some(Guest::on(&hub, "lab", virtual_spec())), PodWatcher::default());
+        watcher.watch("hub", &hub);
+        MEMBERS.into_iter().zip(&members).for_each(|(name, member)| watcher.watch(name, member));
         let (random, secrets, claims) = (Rng::with_seed(seed), BTreeMap::new(), BTreeSet::new());
-        let mut this = Self { random, step: 0, teams, secrets, claims, witness, guest, serve, admin, members, hub };
+        let mut this = Self { random, step: 0, teams, secrets, claims, watcher, guest, serve, admin, members, hub };
         this.start_lasting_work();
         this
     }
@@ -269,11 +269,11 @@ impl Storm {
     }
 
     fn fail_over(&mut self) {
-        let lost = usize::from(self.witness.running("roaming") == ["two"]);
+        let lost = usize::from(self.watcher.running("roaming") == ["two"]);
         self.admin.apply(&settings(json!({"fleet": {"failoverAfterSeconds": 1}}))).ok();
         self.members[lost].switch("pause");
         self.sees_running("roaming", &MEMBERS);
-        eventually_eq(|| self.witness.running("spread").len(), 3);
+        eventually_eq(|| self.watcher.running("spread").len(), 3);
         self.admin.run("delete settings default").ok();
         self.members[lost].switch("resume");
         self.sees_running("roaming", &[MEMBERS[1 - lost]]);
@@ -284,13 +284,13 @@ impl Storm {
         let placed = || self.admin.get("deployment spread -n proj")["status"].to_string();
         eventually_eq(|| MEMBERS.map(|name| placed().contains(&format!("cluster {name}: 1 of 1"))), [true; 2]);
         self.sees_running("spread", &MEMBERS);
-        self.witness.excuse("spread");
-        self.witness.excuse("roaming");
+        self.watcher.excuse("spread");
+        self.watcher.excuse("roaming");
     }
 
     #[track_caller]
     fn sees_running(&self, work: &str, clusters: &[&str]) {
-        eventually_eq(|| self.witness.running(work), clusters);
+        eventually_eq(|| self.watcher.running(work), clusters);
     }
 
     /// Who can read each namespace's Secret, in each cluster where work uses it. A leak fails at once.
@@ -323,7 +323,7 @@ impl Storm {
         }
         self.sees_running("spread", &MEMBERS);
         self.sees_running("virtual", &["hub"]);
-        eventually_eq(|| self.witness.running("roaming").len(), 1);
+        eventually_eq(|| self.watcher.running("roaming").len(), 1);
         let inside = &self.guest().admin;
         let unfinished = || {
             let jobs = inside.run("get jobs -o 'jsonpath={.items[?(@.status.active)].metadata.name}'");
@@ -333,7 +333,7 @@ impl Storm {
         for job in inside.names("jobs").iter().filter(|name| *name != "lasting") {
             sees_complete(inside, job);
         }
-        self.witness.confirms(|work| if work == "spread" { 2 } else { 1 });
+        self.watcher.confirms(|work| if work == "spread" { 2 } else { 1 });
         assert_eq!((self.claim_uids(), inside.names("pvc")), (self.claims.clone(), vec!["data".into()]));
     }
 }

@@ -11,6 +11,7 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
 #[test]
 fn the_api_server_takes_every_object() {
     let admin = Cluster::shared().admin();
+    let mut taken = 0;
     for (page, text) in pages() {
         let yaml = blocks(&text).filter(|(language, _)| *language == "yaml");
         for found in yaml.flat_map(|(_, yaml)| sublet_manifest::parse(page.to_str().unwrap(), yaml).unwrap()) {
@@ -20,9 +21,11 @@ fn the_api_server_takes_every_object() {
                 && !["argocd", "flux-system"].iter().any(|it| object["metadata"]["namespace"] == *it)
             {
                 admin.with_input("apply --dry-run=server --validate=strict -f -", &object.to_string()).ok();
+                taken += 1;
             }
         }
     }
+    assert!(taken >= 10, "the pages have only {taken} objects");
 }
 
 #[test]

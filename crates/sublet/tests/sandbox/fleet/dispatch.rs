@@ -1,6 +1,7 @@
 //! Jobs and Deployments, on a hub with the members `big` and `small`.
 
 use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::harness::*;
 
@@ -22,13 +23,24 @@ fn work_goes_where_it_may_and_can_and_is_seen_from_the_hub() {
     let team = Team::on(&hub, "alpha", json!({"gpus": {"limit": 0}, "clusters": [{"name": "big"}, {"name": "small"}]}));
     let scene = Scene { big: team.there(&big), small: team.there(&small), team, hub };
 
-    scene.a_job_takes_its_data_along_and_reports_back();
-    scene.hardware_labels_and_volumes_choose_the_cluster();
-    scene.a_gang_goes_whole_and_work_that_waits_moves();
-    scene.a_deployment_is_spread_scaled_and_updated();
-    scene.a_rollouts_old_pods_keep_their_data();
-    scene.a_job_that_is_deleted_in_its_member_fails_or_starts_again();
-    scene.the_console_and_usage_cover_the_fleet();
+    // Three clusters are too dear to start for each scene, and a scene that fails must not hide the next.
+    let scenes: [fn(&Scene); 7] = [
+        Scene::a_job_takes_its_data_along_and_reports_back,
+        Scene::hardware_labels_and_volumes_choose_the_cluster,
+        Scene::a_gang_goes_whole_and_work_that_waits_moves,
+        Scene::a_deployment_is_spread_scaled_and_updated,
+        Scene::a_rollouts_old_pods_keep_their_data,
+        Scene::a_job_that_is_deleted_in_its_member_fails_or_starts_again,
+        Scene::the_console_and_usage_cover_the_fleet,
+    ];
+    let mut failed = Vec::new();
+    for (number, play) in (1..).zip(scenes) {
+        if catch_unwind(AssertUnwindSafe(|| play(&scene))).is_err() {
+            failed.push(number);
+            scene.clear();
+        }
+    }
+    assert!(failed.is_empty(), "these scenes have failed: {failed:?}");
     assert_eq!(scene.team.editor.names("pods"), [""; 0]);
 }
 

@@ -10,7 +10,7 @@ use crate::harness::*;
 const JOBS: usize = 24;
 
 /// The UID of every pod that a member ever has, by its Job.
-fn witness(member: &Kubectl, seen: &Arc<Mutex<BTreeMap<String, Vec<String>>>>) -> Running {
+fn watcher(member: &Kubectl, seen: &Arc<Mutex<BTreeMap<String, Vec<String>>>>) -> Running {
     let mut watch =
         member.command(r#"get pods --watch -o 'jsonpath={.metadata.labels.job-name} {.metadata.uid}{"\n"}'"#);
     let mut child = watch.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
@@ -41,7 +41,7 @@ fn a_killed_hub_loses_and_doubles_nothing_and_keeps_the_clock_of_an_outage() {
     let members = ["one", "two"].map(|name| hub.with_member(name, "--gpus 16"));
     let team = Team::on(&hub, "alpha", json!({"clusters": [{"name": "one"}, {"name": "two"}]}));
     let ([one, two], seen) = (members.each_ref().map(|member| team.there(member)), Arc::default());
-    let witnesses = [&one, &two].map(|member| witness(member, &seen));
+    let witnesses = [&one, &two].map(|member| watcher(member, &seen));
 
     // What a crash leaves after each of a dispatch's writes: a copy with no record, in either member, and a record
     // whose copy was never resumed.

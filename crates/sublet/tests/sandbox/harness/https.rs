@@ -57,8 +57,8 @@ impl Https {
         Self(BufReader::new(StreamOwned::new(tls, socket)))
     }
 
-    pub fn with_patience(self, patience: Duration) -> Self {
-        self.0.get_ref().sock.set_read_timeout(Some(patience)).unwrap();
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        self.0.get_ref().sock.set_read_timeout(Some(timeout)).unwrap();
         self
     }
 

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::{Outcome, Value, eventually, eventually_eq, json, run};
+use super::{Outcome, Value, direct, eventually, eventually_eq, json, run};
 
 static KUBECTL: LazyLock<PathBuf> = LazyLock::new(|| sublet_sandbox::programs::pinned().unwrap().join("kubectl"));
 
@@ -75,6 +75,9 @@ impl Kubectl {
     /// Null for an object that does not exist.
     #[track_caller]
     pub fn get(&self, what: &str) -> Value {
+        if let Some(found) = direct::get(&self.dir.join("kubeconfig"), &format!("{} {what}", self.flags)) {
+            return found;
+        }
         let text = self.run(&format!("get {what} --ignore-not-found -o json")).ok();
         serde_json::from_str(&text).unwrap_or_default()
     }

@@ -2,12 +2,14 @@ mod agent;
 mod browser;
 mod cluster;
 mod command;
+mod direct;
 mod fleet;
 mod generated;
 mod guest;
 mod helm;
 mod http;
 mod https;
+mod invariant_watcher;
 mod kubectl;
 mod objects;
 mod relay;
@@ -15,8 +17,7 @@ mod released;
 mod serve;
 mod stage;
 mod team;
-mod witness;
-mod yard;
+mod test_pool;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -32,6 +33,7 @@ pub use guest::Guest;
 pub use helm::*;
 pub use http::*;
 pub use https::{Https, Message};
+pub use invariant_watcher::InvariantWatcher;
 pub use kubectl::Kubectl;
 pub use objects::*;
 pub use relay::Relay;
@@ -40,14 +42,13 @@ pub use serde_json::{Value, json};
 pub use serve::*;
 pub use stage::Stage;
 pub use team::Team;
-pub use witness::Witness;
-pub use yard::*;
+pub use test_pool::*;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 /// The Job controller's five minutes, a second reminder, and its longest wait for a watch.
 pub const A_STALLED_JOB: Duration = Duration::from_secs(720);
-/// Each poll starts a kubectl, which takes a core from the other tests. So the longer a wait, the rarer its polls.
-const POLL: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+/// Each poll takes CPU from the other tests, so the longer a wait, the rarer its polls.
+const POLL: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(500)];
 
 /// Polls until `attempt` succeeds, and fails the test with its last error at the deadline.
 #[track_caller]
@@ -63,7 +64,7 @@ pub fn within<T, E: Debug>(deadline: Duration, mut attempt: impl FnMut() -> Resu
             Ok(value) => return value,
             Err(error) => assert!(start.elapsed() < deadline, "still, after {deadline:?}: {error:?}"),
         }
-        std::thread::sleep((start.elapsed() / 4).clamp(POLL[0], POLL[1]));
+        std::thread::sleep((start.elapsed() / 8).clamp(POLL[0], POLL[1]));
     }
 }
 

@@ -4,11 +4,13 @@ use super::*;
 
 #[test]
 fn a_gang_queues_borrows_and_is_reclaimed_at_no_retry_and_only_the_queue_lifts_its_gate() {
-    let yard = Yard::new("vgang", &[8, 8]);
-    let (owner, guest) =
-        (yard.owner(16), Guest::on(Cluster::shared(), "vgang-guest", json!({"maxRunSeconds": {"interactive": 1}})));
+    let test_pool = TestPool::new("vgang", &[8, 8]);
+    let (owner, guest) = (
+        test_pool.owner(16),
+        Guest::on(Cluster::shared(), "vgang-guest", json!({"maxRunSeconds": {"interactive": 1}})),
+    );
     let (inside, host) = guest.namespace("ml");
-    owner.editor.apply(&yard.pod("first", 8)).ok();
+    owner.editor.apply(&test_pool.pod("first", 8)).ok();
     owner.sees_running("first");
 
     // The class is on the Job, which the host never sees.
@@ -22,7 +24,7 @@ fn a_gang_queues_borrows_and_is_reclaimed_at_no_retry_and_only_the_queue_lifts_i
 
     inside
         .apply(
-            &yard
+            &test_pool
                 .pod("held", 8)
                 .set("/spec/schedulingGates", json!([{"name": "example.com/mine"}]))
                 .annotate("sublet.dev/borrow", "false"),
@@ -42,7 +44,7 @@ fn a_gang_queues_borrows_and_is_reclaimed_at_no_retry_and_only_the_queue_lifts_i
     host.sees(&format!("pod {}", victims[0]), "/metadata/labels/seen", "yes");
     assert!(host.get(&format!("pod {}", victims[0]))["spec"]["nodeSelector"]["kubernetes.io/hostname"].is_string());
 
-    owner.editor.apply(&yard.pod("second", 8)).ok();
+    owner.editor.apply(&test_pool.pod("second", 8)).ok();
     owner.sees_running("second");
     let event = sees_event(&inside, "train", "Reclaimed");
     assert!(event["message"].to_string().contains("vgang-owner"), "{event}");
@@ -56,8 +58,8 @@ fn a_gang_queues_borrows_and_is_reclaimed_at_no_retry_and_only_the_queue_lifts_i
     // Its own fault costs a retry, as on the host, and an end by itself counts.
     inside
         .apply(&list([
-            gang_job("long", 1, &yard.pod("", 1).class("interactive")),
-            gang_job("short.extra", 2, &yard.pod("", 1).run_for("1s")),
+            gang_job("long", 1, &test_pool.pod("", 1).class("interactive")),
+            gang_job("short.extra", 2, &test_pool.pod("", 1).run_for("1s")),
         ]))
         .ok();
     inside.sees("job long", "/status/failed", 1);

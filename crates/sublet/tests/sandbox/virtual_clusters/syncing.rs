@@ -171,7 +171,7 @@ fn tokens_are_the_virtual_clusters_live_only_in_secrets_and_rotate_as_asked() {
 
 #[test]
 fn it_shows_its_own_nodes_with_gpus_only_where_they_are_and_its_storage_classes() {
-    let (guest, _closed) = (shared(), Yard::new("unseen", &[8]));
+    let (guest, _closed) = (shared(), TestPool::new("unseen", &[8]));
     let ((inside, _), host) = (guest.namespace("nodes"), Cluster::shared().admin());
     let cpu_only = node("virtual-cpu", "virtual-cpu", 0)
         .set("/status/capacity/nvidia.com~1gpu", Value::Null)

@@ -2,9 +2,9 @@ use super::{Cluster, Edit, Team, Value, gpu_pod, job, json, list, node, pool};
 
 /// A pool of its own on the shared cluster, with the nodes `NAME-0`, `NAME-1` and so on, and no minimum
 /// run time. Only the tenants `NAME-owner` and `NAME-guest` may use it.
-pub struct Yard(&'static str);
+pub struct TestPool(&'static str);
 
-impl Yard {
+impl TestPool {
     pub fn new(name: &'static str, gpus: &[u32]) -> Self {
         Self::of(name, gpus.iter().zip(0..).map(|(gpus, i)| node(&format!("{name}-{i}"), name, *gpus)).collect())
     }

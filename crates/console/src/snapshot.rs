@@ -19,13 +19,13 @@ use sublet_gpu::Gpus;
 use sublet_workload::text;
 
 #[derive(PartialEq)]
-pub(crate) struct SeenPod {
+pub(crate) struct CachedPod {
     pod: Arc<Pod>,
     /// Why it waits.
     notice: String,
 }
 
-impl SeenPod {
+impl CachedPod {
     pub(crate) fn read(raw: &Value, reader: &mut PodReader) -> Option<Self> {
         let pod = reader.read(raw).filter(|pod| {
             pod.waits() || pod.demand.class.is_some() || pod.demand.request.keys().any(|name| name.contains('/'))
@@ -87,7 +87,7 @@ impl Trouble {
 pub(crate) struct Sources {
     pub(crate) members: Vec<Arc<MemberCluster>>,
     pub(crate) tenants: Vec<(String, Arc<Tenant>)>,
-    pub(crate) pods: Vec<Arc<SeenPod>>,
+    pub(crate) pods: Vec<Arc<CachedPod>>,
     pub(crate) events: Vec<Arc<Trouble>>,
     pub(crate) nodes: Vec<Arc<Node>>,
     pub(crate) pools: Option<Pools>,
@@ -95,13 +95,13 @@ pub(crate) struct Sources {
     pub(crate) reports: Option<Vec<Arc<Idlers>>>,
 }
 
-pub(crate) struct Picture {
+pub(crate) struct ConsoleSnapshot {
     pub(crate) members: Vec<Arc<MemberCluster>>,
     pub(crate) tenants: Vec<(String, Arc<Tenant>)>,
     /// By tenant.
     pub(crate) namespaces: HashMap<String, Vec<String>>,
     /// By name.
-    pub(crate) nodes: BTreeMap<String, Place>,
+    pub(crate) nodes: BTreeMap<String, NodeView>,
     /// Each tenant's first, then each one's second, and so on.
     pub(crate) queue: Vec<Waiting>,
     /// The latest first.
@@ -112,15 +112,15 @@ pub(crate) struct Picture {
     pub(crate) is_whole: bool,
 }
 
-pub(crate) struct Place {
+pub(crate) struct NodeView {
     pub(crate) pool: String,
     pub(crate) model: String,
     pub(crate) gpus: Gpus,
     pub(crate) is_usable: bool,
-    pub(crate) holds: Vec<Hold>,
+    pub(crate) holds: Vec<PodView>,
 }
 
-pub(crate) struct Hold {
+pub(crate) struct PodView {
     pub(crate) tenant: Option<String>,
     pub(crate) namespace: String,
     pub(crate) pod: String,
@@ -149,7 +149,7 @@ pub(crate) struct Waiting {
     help: Option<String>,
 }
 
-impl Picture {
+impl ConsoleSnapshot {
     pub(crate) fn new(
         Sources { tenants, pods, mut events, nodes, pools, settings, reports, members }: Sources,
     ) -> Self {
@@ -173,14 +173,14 @@ impl Picture {
             tenants: specs,
             pools: Arc::new(pools),
             nodes,
-            pods: pods.iter().map(|seen| seen.pod.clone()).collect(),
+            pods: pods.iter().map(|cached| cached.pod.clone()).collect(),
             ..Snapshot::default()
         });
         let Snapshot { settings, pools, nodes, .. } = snapshot.as_ref();
         let place = |node: &Arc<Node>| {
             let model = node.inventory.devices().next().map(|(_, device)| device.card.name()).unwrap_or_default();
             let (pool, gpus) = (pools.of_node(&node.labels).into(), node.inventory.total());
-            (node.name.clone(), Place { pool, model, gpus, is_usable: node.schedulable, holds: Vec::new() })
+            (node.name.clone(), NodeView { pool, model, gpus, is_usable: node.schedulable, holds: Vec::new() })
         };
         let mut places: BTreeMap<_, _> = nodes.iter().map(place).collect();
         let idle: HashMap<_, _> =
@@ -190,7 +190,7 @@ impl Picture {
             if let PodState::Bound(node) = &pod.state
                 && let Some(place) = places.get_mut(node)
             {
-                place.holds.push(Hold {
+                place.holds.push(PodView {
                     tenant: tenant.map(String::from),
                     namespace: pod.namespace.clone(),
                     pod: pod.name.clone(),
@@ -228,15 +228,15 @@ impl Picture {
     }
 }
 
-fn queue(pods: &[Arc<SeenPod>], namespaces: &HashMap<String, Vec<String>>, settings: &SettingsSpec) -> Vec<Waiting> {
+fn queue(pods: &[Arc<CachedPod>], namespaces: &HashMap<String, Vec<String>>, settings: &SettingsSpec) -> Vec<Waiting> {
     let tenant_of: HashMap<_, _> =
         namespaces.iter().flat_map(|(tenant, held)| held.iter().map(move |name| (name, tenant))).collect();
     let mut by_tenant: BTreeMap<&String, Vec<&Pod>> = BTreeMap::new();
     let mut notices = HashMap::new();
-    for seen in pods {
-        if let Some(&tenant) = tenant_of.get(&seen.pod.namespace) {
-            by_tenant.entry(tenant).or_default().push(&seen.pod);
-            notices.insert((&seen.pod.namespace, &seen.pod.name), &seen.notice);
+    for cached in pods {
+        if let Some(&tenant) = tenant_of.get(&cached.pod.namespace) {
+            by_tenant.entry(tenant).or_default().push(&cached.pod);
+            notices.insert((&cached.pod.namespace, &cached.pod.name), &cached.notice);
         }
     }
     let mut rows = Vec::new();

@@ -11,9 +11,9 @@ use sublet_api::fleet::{self, Placement};
 use sublet_api::names::{annotation, label};
 use sublet_api::{Kind, Notice};
 use sublet_gpu::Catalogue;
-use sublet_runtime::{Mirror, Watches, dynamic_api};
+use sublet_runtime::{Cache, Watches, dynamic_api};
 use sublet_syncer::data_used_by;
-use sublet_workload::{Gang, Membership, Route, Template, Wish, items, stand_in, text};
+use sublet_workload::{FleetRequest, Gang, Membership, Route, Template, items, stand_in, text};
 
 use super::status;
 
@@ -57,10 +57,10 @@ pub(super) fn whole(kind: Kind, DynamicObject { mut metadata, mut data, .. }: Dy
 }
 
 #[derive(PartialEq)]
-pub(super) struct Work {
+pub(super) struct Workload {
     pub(super) stored: Stored,
     pub(super) generation: u64,
-    pub(super) wish: Wish,
+    pub(super) fleet_request: FleetRequest,
     pub(super) placement: Option<Placement>,
     /// One that came along from another object, as from a backup.
     pub(super) saved: Option<Placement>,
@@ -81,20 +81,20 @@ pub(super) struct Work {
     pub(super) has_started: bool,
 }
 
-impl Work {
-    pub(super) fn watch(hub: &Client, watches: &Watches, kind: Kind) -> Mirror<Arc<Self>> {
+impl Workload {
+    pub(super) fn watch(hub: &Client, watches: &Watches, kind: Kind) -> Cache<Arc<Self>> {
         let which = match kind {
             Kind::POD => Config::default().fields(&format!("spec.schedulerName={}", fleet::SCHEDULER)),
             _ => Config::default().labels(&format!("{}=true", label::FLEET)),
         };
-        watches.mirror(dynamic_api(hub, &kind.resource(), ""), which, move |it| {
+        watches.cache(dynamic_api(hub, &kind.resource(), ""), which, move |it| {
             Self::read(kind, &whole(kind, it)).map(Arc::new)
         })
     }
 
     /// `None` for what is being deleted, and for what was made while admission was off, and runs here.
     pub(super) fn read(kind: Kind, object: &Value) -> Option<Self> {
-        let (spec, wish, placement) = (&object["spec"], Wish::of(object)?, Placement::of(object));
+        let (spec, fleet_request, placement) = (&object["spec"], FleetRequest::of(object)?, Placement::of(object));
         let membership: Option<Membership> =
             serde_json::from_str(text(&object["metadata"]["annotations"][annotation::MEMBER_OF])).ok();
         let is_gated = stand_in::is_gated(&spec["template"]["spec"]);
@@ -109,14 +109,18 @@ impl Work {
                 let was_held = items(&object["status"]["conditions"]).iter().any(|it| it["type"] == fleet::DISPATCHED);
                 (is_gated || was_held || placement.is_some(), spec["replicas"].as_u64().unwrap_or(1), false)
             }
-            _ => (wish.route == Route::Pods, 1, matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed")),
+            _ => (
+                fleet_request.route == Route::Pods,
+                1,
+                matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed"),
+            ),
         };
         let template = Template::all_in(object).into_iter().next()?;
         let gang_size = membership.as_ref().map(|it| it.size).or(Gang::all_in(object).first().map(Gang::size));
         (is_held && object["metadata"]["deletionTimestamp"].is_null()).then(|| Self {
             stored: Stored::new(object),
             generation: object["metadata"]["generation"].as_u64().unwrap_or(0),
-            wish,
+            fleet_request,
             has_started: placement.as_ref().is_some_and(|it| it.started) || spec["nodeName"].is_string(),
             saved: Placement::saved(object).filter(|_| placement.is_none()),
             placement,
@@ -152,8 +156,8 @@ pub(super) struct StandIn {
 }
 
 impl StandIn {
-    pub(super) fn watch(hub: &Client, watches: &Watches) -> Mirror<Arc<Self>> {
-        watches.mirror(dynamic_api(hub, &Kind::POD.resource(), ""), Config::default().labels(fleet::STAND_IN), |pod| {
+    pub(super) fn watch(hub: &Client, watches: &Watches) -> Cache<Arc<Self>> {
+        watches.cache(dynamic_api(hub, &Kind::POD.resource(), ""), Config::default().labels(fleet::STAND_IN), |pod| {
             let pod = whole(Kind::POD, pod);
             let ready = items(&pod["status"]["conditions"]).iter().find(|it| it["type"] == "Ready");
             let this = Self {
@@ -224,9 +228,9 @@ impl PodOfCopy {
 
 /// In one namespace of one member.
 pub(crate) struct Copies {
-    pub(super) workloads: [(Kind, Mirror<Arc<Copy>>); 2],
-    pub(super) companions: [(Kind, Mirror<Arc<Copy>>); 2],
-    pub(super) pods: Mirror<PodOfCopy>,
+    pub(super) workloads: [(Kind, Cache<Arc<Copy>>); 2],
+    pub(super) companions: [(Kind, Cache<Arc<Copy>>); 2],
+    pub(super) pods: Cache<PodOfCopy>,
 }
 
 impl Copies {
@@ -234,11 +238,11 @@ impl Copies {
         let (api, ours) =
             (|kind: Kind| dynamic_api(member, &kind.resource(), namespace), || Config::default().labels(ORIGINAL));
         let workloads =
-            |kind| (kind, watches.mirror(api(kind), ours(), move |it| Some(Arc::new(Copy::read(&whole(kind, it))))));
+            |kind| (kind, watches.cache(api(kind), ours(), move |it| Some(Arc::new(Copy::read(&whole(kind, it))))));
         Self {
             workloads: [Kind::JOB, Kind::DEPLOYMENT].map(workloads),
             companions: COMPANIONS.map(workloads),
-            pods: watches.mirror(api(Kind::POD), ours(), PodOfCopy::read),
+            pods: watches.cache(api(Kind::POD), ours(), PodOfCopy::read),
         }
     }
 

@@ -17,7 +17,7 @@ pub enum Route {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Wish {
+pub struct FleetRequest {
     pub route: Route,
     /// `None` where it cannot be read, and then it matches no cluster.
     pub selector: Option<Selector>,
@@ -28,7 +28,7 @@ pub struct Wish {
     pub unreadable: Vec<(&'static str, &'static str)>,
 }
 
-impl Wish {
+impl FleetRequest {
     pub const ANNOTATIONS: [&str; 3] = [CLUSTER_SELECTOR, FAILOVER, SPREAD];
 
     /// `None` for work that is to run in its own cluster.
@@ -126,13 +126,15 @@ mod tests {
 
     #[test]
     fn only_a_spread_deployment_fails_over_unasked() {
-        let wish = |annotations| {
+        let fleet_request = |annotations| {
             let metadata = json!({"labels": {label::FLEET: "true"}, "annotations": annotations});
             let spec = json!({"template": {"spec": {"containers": [{}]}}});
-            Wish::of(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}))
-                .unwrap()
+            FleetRequest::of(
+                &json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}),
+            )
+            .unwrap()
         };
         let all = [json!({}), json!({FAILOVER: "true"}), json!({SPREAD: "2"}), json!({SPREAD: "2", FAILOVER: "false"})];
-        assert_eq!(all.map(|annotations| wish(annotations).may_fail_over), [false, true, true, false]);
+        assert_eq!(all.map(|annotations| fleet_request(annotations).may_fail_over), [false, true, true, false]);
     }
 }

@@ -17,21 +17,21 @@ use sublet_usage::{Change, Meter, day_of, with_days};
 
 use crate::in_time;
 
-const AT_ONCE: usize = 8;
+const CONCURRENCY: usize = 8;
 
-pub(super) struct Shelf {
+pub(super) struct RecordStore {
     api: Api<UsageRecord>,
     holder: String,
     /// Of the current records and of `meter`.
     versions: BTreeMap<String, String>,
     /// What the record `meter` says.
-    vouched: Option<Timestamp>,
+    watermark: Option<Timestamp>,
     settings: Option<UsageSettings>,
     is_lost: AtomicBool,
     pruned: Option<Date>,
 }
 
-impl Shelf {
+impl RecordStore {
     pub(super) async fn take_over(client: &Client) -> Result<(Self, Meter)> {
         let (api, holder) = (
             Api::<UsageRecord>::all(client.clone()),
@@ -39,28 +39,33 @@ impl Shelf {
         );
         let found = request(api.get_opt(UsageRecord::METER)).await?;
         let version = found.as_ref().and_then(ResourceExt::resource_version);
-        let UsageRecordSpec { through: vouched, settings, .. } = found.map(understood).transpose()?.unwrap_or_default();
+        let UsageRecordSpec { through: watermark, settings, .. } =
+            found.map(understood).transpose()?.unwrap_or_default();
         let (versions, is_lost, pruned) = Default::default();
-        let mut shelf = Self { api, holder, versions, vouched, settings, is_lost, pruned };
-        let taken =
-            request(store(&shelf.api, &record(UsageRecord::METER, None, shelf.meter(vouched), version))).await?;
+        let mut record_store = Self { api, holder, versions, watermark, settings, is_lost, pruned };
+        let taken = request(store(
+            &record_store.api,
+            &record(UsageRecord::METER, None, record_store.meter(watermark), version),
+        ))
+        .await?;
 
         let (mut current, which) = (Vec::new(), format!("{}={}", UsageRecord::PERIOD, UsageRecord::CURRENT));
-        let listed = for_each_listed(&shelf.api, ListParams::default().labels(&which), |record| current.push(record));
+        let listed =
+            for_each_listed(&record_store.api, ListParams::default().labels(&which), |record| current.push(record));
         listed.await.map_err(explained)?;
-        shelf
+        record_store
             .versions
             .extend(current.iter().chain([&taken]).filter_map(|one| Some((one.name_any(), one.resource_version()?))));
         let current = current.into_iter().map(understood).collect::<Result<_>>()?;
-        Ok((shelf, Meter::resume(current, vouched, Timestamp::now())))
+        Ok((record_store, Meter::resume(current, watermark, Timestamp::now())))
     }
 
     pub(super) fn is_lost(&self) -> bool {
         self.is_lost.load(Ordering::Relaxed)
     }
 
-    pub(super) fn vouched(&self) -> Option<Timestamp> {
-        self.vouched
+    pub(super) fn watermark(&self) -> Option<Timestamp> {
+        self.watermark
     }
 
     /// For the next write of `meter`. Says whether they have changed.
@@ -77,7 +82,7 @@ impl Shelf {
         let this = &*self;
         let writes = stream::iter(changes).map(|change| async move { (this.store_one(&change).await, change) });
         let mut failed = Vec::new();
-        for (outcome, change) in writes.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+        for (outcome, change) in writes.buffer_unordered(CONCURRENCY).collect::<Vec<_>>().await {
             match outcome {
                 Ok(stored) => self.remember(&stored),
                 Err(error) => {
@@ -104,11 +109,11 @@ impl Shelf {
     }
 
     /// Says that every stored rate has held up to a time.
-    pub(super) async fn vouch(&mut self, time: Timestamp) {
+    pub(super) async fn advance_watermark(&mut self, time: Timestamp) {
         match self.replace(UsageRecord::METER, None, self.meter(Some(time))).await {
             Ok(stored) => {
                 self.remember(&stored);
-                self.vouched = Some(time);
+                self.watermark = Some(time);
             }
             Err(error) => tracing::warn!("cannot say that the usage records are current: {error:#}"),
         }

@@ -1,4 +1,4 @@
-use sublet_api::fleet::{MemberClusterSpec, Shape};
+use sublet_api::fleet::{MemberClusterSpec, OfferedGroup};
 use sublet_api::{GpuPool, GpuPoolSpec, MemberCluster, Pools, SettingsSpec, names};
 use sublet_workload::VirtualNode;
 
@@ -6,15 +6,15 @@ use crate::Hardware;
 
 /// What holds for the whole cluster.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct ClusterInfo {
     pub settings: SettingsSpec,
     pub pools: Pools,
     pub hardware: Hardware,
     /// The member clusters, or `None` where they are not known.
-    pub members: Option<Vec<Member>>,
+    pub members: Option<Vec<MemberInfo>>,
 }
 
-impl Site {
+impl ClusterInfo {
     /// For work that does not run on this cluster's nodes.
     pub(crate) fn without_nodes(&self) -> Self {
         Self { settings: self.settings.clone(), ..Self::default() }
@@ -23,17 +23,17 @@ impl Site {
 
 /// A member cluster, as its status describes it.
 #[derive(Clone, Debug)]
-pub struct Member {
+pub struct MemberInfo {
     pub node: VirtualNode,
     pub spec: MemberClusterSpec,
     /// That of the hub's share.
     pub(crate) limit: Option<u32>,
     /// It has said what it offers, and that is no GPU.
     pub(crate) has_no_gpus: bool,
-    pub(crate) site: Site,
+    pub(crate) cluster_info: ClusterInfo,
 }
 
-impl Member {
+impl MemberInfo {
     pub fn new<'a>(
         cluster: &MemberCluster,
         all: impl IntoIterator<Item = &'a MemberCluster>,
@@ -41,7 +41,7 @@ impl Member {
     ) -> Self {
         let status = cluster.status.clone().unwrap_or_default();
         let (shapes, catalogue) = (&status.hardware.shapes, &status.hardware.catalogue);
-        let pool = |shape: &Shape| {
+        let pool = |shape: &OfferedGroup| {
             let classes = status.hardware.classes.get(&shape.pool).cloned();
             (shape.pool.clone(), GpuPool::new(&shape.pool, GpuPoolSpec { classes, ..GpuPoolSpec::default() }))
         };
@@ -53,7 +53,7 @@ impl Member {
             spec: cluster.spec.clone(),
             limit: status.limit,
             has_no_gpus: shapes.is_empty() && status.limit.is_some(),
-            site: Site {
+            cluster_info: ClusterInfo {
                 settings: SettingsSpec { catalogue: catalogue.clone(), ..settings.clone() },
                 pools: Pools::new(pools.values()),
                 hardware: Hardware::of_shapes(nodes),

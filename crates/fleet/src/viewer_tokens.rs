@@ -25,14 +25,14 @@ const LIFE: SignedDuration = SignedDuration::from_hours(1);
 const RENEWAL: Duration = Duration::from_secs(600);
 const RETRY: Duration = Duration::from_secs(5);
 /// So that a thousand of them do not hold up a change to a Tenant.
-const MOST_A_ROUND: usize = 16;
+const MAX_PER_ROUND: usize = 16;
 
 /// An annotation on a reader: a digest of who may have its tokens.
 const READERS: &str = "fleet.sublet.dev/readers";
 
 /// For each namespace: what its last turn was for, and when the next is due.
 #[derive(Default)]
-pub(crate) struct Passes(BTreeMap<String, (Turn, Instant)>);
+pub(crate) struct ViewerTokens(BTreeMap<String, (Turn, Instant)>);
 
 #[derive(Clone, PartialEq)]
 struct Turn {
@@ -41,7 +41,7 @@ struct Turn {
     is_owners: bool,
 }
 
-impl Passes {
+impl ViewerTokens {
     pub(crate) async fn renew(&mut self, fleet: &Fleet, link: &Link, offer: &Offer) {
         let (tenants, mut turns) = (Tenants(fleet.all_tenants()), BTreeMap::new());
         let in_force = offer.tenants.iter().filter(|(_, there)| !there.stamp.is_empty());
@@ -64,10 +64,10 @@ impl Passes {
         turns.retain(|namespace, turn| {
             self.0.get(namespace).is_none_or(|(last, due)| last != turn || *due <= Instant::now())
         });
-        if turns.len() > MOST_A_ROUND {
+        if turns.len() > MAX_PER_ROUND {
             fleet.watches.wake();
         }
-        for (namespace, turn) in turns.into_iter().take(MOST_A_ROUND) {
+        for (namespace, turn) in turns.into_iter().take(MAX_PER_ROUND) {
             let issued = issue(fleet, link, &namespace, &turn).await;
             if let Err(error) = &issued {
                 tracing::warn!(cluster = link.cluster, namespace, error = explain(error), "cannot issue a pass");
@@ -93,9 +93,9 @@ async fn issue(fleet: &Fleet, link: &Link, namespace: &str, turn: &Turn) -> kube
         .await?;
     let (token, _) = credential::token(&link.client, namespace, &reader, LIFE).await?;
     let pass = ByteString(json!(link.connection.with_token(token)).to_string().into());
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": fleet::PASSES}, "data": {&link.cluster: pass}});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": fleet::VIEWER_TOKENS}, "data": {&link.cluster: pass}});
     // Each cluster's key has an owner of its own.
     let params = PatchParams::apply(&format!("{MANAGER}-{}", link.cluster)).force();
     let api = Api::<Secret>::namespaced(fleet.hub.clone(), namespace);
-    within(RETRY * 2, api.patch(fleet::PASSES, &params, &Patch::Apply(secret))).await.map(drop)
+    within(RETRY * 2, api.patch(fleet::VIEWER_TOKENS, &params, &Patch::Apply(secret))).await.map(drop)
 }

@@ -19,11 +19,11 @@ use sublet_runtime::{Leaders, Problem, Raw, dynamic_api, explain, for_each_liste
 use sublet_workload::text;
 
 /// Longer than the API server waits for our webhook.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) type Part<T> = Result<T, String>;
 
-pub(super) struct Survey {
+pub(super) struct Snapshot {
     pub(super) now: Timestamp,
     /// Such as `v1.34.3`.
     pub(super) kubernetes: Part<String>,
@@ -50,7 +50,7 @@ pub(super) struct Survey {
     pub(super) catalogue: Catalogue,
 }
 
-impl Survey {
+impl Snapshot {
     pub(super) async fn take(client: &Client) -> Self {
         let config_map =
             async |namespace, name| Api::<ConfigMap>::namespaced(client.clone(), namespace).get_opt(name).await;
@@ -101,7 +101,7 @@ impl Survey {
 }
 
 async fn read<T>(request: impl Future<Output = kube::Result<T>>) -> Part<T> {
-    let answer = tokio::time::timeout(PATIENCE, request).await.map_err(|_| "the API server did not answer")?;
+    let answer = tokio::time::timeout(TIMEOUT, request).await.map_err(|_| "the API server did not answer")?;
     answer.map_err(|error| explain(&error))
 }
 
@@ -138,7 +138,7 @@ async fn dry_run(client: &Client) -> Part<Result<Value, String>> {
 }
 
 #[cfg(test)]
-impl Survey {
+impl Snapshot {
     /// Of a cluster with Sublet and nothing else.
     pub(super) fn empty() -> Self {
         Self {

@@ -8,7 +8,7 @@ use crate::{Template, items, text};
 
 /// One entry of a pod's `resourceClaims`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ClaimRef<'a> {
+pub struct ResourceClaimRef<'a> {
     /// `ResourceClaim`, which several pods may share, or `ResourceClaimTemplate`.
     pub kind: &'static str,
     pub name: &'a str,
@@ -16,20 +16,21 @@ pub struct ClaimRef<'a> {
     pub alias: &'a str,
 }
 
-impl ClaimRef<'_> {
+impl ResourceClaimRef<'_> {
     pub const SHARED: &'static str = "ResourceClaim";
     pub const TEMPLATE: &'static str = "ResourceClaimTemplate";
 }
 
 impl<'a> Template<'a> {
-    pub fn claims(&self) -> impl Iterator<Item = ClaimRef<'a>> + use<'a> {
+    pub fn claims(&self) -> impl Iterator<Item = ResourceClaimRef<'a>> + use<'a> {
         items(&self.spec["resourceClaims"]).iter().filter_map(|entry| {
             // Before Kubernetes 1.31 the names stood under `source`.
             let source = entry.get("source").unwrap_or(entry);
-            let named =
-                |kind, field: &str| Some(ClaimRef { kind, name: source[field].as_str()?, alias: text(&entry["name"]) });
-            named(ClaimRef::SHARED, "resourceClaimName")
-                .or_else(|| named(ClaimRef::TEMPLATE, "resourceClaimTemplateName"))
+            let named = |kind, field: &str| {
+                Some(ResourceClaimRef { kind, name: source[field].as_str()?, alias: text(&entry["name"]) })
+            };
+            named(ResourceClaimRef::SHARED, "resourceClaimName")
+                .or_else(|| named(ResourceClaimRef::TEMPLATE, "resourceClaimTemplateName"))
         })
     }
 }

@@ -21,7 +21,7 @@ const IN_USE: &str = "kubernetes.io/pvc-protection";
 const TO_BIND: SignedDuration = SignedDuration::from_secs(20);
 
 pub(super) async fn step(step: &Step) -> kube::Result<Next> {
-    let Some(mut original) = step.pair.original.as_ref().map(|seen| seen.json()) else { return Ok(Next::Done) };
+    let Some(mut original) = step.pair.original.as_ref().map(|cached| cached.json()) else { return Ok(Next::Done) };
     let has = |finalizer: &str| items(&original["metadata"]["finalizers"]).iter().any(|other| other == finalizer);
     let patch = |field: &str| json!({"metadata": {"uid": original["metadata"]["uid"], field: [keys::FINALIZER]}});
     if is_deleted(&original) {
@@ -40,7 +40,7 @@ pub(super) async fn step(step: &Step) -> kube::Result<Next> {
         step.patch_original(&patch("finalizers")).await?;
         return Ok(Next::Done);
     }
-    let Some(copy) = step.pair.copy.as_ref().map(|seen| seen.json()) else {
+    let Some(copy) = step.pair.copy.as_ref().map(|cached| cached.json()) else {
         let (mut copy, is_unpinned) = (translate::copy(&original, &step.target()), is_unpinned(&original));
         if is_unpinned {
             copy["spec"]["volumeName"].take();

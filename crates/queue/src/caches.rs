@@ -16,7 +16,7 @@ use sublet_cluster::{
     VolumeClaim,
 };
 use sublet_planner::Ledger;
-use sublet_runtime::{Mirror, Nodes, Problem, Raw, Watches};
+use sublet_runtime::{Cache, Nodes, Problem, Raw, Watches};
 use sublet_workload::{items, text};
 use tokio::sync::watch;
 
@@ -34,7 +34,7 @@ pub(crate) fn fingerprint(notice: &str) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(notice)
 }
 
-pub(crate) struct SeenPod {
+pub(crate) struct CachedPod {
     pub(crate) pod: Arc<Pod>,
     pub(crate) version: String,
     /// The fingerprint of the notice that it shows.
@@ -43,13 +43,13 @@ pub(crate) struct SeenPod {
 }
 
 /// Only what the planner reads is worth waking for.
-impl PartialEq for SeenPod {
+impl PartialEq for CachedPod {
     fn eq(&self, other: &Self) -> bool {
         self.pod == other.pod
     }
 }
 
-impl SeenPod {
+impl CachedPod {
     fn read(pod: &Value, reader: &mut PodReader) -> Option<Self> {
         let (metadata, status) = (&pod["metadata"], &pod["status"]);
         let tracking = match items(&metadata["finalizers"]).iter().any(|finalizer| finalizer == names::JOB_TRACKING) {
@@ -67,13 +67,13 @@ impl SeenPod {
 }
 
 #[derive(PartialEq)]
-pub(crate) struct SeenTenant {
+pub(crate) struct CachedTenant {
     spec: Arc<TenantSpec>,
     pub(crate) is_bypassed: bool,
     pub(crate) usage: Usage,
 }
 
-impl SeenTenant {
+impl CachedTenant {
     fn read(tenant: Tenant) -> Option<Self> {
         let status = tenant.status?;
         let is_bypassed = status.condition(TenantStatus::BYPASSED).is_some();
@@ -86,12 +86,12 @@ impl SeenTenant {
     }
 }
 
-pub(crate) struct View {
-    pub(crate) pods: Arc<Mirror<Arc<SeenPod>>>,
-    pub(crate) tenants: Arc<Mirror<SeenTenant>>,
+pub(crate) struct Caches {
+    pub(crate) pods: Arc<Cache<Arc<CachedPod>>>,
+    pub(crate) tenants: Arc<Cache<CachedTenant>>,
     nodes: Nodes<Arc<Node>>,
-    pools: Mirror<GpuPool>,
-    settings: Mirror<Settings>,
+    pools: Cache<GpuPool>,
+    settings: Cache<Settings>,
     jobs: Listed<Job>,
     disruption_budgets: Listed<DisruptionBudget>,
     volume_claims: Listed<VolumeClaim>,
@@ -102,19 +102,19 @@ pub(crate) struct View {
 }
 
 /// A snapshot shares these objects, and copies none.
-type Listed<T> = Mirror<Arc<Named<T>>>;
+type Listed<T> = Cache<Arc<Named<T>>>;
 
-impl View {
+impl Caches {
     /// Returns once every list is complete: a plan made on less would overspend.
     pub(crate) async fn open(client: &Client, watches: &Watches) -> Self {
         let (reader, not_failed) = (Mutex::<PodReader>::default(), Config::default().fields("status.phase!=Failed"));
-        let pods = watches.mirror(Raw::api::<core::Pod>(client), not_failed, move |pod| {
-            SeenPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
+        let pods = watches.cache(Raw::api::<core::Pod>(client), not_failed, move |pod| {
+            CachedPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
         });
         let is_late = |class: &Value| (class["volumeBindingMode"] == "WaitForFirstConsumer").then_some(());
-        let view = Self {
+        let caches = Self {
             pods: Arc::new(pods),
-            tenants: Arc::new(watches.custom(client, SeenTenant::read)),
+            tenants: Arc::new(watches.custom(client, CachedTenant::read)),
             nodes: Nodes::new(client, watches, |node, catalogue| Some(Arc::new(Node::from_object(node, catalogue)))),
             pools: watches.pools(client),
             settings: watches.settings(client),
@@ -129,7 +129,7 @@ impl View {
             late_binding_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
             gpu_reports: watches
                 .custom(client, |node: GpuNode| Some(Named::new("", &node.name_any(), GpuReport::new(&node)))),
-            namespaces: watches.mirror(
+            namespaces: watches.cache(
                 Api::<PartialObjectMeta<core::Namespace>>::all(client.clone()),
                 Config::default().labels(label::TENANT),
                 |namespace| {
@@ -139,20 +139,20 @@ impl View {
             ),
         };
         tokio::join!(
-            view.pods.synced(),
-            view.tenants.synced(),
-            view.pools.synced(),
-            view.jobs.synced(),
-            view.gpu_reports.synced()
+            caches.pods.synced(),
+            caches.tenants.synced(),
+            caches.pools.synced(),
+            caches.jobs.synced(),
+            caches.gpu_reports.synced()
         );
         tokio::join!(
-            view.disruption_budgets.synced(),
-            view.volume_claims.synced(),
-            view.volumes.synced(),
-            view.late_binding_classes.synced(),
-            view.namespaces.synced()
+            caches.disruption_budgets.synced(),
+            caches.volume_claims.synced(),
+            caches.volumes.synced(),
+            caches.late_binding_classes.synced(),
+            caches.namespaces.synced()
         );
-        view
+        caches
     }
 
     pub(crate) async fn catch_up(&mut self) {
@@ -160,7 +160,7 @@ impl View {
     }
 
     /// A copy, so that a long pass holds up no watch.
-    pub(crate) fn seen(&self, ledger: &Ledger) -> Seen {
+    pub(crate) fn snapshot(&self, ledger: &Ledger) -> QueueSnapshot {
         let tenants: BTreeMap<_, _> =
             self.tenants.read().iter().map(|((_, name), tenant)| (name.clone(), tenant.spec.clone())).collect();
         let mut tenant_of = BTreeMap::new();
@@ -187,7 +187,7 @@ impl View {
                 namespaces: lister(&self.namespaces),
             },
         };
-        Seen { cluster: Arc::new(cluster), pods: cached_pods, tenant_of }
+        QueueSnapshot { cluster: Arc::new(cluster), pods: cached_pods, tenant_of }
     }
 }
 
@@ -196,7 +196,7 @@ where
     K: Resource<DynamicType = ()>,
     T: PartialEq + Send + Sync + 'static,
 {
-    watches.mirror(Raw::api::<K>(client), Config::default(), move |object| {
+    watches.cache(Raw::api::<K>(client), Config::default(), move |object| {
         let object = Raw::json(object);
         Some(Named::after(&object, read(&object)?))
     })
@@ -207,18 +207,18 @@ fn lister<T>(cache: &Listed<T>) -> Lister<T> {
 }
 
 /// The last snapshot that was planned on, for those who work at their own pace. It is `None` while none can be.
-pub(crate) type Latest = watch::Receiver<Option<Arc<Seen>>>;
+pub(crate) type Latest = watch::Receiver<Option<Arc<QueueSnapshot>>>;
 
 /// The cluster's snapshot, with what the queue needs to write to its pods.
-pub(crate) struct Seen {
+pub(crate) struct QueueSnapshot {
     pub(crate) cluster: Arc<Snapshot>,
     /// These are the same pods, in the order of their namespaces and names.
-    pub(crate) pods: Vec<Arc<SeenPod>>,
+    pub(crate) pods: Vec<Arc<CachedPod>>,
     /// The key is a namespace.
     pub(crate) tenant_of: BTreeMap<String, String>,
 }
 
-impl Seen {
+impl QueueSnapshot {
     /// Whether none of a tenant's GPU pods can start without the queue. A deleted tenant's cannot be made at all.
     pub(crate) fn is_gated(&self, tenant: &str) -> bool {
         self.cluster.tenants.get(tenant).is_none_or(|spec| spec.rules.enforces(Wall::Gpus))
@@ -237,8 +237,9 @@ impl Seen {
         problems
     }
 
-    pub(crate) fn find(&self, pod: &Pod) -> Option<&Arc<SeenPod>> {
-        let order = |seen: &Arc<SeenPod>| (&seen.pod.namespace, &seen.pod.name).cmp(&(&pod.namespace, &pod.name));
+    pub(crate) fn find(&self, pod: &Pod) -> Option<&Arc<CachedPod>> {
+        let order =
+            |cached: &Arc<CachedPod>| (&cached.pod.namespace, &cached.pod.name).cmp(&(&pod.namespace, &pod.name));
         self.pods.get(self.pods.binary_search_by(order).ok()?)
     }
 }

@@ -12,7 +12,7 @@ use sublet_runtime::for_each_listed;
 
 use super::grants::{self, Fate, Move, Work};
 
-pub(crate) struct Survey {
+pub(crate) struct NamespaceContents {
     /// Those with a subject that goes, here or in a sibling.
     pub(super) bindings: Vec<RoleBinding>,
     /// The names of the Secrets with a long-lived token.
@@ -51,7 +51,7 @@ pub(super) async fn bindings_in(client: &Client, namespace: &str) -> kube::Resul
     Ok(all)
 }
 
-impl Survey {
+impl NamespaceContents {
     pub(crate) async fn take(client: &Client, moved: &Move) -> kube::Result<Self> {
         let (namespace, mut bindings, mut tokens, mut accounts) =
             (&moved.namespace, Vec::new(), Vec::new(), Vec::new());

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use kube::ResourceExt;
 use sublet_api::{Kind, MemberCluster, SettingsSpec};
-use sublet_policy::Member;
-use sublet_runtime::Mirror;
+use sublet_policy::MemberInfo;
+use sublet_runtime::Cache;
 use sublet_syncer::{Orders, Wanted, Witnessed};
 use sublet_workload::stand_in;
 use tokio::time::Instant;
 
-use super::choose::Place;
+use super::cached::{Copy, Signs, StandIn, Workload};
+use super::choose::MemberSnapshot;
 use super::companions::{self, CompanionCopies, Companions};
 use super::copy::HELD;
 use super::decide::Item;
-use super::seen::{Copy, Signs, StandIn, Work};
 use crate::Fleet;
 use crate::link::{Findings, Link};
 use crate::tenants::{self, Tenants};
@@ -26,57 +26,59 @@ pub(super) type Id = (Kind, String, String);
 
 /// What lasts from one pass to the next.
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct Retained {
     clusters: Vec<Arc<MemberCluster>>,
     settings: Arc<SettingsSpec>,
-    members: Vec<Arc<Member>>,
+    members: Vec<Arc<MemberInfo>>,
     /// By namespace.
     companions: BTreeMap<String, companions::Watch>,
     witnessed: Witnessed,
 }
 
-pub(super) struct Survey {
+pub(super) struct FleetSnapshot {
     pub(super) settings: Arc<SettingsSpec>,
     pub(super) tenants: Tenants,
-    pub(super) places: BTreeMap<String, Place>,
+    pub(super) member_snapshots: BTreeMap<String, MemberSnapshot>,
     pub(super) links: Arc<BTreeMap<String, Arc<Link>>>,
     pub(super) items: BTreeMap<Id, Item>,
     /// Changes with all that bears on work which is at rest.
     pub(super) epoch: u64,
 }
 
-impl Survey {
+impl FleetSnapshot {
     pub(super) fn new(
         fleet: &Fleet,
-        originals: &[(Kind, Mirror<Arc<Work>>)],
-        stand_ins: &Mirror<Arc<StandIn>>,
-        cache: &mut Cache,
+        originals: &[(Kind, Cache<Arc<Workload>>)],
+        stand_ins: &Cache<Arc<StandIn>>,
+        retained: &mut Retained,
     ) -> Self {
         let (states, settings, tenants) = (fleet.states(), fleet.settings(), Tenants(fleet.all_tenants()));
         let clusters: Vec<_> = states.iter().map(|(cluster, _)| cluster.clone()).collect();
-        if !clusters.iter().map(Arc::as_ptr).eq(cache.clusters.iter().map(Arc::as_ptr)) || settings != cache.settings {
+        if !clusters.iter().map(Arc::as_ptr).eq(retained.clusters.iter().map(Arc::as_ptr))
+            || settings != retained.settings
+        {
             let member =
-                |cluster: &Arc<_>| Arc::new(Member::new(cluster, clusters.iter().map(AsRef::as_ref), &settings));
-            cache.members = clusters.iter().map(member).collect();
-            (cache.clusters, cache.settings) = (clusters.clone(), settings.clone());
+                |cluster: &Arc<_>| Arc::new(MemberInfo::new(cluster, clusters.iter().map(AsRef::as_ref), &settings));
+            retained.members = clusters.iter().map(member).collect();
+            (retained.clusters, retained.settings) = (clusters.clone(), settings.clone());
         }
 
         let (mut items, now) = (BTreeMap::new(), Instant::now());
-        for (kind, mirror) in originals {
-            for ((namespace, name), work) in mirror.read().iter() {
+        for (kind, cache) in originals {
+            for ((namespace, name), work) in cache.read().iter() {
                 item(&mut items, *kind, namespace, name).work = Some(work.clone());
-                cache.witnessed.note(work.identity(), now);
+                retained.witnessed.note(work.identity(), now);
             }
         }
         add_stand_ins(&mut items, stand_ins);
-        let companions = cache.follow_companions(fleet, &tenants, &mut items, now);
-        cache.witnessed.forget_old(now);
-        let (mut places, mut links, mut epoch) = (BTreeMap::new(), BTreeMap::new(), DefaultHasher::new());
-        for ((cluster, state), member) in states.into_iter().zip(&cache.members) {
+        let companions = retained.follow_companions(fleet, &tenants, &mut items, now);
+        retained.witnessed.forget_old(now);
+        let (mut member_snapshots, mut links, mut epoch) = (BTreeMap::new(), BTreeMap::new(), DefaultHasher::new());
+        for ((cluster, state), member) in states.into_iter().zip(&retained.members) {
             let (name, share) = (cluster.name_any(), state.link.as_ref().and_then(|link| link.share()));
             let known_until = cluster.known_until();
             let knowledge =
-                Knowledge { witnessed: &cache.witnessed, known_until: &known_until, companions: &companions };
+                Knowledge { witnessed: &retained.witnessed, known_until: &known_until, companions: &companions };
             let namespaces =
                 state.link.as_ref().map(|link| add_copies(&mut items, link, &knowledge)).unwrap_or_default();
             let heard = state
@@ -87,7 +89,7 @@ impl Survey {
             let standing = |name: &'_ String| Some((name.clone(), tenants::standing(&tenants, name, &cluster, heard)?));
             let standings: BTreeMap<_, _> = tenants.0.keys().filter_map(standing).collect();
             let lost = cluster.ready().filter(|_| state.health.is_out_of_sight() && cluster.health().is_out_of_sight());
-            let place = Place {
+            let member_snapshot = MemberSnapshot {
                 member: member.clone(),
                 health: state.health,
                 lost_since: lost.map(|ready| ready.last_transition_time.0),
@@ -106,21 +108,21 @@ impl Survey {
                 state.health.name(),
                 cluster.metadata.generation,
                 cluster.labels(),
-                &place.ready,
-                &place.owned,
-                &place.namespaces,
+                &member_snapshot.ready,
+                &member_snapshot.owned,
+                &member_snapshot.namespaces,
             )
                 .hash(&mut epoch);
             links.extend(state.link.map(|link| (name.clone(), link)));
-            places.insert(name, place);
+            member_snapshots.insert(name, member_snapshot);
         }
-        Self { settings, tenants, places, links: Arc::new(links), items, epoch: epoch.finish() }
+        Self { settings, tenants, member_snapshots, links: Arc::new(links), items, epoch: epoch.finish() }
     }
 
     /// Tells each member's syncer which namespaces and data are wanted there. Data leaves with the last work that used it.
     pub(super) fn give_orders(&self) {
-        for (cluster, (link, place)) in
-            self.links.iter().filter_map(|(name, link)| Some((name, (link, self.places.get(name)?))))
+        for (cluster, (link, member_snapshot)) in
+            self.links.iter().filter_map(|(name, link)| Some((name, (link, self.member_snapshots.get(name)?))))
         {
             let specs = self.tenants.0.keys().filter_map(|name| self.tenants.spec(name));
             let listed: BTreeSet<_> = specs
@@ -130,12 +132,12 @@ impl Survey {
                 .collect();
             let wanted = |name| Wanted {
                 takes_events: listed.contains(name),
-                is_owners: place.owned.contains(name),
-                known_until: place.known_until.get(name).copied(),
+                is_owners: member_snapshot.owned.contains(name),
+                known_until: member_snapshot.known_until.get(name).copied(),
                 ..Wanted::default()
             };
             let mut namespaces: BTreeMap<_, _> =
-                place.namespaces.iter().map(|name| (name.clone(), wanted(name))).collect();
+                member_snapshot.namespaces.iter().map(|name| (name.clone(), wanted(name))).collect();
             for (namespace, copies) in link.copies() {
                 if let Some(wanted) = namespaces.get_mut(&namespace) {
                     wanted.still_used.extend(copies.pods.read().values().flat_map(|pod| &pod.uses).cloned());
@@ -151,7 +153,7 @@ impl Survey {
                     wanted.data.extend(item.uses());
                 }
             }
-            link.syncer.order(Orders { node: place.member.node.clone(), namespaces });
+            link.syncer.order(Orders { node: member_snapshot.member.node.clone(), namespaces });
         }
     }
 }
@@ -160,7 +162,7 @@ fn item<'a>(items: &'a mut BTreeMap<Id, Item>, kind: Kind, namespace: &str, name
     items.entry((kind, namespace.into(), name.into())).or_insert_with(|| Item::new(kind, namespace, name))
 }
 
-fn add_stand_ins(items: &mut BTreeMap<Id, Item>, stand_ins: &Mirror<Arc<StandIn>>) {
+fn add_stand_ins(items: &mut BTreeMap<Id, Item>, stand_ins: &Cache<Arc<StandIn>>) {
     let (all, mut by_deployment) = (stand_ins.read(), BTreeMap::<_, Vec<_>>::new());
     for ((namespace, _), pod) in all.iter() {
         by_deployment
@@ -176,7 +178,7 @@ fn add_stand_ins(items: &mut BTreeMap<Id, Item>, stand_ins: &Mirror<Arc<StandIn>
     }
 }
 
-impl Cache {
+impl Retained {
     /// Watches them where there is work that they could follow. Returns those that are known, by namespace.
     fn follow_companions(
         &mut self,
@@ -231,9 +233,9 @@ fn add_copies(items: &mut BTreeMap<Id, Item>, link: &Link, knowledge: &Knowledge
     for (namespace, copies) in &all {
         let Findings { census, is_busy } = findings.entry(namespace.clone()).or_default();
         let mut companions = CompanionCopies::new();
-        for (kind, mirror) in &copies.companions {
+        for (kind, cache) in &copies.companions {
             // A Job's Service has no original.
-            for ((_, name), copy) in mirror.read().iter().filter(|(_, copy)| !copy.original.is_empty()) {
+            for ((_, name), copy) in cache.read().iter().filter(|(_, copy)| !copy.original.is_empty()) {
                 census.newest = census.newest.max(Some(copy.created));
                 let key = (*kind, name.clone());
                 let has_an_original =
@@ -247,8 +249,8 @@ fn add_copies(items: &mut BTreeMap<Id, Item>, link: &Link, knowledge: &Knowledge
         }
         let (pods, mut signs, companions) = (copies.pods.read(), BTreeMap::<_, Signs>::new(), Arc::new(companions));
         pods.values().for_each(|pod| signs.entry(&pod.original).or_default().add(&pod.signs));
-        for (kind, mirror) in &copies.workloads {
-            for ((_, name), copy) in mirror.read().iter() {
+        for (kind, cache) in &copies.workloads {
+            for ((_, name), copy) in cache.read().iter() {
                 let item = item(items, *kind, namespace, name);
                 item.copies.insert(link.cluster.clone(), copy.clone());
                 item.signs.extend(signs.remove(&copy.original).map(|signs| (link.cluster.clone(), signs)));

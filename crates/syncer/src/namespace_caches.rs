@@ -11,9 +11,9 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::virtual_cluster::{ORIGINAL, host_namespace, is_host_namespace};
 use sublet_api::{Kind, Tenant, TenantSpec, fleet};
-use sublet_runtime::{Mirror, Raw, RawApi, Watches, dynamic_api};
+use sublet_runtime::{Cache, Raw, RawApi, Watches, dynamic_api};
 
-use crate::seen::Seen;
+use crate::cached::CachedObject;
 use crate::translate;
 
 /// These kinds go down to the host.
@@ -22,7 +22,7 @@ pub(crate) const COPIED_KINDS: [Kind; 6] =
 /// From a hub, only these do.
 pub(crate) const HUB_KINDS: [Kind; 3] = [Kind::CONFIG_MAP, Kind::SECRET, Kind::POD];
 
-pub(crate) type Objects = Mirror<Arc<Seen>>;
+pub(crate) type Objects = Cache<Arc<CachedObject>>;
 
 /// Of ConfigMaps and Secrets only the metadata, since most are large and used by no pod.
 fn watch(client: &Client, watches: &Watches, kind: Kind, namespace: &str, config: Config) -> Objects {
@@ -32,25 +32,25 @@ fn watch(client: &Client, watches: &Watches, kind: Kind, namespace: &str, config
     {
         if namespace.is_empty() { Api::all(client.clone()) } else { Api::namespaced(client.clone(), namespace) }
     }
-    fn seen<K>(object: PartialObjectMeta<K>) -> Option<Arc<Seen>> {
-        Some(Arc::new(Seen::of_metadata(&object.metadata)))
+    fn cached<K>(object: PartialObjectMeta<K>) -> Option<Arc<CachedObject>> {
+        Some(Arc::new(CachedObject::of_metadata(&object.metadata)))
     }
     // Only the guest is watched across all namespaces.
     let is_original = namespace.is_empty();
     match kind {
-        Kind::CONFIG_MAP => watches.mirror(metadata::<ConfigMap>(client, namespace), config, seen),
-        Kind::SECRET => watches.mirror(metadata::<Secret>(client, namespace), config, seen),
-        _ => watches.mirror(dynamic_api(client, &kind.resource(), namespace), config, move |object| {
-            Seen::of(kind, object, is_original)
+        Kind::CONFIG_MAP => watches.cache(metadata::<ConfigMap>(client, namespace), config, cached),
+        Kind::SECRET => watches.cache(metadata::<Secret>(client, namespace), config, cached),
+        _ => watches.cache(dynamic_api(client, &kind.resource(), namespace), config, move |object| {
+            CachedObject::of(kind, object, is_original)
         }),
     }
 }
 
 pub(crate) struct Originals {
     /// The name of each one's host namespace.
-    pub(crate) namespaces: Mirror<String>,
+    pub(crate) namespaces: Cache<String>,
     /// What `translate::node` shows of each, as a digest.
-    pub(crate) nodes: Mirror<String>,
+    pub(crate) nodes: Cache<String>,
     objects: BTreeMap<Kind, Objects>,
     /// By host namespace, for each that was seen alive: whether it was then deleted. One that a snapshot has caught
     /// while it was being deleted says nothing of a later namespace of that name.
@@ -76,15 +76,11 @@ impl Originals {
         };
         let this = Self {
             deleted,
-            namespaces: watches.mirror(namespaces, all(), note),
-            nodes: watches.mirror(Raw::api::<Node>(guest), all(), picture),
+            namespaces: watches.cache(namespaces, all(), note),
+            nodes: watches.cache(Raw::api::<Node>(guest), all(), picture),
             objects: COPIED_KINDS.map(|kind| (kind, watch(guest, watches, kind, "", all()))).into(),
         };
-        tokio::join!(
-            this.namespaces.synced(),
-            this.nodes.synced(),
-            join_all(this.objects.values().map(Mirror::synced))
-        );
+        tokio::join!(this.namespaces.synced(), this.nodes.synced(), join_all(this.objects.values().map(Cache::synced)));
         this
     }
 
@@ -94,8 +90,8 @@ impl Originals {
             (kind, watch(hub, watches, kind, "", if kind == Kind::POD { all.fields(&ours) } else { all }))
         };
         let objects: BTreeMap<_, _> = HUB_KINDS.map(open).into();
-        join_all(objects.values().map(Mirror::synced)).await;
-        Self { namespaces: Mirror::default(), nodes: Mirror::default(), objects, deleted: Arc::default() }
+        join_all(objects.values().map(Cache::synced)).await;
+        Self { namespaces: Cache::default(), nodes: Cache::default(), objects, deleted: Arc::default() }
     }
 
     pub(crate) fn was_deleted(&self, host_namespace: &str) -> bool {
@@ -103,25 +99,25 @@ impl Originals {
     }
 
     pub(crate) fn are_fresh(&self) -> bool {
-        self.namespaces.is_fresh() && self.nodes.is_fresh() && self.objects.values().all(Mirror::is_fresh)
+        self.namespaces.is_fresh() && self.nodes.is_fresh() && self.objects.values().all(Cache::is_fresh)
     }
 
     pub(crate) fn of(&self, kind: Kind) -> Option<&Objects> {
         self.objects.get(&kind)
     }
 
-    pub(crate) fn find(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Seen>> {
+    pub(crate) fn find(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<CachedObject>> {
         self.of(kind)?.read().get(&(namespace.into(), name.into())).cloned()
     }
 }
 
 /// One host namespace.
-pub(crate) struct Place {
+pub(crate) struct NamespaceCache {
     pub(crate) name: String,
     copies: BTreeMap<Kind, Objects>,
 }
 
-impl Place {
+impl NamespaceCache {
     /// Waits until the namespace is open to the syncer and can take pods.
     pub(crate) async fn open(host: Client, watches: Watches, name: String, kinds: &[Kind]) -> Self {
         let mut pause = Duration::from_millis(20);
@@ -135,12 +131,12 @@ impl Place {
         let events = (Kind::EVENT, Config::default().fields("reason!=Scheduled,reason!=Suspended,reason!=Resumed"));
         let open = |(kind, config)| (kind, watch(&host, &watches, kind, &name, config));
         let copies: BTreeMap<_, _> = copies.chain([events]).map(open).collect();
-        join_all(copies.values().map(Mirror::synced)).await;
+        join_all(copies.values().map(Cache::synced)).await;
         Self { name, copies }
     }
 
     pub(crate) fn is_fresh(&self) -> bool {
-        self.copies.values().all(Mirror::is_fresh)
+        self.copies.values().all(Cache::is_fresh)
     }
 
     pub(crate) fn kinds(&self) -> impl Iterator<Item = Kind> {
@@ -151,22 +147,21 @@ impl Place {
         &self.copies[&kind]
     }
 
-    pub(crate) fn find(&self, kind: Kind, name: &str) -> Option<Arc<Seen>> {
+    pub(crate) fn find(&self, kind: Kind, name: &str) -> Option<Arc<CachedObject>> {
         self.copies(kind).read().get(&(self.name.clone(), name.into())).cloned()
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Places {
-    tenant: Mirror<Arc<TenantSpec>>,
-    open: RwLock<BTreeMap<String, Arc<Place>>>,
+pub(crate) struct NamespaceCaches {
+    tenant: Cache<Arc<TenantSpec>>,
+    open: RwLock<BTreeMap<String, Arc<NamespaceCache>>>,
 }
 
-impl Places {
+impl NamespaceCaches {
     pub(crate) async fn open(host: &Client, watches: &Watches, tenant: &str) -> Self {
         let own = Config::default().fields(&format!("metadata.name={tenant}"));
-        let tenant =
-            watches.mirror(Api::all(host.clone()), own, |tenant: Tenant| tenant.status?.in_force.map(Arc::new));
+        let tenant = watches.cache(Api::all(host.clone()), own, |tenant: Tenant| tenant.status?.in_force.map(Arc::new));
         tenant.synced().await;
         Self { tenant, open: RwLock::default() }
     }
@@ -184,17 +179,19 @@ impl Places {
         self.spec().namespaces.iter().flatten().filter(|name| is_host_namespace(name)).cloned().collect()
     }
 
-    pub(crate) fn all(&self) -> Vec<Arc<Place>> {
+    pub(crate) fn all(&self) -> Vec<Arc<NamespaceCache>> {
         self.open.read().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
     }
 
-    pub(crate) fn get(&self, name: &str) -> Option<Arc<Place>> {
+    pub(crate) fn get(&self, name: &str) -> Option<Arc<NamespaceCache>> {
         self.open.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
 
-    pub(crate) fn update(&self, opened: impl IntoIterator<Item = Place>, granted: &BTreeSet<String>) {
+    pub(crate) fn update(&self, opened: impl IntoIterator<Item = NamespaceCache>, granted: &BTreeSet<String>) {
         let mut open = self.open.write().unwrap_or_else(PoisonError::into_inner);
-        open.extend(opened.into_iter().map(|place| (place.name.clone(), Arc::new(place))));
+        open.extend(
+            opened.into_iter().map(|namespace_cache| (namespace_cache.name.clone(), Arc::new(namespace_cache))),
+        );
         open.retain(|name, _| granted.contains(name));
     }
 }

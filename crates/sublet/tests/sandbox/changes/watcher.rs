@@ -18,14 +18,14 @@ struct Run {
 }
 
 #[derive(Default)]
-pub struct PodWitness {
+pub struct PodWatcher {
     /// By UID.
     runs: Arc<Mutex<BTreeMap<String, Run>>>,
     /// The UIDs of the pods that were ended for a cause.
     excused: BTreeSet<String>,
 }
 
-impl PodWitness {
+impl PodWatcher {
     /// Until that cluster ends.
     pub fn watch(&self, name: &'static str, cluster: &Cluster) {
         let (admin, runs, kubeconfig) = (cluster.admin(), self.runs.clone(), cluster.kubeconfig());

@@ -9,21 +9,21 @@ use super::{Cluster, Value, eventually};
 
 /// Has the independent checker judge every state that the pods pass through, against the Tenants and
 /// nodes as they were when it began. It ends with its cluster.
-pub struct Witness(Arc<Mutex<Testimony>>);
+pub struct InvariantWatcher(Arc<Mutex<Observed>>);
 
 #[derive(Default)]
-struct Testimony {
+struct Observed {
     pods: BTreeMap<String, Value>,
     breaches: BTreeSet<String>,
     split_gangs: Vec<String>,
     states: usize,
 }
 
-impl Witness {
+impl InvariantWatcher {
     pub fn start(cluster: &Cluster) -> Self {
-        let (admin, testimony) = (cluster.admin(), Arc::<Mutex<Testimony>>::default());
+        let (admin, observed) = (cluster.admin(), Arc::<Mutex<Observed>>::default());
         let (tenants, nodes, own, kubeconfig) =
-            (admin.list("tenants"), admin.list("nodes"), testimony.clone(), cluster.kubeconfig());
+            (admin.list("tenants"), admin.list("nodes"), observed.clone(), cluster.kubeconfig());
         std::thread::spawn(move || {
             while kubeconfig.exists() {
                 let mut watch = admin.command("get --raw '/api/v1/pods?watch=1&resourceVersion=0'");
@@ -35,21 +35,21 @@ impl Witness {
                 watch.wait().unwrap();
             }
         });
-        Self(testimony)
+        Self(observed)
     }
 
     /// No limit has been passed and no node overfilled, and in the end each gang is whole.
     #[track_caller]
     pub fn confirms(&self) {
         eventually(|| {
-            let testimony = self.0.lock().unwrap();
-            assert!(testimony.breaches.is_empty() && testimony.states > 0, "{:?}", testimony.breaches);
-            if testimony.split_gangs.is_empty() { Ok(()) } else { Err(testimony.split_gangs.clone()) }
+            let observed = self.0.lock().unwrap();
+            assert!(observed.breaches.is_empty() && observed.states > 0, "{:?}", observed.breaches);
+            if observed.split_gangs.is_empty() { Ok(()) } else { Err(observed.split_gangs.clone()) }
         });
     }
 }
 
-impl Testimony {
+impl Observed {
     fn take(&mut self, mut event: Value, tenants: &[Value], nodes: &[Value]) {
         let Some(uid) = event["object"]["metadata"]["uid"].as_str().map(String::from) else { return };
         if event["type"] == "DELETED" {

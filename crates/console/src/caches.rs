@@ -15,30 +15,30 @@ use serde::de::DeserializeOwned;
 use sublet_api::{GpuNode, GpuPool, MemberCluster, Pools, Settings, Tenant, names};
 use sublet_cluster::{Node, PodReader};
 use sublet_gpu::Catalogue;
-use sublet_runtime::{Mirror, NamedRights, Nodes, Raw, Watches, dynamic_api, may_list};
+use sublet_runtime::{Cache, NamedRights, Nodes, Raw, Watches, dynamic_api, may_list};
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::picture::{Idlers, Picture, SeenPod, Sources, Trouble};
 use crate::rights::{Reach, Rights};
+use crate::snapshot::{CachedPod, ConsoleSnapshot, Idlers, Sources, Trouble};
 
-pub(crate) type Pictures = watch::Receiver<Option<Arc<Picture>>>;
+pub(crate) type Snapshots = watch::Receiver<Option<Arc<ConsoleSnapshot>>>;
 
-const SHORTEST_REST: Duration = Duration::from_millis(500);
+const MIN_PAUSE: Duration = Duration::from_millis(500);
 const REFETCH_NODES: Duration = Duration::from_secs(300);
-const AT_ONCE: usize = 16;
+const CONCURRENCY: usize = 16;
 
-struct Sight {
+struct Caches {
     client: Client,
-    tenants: Vec<Mirror<Arc<Tenant>>>,
-    pods: Vec<Mirror<Arc<SeenPod>>>,
-    events: Vec<Mirror<Arc<Trouble>>>,
+    tenants: Vec<Cache<Arc<Tenant>>>,
+    pods: Vec<Cache<Arc<CachedPod>>>,
+    events: Vec<Cache<Arc<Trouble>>>,
     nodes: NodeSource,
-    pools: Option<Mirror<GpuPool>>,
-    settings: Option<Mirror<Settings>>,
-    reports: Option<Mirror<Arc<Idlers>>>,
-    members: Option<Mirror<Arc<MemberCluster>>>,
+    pools: Option<Cache<GpuPool>>,
+    settings: Option<Cache<Settings>>,
+    reports: Option<Cache<Arc<Idlers>>>,
+    members: Option<Cache<Arc<MemberCluster>>>,
 }
 
 enum NodeSource {
@@ -46,23 +46,23 @@ enum NodeSource {
     Fetched { nodes: Vec<Arc<Node>>, due: Instant },
 }
 
-/// A new picture after each change, for as long as anyone holds the receiver.
-pub(crate) async fn watch(client: Client) -> kube::Result<Pictures> {
-    let (watches, (sender, pictures)) = (Watches::default(), watch::channel(None));
-    let mut sight = Sight::open(client, &watches).await?;
+/// A new snapshot after each change, for as long as anyone holds the receiver.
+pub(crate) async fn watch(client: Client) -> kube::Result<Snapshots> {
+    let (watches, (sender, snapshots)) = (Watches::default(), watch::channel(None));
+    let mut caches = Caches::open(client, &watches).await?;
     tokio::spawn(async move {
         while !sender.is_closed() {
-            sight.catch_up().await;
+            caches.catch_up().await;
             let started = Instant::now();
-            sender.send_replace(Some(Arc::new(block_in_place(|| Picture::new(sight.sources())))));
-            sleep((started.elapsed() * 5).max(SHORTEST_REST)).await;
+            sender.send_replace(Some(Arc::new(block_in_place(|| ConsoleSnapshot::new(caches.sources())))));
+            sleep((started.elapsed() * 5).max(MIN_PAUSE)).await;
             timeout(REFETCH_NODES, watches.changed()).await.ok();
         }
     });
-    Ok(pictures)
+    Ok(snapshots)
 }
 
-impl Sight {
+impl Caches {
     async fn open(client: Client, watches: &Watches) -> kube::Result<Self> {
         let rights = Rights::of(&client).await?;
         let tenants: Vec<_> = (each(&rights.tenants).into_iter())
@@ -72,12 +72,12 @@ impl Sight {
                 } else {
                     Config::default().fields(&format!("metadata.name={name}"))
                 };
-                watches.mirror(Api::all(client.clone()), which, |tenant: Tenant| {
+                watches.cache(Api::all(client.clone()), which, |tenant: Tenant| {
                     Some(Arc::new(Tenant { metadata: Default::default(), ..tenant }))
                 })
             })
             .collect();
-        join_all(tenants.iter().map(Mirror::synced)).await;
+        join_all(tenants.iter().map(Cache::synced)).await;
         let held = values(&tenants)
             .into_iter()
             .filter_map(|(_, tenant)| tenant.in_force()?.namespaces.clone())
@@ -89,8 +89,9 @@ impl Sight {
         let pods = each(&rights.pods).into_iter().map(|namespace| {
             let (api, reader) =
                 (dynamic_api(&client, &ApiResource::erase::<core::Pod>(&()), &namespace), reader.clone());
-            watches.mirror(api, Config::default().fields("status.phase!=Failed,status.phase!=Succeeded"), move |pod| {
-                SeenPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
+            watches.cache(api, Config::default().fields("status.phase!=Failed,status.phase!=Succeeded"), move |pod| {
+                CachedPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner))
+                    .map(Arc::new)
             })
         });
         let events = each(&rights.events).into_iter().map(|namespace| {
@@ -100,7 +101,7 @@ impl Sight {
                 Api::namespaced(client.clone(), &namespace)
             };
             let ours = Config::default().fields(&format!("source={}", names::EVENT_SOURCE));
-            watches.mirror(api, ours, |event| Trouble::read(event).map(Arc::new))
+            watches.cache(api, ours, |event| Trouble::read(event).map(Arc::new))
         });
         let nodes = match rights.nodes {
             Reach::All => NodeSource::Watched(Nodes::new(&client, watches, with_gpus)),
@@ -132,11 +133,11 @@ impl Sight {
             (NodeSource::Fetched { .. }, _) => {}
         }
         tokio::join!(
-            join_all(self.pods.iter().map(Mirror::synced)),
-            join_all(self.events.iter().map(Mirror::synced)),
-            join_all(self.pools.iter().map(Mirror::synced)),
-            join_all(self.reports.iter().map(Mirror::synced)),
-            join_all(self.members.iter().map(Mirror::synced)),
+            join_all(self.pods.iter().map(Cache::synced)),
+            join_all(self.events.iter().map(Cache::synced)),
+            join_all(self.pools.iter().map(Cache::synced)),
+            join_all(self.reports.iter().map(Cache::synced)),
+            join_all(self.members.iter().map(Cache::synced)),
         );
     }
 
@@ -169,7 +170,7 @@ async fn fetch_nodes(client: &Client) -> kube::Result<Vec<Arc<Node>>> {
             api.get_opt(&name).await?.and_then(|node| with_gpus(&Raw::json(node), &Catalogue::default())),
         )
     };
-    let each = stream::iter(NamedRights::of(client).await?.nodes).map(fetch).buffered(AT_ONCE);
+    let each = stream::iter(NamedRights::of(client).await?.nodes).map(fetch).buffered(CONCURRENCY);
     Ok(each.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
 }
 
@@ -182,11 +183,11 @@ fn each(reach: &Reach) -> Vec<String> {
 }
 
 /// Each with its name.
-fn values<T: Clone>(mirrors: &[Mirror<T>]) -> Vec<(String, T)> {
-    let of_one = |mirror: &Mirror<T>| {
-        mirror.read().iter().map(|((_, name), value)| (name.clone(), value.clone())).collect::<Vec<_>>()
+fn values<T: Clone>(caches: &[Cache<T>]) -> Vec<(String, T)> {
+    let of_one = |cache: &Cache<T>| {
+        cache.read().iter().map(|((_, name), value)| (name.clone(), value.clone())).collect::<Vec<_>>()
     };
-    mirrors.iter().flat_map(of_one).collect()
+    caches.iter().flat_map(of_one).collect()
 }
 
 fn with_gpus(node: &serde_json::Value, catalogue: &Catalogue) -> Option<Arc<Node>> {
@@ -197,7 +198,7 @@ async fn if_allowed<K, T>(
     client: &Client,
     watches: &Watches,
     convert: fn(K) -> Option<T>,
-) -> kube::Result<Option<Mirror<T>>>
+) -> kube::Result<Option<Cache<T>>>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
     T: PartialEq + Send + Sync + 'static,

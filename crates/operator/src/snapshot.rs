@@ -10,7 +10,7 @@ use sublet_tenancy::{Cluster, Id};
 use crate::live::Live;
 
 #[derive(Default)]
-pub(crate) struct World {
+pub(crate) struct Snapshot {
     pub(crate) tenants: BTreeMap<String, Arc<Tenant>>,
     pub(crate) pools: BTreeMap<String, GpuPool>,
     pub(crate) settings: Option<Settings>,
@@ -21,7 +21,7 @@ pub(crate) struct World {
     pub(crate) cluster: Cluster,
 }
 
-impl World {
+impl Snapshot {
     /// Fills in the part of `cluster` that follows from the other fields.
     pub(crate) fn derive_cluster(&mut self) {
         let environment = &mut self.cluster.environment;

@@ -50,26 +50,26 @@ pub struct Watches {
 
 impl Watches {
     /// `convert` keeps what matters of an object, or nothing. Only a change in that wakes the role.
-    pub fn mirror<K, T>(
+    pub fn cache<K, T>(
         &self,
         api: Api<K>,
         config: Config,
         convert: impl Fn(K) -> Option<T> + Send + 'static,
-    ) -> Mirror<T>
+    ) -> Cache<T>
     where
         K: Resource + Clone + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
     {
-        self.mirror_with_last(api, config, move |object, _| convert(object))
+        self.cache_with_last(api, config, move |object, _| convert(object))
     }
 
     /// `convert` also gets what it kept of the object last time.
-    pub fn mirror_with_last<K, T>(
+    pub fn cache_with_last<K, T>(
         &self,
         api: Api<K>,
         config: Config,
         convert: impl Fn(K, Option<&T>) -> Option<T> + Send + 'static,
-    ) -> Mirror<T>
+    ) -> Cache<T>
     where
         K: Resource + Clone + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
@@ -87,34 +87,34 @@ impl Watches {
             kind: PhantomData,
         };
         let task = AbortOnDropHandle::new(tokio::spawn(follow(api, config, filler)));
-        Mirror { shared, watch: Some((freshness, task)) }
+        Cache { shared, watch: Some((freshness, task)) }
     }
 
     /// Follows all objects of one of Sublet's own kinds.
-    pub fn custom<K, T>(&self, client: &Client, convert: impl Fn(K) -> Option<T> + Send + 'static) -> Mirror<T>
+    pub fn custom<K, T>(&self, client: &Client, convert: impl Fn(K) -> Option<T> + Send + 'static) -> Cache<T>
     where
         K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Send + 'static,
         T: PartialEq + Send + Sync + 'static,
     {
-        self.mirror(Api::all(client.clone()), Config::default(), convert)
+        self.cache(Api::all(client.clone()), Config::default(), convert)
     }
 
     /// Only each pool's name and spec in force, so that a change in its status wakes nobody.
-    pub fn pools(&self, client: &Client) -> Mirror<GpuPool> {
-        self.mirror_with_last(Api::all(client.clone()), Config::default(), |pool: GpuPool, last: Option<&GpuPool>| {
+    pub fn pools(&self, client: &Client) -> Cache<GpuPool> {
+        self.cache_with_last(Api::all(client.clone()), Config::default(), |pool: GpuPool, last: Option<&GpuPool>| {
             Some(GpuPool::new(&pool.metadata.name?, pool.spec.or_last_good(last.map(|last| &last.spec))))
         })
     }
 
     /// Likewise for Settings.
-    pub fn settings(&self, client: &Client) -> Mirror<Settings> {
-        self.mirror_with_last(Api::all(client.clone()), Config::default(), |new: Settings, last: Option<&Settings>| {
+    pub fn settings(&self, client: &Client) -> Cache<Settings> {
+        self.cache_with_last(Api::all(client.clone()), Config::default(), |new: Settings, last: Option<&Settings>| {
             Some(Settings::new(&new.metadata.name?, new.spec.or_last_good(last.map(|last| &last.spec))))
         })
     }
 
     /// Of each node whose agent has said so, how its cards are linked.
-    pub fn links(&self, client: &Client) -> Mirror<Nvlink> {
+    pub fn links(&self, client: &Client) -> Cache<Nvlink> {
         self.custom(client, |report: GpuNode| report.spec.nvlink())
     }
 
@@ -146,13 +146,13 @@ impl Watches {
 }
 
 /// The objects of one watch. Dropping it ends the watch.
-pub struct Mirror<T> {
+pub struct Cache<T> {
     shared: Arc<Shared<T>>,
     watch: Option<(Arc<Freshness>, AbortOnDropHandle<()>)>,
 }
 
 /// Of a kind that is not watched.
-impl<T> Default for Mirror<T> {
+impl<T> Default for Cache<T> {
     fn default() -> Self {
         Self { shared: Arc::new(Shared::new(Arc::default(), SetOnce::new_with(Some(())))), watch: None }
     }
@@ -165,7 +165,7 @@ pub struct Change<T> {
     pub before: Option<T>,
 }
 
-/// A mirror's objects, and how they came to be so since the last such reading.
+/// A cache's objects, and how they came to be so since the last such reading.
 pub struct Journal<T> {
     pub at: Timestamp,
     pub current: Vec<T>,
@@ -177,7 +177,7 @@ pub struct Journal<T> {
     pub recoveries: u64,
 }
 
-impl<T> Mirror<T> {
+impl<T> Cache<T> {
     pub fn read(&self) -> RwLockReadGuard<'_, BTreeMap<Key, T>> {
         self.shared.read()
     }

@@ -12,7 +12,7 @@ use sublet_workload::{Template, text};
 
 use crate::translate::{self, keys};
 
-pub(crate) struct Seen {
+pub(crate) struct CachedObject {
     pub(crate) uid: String,
     /// Its resourceVersion, which grows with every write.
     pub(crate) version: u64,
@@ -39,13 +39,13 @@ pub(crate) struct Seen {
     json: Box<str>,
 }
 
-impl PartialEq for Seen {
+impl PartialEq for CachedObject {
     fn eq(&self, other: &Self) -> bool {
         self.version == other.version
     }
 }
 
-impl Seen {
+impl CachedObject {
     pub(crate) fn of_metadata(metadata: &ObjectMeta) -> Self {
         let made_from = metadata.annotations.as_ref().and_then(|all| all.get(keys::MADE_FROM)?.split_once('/'));
         Self {
@@ -67,7 +67,7 @@ impl Seen {
 
     pub(crate) fn of(kind: Kind, object: DynamicObject, is_original: bool) -> Option<Arc<Self>> {
         let DynamicObject { mut metadata, data: mut object, .. } = object;
-        let mut seen = Self::of_metadata(&metadata);
+        let mut cached = Self::of_metadata(&metadata);
         metadata.managed_fields = None;
         object.as_object_mut()?.extend([
             ("apiVersion".into(), json!(kind.api_version)),
@@ -77,20 +77,20 @@ impl Seen {
         if kind == Kind::POD {
             let (spec, status) = (&object["spec"], &object["status"]);
             let has_its_own = status["phase"] == "Running" && spec["hostNetwork"] != true;
-            seen.address = status["podIP"].as_str().filter(|_| has_its_own).map(String::from);
-            seen.node = text(&spec["nodeName"]).into();
+            cached.address = status["podIP"].as_str().filter(|_| has_its_own).map(String::from);
+            cached.node = text(&spec["nodeName"]).into();
             if is_original && spec["schedulerName"] == fleet::SCHEDULER {
-                seen.uses = translate::data_used_by(spec);
-                seen.cluster = Placement::of(&object).and_then(|mut it| it.clusters.pop()).unwrap_or_default();
+                cached.uses = translate::data_used_by(spec);
+                cached.cluster = Placement::of(&object).and_then(|mut it| it.clusters.pop()).unwrap_or_default();
             } else if is_original {
-                seen.uses = translate::uses(spec);
+                cached.uses = translate::uses(spec);
             } else {
-                seen.has_never_run = Template::of_pod(&object).gates().any(|gate| gate == keys::GATE);
-                seen.tokens = translate::tokens_in(spec);
+                cached.has_never_run = Template::of_pod(&object).gates().any(|gate| gate == keys::GATE);
+                cached.tokens = translate::tokens_in(spec);
             }
         }
-        seen.json = object.to_string().into();
-        Some(Arc::new(seen))
+        cached.json = object.to_string().into();
+        Some(Arc::new(cached))
     }
 
     pub(crate) fn json(&self) -> Value {

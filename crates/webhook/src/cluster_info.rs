@@ -8,22 +8,22 @@ use kube::api::ObjectMeta;
 use sublet_api::fleet::MemberClusterStatus;
 use sublet_api::{GpuPool, MemberCluster, Pools, Settings, names};
 use sublet_gpu::{NodeHardware, Nvlink};
-use sublet_policy::{Hardware, Member, Site};
-use sublet_runtime::{Mirror, Nodes, Problem, Pulse};
+use sublet_policy::{ClusterInfo, Hardware, MemberInfo};
+use sublet_runtime::{Cache, Heartbeat, Nodes, Problem};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 /// While nodes keep changing, this many times the work of one summary passes between two.
-const REST: u32 = 10;
+const PAUSE_RATIO: u32 = 10;
 
-pub(crate) struct Sites {
-    latest: watch::Receiver<Arc<Site>>,
+pub(crate) struct ClusterInfoCache {
+    latest: watch::Receiver<Arc<ClusterInfo>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Sites {
-    pub(crate) async fn start(client: &Client, pulse: &Pulse) -> Self {
-        let (watches, pulse) = (pulse.watches(), pulse.clone());
+impl ClusterInfoCache {
+    pub(crate) async fn start(client: &Client, heartbeat: &Heartbeat) -> Self {
+        let (watches, heartbeat) = (heartbeat.watches(), heartbeat.clone());
         let settings = watches.settings(client);
         let (pools, links) = (watches.pools(client), watches.links(client));
         let members = watches.custom(client, |member| Some(what_admission_reads(member)));
@@ -32,29 +32,29 @@ impl Sites {
         let (sender, latest) = watch::channel(summarise(&settings, &pools, &nodes, &links, &members));
         let task = tokio::spawn(async move {
             loop {
-                pulse.report("settings", Problem::of_settings(&sender.borrow().settings));
+                heartbeat.report("settings", Problem::of_settings(&sender.borrow().settings));
                 watches.changed().await;
                 nodes.follow(&settings).await;
                 let start = Instant::now();
                 sender.send_replace(summarise(&settings, &pools, &nodes, &links, &members));
-                tokio::time::sleep(start.elapsed() * REST).await;
+                tokio::time::sleep(start.elapsed() * PAUSE_RATIO).await;
             }
         });
         Self { latest, _task: AbortOnDropHandle::new(task) }
     }
 
-    pub(crate) fn current(&self) -> Arc<Site> {
+    pub(crate) fn current(&self) -> Arc<ClusterInfo> {
         self.latest.borrow().clone()
     }
 }
 
 fn summarise(
-    settings: &Mirror<Settings>,
-    pools: &Mirror<GpuPool>,
+    settings: &Cache<Settings>,
+    pools: &Cache<GpuPool>,
     nodes: &Nodes<Arc<NodeHardware>>,
-    links: &Mirror<Nvlink>,
-    members: &Mirror<MemberCluster>,
-) -> Arc<Site> {
+    links: &Cache<Nvlink>,
+    members: &Cache<MemberCluster>,
+) -> Arc<ClusterInfo> {
     let settings = settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default();
     let pools = Pools::new(pools.read().values());
     let as_found = |node: &Arc<NodeHardware>| {
@@ -64,8 +64,8 @@ fn summarise(
     let found: Vec<_> = nodes.read().values().map(as_found).collect();
     let hardware = Hardware::new(found.iter().map(AsRef::as_ref), &pools, nodes.catalogue());
     let all = members.read();
-    let members = Some(all.values().map(|member| Member::new(member, all.values(), &settings)).collect());
-    Arc::new(Site { settings, pools, hardware, members })
+    let members = Some(all.values().map(|member| MemberInfo::new(member, all.values(), &settings)).collect());
+    Arc::new(ClusterInfo { settings, pools, hardware, members })
 }
 
 /// Not its use, which changes all the time.

@@ -1,0 +1,278 @@
+//! Plays all of Kubernetes but the queue: the clock, the owners of pods, the scheduler and the kubelets.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::raw::{self, GRACE_SECONDS, RawCluster};
+use crate::scenario::{Amount, Owner, Scenario, Workload};
+
+/// What is being checked.
+pub trait Queue {
+    /// Makes one pass, and writes to the pods. To evict one is to give it a `deletionTimestamp`.
+    fn pass(&mut self, cluster: &mut RawCluster) -> Answer;
+}
+
+#[derive(Default)]
+pub struct Answer {
+    /// The queue wants its next pass at this second, if nothing happens before.
+    pub wake: Option<u32>,
+    /// The reason of each eviction, by the pod's name.
+    pub evictions: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Phase {
+    /// Its owner makes it at this time, or with `None` once the earlier stages run.
+    Absent(Option<u32>),
+    Gated,
+    Unbound,
+    Running(usize),
+    Terminating {
+        node: Option<usize>,
+        until: u32,
+    },
+}
+
+/// A place in a workload, which one pod after another fills.
+pub(crate) struct Slot {
+    pub(crate) stage: usize,
+    pub(crate) phase: Phase,
+    /// Its present pod has this name.
+    pod: String,
+}
+
+impl Slot {
+    pub(crate) fn node(&self) -> Option<usize> {
+        match self.phase {
+            Phase::Running(node) => Some(node),
+            Phase::Terminating { node, .. } => node,
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Run<'a> {
+    pub(crate) workload: &'a Workload,
+    /// It has none before it arrives, and none after its end.
+    pub(crate) slots: Vec<Slot>,
+    has_arrived: bool,
+    /// All its pods have run together for this many seconds.
+    worked: u32,
+    pub(crate) has_failed: bool,
+}
+
+impl Run<'_> {
+    pub(crate) fn is_active(&self) -> bool {
+        !self.slots.is_empty()
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_active() && self.slots.iter().all(|slot| matches!(slot.phase, Phase::Running(_)))
+    }
+
+    /// It fails or ends once it has worked this long.
+    fn next_milestone(&self) -> Option<u32> {
+        self.workload.fails_after.filter(|_| !self.has_failed).into_iter().chain(self.workload.runs_for).min()
+    }
+}
+
+pub(crate) struct Eviction {
+    pub(crate) run: usize,
+    pub(crate) node: Option<usize>,
+    pub(crate) reason: String,
+}
+
+/// What one pass of the queue has led to.
+#[derive(Default)]
+pub(crate) struct Changes {
+    pub(crate) evictions: Vec<Eviction>,
+    /// Each has a workload, and the node on which one of its pods has started.
+    pub(crate) starts: Vec<(usize, usize)>,
+}
+
+pub(crate) struct World<'a> {
+    pub(crate) scenario: &'a Scenario,
+    pub(crate) runs: Vec<Run<'a>>,
+    raw: RawCluster,
+    wake: Option<u32>,
+    pods_made: u32,
+}
+
+impl<'a> World<'a> {
+    pub(crate) fn new(scenario: &'a Scenario) -> Self {
+        let run = |workload| Run { workload, slots: Vec::new(), has_arrived: false, worked: 0, has_failed: false };
+        let runs = scenario.workloads.iter().map(run).collect();
+        Self { scenario, runs, raw: RawCluster::new(scenario), wake: None, pods_made: 0 }
+    }
+
+    pub(crate) fn now(&self) -> u32 {
+        self.raw.now
+    }
+
+    /// Returns `None` for a node that has been given more than it has.
+    pub(crate) fn free_on(&self, node: usize) -> Option<Amount> {
+        let mut free = self.scenario.nodes[node].size();
+        for (run, slot) in self.slots_on(node) {
+            free = free.less(run.workload.request(slot.stage))?;
+        }
+        Some(free)
+    }
+
+    pub(crate) fn slots_on(&self, node: usize) -> impl Iterator<Item = (&Run<'a>, &Slot)> {
+        let all = self.runs.iter().flat_map(|run| run.slots.iter().map(move |slot| (run, slot)));
+        all.filter(move |(_, slot)| slot.node() == Some(node))
+    }
+
+    /// The GPUs of a tenant's pods that are past the queue.
+    pub(crate) fn held_by(&self, tenant: usize) -> u32 {
+        let mut gpus = 0;
+        for run in self.runs.iter().filter(|run| run.workload.tenant == tenant) {
+            for slot in run.slots.iter().filter(|slot| slot.node().is_some() || slot.phase == Phase::Unbound) {
+                gpus += run.workload.request(slot.stage).gpus();
+            }
+        }
+        gpus
+    }
+
+    pub(crate) fn next_event(&self) -> Option<u32> {
+        let mut times = Vec::from_iter(self.wake);
+        for run in &self.runs {
+            if !run.has_arrived {
+                times.push(run.workload.arrives);
+            }
+            if let Some(milestone) = run.next_milestone().filter(|_| run.is_running()) {
+                times.push(self.now() + milestone.saturating_sub(run.worked));
+            }
+            for slot in &run.slots {
+                if let Phase::Absent(Some(at)) | Phase::Terminating { until: at, .. } = slot.phase {
+                    times.push(at);
+                }
+            }
+        }
+        times.into_iter().min()
+    }
+
+    /// Moves the clock on, and lets the owners and then the queue and the scheduler act.
+    pub(crate) fn step(&mut self, to: u32, queue: &mut impl Queue) -> Changes {
+        let passed = to - std::mem::replace(&mut self.raw.now, to);
+        for number in 0..self.runs.len() {
+            self.progress(number, passed);
+            self.make_pods(number);
+        }
+        let present = |name: &Value| {
+            let mut slots = self.runs.iter().flat_map(|run| &run.slots);
+            slots.any(|slot| *name == *slot.pod && !matches!(slot.phase, Phase::Absent(_)))
+        };
+        self.raw.pods.retain(|pod| present(&pod["metadata"]["name"]));
+
+        let before = self.raw.pods.clone();
+        let answer = queue.pass(&mut self.raw);
+        let changes = self.follow_queue(&answer);
+        // The queue's watches would show it every change at once.
+        self.wake = if self.raw.pods == before { answer.wake } else { Some(to) };
+        for run in &mut self.runs {
+            plan_next_stage(run, to);
+        }
+        changes
+    }
+
+    fn progress(&mut self, number: usize, passed: u32) {
+        let (now, run) = (self.raw.now, &mut self.runs[number]);
+        let workload = run.workload;
+        if !run.has_arrived && workload.arrives <= now {
+            run.has_arrived = true;
+            let slot = |stage| Slot { stage, phase: Phase::Absent((stage == 0).then_some(now)), pod: String::new() };
+            run.slots = workload.pod_stages().map(slot).collect();
+        } else if run.is_running() {
+            run.worked += passed;
+            if workload.runs_for.is_some_and(|seconds| run.worked >= seconds) {
+                run.slots.clear();
+            } else if !run.has_failed && workload.fails_after.is_some_and(|seconds| run.worked >= seconds) {
+                run.has_failed = true;
+                run.slots[0].phase = Phase::Absent(Some(now + workload.delay));
+            }
+        }
+        for slot in &mut run.slots {
+            if matches!(slot.phase, Phase::Terminating { until, .. } if until <= now) {
+                slot.phase = Phase::Absent((slot.stage == 0).then_some(now + workload.delay));
+            }
+        }
+        let has_lost_a_pod =
+            run.slots.iter().any(|slot| matches!(slot.phase, Phase::Absent(_)) && !slot.pod.is_empty());
+        if workload.owner == Owner::None && has_lost_a_pod {
+            run.slots.clear();
+        }
+    }
+
+    fn make_pods(&mut self, number: usize) {
+        let (now, run) = (self.raw.now, &mut self.runs[number]);
+        for slot in run.slots.iter_mut().filter(|slot| matches!(slot.phase, Phase::Absent(Some(at)) if at <= now)) {
+            self.pods_made += 1;
+            slot.pod = format!("w{number}-{}", self.pods_made);
+            slot.phase = Phase::Gated;
+            self.raw.pods.push(raw::pod(&slot.pod, &format!("w{number}"), run.workload, slot.stage, now));
+        }
+    }
+
+    fn follow_queue(&mut self, answer: &Answer) -> Changes {
+        let mut changes = Changes::default();
+        let mut unbound = Vec::new();
+        for (number, run) in self.runs.iter_mut().enumerate() {
+            for (place, slot) in run.slots.iter_mut().enumerate() {
+                let Some(pod) = self.raw.pods.iter().find(|pod| pod["metadata"]["name"] == *slot.pod) else { continue };
+                let node = pod["spec"]["nodeName"].as_str().and_then(|name| name[1..].parse().ok());
+                match slot.phase {
+                    Phase::Absent(_) | Phase::Terminating { .. } => {}
+                    _ if pod["metadata"]["deletionTimestamp"].is_string() => {
+                        slot.phase = Phase::Terminating { node, until: self.raw.now + GRACE_SECONDS };
+                        let reason = answer.evictions.get(&slot.pod).cloned().unwrap_or_default();
+                        changes.evictions.push(Eviction { run: number, node, reason });
+                    }
+                    Phase::Gated | Phase::Unbound if let Some(node) = node => {
+                        slot.phase = Phase::Running(node);
+                        changes.starts.push((number, node));
+                    }
+                    Phase::Gated | Phase::Unbound if pod["spec"]["schedulingGates"][0].is_null() => {
+                        slot.phase = Phase::Unbound;
+                        unbound.push((number, place));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        for (number, place) in unbound {
+            if let Some(node) = self.schedule(number, place) {
+                changes.starts.push((number, node));
+            }
+        }
+        changes
+    }
+
+    /// Binds a pod that the queue has not tied to a node.
+    fn schedule(&mut self, number: usize, place: usize) -> Option<usize> {
+        let (workload, slot) = (self.runs[number].workload, &self.runs[number].slots[place]);
+        let fits = |node: &usize| {
+            self.scenario.may_use(workload, self.scenario.nodes[*node].pool)
+                && self.free_on(*node).and_then(|free| free.less(workload.request(slot.stage))).is_some()
+        };
+        let node = (0..self.scenario.nodes.len()).find(fits);
+        let pod = self.raw.pods.iter_mut().find(|pod| pod["metadata"]["name"] == *slot.pod)?;
+        pod["status"] = json!({"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]});
+        let node = node?;
+        pod["spec"]["nodeName"] = json!(format!("n{node}"));
+        pod["status"] = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+        self.runs[number].slots[place].phase = Phase::Running(node);
+        Some(node)
+    }
+}
+
+fn plan_next_stage(run: &mut Run, now: u32) {
+    let Some(stage) = run.slots.iter().find(|slot| !matches!(slot.phase, Phase::Running(_))).map(|slot| slot.stage)
+    else {
+        return;
+    };
+    for slot in run.slots.iter_mut().filter(|slot| slot.stage == stage && slot.phase == Phase::Absent(None)) {
+        slot.phase = Phase::Absent(Some(now + run.workload.delay));
+    }
+}

@@ -1,0 +1,67 @@
+//! The promises, judged by `sublet-checker` over hours of varied clusters. `SOAK_SCENARIOS` and `SOAK_SEED` ask for
+//! more of those, or others.
+
+use std::collections::BTreeMap;
+
+use sublet_checker::{Answer, Promise, Queue, RawCluster, Scenario, Violation, generate, shrink};
+use sublet_workload::text;
+
+use super::*;
+
+/// The promises that the planner does not keep yet, each with its smallest case.
+fn expected_failures() -> BTreeMap<Promise, Scenario> {
+    serde_json::from_str(include_str!("expected_failures.json")).unwrap()
+}
+
+impl Queue for World {
+    fn pass(&mut self, cluster: &mut RawCluster) -> Answer {
+        if self.tenants.is_empty() {
+            self.tenants = cluster.tenants.clone();
+            self.pools = serde_json::from_value(json!(cluster.pools)).unwrap();
+            self.nodes = cluster.nodes.clone();
+        }
+        self.now = Time(0).after(cluster.now);
+        self.pods = std::mem::take(&mut cluster.pods);
+        let outcome = self.step();
+        cluster.pods = std::mem::take(&mut self.pods);
+        let mut answer =
+            Answer { wake: self.wake.map(|wake| (wake.0 as u64).div_ceil(1000) as u32), ..Answer::default() };
+        for (pod, outcome) in outcome.as_object().unwrap() {
+            if let Some((_, reason)) = text(outcome).split_once(": ") {
+                answer.evictions.insert(pod.clone(), reason.into());
+            }
+        }
+        answer
+    }
+}
+
+fn play(scenario: &Scenario) -> BTreeMap<Promise, Violation> {
+    let mut queue = World::default();
+    queue.settings = json!({});
+    sublet_checker::play(scenario, &mut queue)
+}
+
+#[test]
+fn every_promise_that_is_not_listed_is_kept() {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let first = number("SOAK_SEED", 0) << 32;
+    let mut known = Vec::from_iter(expected_failures().into_keys());
+    let mut broken = Vec::new();
+    for seed in first..first + number("SOAK_SCENARIOS", 150) {
+        for promise in play(&generate(seed)).into_keys() {
+            if !known.contains(&promise) {
+                let case = shrink(generate(seed), |smaller| play(smaller).contains_key(&promise));
+                broken.push(format!("seed {seed}, {:?}\n{}: {}", play(&case)[&promise], json!(promise), json!(case)));
+                known.push(promise);
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{}", broken.join("\n"));
+}
+
+#[test]
+fn every_expected_failure_still_fails() {
+    for (promise, case) in expected_failures() {
+        assert!(play(&case).contains_key(&promise), "{promise:?} is kept in its case now; take it off the list");
+    }
+}
