@@ -1,4 +1,4 @@
-# Made from crates/install by `UPDATE_DOCS=1 make test ONLY=chart::`.
+# Made from crates/commands/install by `UPDATE_DOCS=1 make test ONLY=chart::`.
 apiVersion: v1
 kind: Namespace
 metadata:

@@ -26,7 +26,7 @@ fn parse(yaml: &str) -> Vec<Value> {
 fn the_chart_and_the_kustomization_come_from_one_source_and_apply() {
     let objects: Vec<_> =
         sublet_install::manifests().unwrap().iter().map(|one| sublet_manifest::to_yaml(one).unwrap()).collect();
-    is_made_from("deploy/helm/sublet/objects.yaml", "crates/install", &objects.join("---\n"));
+    is_made_from("deploy/helm/sublet/objects.yaml", "crates/commands/install", &objects.join("---\n"));
     let workloads = offline(&format!("{TEMPLATE} -s templates/roles.yaml -s templates/agent.yaml")).ok();
     is_made_from("deploy/kustomize/workloads.yaml", "the chart", &workloads);
 

@@ -108,7 +108,7 @@ fn resources() {
         write!(page.text, "\n## {kind}\n\n{about}\n\n| Field | Type | Meaning |\n|---|---|---|\n").unwrap();
         page.add_fields(kind, "", schema);
     }
-    page.publish("resources", "crates/api");
+    page.publish("resources", "crates/model/api");
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn rules() {
     let mut page = page(&sublet_policy::reference());
     page.names =
         page.text.lines().filter_map(|line| Some(line.strip_prefix("| `")?.split('`').next()?.into())).collect();
-    page.publish("rules", "crates/policy");
+    page.publish("rules", "crates/decide/policy");
 }
 
 /// From the source, since a process lists a metric only once it has set it.
@@ -128,7 +128,7 @@ fn metrics() {
     let made = Regex::new(r"(Gauge|Counter|Histogram)s::new\(").unwrap();
     let arguments = Regex::new(r#"^\s*"(\w+)",\s*\[([^\]]*)\],\s*"([^"]*)""#).unwrap();
     for (path, source) in files("crates", "rs") {
-        let role = path.strip_prefix(repository("crates")).unwrap().iter().next().unwrap().display();
+        let role = path.strip_prefix(repository("crates")).unwrap().iter().nth(1).unwrap().display();
         for found in made.captures_iter(&source) {
             let rest = &source[found.get(0).unwrap().end()..];
             let (_, [name, labels, help]) =

@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn the_admission_policies_guard_the_same_names() {
-        let policies = include_str!("../../../install/manifests/guards.yaml");
+        let policies = include_str!("../../../../commands/install/manifests/guards.yaml");
         assert!(super::guarded().all(|name| policies.contains(&format!("'{name}'"))));
     }
 }
