@@ -30,7 +30,7 @@ pub struct RawApi {
 impl RawApi {
     /// An empty namespace means all of them, or none.
     pub fn new(client: &Client, kind: Kind, namespace: &str) -> Self {
-        let requests = Request::new(dynamic_api(client, &kind.resource(), &segment(namespace)).resource_url());
+        let requests = Request::new(dynamic_api(client, &kind.resource(), namespace).resource_url());
         Self { client: client.clone(), requests, subresource: None, dry_run: false }
     }
 
@@ -47,11 +47,11 @@ impl RawApi {
     }
 
     pub fn url(&self, name: &str) -> String {
-        format!("{}/{}", self.requests.url_path, segment(name))
+        format!("{}/{}", self.requests.url_path, utf8_percent_encode(name, ESCAPED))
     }
 
     pub async fn get(&self, name: &str) -> kube::Result<Value> {
-        self.send(self.requests.get(&segment(name), &GetParams::default())).await
+        self.send(self.requests.get(name, &GetParams::default())).await
     }
 
     /// Returns `None` for what does not exist.
@@ -75,7 +75,7 @@ impl RawApi {
 
     pub async fn create_subresource(&self, subresource: &str, name: &str, body: &Value) -> kube::Result<Value> {
         let body = body.to_string().into();
-        self.send(self.requests.create_subresource(subresource, &segment(name), &self.post_params(), body)).await
+        self.send(self.requests.create_subresource(subresource, name, &self.post_params(), body)).await
     }
 
     pub async fn replace(&self, name: &str, object: &Value) -> kube::Result<Value> {
@@ -98,7 +98,7 @@ impl RawApi {
     }
 
     pub async fn delete(&self, name: &str, params: &DeleteParams) -> kube::Result<()> {
-        self.send(self.requests.delete(&segment(name), params)).await.map(drop)
+        self.send(self.requests.delete(name, params)).await.map(drop)
     }
 
     pub fn create_request(&self, object: &Value) -> Result<HttpRequest, request::Error> {
@@ -108,10 +108,8 @@ impl RawApi {
     pub fn replace_request(&self, name: &str, object: &Value) -> Result<HttpRequest, request::Error> {
         let body = object.to_string().into();
         match self.subresource {
-            Some(subresource) => {
-                self.requests.replace_subresource(subresource, &segment(name), &self.post_params(), body)
-            }
-            None => self.requests.replace(&segment(name), &self.post_params(), body),
+            Some(subresource) => self.requests.replace_subresource(subresource, name, &self.post_params(), body),
+            None => self.requests.replace(name, &self.post_params(), body),
         }
     }
 
@@ -127,8 +125,8 @@ impl RawApi {
     ) -> Result<HttpRequest, request::Error> {
         let params = PatchParams { dry_run: self.dry_run, ..params };
         match self.subresource {
-            Some(subresource) => self.requests.patch_subresource(subresource, &segment(name), &params, patch),
-            None => self.requests.patch(&segment(name), &params, patch),
+            Some(subresource) => self.requests.patch_subresource(subresource, name, &params, patch),
+            None => self.requests.patch(name, &params, patch),
         }
     }
 
@@ -141,11 +139,6 @@ impl RawApi {
     }
 }
 
-/// kube puts a name into a path as it is, and some kinds allow a `?` in theirs.
-fn segment(name: &str) -> String {
-    utf8_percent_encode(name, ESCAPED).to_string()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -154,7 +147,7 @@ mod tests {
     async fn a_name_stays_one_segment() {
         let client = Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
         let request = RawApi::new(&client, Kind::DISRUPTION_BUDGET, "n").replace_request("a b+?watch=1", &Value::Null);
-        let path = "/apis/policy/v1/namespaces/n/poddisruptionbudgets/a%20b%2B%3Fwatch%3D1";
+        let path = "/apis/policy/v1/namespaces/n/poddisruptionbudgets/a%20b+%3Fwatch=1";
         assert_eq!(request.unwrap().uri().path(), path);
         assert_eq!(RawApi::new(&client, Kind::NODE, "").requests.url_path, "/api/v1/nodes");
     }
