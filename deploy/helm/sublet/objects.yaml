@@ -39,7 +39,7 @@ spec:
       - tenants
   validations:
   - expression: oldObject == null || oldObject.?spec.?share.orValue('') == variables.share
-    message: the member has a Tenant of this name that is not this hub's
+    message: "[name-taken] the member has a Tenant of this name that is not this hub's"
     reason: Forbidden
   - expression: object == null || object.metadata.name != variables.share
     message: only the member's owner may change what a hub can use
