@@ -46,7 +46,9 @@ impl MemberInfo {
     pub fn carried_over(&self, object: &Value) -> Value {
         let mut carried = object.clone();
         for template in Template::all_in(object) {
-            carried.pointer_mut(&template.pointer).into_iter().for_each(|spec| self.node.carry_over(spec));
+            if let Some(spec) = carried.pointer_mut(&template.pointer) {
+                self.node.carry_over(spec);
+            }
         }
         carried
     }

@@ -46,7 +46,9 @@ impl Rows {
 impl From<Vec<UsageRow>> for Rows {
     fn from(stored: Vec<UsageRow>) -> Self {
         let mut rows = Self::default();
-        stored.into_iter().for_each(|row| rows.slot(row.key).add(row.amounts, 1.0));
+        for row in stored {
+            rows.slot(row.key).add(row.amounts, 1.0);
+        }
         rows
     }
 }

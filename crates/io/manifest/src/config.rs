@@ -97,8 +97,12 @@ fn schemas() -> BTreeMap<String, Value> {
         let mut schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"].clone();
         schema["required"] = json!(["metadata", "spec"]);
         let fields = &mut schema["properties"];
-        ["apiVersion", "kind", "status"].into_iter().for_each(|field| fields[field] = json!({}));
-        METADATA.into_iter().for_each(|field| fields["metadata"]["properties"][field] = json!({}));
+        for field in ["apiVersion", "kind", "status"] {
+            fields[field] = json!({});
+        }
+        for field in METADATA {
+            fields["metadata"]["properties"][field] = json!({});
+        }
         fields["metadata"]["required"] = json!(["name"]);
         schema
     };

@@ -50,7 +50,9 @@ impl<const N: usize> Gauges<N> {
     /// Values with the same labels add up.
     pub fn replace<'a>(&'static self, values: impl IntoIterator<Item = ([&'a str; N], f64)>) {
         let mut sums = BTreeMap::<_, f64>::new();
-        values.into_iter().for_each(|(labels, value)| *sums.entry(labels).or_default() += value);
+        for (labels, value) in values {
+            *sums.entry(labels).or_default() += value;
+        }
         *self.open() = sums.into_iter().map(|(labels, sum)| (labels.map(String::from), ConstGauge::new(sum))).collect();
     }
 }

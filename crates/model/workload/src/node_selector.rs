@@ -50,8 +50,10 @@ impl NodeSelection {
     /// Reads a pod's spec, or a template's.
     pub fn of(spec: &Value) -> Self {
         let required = &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        // The API server takes a null for an empty value.
+        let labels = spec["nodeSelector"].as_object().into_iter().flatten();
         Self {
-            labels: BTreeMap::deserialize(&spec["nodeSelector"]).unwrap_or_default(),
+            labels: labels.map(|(key, value)| (key.clone(), value.as_str().unwrap_or_default().into())).collect(),
             terms: NodeSelector::deserialize(required).ok().map(|required| required.node_selector_terms),
         }
     }
@@ -78,5 +80,20 @@ impl NodeSelection {
     /// An empty term matches no node.
     pub fn is_empty(term: &NodeSelectorTerm) -> bool {
         [&term.match_expressions, &term.match_fields].into_iter().flatten().all(Vec::is_empty)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_with_a_null_value_still_selects() {
+        let selection = NodeSelection::of(&json!({"nodeSelector": {"zone": "a", "spot": null}}));
+        let node_in = |zone| move |key: &str| Some(if key == "zone" { zone } else { "" });
+        assert!(selection.matches("n", node_in("a")));
+        assert!(!selection.matches("n", node_in("b")));
     }
 }

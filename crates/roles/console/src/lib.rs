@@ -1,7 +1,7 @@
 //! The web page, and the JSON API behind it.
 //!
 //! ```text
-//! watches --sight--> Picture --view, by the viewer's rights--> /api/v1/state
+//! watches --caches--> ConsoleSnapshot --view, by the viewer's rights--> /api/v1/state
 //! ```
 //!
 //! One snapshot serves all viewers, and each gets only the part that their own credential could read.

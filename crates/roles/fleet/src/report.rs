@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use sublet_api::fleet::ClusterReason;
 use sublet_api::fleet::{ClusterStatus, Health, MemberClusterStatus};
 use sublet_api::{Kind, MemberCluster, Tenant, TenantStatus};
 use sublet_runtime::metrics::Gauges;
@@ -104,15 +105,11 @@ fn status_of(cluster: &MemberCluster, state: &State) -> MemberClusterStatus {
 
 fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>, State)]) -> Vec<ClusterStatus> {
     let (name, Some(status)) = (tenant.name_any(), &tenant.status) else { return Vec::new() };
-    let fault = |reason: &str, message: &str| ClusterStatus {
-        reason: reason.into(),
-        message: message.into(),
-        ..ClusterStatus::default()
-    };
+    let fault = |reason, message: &str| ClusterStatus::not_ready(reason, message);
     let standing = |member: &str| {
         let Some((cluster, state)) = members.iter().find(|(cluster, _)| cluster.name_any() == member) else {
             return fault(
-                "NotJoined",
+                ClusterReason::NotJoined,
                 "no member of this name has joined; run sublet fleet join, or correct spec.clusters",
             );
         };
@@ -125,12 +122,12 @@ fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>,
         match (tenants::standing(tenants, &name, cluster, heard), state.health) {
             (Some(standing), Health::Ready) => standing,
             (Some(standing), _) if !standing.ready => standing,
-            (_, Health::Ready | Health::Connecting) => last
-                .cloned()
-                .unwrap_or_else(|| fault(ClusterStatus::PENDING, "the member has not put this spec in force yet")),
+            (_, Health::Ready | Health::Connecting) => last.cloned().unwrap_or_else(|| {
+                fault(ClusterReason::ClusterPending, "the member has not put this spec in force yet")
+            }),
             _ => ClusterStatus {
                 ready: false,
-                reason: ClusterStatus::UNAVAILABLE.into(),
+                reason: ClusterReason::ClusterUnavailable.code().into(),
                 message: state.message.clone(),
                 ..last.cloned().unwrap_or_default()
             },

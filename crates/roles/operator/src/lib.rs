@@ -3,8 +3,8 @@
 //! and never deletes a namespace or a volume. Only the leader runs this.
 //!
 //! ```text
-//! watches --observe--> World --desired--> Desired --changes--> Changes --round--> API server
-//!                                                                      `-preview-> `sublet plan`
+//! watches --observe--> Snapshot --desired--> Desired --changes--> Changes --round--> API server
+//!                                                                         `-preview-> `sublet plan`
 //! ```
 
 mod attempts;

@@ -87,7 +87,9 @@ impl Rounds {
             reports.extend(stream::iter(work).buffered(CONCURRENCY).collect::<Vec<_>>().await);
         }
         for (job, report) in gainers.iter().chain(&jobs).zip(reports) {
-            report.outcomes.into_iter().for_each(|(id, action, outcome)| self.attempts.record(id, action, outcome));
+            for (id, action, outcome) in report.outcomes {
+                self.attempts.record(id, action, outcome);
+            }
             self.written.extend(report.written.map(|tenant| (job.name.to_owned(), (Instant::now(), tenant))));
             next = next.into_iter().chain(report.status_failed.then_some(RETRY)).min();
         }

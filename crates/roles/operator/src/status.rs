@@ -3,6 +3,7 @@
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
+use sublet_api::fleet::ClusterReason;
 use sublet_api::fleet::{ClusterBudget, ClusterStatus};
 use sublet_api::{Tenant, TenantSpec, TenantStatus, Wall, virtual_cluster};
 use sublet_runtime::condition;
@@ -96,11 +97,12 @@ fn unready_cluster<'a>(tenant: &'a Tenant, spec: &TenantSpec) -> Option<(&'a str
     spec.clusters.iter().find_map(|ClusterBudget { name, .. }| {
         let mut standings = tenant.status.iter().flat_map(|status| &status.clusters);
         match standings.find(|it| it.name == *name && it.observed_generation == tenant.metadata.generation) {
-            Some(standing) if standing.ready || standing.reason == ClusterStatus::UNAVAILABLE => None,
+            Some(standing) if standing.ready || standing.is_unavailable() => None,
             Some(standing) => Some((standing.reason.as_str(), format!("cluster {name}: {}", standing.message))),
-            None => {
-                Some((ClusterStatus::PENDING, format!("cluster {name}: the fleet role has not acted on this spec yet")))
-            }
+            None => Some((
+                ClusterReason::ClusterPending.code(),
+                format!("cluster {name}: the fleet role has not acted on this spec yet"),
+            )),
         }
     })
 }

@@ -41,7 +41,9 @@ impl Keys {
             ),
         };
         let mut keys = stored.clone().map_or_else(|| Self::new(now), |keys| keys.renewed(now))?;
-        hosts.into_iter().for_each(|hosts| keys.hosts = hosts.into());
+        if let Some(hosts) = hosts {
+            keys.hosts = hosts.into();
+        }
         if stored.as_ref() != Some(&keys) {
             private_file::write(FILE, &serde_json::to_string(&keys)?)?;
         }

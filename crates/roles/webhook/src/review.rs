@@ -57,7 +57,9 @@ impl Reviewer {
 
     /// Never returns.
     pub(crate) async fn forget_deleted_tenants(&self) {
-        ["allowed", "refused", "error"].into_iter().for_each(|outcome| REVIEWS.add([outcome], 0));
+        for outcome in ["allowed", "refused", "error"] {
+            REVIEWS.add([outcome], 0);
+        }
         loop {
             refusals::COUNTS.retain(|[tenant, _]| self.tenants.exists(tenant));
             tokio::time::sleep(Heartbeat::INTERVAL).await;

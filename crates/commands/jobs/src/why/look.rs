@@ -82,10 +82,17 @@ impl Line {
         let namespaces = tenant.as_ref().and_then(|tenant| Some(tenant.in_force()?.namespaces_of(&tenant.name_any())));
         let (mut reader, mut pods) = (PodReader::default(), Vec::new());
         for namespace in namespaces.unwrap_or_else(|| vec![namespace.into()]) {
-            // A gang's running pods bear on the place of those that wait.
-            let unfinished = ListParams::default().fields("status.phase!=Failed");
             let api = dynamic_api(client, &ApiResource::erase::<Pod>(&()), &namespace);
-            for_each_listed(&api, unfinished, |pod| pods.extend(reader.read(&Raw::json(pod)))).await?;
+            let mut found = Vec::new();
+            let unbound = ListParams::default().fields("spec.nodeName=");
+            for_each_listed(&api, unbound, |pod| found.extend(reader.read(&Raw::json(pod)))).await?;
+            // A gang's running pods bear on the place of those that wait.
+            if found.iter().any(|pod| pod.waits() && pod.membership.is_some()) {
+                found.clear();
+                let unfinished = ListParams::default().fields("status.phase!=Failed,status.phase!=Succeeded");
+                for_each_listed(&api, unfinished, |pod| found.extend(reader.read(&Raw::json(pod)))).await?;
+            }
+            pods.append(&mut found);
         }
         let uids = line(&Vec::from_iter(&pods)).into_iter().map(|pod| pod.uid.clone()).collect();
         Ok(Self { tenant, uids })

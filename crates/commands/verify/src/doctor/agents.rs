@@ -14,7 +14,9 @@ pub(super) fn reports(snapshot: &Snapshot) -> Verdict {
     let (nodes, mut doubts) = (gpu_nodes(snapshot)?, BTreeMap::<_, Vec<_>>::new());
     for (node, _) in &nodes {
         let doubt = reports.get(&node.name).map_or(Some("no agent has reported"), |report| report.doubt());
-        doubt.into_iter().for_each(|doubt| doubts.entry(doubt).or_default().push(&node.name));
+        if let Some(doubt) = doubt {
+            doubts.entry(doubt).or_default().push(&node.name);
+        }
     }
     let problems = doubts.into_iter().map(|(doubt, names)| {
         let detail = format!("on {}, {doubt}; the queue goes by labels there and polices nothing", some_of(&names));

@@ -1,5 +1,7 @@
 //! All or nothing.
 
+use std::sync::Arc;
+
 use super::*;
 
 fn job(world: &mut World, parallelism: u32, completions: u32, status: Value) {
@@ -59,6 +61,25 @@ fn a_replaced_member_goes_first_and_a_stuck_one_is_no_member() {
     world.waiting("a", "older", 4);
     world.waiting("a", "g1", 2).member("g", 2);
     assert_eq!(world.step(), json!({"g1": "n0", "older": "NoRoom"}));
+}
+
+#[test]
+fn the_line_that_is_shown_is_the_queues_in_a_jobs_second_wave() {
+    let mut world = world(json!({}), &[8]);
+    job(&mut world, 2, 4, json!({"succeeded": 2}));
+    for name in ["done0", "done1"] {
+        world.running("a", name, "n0", 4).role("Job/j/1", 0, ("", 2), 2).owner("Job", "j")["status"]["phase"] =
+            json!("Succeeded");
+    }
+    world.running("a", "running", "n0", 4).role("Job/j/1", 0, ("", 2), 2).owner("Job", "j");
+    world.waiting("a", "older", 4);
+    world.pass(1);
+    world.waiting("a", "replacement", 4).role("Job/j/1", 0, ("", 2), 2).owner("Job", "j");
+
+    let snapshot = world.snapshot();
+    let line = sublet_cluster::views::line(&Vec::from_iter(snapshot.pods.iter().map(Arc::as_ref)));
+    assert_eq!(Vec::from_iter(line.iter().map(|pod| pod.name.as_str())), ["replacement", "older"]);
+    assert_eq!(world.step(), json!({"replacement": "n0", "older": "NoRoom"}));
 }
 
 #[test]

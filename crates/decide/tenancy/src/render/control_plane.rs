@@ -127,7 +127,9 @@ fn stateful_set(tenant: &Blueprint, environment: &Environment) -> Value {
     if environment.operator.is_none() && environment.crds.is_some() {
         let pod = &mut set["template"]["spec"];
         pod["schedulerName"] = json!(LOCAL_SCHEDULER);
-        pod["volumes"].as_array_mut().into_iter().for_each(|all| all.push(json!({"name": "data", "emptyDir": {}})));
+        if let Some(all) = pod["volumes"].as_array_mut() {
+            all.push(json!({"name": "data", "emptyDir": {}}));
+        }
     } else {
         let size = settings.storage.unwrap_or(Quantity::from_units(5 << 30));
         let mut claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}});
@@ -200,7 +202,9 @@ fn pod(tenant: &Blueprint, environment: &Environment, operator: &OperatorPod) ->
     let mut security = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
     // OpenShift picks them itself.
     if !environment.is_openshift() {
-        ["runAsUser", "runAsGroup", "fsGroup"].into_iter().for_each(|field| security[field] = json!(USER));
+        for field in ["runAsUser", "runAsGroup", "fsGroup"] {
+            security[field] = json!(USER);
+        }
     }
     let namespace = json!({"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}});
     let mut pod = json!({
@@ -224,6 +228,8 @@ fn pod(tenant: &Blueprint, environment: &Environment, operator: &OperatorPod) ->
             ]}},
         ],
     });
-    pod.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = pod.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     pod
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub use self::member_cluster::{Doubt, Health, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use self::offer::{ClusterStatus, FreeCapacity, Hardware, Offer, OfferedGroup, SharedTenant};
 pub use self::placement::{Departure, Placement};
-pub use self::reasons::{DispatchReason, MoveReason};
+pub use self::reasons::{ClusterReason, DispatchReason, MoveReason};
 pub use crate::gpu_budget::ClusterBudget;
 use crate::{Tenant, is_default};
 

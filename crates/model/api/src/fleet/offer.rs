@@ -32,6 +32,8 @@ pub struct Hardware {
     pub catalogue: Catalogue,
 }
 
+use super::reasons::ClusterReason;
+
 /// GPU nodes of one pool that are alike.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -93,10 +95,13 @@ pub struct ClusterStatus {
 }
 
 impl ClusterStatus {
-    /// The reason while the member has yet to answer.
-    pub const PENDING: &str = "ClusterPending";
-    /// The reason while the member cannot be asked. That is no fault of the Tenant's.
-    pub const UNAVAILABLE: &str = "ClusterUnavailable";
+    pub fn not_ready(reason: ClusterReason, message: impl Into<String>) -> Self {
+        Self { reason: reason.code().into(), message: message.into(), ..Self::default() }
+    }
+
+    pub fn is_unavailable(&self) -> bool {
+        self.reason == ClusterReason::ClusterUnavailable.code()
+    }
 }
 
 impl OfferedGroup {

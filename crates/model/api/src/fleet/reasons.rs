@@ -40,3 +40,31 @@ impl fmt::Display for MoveReason {
         write!(f, "{self:?}")
     }
 }
+
+/// The hub's reason why a tenant cannot use a member cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClusterReason {
+    NotJoined,
+    /// The member has yet to answer.
+    ClusterPending,
+    /// The member cannot be asked. That is no fault of the Tenant's.
+    ClusterUnavailable,
+    ClusterRefused,
+    NameTaken,
+    Dedicated,
+    NotDedicated,
+}
+
+impl ClusterReason {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::NotJoined => "NotJoined",
+            Self::ClusterPending => "ClusterPending",
+            Self::ClusterUnavailable => "ClusterUnavailable",
+            Self::ClusterRefused => "ClusterRefused",
+            Self::NameTaken => "NameTaken",
+            Self::Dedicated => "Dedicated",
+            Self::NotDedicated => "NotDedicated",
+        }
+    }
+}

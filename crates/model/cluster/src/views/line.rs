@@ -10,6 +10,10 @@ pub fn line<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
     let mut gangs: BTreeMap<(&str, &str), Vec<GangPod>> = BTreeMap::new();
     let mut units = Vec::new();
     for (position, &pod) in pods.iter().enumerate() {
+        // A Job's finished pods hold no place in its gang.
+        if matches!(pod.state, PodState::Succeeded(_)) {
+            continue;
+        }
         if let Some(membership) = &pod.membership {
             gangs.entry((&pod.namespace, &membership.gang)).or_default().push(GangPod {
                 id: position.into(),

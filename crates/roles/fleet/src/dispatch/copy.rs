@@ -26,7 +26,9 @@ const CHANGEABLE_IN_A_JOB: [&str; 5] =
     ["suspend", "parallelism", "completions", "activeDeadlineSeconds", "backoffLimit"];
 
 pub(super) fn remove(map: &mut Value, keys: &[&str]) {
-    map.as_object_mut().into_iter().for_each(|all| all.retain(|key, _| !keys.contains(&key.as_str())));
+    if let Some(all) = map.as_object_mut() {
+        all.retain(|key, _| !keys.contains(&key.as_str()));
+    }
 }
 
 /// What a copy has that its original does not say.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use kube::api::DeleteParams;
 use serde_json::json;
+use sublet_api::fleet::ClusterReason;
 use sublet_api::{GpuAccount, Kind, Tenant, TenantSpec, TenantStatus, fleet};
 use sublet_runtime::{RawApi, explain, is_refusal, refusal_code};
 use tokio::time::Instant;
@@ -120,9 +121,13 @@ async fn apply(fleet: &Fleet, link: &Link, share: &ShareStatus, name: &str, spec
             true => {
                 let message =
                     format!("the member has a Tenant {name} of its own, and a hub takes over none; rename one");
-                Refusal { stamp, reason: "NameTaken", message }
+                Refusal { stamp, reason: ClusterReason::NameTaken, message }
             }
-            false => Refusal { stamp, reason: "ClusterRefused", message: format!("the member refuses it: {words}") },
+            false => Refusal {
+                stamp,
+                reason: ClusterReason::ClusterRefused,
+                message: format!("the member refuses it: {words}"),
+            },
         }
     });
     let before = match refusal.clone() {

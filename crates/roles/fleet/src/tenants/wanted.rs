@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use sublet_api::fleet::ClusterReason;
 use sublet_api::fleet::{self, ClusterStatus, Offer};
 use sublet_api::virtual_cluster::{digest, is_host_namespace};
 use sublet_api::{
@@ -15,7 +16,7 @@ use sublet_api::{
 #[derive(Clone, PartialEq)]
 pub(crate) struct Refusal {
     pub(super) stamp: String,
-    pub(super) reason: &'static str,
+    pub(super) reason: ClusterReason,
     pub(super) message: String,
 }
 
@@ -32,16 +33,17 @@ impl Tenants {
     }
 
     /// The reason and the message, if a tenant that lists a member must not be there.
-    fn kept_out(&self, name: &str, cluster: &MemberCluster) -> Option<(&'static str, String)> {
+    fn kept_out(&self, name: &str, cluster: &MemberCluster) -> Option<(ClusterReason, String)> {
         let (lineage, member) = (self.lineage(name), cluster.name_any());
         let alone =
             lineage.iter().find(|name| self.spec(name).is_some_and(|spec| spec.isolation == Some(Isolation::Cluster)));
         match (cluster.spec.dedicated_to.as_deref(), alone) {
-            (Some(owner), _) if !lineage.contains(&owner) => {
-                Some(("Dedicated", format!("it is given to tenant {owner} alone; remove it from spec.clusters")))
-            }
+            (Some(owner), _) if !lineage.contains(&owner) => Some((
+                ClusterReason::Dedicated,
+                format!("it is given to tenant {owner} alone; remove it from spec.clusters"),
+            )),
             (None, Some(alone)) => Some((
-                "NotDedicated",
+                ClusterReason::NotDedicated,
                 format!("others may use it; its owner can join {member} again with --dedicated-to {alone}"),
             )),
             _ => None,
@@ -167,8 +169,7 @@ pub(crate) fn standing(
     cluster: &MemberCluster,
     heard: Option<(&str, &Offer, Option<&Refusal>)>,
 ) -> Option<ClusterStatus> {
-    let fault =
-        |reason: &str, message| Some(ClusterStatus { reason: reason.into(), message, ..ClusterStatus::default() });
+    let fault = |reason, message: String| Some(ClusterStatus::not_ready(reason, message));
     if let Some((reason, message)) = tenants.kept_out(name, cluster) {
         return fault(reason, message);
     }

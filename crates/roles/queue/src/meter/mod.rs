@@ -158,7 +158,9 @@ async fn store(meter: &Mutex<Meter>, record_store: &mut RecordStore, latest: Lat
             next_watermark = Instant::now() + WATERMARK_PAUSE;
         }
         let pause = if failed.is_empty() { PAUSE_FOR_EACH.mul_f64(count as f64).min(LONGEST_PAUSE) } else { RETRY };
-        failed.into_iter().for_each(|change| lock(meter).put_back(change));
+        for change in failed {
+            lock(meter).put_back(change);
+        }
         if record_store.is_lost() {
             return;
         }

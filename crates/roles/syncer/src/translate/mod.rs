@@ -104,7 +104,9 @@ pub(crate) fn copy(original: &Value, target: &Target) -> Value {
 }
 
 fn remove(object: &mut Value, fields: &[&str]) {
-    object.as_object_mut().into_iter().for_each(|all| all.retain(|field, _| !fields.contains(&field.as_str())));
+    if let Some(all) = object.as_object_mut() {
+        all.retain(|field, _| !fields.contains(&field.as_str()));
+    }
 }
 
 /// Only the data of a ConfigMap or Secret: controllers on the host act on labels, and would fill a service account's

@@ -57,7 +57,9 @@ fn describe(mut copy: Value, original: &Value, gang: Option<&str>) -> Value {
 pub(crate) fn workload(original: &Value, target: &Target) -> Value {
     let mut copy = copy(original, target);
     for template in Template::all_in(original) {
-        copy.pointer_mut(&template.pointer).into_iter().for_each(|it| spec::translate(it, "0", target));
+        if let Some(it) = copy.pointer_mut(&template.pointer) {
+            spec::translate(it, "0", target);
+        }
     }
     // The guest has generated one already.
     if original["kind"] == "Job" {

@@ -127,7 +127,9 @@ pub(super) fn translate(spec: &mut Value, uid: &str, target: &Target) {
     for list in ["/initContainers", "/containers"] {
         each(spec, list).for_each(|item| container(item, target));
     }
-    spec.get_mut("volumes").into_iter().for_each(|volumes| redirect("", volumes));
+    if let Some(volumes) = spec.get_mut("volumes") {
+        redirect("", volumes);
+    }
     resolver(spec, target);
     pod_affinity(spec, target);
 }

@@ -32,7 +32,9 @@ pub(crate) fn status(original: &Value, copy: &Value, target: &Target) -> Option<
     // A mesh on the host may have added containers.
     for (statuses, list) in [("initContainerStatuses", "initContainers"), ("containerStatuses", "containers")] {
         let is_its_own = |it: &Value| items(&original["spec"][list]).iter().any(|own| own["name"] == it["name"]);
-        status.get_mut(statuses).and_then(Value::as_array_mut).into_iter().for_each(|all| all.retain(is_its_own));
+        if let Some(all) = status.get_mut(statuses).and_then(Value::as_array_mut) {
+            all.retain(is_its_own);
+        }
     }
     status["conditions"] = conditions(original, copy).into();
     (status != *before).then_some(status)

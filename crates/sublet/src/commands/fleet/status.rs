@@ -139,9 +139,8 @@ fn print(clusters: &[Cluster], rows: &[Row]) -> Result<()> {
         )?;
     }
     let down = clusters.iter().filter(|it| it.state != Health::Ready).map(|it| format!("{}: {}.", it.name, it.message));
-    let telling = |row: &&Row| {
-        row.standing.reason != "InForce" && (row.standing.reason != ClusterStatus::UNAVAILABLE || clusters.is_empty())
-    };
+    let telling =
+        |row: &&Row| row.standing.reason != "InForce" && (!row.standing.is_unavailable() || clusters.is_empty());
     let faults =
         rows.iter().filter(telling).map(|row| format!("{} in {}: {}.", row.tenant, row.cluster, row.standing.message));
     // A member's words must not steer the terminal.
