@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use sublet_api::fleet::ClusterReason;
-use sublet_api::fleet::{ClusterStatus, Health, MemberClusterStatus};
+use sublet_api::fleet::{ClusterReason, ClusterStatus, Health, MemberClusterStatus};
 use sublet_api::{Kind, MemberCluster, Tenant, TenantStatus};
 use sublet_runtime::metrics::Gauges;
 use sublet_runtime::{RawApi, condition, explain, refusal_code};

@@ -3,8 +3,7 @@
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use sublet_api::fleet::ClusterReason;
-use sublet_api::fleet::{ClusterBudget, ClusterStatus};
+use sublet_api::fleet::{ClusterBudget, ClusterReason};
 use sublet_api::{Tenant, TenantSpec, TenantStatus, Wall, virtual_cluster};
 use sublet_runtime::condition;
 use sublet_tenancy::{Blueprint, Id};

@@ -257,7 +257,8 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
             Ok(found) => found,
             Err(reason) => {
                 let workload = &mut self.workloads.pending[seeker.id];
-                if !lacks_room(&reason) && !(workload.may_borrow && matches!(reason, WaitReason::Guarantee { .. })) {
+                let can_borrow = workload.may_borrow && matches!(reason, WaitReason::Guarantee { .. });
+                if !lacks_room(&reason) && !can_borrow {
                     workload.note(reason);
                 }
                 return false;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use sublet_api::fleet::ClusterReason;
-use sublet_api::fleet::{self, ClusterStatus, Offer};
+use sublet_api::fleet::{self, ClusterReason, ClusterStatus, Offer};
 use sublet_api::virtual_cluster::{digest, is_host_namespace};
 use sublet_api::{
     GpuBudget, Isolation, MemberCluster, Role, Rules, Subject, Tenant, TenantMember, TenantSpec, TenantStatus,
