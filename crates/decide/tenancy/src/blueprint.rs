@@ -38,6 +38,8 @@ pub struct Blueprint {
 pub(crate) struct Holding {
     pub(crate) namespace: String,
     pub(crate) holder: Holder,
+    /// The identity of the hub that it was made for.
+    pub(crate) hub: Option<String>,
     /// The former team's grants have yet to be withdrawn.
     pub(crate) is_handing_over: bool,
     /// Members have no access.
@@ -90,10 +92,13 @@ impl Holding {
         if !spec.rules.enforces(Wall::Network) {
             own_walls.network_policies.clear();
         }
+        // A hub's tenant outlives its share for a moment, and that hub may join again.
+        let recorded_hub = spec.within_share(name).and_then(|_| cluster.records.get(namespace)?.hub.clone());
         let policies = cluster.own_policies.get(namespace).into_iter().flatten();
         Self {
             namespace: namespace.into(),
             holder,
+            hub: tenant.hub.clone().or(recorded_hub),
             is_handing_over,
             is_closed: is_handing_over || !is_listed,
             own_policies: policies

@@ -35,6 +35,8 @@ fn a_dead_watch_is_noticed_and_nothing_is_released_evicted_or_billed_on_it() {
     owner.sees_running("own");
     stage.serve.sees_well(&stage.cluster);
     assert_eq!(guest.running(), ["stays"]);
+    // The meter fills the gap from the pods that it finds at its next look.
+    eventually(|| Some(stage.billed("guest")).filter(|it| *it > 4.0 * 20.0).ok_or("the gap is not billed"));
     guest.clear();
     let most = 4.0 * (started.elapsed() + goes_ran + Duration::from_secs(5)).as_secs_f64();
     guest.admin.sees("usagerecord guest.current", "/spec/rates", Value::Null);

@@ -53,7 +53,7 @@ pub(super) fn object(tenant: &Blueprint, environment: &Environment, holding: &Ho
     namespace.annotations.insert(annotation::WALLS.into(), walls.join(","));
     namespace.annotations.insert(annotation::NAMESPACES.into(), tenant.namespaces().join(","));
     namespace.annotations.insert(annotation::HOLDER.into(), json!(holding.holder).to_string());
-    namespace.annotations.extend(tenant.hub.clone().map(|hub| (annotation::HUB.into(), hub)));
+    namespace.annotations.extend(holding.hub.clone().map(|hub| (annotation::HUB.into(), hub)));
     if holding.own_walls != OwnWalls::default() {
         namespace.annotations.insert(annotation::OWN_WALLS.into(), json!(holding.own_walls).to_string());
     }

@@ -287,6 +287,17 @@ fn a_lowered_share_cuts_the_hubs_tenants_back_and_is_never_refused() {
 }
 
 #[test]
+fn a_namespace_remembers_its_hub_while_the_share_is_gone() {
+    let mut world = World::default();
+    world.apply(json!({"fleet": share(8), "a": in_share("fleet", 4)}));
+    let annotations = BTreeMap::from([(sublet_api::names::annotation::HUB.into(), "first".into())]);
+    world.cluster.records.insert("tenant-a".into(), crate::Record::new(&BTreeMap::new(), &annotations, 0).into());
+    world.apply(json!({"fleet": null}));
+    let blueprint = crate::Blueprint::new("a", &world.tree, &world.cluster).unwrap();
+    assert_eq!(blueprint.holdings[0].hub.as_deref(), Some("first"));
+}
+
+#[test]
 fn a_hubs_tenant_cannot_hang_under_the_members_own_or_take_what_was_there() {
     let mut world = World::default();
     world.cluster.unlabelled.insert("tenant-legacy".into());

@@ -162,6 +162,9 @@ fn clusters(case: &Case, before: &Placement) -> (Vec<String>, Option<News>) {
     let mut others = case.rank(&before.clusters).unwrap_or_default().into_iter().peekable();
     let has_waited = chooser.has_passed(before.since, chooser.settings.move_after());
     let has_one_in_sight = before.clusters.iter().any(|cluster| chooser.sees(cluster, &case.item.namespace));
+    let has_a_usable_one = before.clusters.iter().any(|cluster| {
+        chooser.sees(cluster, &case.item.namespace) && !case.is_drained(cluster) && !case.is_barred_from(cluster)
+    });
     for cluster in &before.clusters {
         let (other, is_seen) = (others.peek(), chooser.sees(cluster, &case.item.namespace));
         let is_stuck = !before.started && case.work.pods > 0 && !case.signs_in(cluster).has_a_node;
@@ -184,7 +187,7 @@ fn clusters(case: &Case, before: &Placement) -> (Vec<String>, Option<News>) {
                 (has_an_heir || !case.item.copies.contains_key(cluster))
                     .then_some((MoveReason::Moved, "is no longer allowed"))
             }
-            Some(_) if case.is_drained(cluster) && (other.is_some() || !kept.is_empty()) => {
+            Some(_) if case.is_drained(cluster) && (other.is_some() || !kept.is_empty() || has_a_usable_one) => {
                 Some((MoveReason::Moved, "is being drained"))
             }
             Some(_) if is_unwelcome && other.is_some() => Some((MoveReason::Moved, "refuses it")),

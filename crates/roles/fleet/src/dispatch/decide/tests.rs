@@ -241,6 +241,17 @@ fn a_spread_deployment_gathers_where_it_still_can_run() {
 }
 
 #[test]
+fn a_spread_deployment_leaves_whichever_of_its_members_is_drained() {
+    for (drained, other) in [("one", "two"), ("two", "one")] {
+        let mut world = World::new(Kind::DEPLOYMENT, 3, 1, [&[8], &[4]]);
+        world.annotate("spread", "2").record(&["one", "two"], "", NOW);
+        let member = &mut world.member_snapshots.get_mut(drained).unwrap().member;
+        Arc::get_mut(member).unwrap().spec.drain = true;
+        assert_eq!(world.next(), format!("record {other}"));
+    }
+}
+
+#[test]
 fn a_missing_member_is_not_one_that_has_left() {
     let mut world = World::new(Kind::JOB, 1, 1, [&[8], &[4]]);
     world.record(&["one"], "one", ago(9999)).member_snapshots.remove("one");
