@@ -104,10 +104,9 @@ fn status_of(cluster: &MemberCluster, state: &State) -> MemberClusterStatus {
 
 fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>, State)]) -> Vec<ClusterStatus> {
     let (name, Some(status)) = (tenant.name_any(), &tenant.status) else { return Vec::new() };
-    let fault = |reason, message: &str| ClusterStatus::not_ready(reason, message);
     let standing = |member: &str| {
         let Some((cluster, state)) = members.iter().find(|(cluster, _)| cluster.name_any() == member) else {
-            return fault(
+            return ClusterStatus::not_ready(
                 ClusterReason::NotJoined,
                 "no member of this name has joined; run sublet fleet join, or correct spec.clusters",
             );
@@ -122,7 +121,7 @@ fn standings(tenants: &Tenants, tenant: &Tenant, members: &[(Arc<MemberCluster>,
             (Some(standing), Health::Ready) => standing,
             (Some(standing), _) if !standing.ready => standing,
             (_, Health::Ready | Health::Connecting) => last.cloned().unwrap_or_else(|| {
-                fault(ClusterReason::ClusterPending, "the member has not put this spec in force yet")
+                ClusterStatus::not_ready(ClusterReason::ClusterPending, "the member has not put this spec in force yet")
             }),
             _ => ClusterStatus {
                 ready: false,

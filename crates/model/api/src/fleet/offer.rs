@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::{Catalogue, Inventory, NodeHardware, Resources};
 
+use super::reasons::ClusterReason;
 use crate::{WorkloadClass, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -31,8 +32,6 @@ pub struct Hardware {
     #[serde(skip_serializing_if = "is_default")]
     pub catalogue: Catalogue,
 }
-
-use super::reasons::ClusterReason;
 
 /// GPU nodes of one pool that are alike.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

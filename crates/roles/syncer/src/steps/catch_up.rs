@@ -1,6 +1,8 @@
 //! After a restore, the guest's controllers ask again for work that has finished since, or that runs already. Each new
 //! pod is checked for that before it gets a copy.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use sublet_api::names::JOB_TRACKING;
@@ -9,6 +11,7 @@ use sublet_api::{JobProgress, Kind};
 use sublet_runtime::Next;
 use sublet_workload::{end_job, items, text};
 
+use crate::cached::CachedObject;
 use crate::hardware;
 use crate::step::{Step, has_ended, is_deleted};
 use crate::translate::keys;
@@ -57,18 +60,16 @@ async fn skip_finished_work(step: &Step, pod: &Value, owner: &Value) -> kube::Re
     Ok((job["status"]["active"].as_u64() > Some(left)).then_some(Next::Soon))
 }
 
+/// Each has its name. They are cloned, so that the cache's lock is not held while they are looked at.
+fn pod_copies(step: &Step) -> Vec<(String, Arc<CachedObject>)> {
+    let copies = step.pair.namespace_cache.copies(Kind::POD).read();
+    copies.iter().map(|((_, name), copy)| (name.clone(), copy.clone())).collect()
+}
+
 /// The Job's pods that have succeeded on the host, and that its controller will still add to `succeeded`.
 fn yet_to_count(step: &Step, job: &Value) -> u64 {
     let mut count = items(&job["status"]["uncountedTerminatedPods"]["succeeded"]).len() as u64;
-    let copies: Vec<_> = step
-        .pair
-        .namespace_cache
-        .copies(Kind::POD)
-        .read()
-        .iter()
-        .map(|((_, name), it)| (name.clone(), it.clone()))
-        .collect();
-    for (name, copy) in copies {
+    for (name, copy) in pod_copies(step) {
         let original = step.syncer.originals.find(Kind::POD, &step.pair.namespace, &name);
         let Some(original) = original.filter(|original| original.uid == copy.original).map(|it| it.json()) else {
             continue;
@@ -113,15 +114,8 @@ async fn take_back(step: &Step, pod: &Value, owner: &Value) -> kube::Result<Opti
     let is_its_own = |(kind, its): (Kind, Value)| {
         its["uid"] == owner["uid"] || its["name"] == owner["name"] && may_be_scheduled(kind, &its)
     };
-    let copies: Vec<_> = step
-        .pair
-        .namespace_cache
-        .copies(Kind::POD)
-        .read()
-        .iter()
-        .map(|((_, name), it)| (name.clone(), it.clone()))
-        .collect();
-    let orphans = copies.into_iter().filter(|(name, _)| syncer.originals.find(Kind::POD, namespace, name).is_none());
+    let orphans =
+        pod_copies(step).into_iter().filter(|(name, _)| syncer.originals.find(Kind::POD, namespace, name).is_none());
     let runs_in_its_place = |copy: &Value| {
         replacing_owner(copy).is_some_and(is_its_own)
             && copy["metadata"]["annotations"][INDEX] == pod["metadata"]["annotations"][INDEX]

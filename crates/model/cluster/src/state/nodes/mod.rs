@@ -1,31 +1,32 @@
 //! The GPU nodes, with what is left on each. Nodes in the same state share a bucket, so choosing one does not take
 //! longer as the cluster grows.
 
+mod fit;
+mod index;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::BuildHasher;
 use std::ops::Index;
 use std::sync::Arc;
 
-use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
-use sublet_api::{NodeGroup, PoolPolicy, WorkloadClass, names};
+use hashbrown::HashMap;
+use sublet_api::{NodeGroup, PoolPolicy, WorkloadClass};
 use sublet_gpu::mig::Layout;
-use sublet_gpu::{Gpus, Inventory, Quantity};
+use sublet_gpu::{Gpus, Inventory};
 use sublet_workload::HOSTNAME;
 use typed_index_collections::{TiSlice, TiVec};
 
+use self::index::NodeIndex;
 use super::allocation::Charge;
 use super::demands::DemandInfo;
 use crate::ids::{DemandId, GroupId, NodeId, PodId, PoolId, ResourceId};
 use crate::objects::{GpuReport, Named, Node, Pin};
-use crate::packing::{Free, Mix};
+use crate::packing::Mix;
 use crate::snapshot::Snapshot;
 
 /// These have the first ids, in the order of the constants of `ResourceId`.
 const FIXED_RESOURCES: [&str; 3] = ["", "cpu", "memory"];
 /// An elastic pool that states no `maxNodes` is taken to end here.
 const MANY_NODES: u32 = 100_000;
-/// This many of the fullest buckets that fit a pod are scored.
-const MAX_SCORED: usize = 64;
 
 /// A node with GPUs. An elastic pool is one large node, like the one that it would add.
 #[derive(Clone)]
@@ -99,33 +100,6 @@ pub struct Pool {
 impl Pool {
     pub(super) fn keeps_classes_apart(&self) -> bool {
         !self.policy.mix_real_time_and_training && !self.is_elastic
-    }
-}
-
-/// Finds a node of the snapshot by a text that it has, without a copy of that text.
-#[derive(Clone)]
-struct NodeIndex {
-    text_of: fn(&Node) -> Option<&str>,
-    hasher: DefaultHashBuilder,
-    /// Each entry has the position of the first node with its text, and whether that is the only one.
-    table: HashTable<(usize, bool)>,
-}
-
-impl NodeIndex {
-    fn new(nodes: &[Arc<Node>], text_of: fn(&Node) -> Option<&str>) -> Self {
-        let (hasher, mut table) = (DefaultHashBuilder::default(), HashTable::with_capacity(nodes.len()));
-        for (position, node) in nodes.iter().enumerate() {
-            let Some(text) = text_of(node) else { continue };
-            let is_same = |&(other, _): &(usize, bool)| text_of(&nodes[other]) == Some(text);
-            let rehash = |&(other, _): &(usize, bool)| hasher.hash_one(text_of(&nodes[other]).unwrap_or_default());
-            let entry = table.entry(hasher.hash_one(text), is_same, rehash);
-            entry.and_modify(|(_, is_alone)| *is_alone = false).or_insert((position, true));
-        }
-        Self { text_of, hasher, table }
-    }
-
-    fn find(&self, nodes: &[Arc<Node>], text: &str) -> Option<(usize, bool)> {
-        self.table.find(self.hasher.hash_one(text), |&(other, _)| (self.text_of)(&nodes[other]) == Some(text)).copied()
     }
 }
 
@@ -438,141 +412,6 @@ impl Nodes {
             info.bucket = bucket;
         }
     }
-
-    /// What a pod's devices count on a node.
-    pub fn value_on(&self, demand: &DemandInfo, id: NodeId) -> Gpus {
-        self.value_in_group(demand, self.all[id].group)
-    }
-
-    fn value_in_group(&self, demand: &DemandInfo, group: GroupId) -> Gpus {
-        let mut sum = Gpus::ZERO;
-        for request in &demand.devices {
-            let is_it =
-                |(resource, _): &&(ResourceId, Gpus)| *resource == request.resource && *resource != ResourceId::UNKNOWN;
-            let each = self.groups[group].values.iter().find(is_it).map_or(request.value_by_name, |(_, value)| *value);
-            sum += each.times(request.count);
-        }
-        sum
-    }
-
-    /// The least that a pod's devices can count in a pool. Returns `None` if no node there could ever run it.
-    pub fn least_value(&self, demand: &DemandInfo, pool: PoolId) -> Option<Gpus> {
-        self.groups_for(demand, pool).iter().map(|&group| self.value_in_group(demand, group)).min()
-    }
-
-    /// Whether a pod could run on a node if that were empty.
-    pub fn suits(&self, demand: &DemandInfo, id: NodeId) -> bool {
-        let NodeInfo { node, pool, group, is_open, .. } = &self.all[id];
-        self.groups_for(demand, *pool).contains(group) && *is_open && demand.demand.allows(node)
-    }
-
-    fn groups_for<'d>(&self, demand: &'d DemandInfo, pool: PoolId) -> &'d [GroupId] {
-        demand.groups[pool].get_or_init(|| {
-            let Pool { name, is_elastic, groups, .. } = &self.pools[pool];
-            if !demand.demand.class.is_some_and(|class| self.snapshot.pools.runs(name, class)) {
-                return Vec::new();
-            }
-            let takes_it = |node: &Node| {
-                // A declared node need not list what every node has.
-                let is_declared =
-                    |name: &String| !is_elastic || name.contains('/') || node.allocatable.contains_key(name);
-                let mut request = demand.demand.request.iter().filter(|(name, _)| is_declared(name));
-                node.schedulable
-                    && request.all(|(name, asked)| node.allocatable.get(name).is_some_and(|has| asked <= has))
-                    && demand.demand.allows(node)
-            };
-            let suits = |group: &GroupId| {
-                let GroupInfo { group, nodes, .. } = &self.groups[*group];
-                demand.is_offered_by(&group.inventory) && nodes.iter().any(|id| takes_it(&self.all[*id].node))
-            };
-            groups.iter().copied().filter(suits).collect()
-        })
-    }
-
-    /// The pools in the order in which they are tried: those that cost nothing first, and then the smaller cards.
-    pub fn pools_in_order(&self) -> Vec<PoolId> {
-        let mut order: Vec<_> = self.pools.keys().collect();
-        order.sort_by_cached_key(|&id| {
-            let pool = &self.pools[id];
-            let inventories =
-                self.groups_in(id).filter(|group| !group.nodes.is_empty()).map(|info| info.group.inventory.as_ref());
-            let memory = inventories.flat_map(Inventory::devices).filter_map(|(_, device)| device.memory).min();
-            let is_shared = self.snapshot.pools.spec(&pool.name).is_none_or(|spec| spec.tenants.is_none());
-            (pool.is_elastic, is_shared, memory.unwrap_or(Quantity::MAX), pool.name != names::DEFAULT_POOL)
-        });
-        order
-    }
-
-    /// The node with the best score among those that have room and that `accept` takes.
-    pub fn best(
-        &self,
-        demand: &DemandInfo,
-        pool: PoolId,
-        within: Option<&[NodeId]>,
-        mut accept: impl FnMut(NodeId) -> bool,
-    ) -> Option<NodeId> {
-        debug_assert!(self.dirty.is_empty(), "the buckets are out of date");
-        let groups = self.groups_for(demand, pool);
-        let least = self.least_value(demand, pool)?;
-        let fits = |id: &NodeId| groups.contains(&self.all[*id].group) && self.fits(demand, *id);
-        let mut takes_it = |id: &NodeId| demand.demand.allows(&self.all[*id].node) && accept(*id);
-        let score = |id: &NodeId| self.score(demand, *id);
-        if let Some(nodes) = within {
-            return nodes.iter().copied().filter(|id| fits(id) && takes_it(id)).min_by_key(score);
-        }
-        let first =
-            Bucket { idle: least, group: 0.into(), has_real_time: false, has_training: false, free: TiVec::new() };
-        let roomy =
-            self.pools[pool].buckets.range(first..).map(|(_, nodes)| nodes).filter(|it| it.first().is_some_and(fits));
-        // The smallest device that will do may be on the emptiest node.
-        let limit = if demand.demand.constraints.needs.memory().is_some() { usize::MAX } else { MAX_SCORED };
-        roomy.filter_map(|nodes| nodes.iter().copied().find(&mut takes_it)).take(limit).min_by_key(score)
-    }
-
-    /// Whether a node has enough of each resource left for a pod.
-    pub fn fits(&self, demand: &DemandInfo, id: NodeId) -> bool {
-        let info = &self.all[id];
-        if self.pools[info.pool].is_elastic {
-            // The rest decides how many nodes are added, which is the autoscaler's business.
-            return demand.devices.iter().all(|it| info.free[it.resource] >= i128::from(it.count) * 1000);
-        }
-        info.is_open && demand.amounts.iter().all(|&(resource, amount)| amount <= info.free[resource])
-    }
-
-    fn score(&self, demand: &DemandInfo, id: NodeId) -> Score {
-        let info = &self.all[id];
-        let wanted = demand.demand.constraints.needs.memory();
-        let added_waste = demand.size().and_then(|(resource, size)| {
-            let [cpu, memory, devices] =
-                [ResourceId::CPU, ResourceId::MEMORY, resource].map(|it| at_least_zero(info.free[it]));
-            let before = Free { cpu, memory, devices: devices / 1000, shares: &[] };
-            let after = Free {
-                cpu: cpu.saturating_sub(size.cpu),
-                memory: memory.saturating_sub(size.memory),
-                devices: before.devices.saturating_sub(size.devices),
-                shares: &[],
-            };
-            self.mixes.get(&resource).map(|mix| mix.waste(after) - mix.waste(before))
-        });
-        Score {
-            device_memory: wanted.and_then(|_| info.node.inventory.get(&demand.devices.first()?.name)?.memory),
-            added_waste,
-            idle: info.idle,
-            free_cpu: info.free[ResourceId::CPU],
-            node: id,
-        }
-    }
-}
-
-/// The lowest is the best. The fields are compared in this order.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Score {
-    /// This counts only for a pod that asks by memory, which gets the smallest device that will do.
-    device_memory: Option<Quantity>,
-    added_waste: Option<i128>,
-    idle: Gpus,
-    free_cpu: i128,
-    node: NodeId,
 }
 
 fn at_least_zero(amount: i128) -> u64 {

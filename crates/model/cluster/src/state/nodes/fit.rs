@@ -1,0 +1,151 @@
+//! Which nodes a pod fits, what it counts there, and which of them scores best.
+
+use sublet_api::names;
+use sublet_gpu::{Gpus, Inventory, Quantity};
+use typed_index_collections::TiVec;
+
+use super::{Bucket, GroupInfo, NodeInfo, Nodes, Pool, at_least_zero};
+use crate::ids::{GroupId, NodeId, PoolId, ResourceId};
+use crate::objects::Node;
+use crate::packing::Free;
+use crate::state::demands::DemandInfo;
+
+/// This many of the fullest buckets that fit a pod are scored.
+const MAX_SCORED: usize = 64;
+
+impl Nodes {
+    /// What a pod's devices count on a node.
+    pub fn value_on(&self, demand: &DemandInfo, id: NodeId) -> Gpus {
+        self.value_in_group(demand, self.all[id].group)
+    }
+
+    fn value_in_group(&self, demand: &DemandInfo, group: GroupId) -> Gpus {
+        let mut sum = Gpus::ZERO;
+        for request in &demand.devices {
+            let is_it =
+                |(resource, _): &&(ResourceId, Gpus)| *resource == request.resource && *resource != ResourceId::UNKNOWN;
+            let each = self.groups[group].values.iter().find(is_it).map_or(request.value_by_name, |(_, value)| *value);
+            sum += each.times(request.count);
+        }
+        sum
+    }
+
+    /// The least that a pod's devices can count in a pool. Returns `None` if no node there could ever run it.
+    pub fn least_value(&self, demand: &DemandInfo, pool: PoolId) -> Option<Gpus> {
+        self.groups_for(demand, pool).iter().map(|&group| self.value_in_group(demand, group)).min()
+    }
+
+    /// Whether a pod could run on a node if that were empty.
+    pub fn suits(&self, demand: &DemandInfo, id: NodeId) -> bool {
+        let NodeInfo { node, pool, group, is_open, .. } = &self.all[id];
+        self.groups_for(demand, *pool).contains(group) && *is_open && demand.demand.allows(node)
+    }
+
+    fn groups_for<'d>(&self, demand: &'d DemandInfo, pool: PoolId) -> &'d [GroupId] {
+        demand.groups[pool].get_or_init(|| {
+            let Pool { name, is_elastic, groups, .. } = &self.pools[pool];
+            if !demand.demand.class.is_some_and(|class| self.snapshot.pools.runs(name, class)) {
+                return Vec::new();
+            }
+            let takes_it = |node: &Node| {
+                // A declared node need not list what every node has.
+                let is_declared =
+                    |name: &String| !is_elastic || name.contains('/') || node.allocatable.contains_key(name);
+                let mut request = demand.demand.request.iter().filter(|(name, _)| is_declared(name));
+                node.schedulable
+                    && request.all(|(name, asked)| node.allocatable.get(name).is_some_and(|has| asked <= has))
+                    && demand.demand.allows(node)
+            };
+            let suits = |group: &GroupId| {
+                let GroupInfo { group, nodes, .. } = &self.groups[*group];
+                demand.is_offered_by(&group.inventory) && nodes.iter().any(|id| takes_it(&self.all[*id].node))
+            };
+            groups.iter().copied().filter(suits).collect()
+        })
+    }
+
+    /// The pools in the order in which they are tried: those that cost nothing first, and then the smaller cards.
+    pub fn pools_in_order(&self) -> Vec<PoolId> {
+        let mut order: Vec<_> = self.pools.keys().collect();
+        order.sort_by_cached_key(|&id| {
+            let pool = &self.pools[id];
+            let inventories =
+                self.groups_in(id).filter(|group| !group.nodes.is_empty()).map(|info| info.group.inventory.as_ref());
+            let memory = inventories.flat_map(Inventory::devices).filter_map(|(_, device)| device.memory).min();
+            let is_shared = self.snapshot.pools.spec(&pool.name).is_none_or(|spec| spec.tenants.is_none());
+            (pool.is_elastic, is_shared, memory.unwrap_or(Quantity::MAX), pool.name != names::DEFAULT_POOL)
+        });
+        order
+    }
+
+    /// The node with the best score among those that have room and that `accept` takes.
+    pub fn best(
+        &self,
+        demand: &DemandInfo,
+        pool: PoolId,
+        within: Option<&[NodeId]>,
+        mut accept: impl FnMut(NodeId) -> bool,
+    ) -> Option<NodeId> {
+        debug_assert!(self.dirty.is_empty(), "the buckets are out of date");
+        let groups = self.groups_for(demand, pool);
+        let least = self.least_value(demand, pool)?;
+        let fits = |id: &NodeId| groups.contains(&self.all[*id].group) && self.fits(demand, *id);
+        let mut takes_it = |id: &NodeId| demand.demand.allows(&self.all[*id].node) && accept(*id);
+        let score = |id: &NodeId| self.score(demand, *id);
+        if let Some(nodes) = within {
+            return nodes.iter().copied().filter(|id| fits(id) && takes_it(id)).min_by_key(score);
+        }
+        let first =
+            Bucket { idle: least, group: 0.into(), has_real_time: false, has_training: false, free: TiVec::new() };
+        let roomy =
+            self.pools[pool].buckets.range(first..).map(|(_, nodes)| nodes).filter(|it| it.first().is_some_and(fits));
+        // The smallest device that will do may be on the emptiest node.
+        let limit = if demand.demand.constraints.needs.memory().is_some() { usize::MAX } else { MAX_SCORED };
+        roomy.filter_map(|nodes| nodes.iter().copied().find(&mut takes_it)).take(limit).min_by_key(score)
+    }
+
+    /// Whether a node has enough of each resource left for a pod.
+    pub fn fits(&self, demand: &DemandInfo, id: NodeId) -> bool {
+        let info = &self.all[id];
+        if self.pools[info.pool].is_elastic {
+            // The rest decides how many nodes are added, which is the autoscaler's business.
+            return demand.devices.iter().all(|it| info.free[it.resource] >= i128::from(it.count) * 1000);
+        }
+        info.is_open && demand.amounts.iter().all(|&(resource, amount)| amount <= info.free[resource])
+    }
+
+    fn score(&self, demand: &DemandInfo, id: NodeId) -> Score {
+        let info = &self.all[id];
+        let wanted = demand.demand.constraints.needs.memory();
+        let added_waste = demand.size().and_then(|(resource, size)| {
+            let [cpu, memory, devices] =
+                [ResourceId::CPU, ResourceId::MEMORY, resource].map(|it| at_least_zero(info.free[it]));
+            let before = Free { cpu, memory, devices: devices / 1000, shares: &[] };
+            let after = Free {
+                cpu: cpu.saturating_sub(size.cpu),
+                memory: memory.saturating_sub(size.memory),
+                devices: before.devices.saturating_sub(size.devices),
+                shares: &[],
+            };
+            self.mixes.get(&resource).map(|mix| mix.waste(after) - mix.waste(before))
+        });
+        Score {
+            device_memory: wanted.and_then(|_| info.node.inventory.get(&demand.devices.first()?.name)?.memory),
+            added_waste,
+            idle: info.idle,
+            free_cpu: info.free[ResourceId::CPU],
+            node: id,
+        }
+    }
+}
+
+/// The lowest is the best. The fields are compared in this order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    /// This counts only for a pod that asks by memory, which gets the smallest device that will do.
+    device_memory: Option<Quantity>,
+    added_waste: Option<i128>,
+    idle: Gpus,
+    free_cpu: i128,
+    node: NodeId,
+}
