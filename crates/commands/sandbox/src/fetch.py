@@ -1,6 +1,7 @@
 """Installs conda-forge packages without conda: fetch.py PREFIX SPEC..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -15,3 +16,5 @@ async def fetch(prefix: str, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1], sys.argv[2:]))
+    # With rattler loaded, Python sometimes crashes while it shuts down.
+    os._exit(0)
