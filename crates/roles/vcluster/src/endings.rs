@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, Service};
@@ -9,7 +10,7 @@ use kube::api::{ListParams, PartialObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 use sublet_api::virtual_cluster::{ORIGINAL, OWNER, host_namespace};
-use sublet_runtime::{explained, for_each_listed};
+use sublet_runtime::{eventually, explained, for_each_listed};
 use sublet_workload::text;
 
 use crate::Access;
@@ -33,6 +34,9 @@ const FOLDERS: [(&str, &str); 5] = [
     ("jobs/", "Job"),
     ("replicasets/", "ReplicaSet"),
 ];
+
+/// A Tenant lists a new host namespace a moment before its members may read that.
+const FOR_RIGHTS: Duration = Duration::from_secs(30);
 
 pub async fn endings(host: &Client, access: &Access, snapshot: impl Read) -> Result<Vec<Ending>> {
     let ((mut reader, _), mut stored, mut guests) = (Reader::new(snapshot)?, BTreeMap::new(), BTreeMap::new());
@@ -58,6 +62,7 @@ pub async fn endings(host: &Client, access: &Access, snapshot: impl Read) -> Res
         let namespace = || guests.get(place).unwrap_or(place).clone();
         let ours = || ListParams::default().labels(ORIGINAL);
         let pods = Api::<PartialObjectMeta<Pod>>::namespaced(host.clone(), place);
+        eventually(FOR_RIGHTS, async || pods.list(&ours().limit(1)).await.map_err(explained)).await?;
         let note = |pod: PartialObjectMeta<Pod>| {
             if !has("Pod", &pod.name_any(), pod.labels().get(ORIGINAL).map_or("", String::as_str)) {
                 let owner: Value =

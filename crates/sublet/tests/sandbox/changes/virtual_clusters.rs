@@ -101,7 +101,14 @@ fn a_restore_repeats_no_finished_work_and_keeps_the_pods_that_run() {
     inside.create(&plain().set("/metadata/name", "newer")).ok();
     sees_pods(&host, 5);
 
-    let listed = guest.restore("--dry-run").ok();
+    // As in a namespace that is only just made, the member's rights are still to come.
+    host.run("create quota no-rights --hard count/rolebindings.rbac.authorization.k8s.io=0").ok();
+    host.run("delete rolebindings --all").ok();
+    let listed = std::thread::scope(|scope| {
+        let restore = scope.spawn(|| guest.restore("--dry-run"));
+        host.run("delete quota no-rights").ok();
+        restore.join().unwrap().ok()
+    });
     assert!(listed.starts_with("The restore would end:") && listed.contains("  pod newer in work"), "{listed}");
     assert!(guest.restore("").ok().contains("  pod newer in work"));
     sees_complete(&inside, "staying");
