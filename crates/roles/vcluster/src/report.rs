@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{PartialObjectMeta, Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
@@ -57,7 +58,7 @@ pub(crate) async fn follow(
     let (watches, own) =
         (Watches::default(), Config::default().fields(&format!("metadata.name={}", control_plane(tenant))));
     let namespaces = Api::<PartialObjectMeta<Namespace>>::all(guest.clone());
-    let namespaces = watches.cache(namespaces, Config::default(), |namespace| namespace.metadata.creation_timestamp);
+    let namespaces = watches.cache_with_last(namespaces, Config::default(), age);
     let written = watches.cache(reports(host), own, Written::read);
     tokio::join!(namespaces.synced(), written.synced());
     loop {
@@ -94,6 +95,15 @@ pub(crate) async fn follow(
             write(host, tenant, report.to_data()).await;
         }
         timeout(LOOK_AGAIN, watches.changed()).await.ok();
+    }
+}
+
+/// A creation time has whole seconds. Within one, the version at which a namespace was first seen tells the order.
+fn age(namespace: PartialObjectMeta<Namespace>, last: Option<&(Time, u64)>) -> Option<(Time, u64)> {
+    let created = namespace.metadata.creation_timestamp?;
+    match last {
+        Some((same, version)) if *same == created => Some((created, *version)),
+        _ => Some((created, namespace.metadata.resource_version?.parse().unwrap_or(0))),
     }
 }
 

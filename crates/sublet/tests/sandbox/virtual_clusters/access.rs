@@ -65,9 +65,16 @@ fn members_get_short_lived_access_by_their_role_and_lose_it_when_they_are_remove
         member_on_host.can("list pods") && !member_on_host.can("create pods") && !member_on_host.can("get secrets")
     );
 
-    let (inside, host) = guest.namespace("third");
-    guest.admin.run("create namespace fourth").forbidden("[namespace-cap]");
-    guest.admin.with(AS_A_CONTROLLER).run("create namespace fourth").ok();
+    // The last place goes to the older one, also within a second and against the order of their names.
+    let both = list(["third", "fourth"].map(|name| object("v1", "Namespace", name, Value::Null)));
+    guest.admin.with(AS_A_CONTROLLER).create(&both).ok();
+    eventually(|| match system.get("configmap vc-vpass")["data"]["namespaces"].take() {
+        asked if asked.as_str().unwrap().ends_with("third\nfourth") => Ok(()),
+        asked => Err(asked),
+    });
+    let (inside, host) = (guest.admin.with("-n third"), guest.host("third"));
+    inside.sees("serviceaccount default", "/kind", "ServiceAccount");
+    guest.admin.run("create namespace fifth").forbidden("[namespace-cap]");
     inside.create(&plain("p")).ok();
     sees_running(&host, 1);
     assert_eq!(host.names("namespaces -l sublet.dev/tenant=vpass").len(), 4);
