@@ -110,6 +110,11 @@ impl<'a> Decisions<'a> {
         self.by_uid.get(uid).copied()
     }
 
+    /// Prepares for this many calls of `register`, since a table that grows reads every UID again.
+    pub(crate) fn reserve(&mut self, pods: usize) {
+        self.by_uid.reserve(pods);
+    }
+
     /// Returns the UID by which the ledger is to name a pod.
     pub(crate) fn register(&mut self, pod: PodId) -> String {
         let uid = &self.snapshot.pod(pod).uid;
@@ -118,8 +123,8 @@ impl<'a> Decisions<'a> {
     }
 
     /// When the queue released a pod, whether or not the pod shows it yet.
-    pub(crate) fn released_at(&self, pod: PodId) -> Option<Time> {
-        self.snapshot.pod(pod).released.or_else(|| self.in_flight.get(&pod).copied())
+    pub(crate) fn released_at(&self, state: &ClusterState, pod: PodId) -> Option<Time> {
+        state.summary(pod).released.or_else(|| self.in_flight.get(&pod).copied())
     }
 
     /// The pods that a release still has to write to.

@@ -221,8 +221,8 @@ pub(crate) fn add_alternatives(state: &mut ClusterState, workload: &Pending, mod
         return;
     }
     for &pod in &workload.pods {
-        let volumes = state.snapshot.listers.volume_affinity(state.pod(pod));
-        let is_opaque = state.pod(pod).demand.is_opaque || volumes.is_ok_and(|volumes| volumes.is_opaque);
+        let volumes = state.volume_affinity(pod);
+        let is_opaque = state.demand(pod).demand.is_opaque || volumes.is_ok_and(|volumes| volumes.is_opaque);
         if is_opaque && let Some(mut allocation) = state.forget(pod) {
             choose_alternatives(state, &request(state, workload, pod, mode), &workload.avoided_nodes, &mut allocation);
             state.assume(pod, allocation);

@@ -48,6 +48,9 @@ fn replacement_credit(
     workload: &Pending,
     pools: &[PoolId],
 ) -> Gpus {
+    if !workload.is_of_a_service {
+        return Gpus::ZERO;
+    }
     let new = state.pod(workload.pods[0]);
     let Some(service) = new.service().filter(|_| workload.pods.len() == 1) else { return Gpus::ZERO };
     if decisions.backoff(new).is_some_and(|it| it.cause == EvictionReason::ReplacementOverdue && state.now < it.until) {

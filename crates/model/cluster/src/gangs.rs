@@ -1,5 +1,6 @@
 //! Divides a gang's pods into what has been released, and the units that still have to start together.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use sublet_api::WaitReason;
@@ -19,6 +20,13 @@ pub struct GangPod<'a> {
     pub released_at: Option<Time>,
     /// The pod is being deleted or evicted.
     pub is_leaving: bool,
+}
+
+impl<'a> GangPod<'a> {
+    /// Its namespace, and its gang's name there.
+    pub fn gang(&self) -> (&'a str, &'a str) {
+        (&self.pod.namespace, &self.membership.gang)
+    }
 }
 
 /// Waiting pods that start together: the rest of a stage's minimum, or one elastic worker.
@@ -44,15 +52,15 @@ pub struct Gang {
 
 /// Within a tenant, the unit with the lowest key goes first. A unit that follows another has that one's key.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LineKey<'a> {
+pub struct LineKey {
     /// A gang that has lost a pod is first, since its other pods hold GPUs.
     is_new: bool,
-    first_pod: Option<QueueKey<'a>>,
+    first_pod: Option<QueueKey>,
 }
 
-impl<'a> LineKey<'a> {
-    pub fn new(pods: impl Iterator<Item = &'a Pod>, completes_the_gang: bool) -> Self {
-        Self { is_new: !completes_the_gang, first_pod: pods.map(Pod::queue_key).min() }
+impl LineKey {
+    pub fn new(pods: impl Iterator<Item = QueueKey>, completes_the_gang: bool) -> Self {
+        Self { is_new: !completes_the_gang, first_pod: pods.min() }
     }
 }
 
@@ -111,9 +119,12 @@ impl<'a> Stage<'a> {
         // If the owner was resized, its newest pod knows.
         let Some(newest) = pods.iter().copied().max_by_key(|it| it.pod.created) else { return Self::default() };
         let (membership, size) = (newest.membership, newest.membership.size);
-        let job = listers.job_of(newest.pod).filter(|job| {
+        let has_one_owner = pods.iter().all(|it| it.pod.owner == newest.pod.owner);
+        // Most stages have all their pods, and then the Job is not looked up.
+        let job = LazyCell::new(|| {
+            let job = listers.job_of(newest.pod).filter(|_| has_one_owner)?;
             let is_its_own = membership.gang.starts_with("Job/") || membership.is_stated() && job.parallelism >= size;
-            is_its_own && pods.iter().all(|it| it.pod.owner == newest.pod.owner)
+            is_its_own.then_some(job)
         });
         // A name in a label may be used again, so a pod that ended before these came was of another gang.
         let first_made = pods.iter().map(|it| it.pod.created).min().unwrap_or_default();
@@ -136,8 +147,9 @@ impl<'a> Stage<'a> {
         };
         let places_done = done.iter().filter(|it| still_counts(it) && takes_a_place(it)).count();
         let (minimum, extra): (Vec<_>, Vec<_>) = pods.into_iter().partition(takes_a_place);
-        let needed = job.map_or(size, |job| size.min(job.wanted));
-        let missing = (((places_done + minimum.len()) as u64) < needed).then_some(needed);
+        let present = (places_done + minimum.len()) as u64;
+        let needed = if present < size { job.map_or(size, |job| size.min(job.wanted)) } else { size };
+        let missing = (present < needed).then_some(needed);
         Self { minimum, extra, missing }
     }
 }

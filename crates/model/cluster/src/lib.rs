@@ -20,7 +20,7 @@ pub mod views;
 pub use ids::{AccountId, DemandId, NodeId, PodId, PoolId};
 pub use objects::{
     Demand, DisruptionBudget, GpuReport, GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Owner, Pin, Pod,
-    PodReader, PodState, QueueKey, Terms, Volume, VolumeClaim,
+    PodReader, PodState, PodSummary, QueueKey, Terms, Volume, VolumeClaim,
 };
 pub use snapshot::Snapshot;
 pub use time::Time;

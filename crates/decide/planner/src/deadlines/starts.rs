@@ -57,6 +57,10 @@ fn check_pod(
     id: AdmittedId,
     pod_id: PodId,
 ) -> Option<Overdue> {
+    let summary = state.summary(pod_id);
+    if summary.is_bound && !summary.is_in_a_gang && !summary.is_replacement {
+        return None;
+    }
     let (pod, settings) = (state.pod(pod_id), &state.snapshot.settings.queue);
     let released = pod.released?;
     let has_waited = |seconds| timer.poll(released.after(seconds)).is_ready();

@@ -11,7 +11,7 @@ use sublet_cluster::{PodId, PoolId};
 use crate::decisions::{Decisions, EvictionId};
 use crate::evictions::{self, Victims};
 use crate::ledger::{Eviction, encoded_len};
-use crate::preemption::{self, Found, Preemption};
+use crate::preemption::{self, Found, Preemption, VictimCost};
 use crate::quota;
 use crate::start::try_to_start;
 use crate::workloads::{PendingId, Progress, Status, Workloads};
@@ -142,7 +142,7 @@ fn abandon(workloads: &mut Workloads, decisions: &mut Decisions, which: impl Fn(
 }
 
 /// The name of each pod's node by the pod's UID, as the ledger has it.
-fn record(state: &ClusterState, found: &Found) -> BTreeMap<String, String> {
+fn record(state: &ClusterState, found: &Found<VictimCost>) -> BTreeMap<String, String> {
     let name =
         |allocation: &Allocation| allocation.node.map(|node| state.nodes[node].node.name.clone()).unwrap_or_default();
     found.allocations.iter().map(|(pod, allocation)| (state.pod(*pod).uid.clone(), name(allocation))).collect()
@@ -154,7 +154,7 @@ fn nominate(
     workloads: &mut Workloads,
     decisions: &mut Decisions,
     id: PendingId,
-    found: Found,
+    found: Found<VictimCost>,
 ) {
     let record = record(state, &found);
     decisions.bytes += encoded_len(&record) + 1;

@@ -6,7 +6,7 @@ use sublet_cluster::PoolId;
 use sublet_cluster::state::{ClusterState, QuotaMode};
 use sublet_gpu::Gpus;
 
-use crate::preemption::{VictimCost, find_victims};
+use crate::preemption::find_victims;
 use crate::timer::Timer;
 use crate::workloads::{Pending, PendingId, Status, Workloads};
 
@@ -49,7 +49,7 @@ impl<'p> Reservations<'p> {
         for (other_id, other) in workloads.admitted.iter_enumerated() {
             if Some(other_id) != workload.gang && other.will_end(state) {
                 let gpus = if other.status == Status::Running { other.gpus } else { Gpus::ZERO };
-                ending.push((VictimCost::of_gpus(gpus.parts().into()), other_id));
+                ending.push((gpus, other_id));
             }
         }
         let Some(found) = find_victims(state, &workloads.admitted, workload, pools, mode, ending, None) else {

@@ -29,6 +29,7 @@ pub(crate) fn record_releases(
         let count = counts.entry(workloads.pending[id].account).or_default();
         std::mem::replace(count, *count + workloads.pending[id].pods.len())
     });
+    decisions.reserve(counts.values().sum::<usize>().min(batch));
     let mut in_flight = decisions.in_flight.values().filter(|at| now < at.after(IN_FLIGHT_SECONDS)).count();
     for (id, replacement) in started {
         let workload = &mut workloads.pending[id];

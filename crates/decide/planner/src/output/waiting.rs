@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use sublet_api::WaitReason;
 use sublet_cluster::state::{ClusterState, QuotaMode};
-use sublet_cluster::{Pod, PodId, PoolId, Snapshot};
+use sublet_cluster::{AccountId, Pod, PodId, PoolId, Snapshot};
 use sublet_gpu::Gpus;
 
 use crate::plan::Usage;
@@ -26,7 +26,9 @@ pub(crate) fn release_held_room(state: &mut ClusterState, workloads: &mut Worklo
         state.forget_all(&workloads.pending[id].pods);
     }
     workloads.failures.clear();
-    let (mut known, room_held) = (BTreeMap::new(), Arc::new(WaitReason::RoomHeld));
+    let (mut known, room_held) = (HashMap::new(), Arc::new(WaitReason::RoomHeld));
+    let askers: BTreeMap<_, _> =
+        workloads.queues.iter().map(|(&id, queue)| (id, asker(state, id, &queue.pools))).collect();
     for id in workloads.pending.keys() {
         let workload = &workloads.pending[id];
         if workload.progress != Progress::InLine || workload.reason() != Some(&WaitReason::NoRoom) {
@@ -34,7 +36,7 @@ pub(crate) fn release_held_room(state: &mut ClusterState, workloads: &mut Worklo
         }
         let fits = match workload.equivalence {
             Some(class) => {
-                *known.entry((workload.account, class)).or_insert_with(|| could_borrow(state, workloads, id))
+                *known.entry((askers[&workload.account], class)).or_insert_with(|| could_borrow(state, workloads, id))
             }
             None => could_borrow(state, workloads, id),
         };
@@ -42,6 +44,19 @@ pub(crate) fn release_held_room(state: &mut ClusterState, workloads: &mut Worklo
             workloads.pending[id].reason = Some(room_held.clone());
         }
     }
+}
+
+/// The root stands for all accounts that may borrow whatever is idle, since like work of theirs gets the same answer.
+fn asker(state: &ClusterState, account: AccountId, open: &[PoolId]) -> AccountId {
+    let lends_all = |&pool: &PoolId| {
+        state.nodes.pools[pool].policy.real_time_headroom == 0
+            && state.accounts.balance(AccountId::ROOT, pool).unlent() == Gpus::ZERO
+    };
+    let is_unbounded = state.accounts[account].enforces_gpus
+        && !state.accounts.has_limits(account)
+        && open.len() == state.nodes.pools.len()
+        && open.iter().all(lends_all);
+    if is_unbounded { AccountId::ROOT } else { account }
 }
 
 /// Each tenant's waiting pods, in the order of its line. It adds what they ask for to `usage`.

@@ -25,12 +25,12 @@ pub(crate) fn cheapest(
     workloads: &mut Workloads,
     decisions: &Decisions,
     Preemption { id, pools, modes, nominated }: Preemption,
-) -> Option<Found> {
+) -> Option<Found<VictimCost>> {
     coverage::compute(state, workloads);
     let workload = &workloads.pending[id];
     let nominee = nominated.map(|_| workload.nominee(state));
     let has_lower_class = workloads.admitted_in(workload.account).any(|other| yields_to(state, other, workload));
-    let mut best: Option<Found> = None;
+    let mut best: Option<Found<VictimCost>> = None;
     for mode in modes {
         let mut key = None;
         if nominee.is_none() {
@@ -59,7 +59,8 @@ pub(crate) fn cheapest(
             found = find_victims(state, &workloads.admitted, workload, pools, mode, candidates, nominated);
         }
         // Without a guarantee behind it, work holds no room that it does not free itself.
-        let is_earned = |it: &Found| nominee.is_some() || mode != QuotaMode::Borrowing || it.cost > VictimCost::NOTHING;
+        let is_earned =
+            |it: &Found<VictimCost>| nominee.is_some() || mode != QuotaMode::Borrowing || it.cost > VictimCost::NOTHING;
         match found.filter(|found| !found.victims.is_empty() && is_earned(found)) {
             Some(found) if best.as_ref().is_none_or(|best| found.cost < best.cost) => best = Some(found),
             Some(_) => {}
@@ -71,10 +72,7 @@ pub(crate) fn cheapest(
 
 /// A search has the same outcome for all like work of sibling tenants that have no limits. Returns `None` for any other.
 fn search_key(state: &ClusterState, workload: &Pending, pools: &[PoolId], mode: QuotaMode) -> Option<VictimSearchKey> {
-    let has_limits = state.accounts.specs(workload.account).any(|(_, spec)| {
-        let gpus = &spec.gpus;
-        gpus.limit.or(gpus.max_per_node).is_some() || !gpus.pools.is_empty() || !spec.rules.quota.compute().is_empty()
-    });
+    let has_limits = state.accounts.has_limits(workload.account);
     if has_limits || mode != QuotaMode::guaranteed_by(workload.account) || !is_within(state, workload, pools, mode) {
         return None;
     }

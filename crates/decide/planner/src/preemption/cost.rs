@@ -18,50 +18,46 @@ const WORTH_WAITING: u64 = 60_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct VictimCost {
     /// These GPUs are under a disruption budget that allows no eviction.
-    under_a_disruption_budget: u128,
+    under_a_disruption_budget: u64,
     /// A guarantee in their family covers these GPUs.
-    covered: u128,
+    covered: u64,
     /// These GPUs have over a minute of their minimum run time to go.
-    far_from_min_run: u128,
+    far_from_min_run: u64,
     /// These GPUs are those of gangs and lone pods, and not of elastic workers.
-    not_elastic: u128,
-    gpus: u128,
+    not_elastic: u64,
+    gpus: u64,
     /// Each GPU counts as its class's priority.
     class: u128,
     /// This is in milliseconds.
-    time_to_min_run: u128,
+    time_to_min_run: u64,
     /// Each GPU counts as the milliseconds that it has run.
     lost_work: u128,
 }
 
 impl VictimCost {
-    pub(crate) const NOTHING: Self = Self::of_gpus(0);
-
-    pub(crate) const fn of_gpus(gpus: u128) -> Self {
-        Self {
-            under_a_disruption_budget: 0,
-            covered: 0,
-            far_from_min_run: 0,
-            not_elastic: 0,
-            gpus,
-            class: 0,
-            time_to_min_run: 0,
-            lost_work: 0,
-        }
-    }
+    pub(crate) const NOTHING: Self = Self {
+        under_a_disruption_budget: 0,
+        covered: 0,
+        far_from_min_run: 0,
+        not_elastic: 0,
+        gpus: 0,
+        class: 0,
+        time_to_min_run: 0,
+        lost_work: 0,
+    };
 
     fn of(state: &ClusterState, victim: &Admitted) -> Option<Self> {
         let held: Gpus = state.allocations(victim.pods_to_go()).map(|allocation| allocation.gpus).sum();
         // It is never 0, which stands for what leaves anyway.
-        let gpus = u128::from(held.parts()).max(1);
+        let gpus = held.parts().max(1);
         let gpus_if = |holds: bool| if holds { gpus } else { 0 };
         let time_to_min_run = victim.end_of_min_run(state).since(state.now);
         let is_protected = victim.pods_to_go().any(|pod| state.snapshot.listers.is_protected(state.pod(pod)));
         let least = Self {
             under_a_disruption_budget: gpus_if(is_protected),
-            class: gpus,
-            time_to_min_run: time_to_min_run.into(),
-            lost_work: gpus * u128::from(state.now.since(victim.since?)),
+            class: gpus.into(),
+            time_to_min_run,
+            lost_work: u128::from(gpus) * u128::from(state.now.since(victim.since?)),
             ..Self::NOTHING
         };
         if victim.is_orphaned {
@@ -73,7 +69,7 @@ impl VictimCost {
             far_from_min_run: gpus_if(time_to_min_run > WORTH_WAITING),
             not_elastic: gpus_if(!victim.is_elastic),
             gpus,
-            class: gpus * u128::from(victim.class.map_or(0, WorkloadClass::priority).unsigned_abs()),
+            class: u128::from(gpus) * u128::from(victim.class.map_or(0, WorkloadClass::priority).unsigned_abs()),
             ..least
         })
     }
@@ -84,14 +80,14 @@ impl Add for VictimCost {
 
     fn add(self, other: Self) -> Self {
         Self {
-            under_a_disruption_budget: self.under_a_disruption_budget + other.under_a_disruption_budget,
-            covered: self.covered + other.covered,
-            far_from_min_run: self.far_from_min_run + other.far_from_min_run,
-            not_elastic: self.not_elastic + other.not_elastic,
-            gpus: self.gpus + other.gpus,
-            class: self.class + other.class,
-            time_to_min_run: self.time_to_min_run + other.time_to_min_run,
-            lost_work: self.lost_work + other.lost_work,
+            under_a_disruption_budget: self.under_a_disruption_budget.saturating_add(other.under_a_disruption_budget),
+            covered: self.covered.saturating_add(other.covered),
+            far_from_min_run: self.far_from_min_run.saturating_add(other.far_from_min_run),
+            not_elastic: self.not_elastic.saturating_add(other.not_elastic),
+            gpus: self.gpus.saturating_add(other.gpus),
+            class: self.class.saturating_add(other.class),
+            time_to_min_run: self.time_to_min_run.saturating_add(other.time_to_min_run),
+            lost_work: self.lost_work.saturating_add(other.lost_work),
         }
     }
 }
@@ -155,6 +151,6 @@ impl Preemptor<'_> {
             && victim.covered_by.is_none_or(is_above)
             && !state.accounts.is_under(victim.account.unwrap_or(AccountId::ROOT), account)
             // Two rollouts would otherwise take turns for ever.
-            && !(credit > Gpus::ZERO && victim.pods_to_go().any(|pod| state.pod(pod).is_replacement))
+            && !(credit > Gpus::ZERO && victim.pods_to_go().any(|pod| state.summary(pod).is_replacement))
     }
 }

@@ -23,21 +23,21 @@ struct Rank {
     is_elastic: bool,
     may_borrow: bool,
     class: Option<WorkloadClass>,
-    priority: Reverse<Option<i32>>,
+    priority: Option<Reverse<i32>>,
     since: Option<Time>,
     id: AdmittedId,
 }
 
 impl Rank {
     fn of(state: &ClusterState, id: AdmittedId, workload: &Admitted) -> Self {
-        let pods = || workload.pods.iter().map(|&pod| state.pod(pod));
+        let pods = || workload.pods.iter().copied();
         Self {
             is_preemptible: workload.is_preemptible(),
             is_elastic: workload.is_elastic,
-            may_borrow: pods().all(|pod| pod.demand.may_borrow || pod.is_unqueued),
+            may_borrow: pods().all(|pod| state.demand(pod).demand.may_borrow || state.summary(pod).is_unqueued),
             // Otherwise a notebook would become a borrower, and so lose its place, as soon as training starts.
             class: workload.class.filter(|_| !workload.protects_interactive(state)),
-            priority: Reverse(pods().map(|pod| pod.priority).max()),
+            priority: pods().map(|pod| state.summary(pod).queue_key.priority).min(),
             since: workload.since,
             id,
         }

@@ -7,12 +7,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Add;
 
+use smallvec::SmallVec;
 use sublet_cluster::state::{Allocation, ClusterState, PlacementRequest, QuotaMode, Rejection, Trial};
 use sublet_cluster::{DemandId, NodeId, PodId, PoolId, id};
 use sublet_gpu::Gpus;
 use typed_index_collections::{TiSlice, TiVec};
 
-use super::cost::VictimCost;
 use crate::placement::{self, Scope};
 use crate::workloads::{Admitted, AdmittedId, Pending};
 
@@ -21,10 +21,15 @@ const MAX_NODES: usize = 16;
 const MAX_STEPS: usize = 512;
 const MAX_DOMAINS: usize = 16;
 
-pub(crate) struct Found {
+/// What it costs to lose a workload. The default is nothing, which is the cost of what leaves anyway.
+pub(crate) trait Cost: Copy + Default + Ord + Add<Output = Self> {}
+
+impl<C: Copy + Default + Ord + Add<Output = Self>> Cost for C {}
+
+pub(crate) struct Found<C> {
     pub(crate) allocations: Vec<(PodId, Allocation)>,
     pub(crate) victims: Vec<AdmittedId>,
-    pub(crate) cost: VictimCost,
+    pub(crate) cost: C,
 }
 
 id!(
@@ -32,28 +37,28 @@ id!(
     CandidateId
 );
 
-struct Candidate<'p> {
-    cost: VictimCost,
+struct Candidate<'p, C> {
+    cost: C,
     id: AdmittedId,
     workload: &'p Admitted,
 }
 
-struct Candidates<'p> {
-    all: TiVec<CandidateId, Candidate<'p>>,
-    /// Each node has its candidates, with the GPUs that they have there.
-    by_node: BTreeMap<NodeId, BTreeMap<CandidateId, Gpus>>,
+struct Candidates<'p, C> {
+    all: TiVec<CandidateId, Candidate<'p, C>>,
+    /// Each node has its candidates in their order, with the GPUs that they have there.
+    by_node: TiVec<NodeId, SmallVec<[(CandidateId, Gpus); 4]>>,
 }
 
 /// The `nominated` allocations are kept if they can be. It leaves the state as it was.
-pub(crate) fn find_victims(
+pub(crate) fn find_victims<C: Cost>(
     state: &mut ClusterState,
     admitted: &TiSlice<AdmittedId, Admitted>,
     workload: &Pending,
     pools: &[PoolId],
     mode: QuotaMode,
-    costs: Vec<(VictimCost, AdmittedId)>,
+    costs: Vec<(C, AdmittedId)>,
     nominated: Option<&[(PodId, Allocation)]>,
-) -> Option<Found> {
+) -> Option<Found<C>> {
     let candidates = Candidates::new(state, admitted, costs);
     if let Some(allocations) = nominated
         && let Some(found) = Search::new(state, workload, mode, &candidates).keep(allocations)
@@ -62,8 +67,7 @@ pub(crate) fn find_victims(
     }
     // The domains that would have most to offer come first, and among them those that have most already.
     let mut domains = placement::topology_domains(state, workload, pools);
-    let freed =
-        |node: &NodeId| candidates.by_node.get(node).into_iter().flat_map(BTreeMap::values).copied().sum::<Gpus>();
+    let freed = |node: &NodeId| candidates.by_node[*node].iter().map(|(_, gpus)| *gpus).sum::<Gpus>();
     domains
         .sort_by_cached_key(|(idle, domain)| Reverse((*idle + domain.nodes.iter().flatten().map(freed).sum(), *idle)));
     let mut scopes: Vec<_> = domains.into_iter().take(MAX_DOMAINS).map(|(_, scope)| scope).collect();
@@ -74,81 +78,81 @@ pub(crate) fn find_victims(
     in_each.min_by_key(|found| found.cost)
 }
 
-impl<'p> Candidates<'p> {
-    fn new(
-        state: &ClusterState,
-        admitted: &'p TiSlice<AdmittedId, Admitted>,
-        mut costs: Vec<(VictimCost, AdmittedId)>,
-    ) -> Self {
-        costs.sort();
-        let mut this = Self { all: TiVec::with_capacity(costs.len()), by_node: BTreeMap::new() };
+impl<'p, C: Cost> Candidates<'p, C> {
+    fn new(state: &ClusterState, admitted: &'p TiSlice<AdmittedId, Admitted>, mut costs: Vec<(C, AdmittedId)>) -> Self {
+        costs.sort_unstable();
+        let by_node = state.nodes.ids().map(|_| SmallVec::new()).collect();
+        let mut this = Self { all: TiVec::with_capacity(costs.len()), by_node };
         for (cost, id) in costs {
             let candidate = this.all.push_and_get_key(Candidate { cost, id, workload: &admitted[id] });
             for allocation in state.allocations(admitted[id].pods_to_go()) {
                 for node in allocation.nodes() {
-                    *this.by_node.entry(node).or_default().entry(candidate).or_default() += allocation.gpus;
+                    match this.by_node[node].last_mut() {
+                        Some((last, gpus)) if *last == candidate => *gpus += allocation.gpus,
+                        _ => this.by_node[node].push((candidate, allocation.gpus)),
+                    }
                 }
             }
         }
         this
     }
 
-    fn cost_of<'c>(&self, candidates: impl IntoIterator<Item = &'c CandidateId>) -> VictimCost {
-        candidates.into_iter().map(|&candidate| self.all[candidate].cost).fold(VictimCost::NOTHING, Add::add)
+    fn cost_of<'c>(&self, candidates: impl IntoIterator<Item = &'c CandidateId>) -> C {
+        candidates.into_iter().map(|&candidate| self.all[candidate].cost).fold(C::default(), Add::add)
     }
 }
 
-struct Search<'p> {
+struct Search<'p, C> {
     state: Trial<'p>,
     workload: &'p Pending,
     mode: QuotaMode,
-    candidates: &'p Candidates<'p>,
+    candidates: &'p Candidates<'p, C>,
     taken: BTreeSet<CandidateId>,
     /// These pods are out. Each has its allocation, and the number of taken candidates that it is in.
     removed: BTreeMap<PodId, (Option<Allocation>, u32)>,
-    estimates: Estimates,
+    estimates: Estimates<C>,
 }
 
 /// What it would cost to make room on each node. It is kept from one pod of a gang to the next.
 #[derive(Default)]
-struct Estimates {
+struct Estimates<C> {
     /// The estimates are for a pod with this demand.
     demand: Option<DemandId>,
-    by_node: BTreeMap<NodeId, VictimCost>,
-    cheapest_first: BTreeSet<(VictimCost, NodeId)>,
+    by_node: TiVec<NodeId, Option<C>>,
+    cheapest_first: BTreeSet<(C, NodeId)>,
     /// These nodes have changed since.
     outdated: Vec<NodeId>,
 }
 
 /// The cheapest way found so far to make room for one pod.
-struct Best {
-    cost: VictimCost,
+struct Best<C> {
+    cost: C,
     node: NodeId,
     victims: Vec<CandidateId>,
 }
 
 /// The search of the subsets of one node's candidates.
-struct Subsets<'b> {
+struct Subsets<'b, C> {
     pod: PodId,
     node: NodeId,
     /// These candidates are out for good on the present branch.
     victims: Vec<CandidateId>,
     steps_left: usize,
-    best: &'b mut Option<Best>,
+    best: &'b mut Option<Best<C>>,
 }
 
-impl<'p> Search<'p> {
+impl<'p, C: Cost> Search<'p, C> {
     fn new(
         state: &'p mut ClusterState,
         workload: &'p Pending,
         mode: QuotaMode,
-        candidates: &'p Candidates<'p>,
+        candidates: &'p Candidates<'p, C>,
     ) -> Self {
         let (taken, removed) = (BTreeSet::new(), BTreeMap::new());
         Self { state: Trial::begin(state), workload, mode, candidates, taken, removed, estimates: Estimates::default() }
     }
 
-    fn run(mut self, scope: &Scope) -> Option<Found> {
+    fn run(mut self, scope: &Scope) -> Option<Found<C>> {
         for &pod in &self.workload.pods {
             self.place(pod, scope)?;
         }
@@ -156,7 +160,7 @@ impl<'p> Search<'p> {
         Some(self.finish(allocations))
     }
 
-    fn keep(mut self, allocations: &[(PodId, Allocation)]) -> Option<Found> {
+    fn keep(mut self, allocations: &[(PodId, Allocation)]) -> Option<Found<C>> {
         for (pod, allocation) in allocations {
             let demand = self.state.demand(*pod);
             if !allocation.node.map_or(!demand.needs_a_node(), |node| self.state.nodes.suits(demand, node)) {
@@ -169,7 +173,7 @@ impl<'p> Search<'p> {
         self.are_allowed(allocations).then(|| self.finish(allocations.to_vec()))
     }
 
-    fn finish(mut self, allocations: Vec<(PodId, Allocation)>) -> Found {
+    fn finish(mut self, allocations: Vec<(PodId, Allocation)>) -> Found<C> {
         self.spare_the_needless(&allocations);
         let victims = self.taken.iter().map(|&candidate| self.candidates.all[candidate].id).collect();
         Found { allocations, victims, cost: self.candidates.cost_of(&self.taken) }
@@ -179,7 +183,7 @@ impl<'p> Search<'p> {
     fn spare_the_needless(&mut self, allocations: &[(PodId, Allocation)]) {
         // What is leaving anyway costs nothing, and need not be tried.
         let mut costly: Vec<_> = self.taken.iter().rev().copied().collect();
-        costly.retain(|&candidate| self.candidates.all[candidate].cost > VictimCost::NOTHING);
+        costly.retain(|&candidate| self.candidates.all[candidate].cost > C::default());
         let mut by_node: BTreeMap<NodeId, Vec<(PodId, Allocation)>> = BTreeMap::new();
         for (pod, allocation) in allocations {
             if let Some(node) = allocation.node {
@@ -300,12 +304,15 @@ impl<'p> Search<'p> {
     }
 
     /// The cost of the cheapest candidate on a node that is enough alone, or of the cheapest few that are together.
-    fn estimate(&self, pod: PodId, node: NodeId) -> Option<VictimCost> {
+    fn estimate(&self, pod: PodId, node: NodeId, scope: &Scope) -> Option<C> {
+        if self.candidates.by_node[node].is_empty() || !scope.has(&self.state, node) {
+            return None;
+        }
         let (demand, nodes) = (self.state.demand(pod), &self.state.nodes);
         let missing = nodes.value_on(demand, node).saturating_sub(nodes[node].idle);
         let (mut alone, mut together) = (None, None);
-        let (mut sum_of_costs, mut sum_of_gpus) = (VictimCost::NOTHING, Gpus::ZERO);
-        for (&candidate, &gpus) in self.candidates.by_node.get(&node)? {
+        let (mut sum_of_costs, mut sum_of_gpus) = (C::default(), Gpus::ZERO);
+        for &(candidate, gpus) in &self.candidates.by_node[node] {
             if self.taken.contains(&candidate) {
                 continue;
             }
@@ -326,28 +333,27 @@ impl<'p> Search<'p> {
     fn update_estimates(&mut self, pod: PodId, scope: &Scope) {
         let demand = Some(self.state.demand_id(pod));
         if self.estimates.demand != demand {
-            let outdated = self.candidates.by_node.keys().copied().collect();
-            self.estimates = Estimates { demand, outdated, ..Estimates::default() };
+            let by_node: TiVec<_, _> = self.state.nodes.ids().map(|node| self.estimate(pod, node, scope)).collect();
+            let cheapest_first = by_node.iter_enumerated().filter_map(|(node, cost)| Some(((*cost)?, node))).collect();
+            self.estimates = Estimates { demand, by_node, cheapest_first, outdated: Vec::new() };
         }
         for node in std::mem::take(&mut self.estimates.outdated) {
-            if let Some(former) = self.estimates.by_node.remove(&node) {
+            if let Some(former) = self.estimates.by_node[node].take() {
                 self.estimates.cheapest_first.remove(&(former, node));
             }
-            if scope.has(&self.state, node)
-                && let Some(estimate) = self.estimate(pod, node)
-            {
-                self.estimates.by_node.insert(node, estimate);
+            if let Some(estimate) = self.estimate(pod, node, scope) {
+                self.estimates.by_node[node] = Some(estimate);
                 self.estimates.cheapest_first.insert((estimate, node));
             }
         }
     }
 
-    fn cheapest_node(&mut self, pod: PodId, scope: &Scope) -> Option<Best> {
+    fn cheapest_node(&mut self, pod: PodId, scope: &Scope) -> Option<Best<C>> {
         self.update_estimates(pod, scope);
         let promising = std::mem::take(&mut self.estimates.cheapest_first);
         let (mut best, mut searched) = (None, 0);
         for &(_, node) in &promising {
-            let mut here: Vec<_> = self.candidates.by_node[&node].keys().rev().copied().collect();
+            let mut here: Vec<_> = self.candidates.by_node[node].iter().rev().map(|(it, _)| *it).collect();
             here.retain(|candidate| !self.taken.contains(candidate));
             for &candidate in &here {
                 self.take(candidate);
@@ -370,7 +376,7 @@ impl<'p> Search<'p> {
 
     /// The pod fits while all of `undecided` and the victims are out. This tries each of `undecided` in and out, with
     /// the dearest first.
-    fn try_subsets(&mut self, subsets: &mut Subsets, undecided: &[CandidateId]) {
+    fn try_subsets(&mut self, subsets: &mut Subsets<C>, undecided: &[CandidateId]) {
         let cost = self.candidates.cost_of(&subsets.victims);
         if subsets.best.as_ref().is_some_and(|best| best.cost <= cost) {
             return;

@@ -51,8 +51,8 @@ impl Admitted {
         let account = state.account_of(pods[0]);
         let with_gpus = || pods.iter().copied().filter(|&pod| state.demand(pod).uses_gpus());
         // `None` is the least, so one pod that predates us protects its gang.
-        let since = with_gpus().map(|pod| decisions.released_at(pod)).min();
-        let since = since.unwrap_or_else(|| decisions.released_at(pods[0]));
+        let since = with_gpus().map(|pod| decisions.released_at(state, pod)).min();
+        let since = since.unwrap_or_else(|| decisions.released_at(state, pods[0]));
         if status == Status::Running && pods.iter().any(|pod| decisions.frozen.contains(pod)) {
             status = Status::Frozen;
         }
@@ -71,7 +71,7 @@ impl Admitted {
             covered_by: None,
             is_orphaned: protected_until.is_some(),
             has_lost_protection: protected_until.is_some_and(|until| until <= state.now)
-                || pods.iter().all(|&pod| state.pod(pod).is_unqueued),
+                || pods.iter().all(|&pod| state.summary(pod).is_unqueued),
         }
     }
 
@@ -91,8 +91,8 @@ impl Admitted {
 
     /// Services and pods that are stuck would be waited for in vain.
     pub(crate) fn will_end(&self, state: &ClusterState) -> bool {
-        let pod = state.pod(self.pods[0]);
-        self.is_leaving() || !pod.is_endless() && pod.ends.is_none()
+        let pod = state.summary(self.pods[0]);
+        self.is_leaving() || !pod.is_endless && pod.ends.is_none()
     }
 
     /// Whether its tenant keeps interactive work from being evicted for its own higher classes.

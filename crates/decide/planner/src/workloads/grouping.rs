@@ -18,6 +18,7 @@ use crate::timer::Timer;
 
 pub(crate) fn group(state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Workloads {
     let mut grouping = Grouping { state, decisions, timer, workloads: Workloads::default() };
+    grouping.workloads.pending.reserve(state.snapshot.pods.len());
     grouping.add_pods();
     grouping.form_queues();
     grouping.workloads
@@ -33,24 +34,23 @@ struct Grouping<'p> {
 impl Grouping<'_> {
     fn add_pods(&mut self) {
         let state = self.state;
-        let mut gangs: BTreeMap<(&str, &str), Vec<GangPod>> = BTreeMap::new();
+        let mut gang_pods = Vec::new();
         let mut evictions: BTreeMap<_, Vec<PodId>> = BTreeMap::new();
         for (id, pod) in state.snapshot.pods_with_ids() {
-            let (account, allocation) = (state.account_of(id), state.allocation(id));
+            let (summary, account, allocation) = (state.summary(id), state.account_of(id), state.allocation(id));
             let eviction = self.decisions.evicting.get(&id);
-            let membership =
-                pod.membership.as_ref().filter(|_| account.is_some_and(|it| state.accounts[it].enforces_gpus));
-            if let Some(membership) = membership {
-                gangs.entry((&pod.namespace, &membership.gang)).or_default().push(GangPod {
+            let is_in_a_gang = summary.is_in_a_gang && account.is_some_and(|it| state.accounts[it].enforces_gpus);
+            if is_in_a_gang && let Some(membership) = &pod.membership {
+                gang_pods.push(GangPod {
                     id,
                     pod,
                     membership,
                     is_released: allocation.is_some(),
-                    released_at: self.decisions.released_at(id),
-                    is_leaving: pod.ends.is_some() || eviction.is_some(),
+                    released_at: self.decisions.released_at(state, id),
+                    is_leaving: summary.ends.is_some() || eviction.is_some(),
                 });
             }
-            if let (Some(allocation), Some(end)) = (allocation, pod.ends) {
+            if let (Some(allocation), Some(end)) = (allocation, summary.ends) {
                 if allocation.has_gpus() || allocation.node.is_some() {
                     let lingers = pod.grace_seconds > state.max_grace_seconds(id).max(1)
                         || self.timer.poll(end.after(STUCK_SECONDS)).is_ready();
@@ -58,11 +58,11 @@ impl Grouping<'_> {
                 }
             } else if let Some(&eviction) = eviction {
                 evictions.entry(eviction).or_default().push(id);
-            } else if membership.is_some() {
+            } else if is_in_a_gang {
                 continue;
             } else if allocation.is_some_and(|allocation| allocation.has_gpus()) {
                 self.add_admitted(&[id], Status::Running);
-            } else if let Some(account) = account.filter(|_| allocation.is_none() && pod.waits()) {
+            } else if let Some(account) = account.filter(|_| allocation.is_none() && summary.waits) {
                 // Without a tenant there is no budget, and the pod stays where it is.
                 self.add_pending(account, smallvec![id], Vec::new(), None);
             }
@@ -70,9 +70,11 @@ impl Grouping<'_> {
         for (eviction, pods) in evictions {
             self.add_admitted(&pods, Status::Evicting(eviction));
         }
-        for pods in gangs.into_values() {
+        // They are nearly in this order already, since a gang's pods have like names.
+        gang_pods.sort_by_key(GangPod::gang);
+        for pods in gang_pods.chunk_by(|a, b| a.gang() == b.gang()) {
             if let Some(account) = state.account_of(pods[0].id) {
-                self.add_gang(account, Gang::new(pods, &state.snapshot.listers));
+                self.add_gang(account, Gang::new(pods.to_vec(), &state.snapshot.listers));
             }
         }
     }
@@ -130,12 +132,12 @@ impl Grouping<'_> {
         let pause = backoff.filter(|backoff| backoff.cause != EvictionReason::ReplacementOverdue);
         let is_plain = |&pod: &PodId| {
             state.demand_id(pod) == demand
-                && state.pod(pod).volume_claims.is_empty()
+                && !state.summary(pod).has_volume_claims
                 && !state.demand(pod).has_resource_claims()
                 && !state.demand(pod).has_pod_affinity()
         };
         let has_equals = pods.iter().all(is_plain)
-            && (peers.is_empty() || first.demand.topology.is_none())
+            && (peers.is_empty() || state.demand(pods[0]).demand.topology.is_none())
             && after.is_none()
             && pause.is_none()
             && !state.has_anti_affinity_in(account);
@@ -155,25 +157,26 @@ impl Grouping<'_> {
             class: with_gpus().filter_map(|demand| demand.class).max(),
             may_borrow: with_gpus().all(|demand| demand.may_borrow),
             uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
-            since: pods.iter().map(|&pod| state.pod(pod).created).min().unwrap_or_default(),
-            is_of_a_service: first.is_of_a_service(),
-            equivalence: has_equals.then_some(EquivalenceClass { demand, pods: pods.len() }),
-            avoided_nodes: backoff.map(|backoff| backoff.avoid.clone()).unwrap_or_default(),
+            since: pods.iter().map(|&pod| state.summary(pod).queue_key.created).min().unwrap_or_default(),
+            is_of_a_service: state.summary(pods[0]).is_of_a_service,
+            equivalence: has_equals.then_some(EquivalenceClass { demand, pods: pods.len() as u32 }),
+            avoided_nodes: backoff.map(|backoff| backoff.avoid.as_slice().into()).unwrap_or_default(),
             progress: if obstacle.is_some() { Progress::Stopped } else { Progress::InLine },
             reason: obstacle.map(Arc::new),
-            peers,
+            peers: peers.into(),
             pods,
         };
         self.workloads.pending.push_and_get_key(workload)
     }
 
     fn obstacle_of(&self, id: PodId) -> Option<WaitReason> {
-        let pod = self.state.pod(id);
-        match &pod.state {
-            PodState::Blocked(gate) => Some(WaitReason::OtherGate(gate.clone())),
-            _ if self.state.demand(id).needs_a_node() => self.state.snapshot.listers.volume_affinity(pod).err(),
-            _ => None,
+        let state = self.state;
+        if state.summary(id).is_blocked
+            && let PodState::Blocked(gate) = &state.pod(id).state
+        {
+            return Some(WaitReason::OtherGate(gate.clone()));
         }
+        state.volume_affinity(id).err().filter(|_| state.demand(id).needs_a_node())
     }
 
     fn form_queues(&mut self) {
@@ -188,7 +191,7 @@ impl Grouping<'_> {
                 while let Some(earlier) = first.after {
                     first = &pending[earlier];
                 }
-                LineKey::new(first.pods.iter().map(|&pod| state.pod(pod)), first.completes_the_gang)
+                LineKey::new(first.pods.iter().map(|&pod| state.summary(pod).queue_key), first.completes_the_gang)
             });
             let lineage = state.accounts.lineage(account);
             queue.pools.clone_from(&pools);

@@ -15,7 +15,7 @@ pub(crate) struct Pending {
     /// The largest pod comes first.
     pub(crate) pods: SmallVec<[PodId; 1]>,
     /// These pods of its gang's minimum have been released.
-    pub(crate) peers: Vec<PodId>,
+    pub(crate) peers: Box<[PodId]>,
     /// This is the part of its gang that runs.
     pub(crate) gang: Option<AdmittedId>,
     /// Its peers run, and cannot do without it.
@@ -32,17 +32,17 @@ pub(crate) struct Pending {
     /// This is `None` if more than its pods' demand decides what becomes of it.
     pub(crate) equivalence: Option<EquivalenceClass>,
     /// An earlier try has failed on these nodes.
-    pub(crate) avoided_nodes: Vec<String>,
+    pub(crate) avoided_nodes: Box<[String]>,
     /// Workloads of one equivalence class share a reason.
     pub(crate) reason: Option<Arc<WaitReason>>,
     pub(crate) progress: Progress,
 }
 
 /// Workloads with so many pods of one demand. What fails for one of them fails for all.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct EquivalenceClass {
     pub(crate) demand: DemandId,
-    pub(crate) pods: usize,
+    pub(crate) pods: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

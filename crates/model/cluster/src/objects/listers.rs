@@ -123,8 +123,7 @@ impl Listers {
         self.jobs.get(&pod.namespace, &owner.name).filter(|job| job.uid == owner.uid)
     }
 
-    /// Fails if one of the pod's claims has no volume, and will get none by the pod's start.
-    pub fn volume_affinity(&self, pod: &Pod) -> Result<VolumeAffinity, WaitReason> {
+    pub(crate) fn volume_affinity(&self, pod: &Pod) -> Result<VolumeAffinity, WaitReason> {
         let mut affinity = VolumeAffinity::default();
         for name in &pod.volume_claims {
             match self.volume_claims.get(&pod.namespace, name) {

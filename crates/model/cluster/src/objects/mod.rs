@@ -11,6 +11,7 @@ mod namespace;
 mod node;
 mod pin;
 mod pod;
+mod summary;
 mod volume;
 
 pub(crate) use affinity::{AffinityRule, Relation};
@@ -23,5 +24,6 @@ pub use listers::{Lister, Listers, Named};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pin::Pin;
-pub use pod::{Owner, Pod, PodReader, PodState, QueueKey, Terms};
+pub use pod::{Owner, Pod, PodReader, PodState, Terms};
+pub use summary::{PodSummary, QueueKey};
 pub use volume::{Volume, VolumeClaim};

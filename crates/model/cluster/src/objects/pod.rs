@@ -1,4 +1,3 @@
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
 
@@ -89,50 +88,16 @@ impl Owner {
     }
 }
 
-/// Within a tenant, the pod with the lowest key goes first. The fields are compared in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct QueueKey<'a> {
-    has_no_class: bool,
-    class: Option<WorkloadClass>,
-    priority: Reverse<i32>,
-    created: Time,
-    /// Within one second, `worker-9` goes before `worker-10`.
-    name_length: usize,
-    name: &'a str,
-}
-
 impl Pod {
     #[inline]
     pub fn waits(&self) -> bool {
         matches!(self.state, PodState::Waiting | PodState::Blocked(_))
     }
 
-    #[inline]
-    pub fn queue_key(&self) -> QueueKey<'_> {
-        QueueKey {
-            has_no_class: self.demand.class.is_none(),
-            class: self.demand.class,
-            priority: Reverse(self.priority),
-            created: self.created,
-            name_length: self.name.len(),
-            name: &self.name,
-        }
-    }
-
-    pub fn is_of_a_service(&self) -> bool {
-        self.owner.as_ref().is_some_and(|owner| owner.kind == "ReplicaSet")
-    }
-
     /// The Deployment, or the like, whose ReplicaSet owns it.
     pub fn service(&self) -> Option<&str> {
         let set = self.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
         Some(set.name.rsplit_once('-').map_or(&set.name, |(service, _)| service))
-    }
-
-    /// Whether it is meant to run until someone stops it.
-    pub fn is_endless(&self) -> bool {
-        let kinds = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
-        self.owner.as_ref().is_some_and(|owner| kinds.contains(&owner.kind.as_str()))
     }
 
     /// A name that the pod which takes its place will have too.

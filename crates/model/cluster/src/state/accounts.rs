@@ -231,6 +231,14 @@ impl Accounts {
         self.specs(id).next().map(|(_, spec)| spec)
     }
 
+    /// Whether the account or an ancestor has any limit or quota.
+    pub fn has_limits(&self, id: AccountId) -> bool {
+        self.specs(id).any(|(_, spec)| {
+            let (gpus, quota) = (&spec.gpus, &spec.rules.quota);
+            gpus.limit.or(gpus.max_per_node).is_some() || !gpus.pools.is_empty() || quota.cpu.or(quota.memory).is_some()
+        })
+    }
+
     pub fn is_under(&self, id: AccountId, ancestor: AccountId) -> bool {
         self[id].path.contains(&ancestor)
     }

@@ -23,7 +23,7 @@ pub struct PlacementRequest {
 
 impl PlacementRequest {
     pub fn new(state: &ClusterState, pod: PodId, account: AccountId, mode: Option<QuotaMode>) -> Self {
-        let volumes = state.snapshot.listers.volume_affinity(state.pod(pod)).unwrap_or_default();
+        let volumes = state.volume_affinity(pod).unwrap_or_default();
         Self { pod, account, mode, volumes, domains: AllowedDomains::of(state, pod) }
     }
 
@@ -87,7 +87,7 @@ impl PlacementRequest {
         if let Some(rival) = info.rival_of(demand.class_on_node()).filter(|_| pool.keeps_classes_apart()) {
             return Err(WaitReason::Separation(rival.name()));
         }
-        let taken_ports = || info.pods.iter().flat_map(|&other| &state.pod(other).demand.host_ports);
+        let taken_ports = || info.pods.iter().flat_map(|&other| &state.demand(other).demand.host_ports);
         let has_a_clash =
             demand.demand.host_ports.iter().any(|port| taken_ports().any(|taken| port.clashes_with(taken)));
         if has_a_clash || !self.volumes.allows(&info.node) || !self.domains.allow(&info.node) {

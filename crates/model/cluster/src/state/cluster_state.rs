@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sublet_api::{Rules, WorkloadClass};
+use sublet_api::{Rules, WaitReason, WorkloadClass};
 use sublet_gpu::mig::Layout;
 use sublet_gpu::{Gpus, Resources};
 use typed_index_collections::TiVec;
@@ -15,7 +15,7 @@ use super::allocation::{Allocation, Charge};
 use super::demands::DemandInfo;
 use super::nodes::Nodes;
 use crate::ids::{AccountId, DemandId, NodeId, PodId, PoolId};
-use crate::objects::{Node, Pin, Pod, PodState, Relation};
+use crate::objects::{Node, Pin, Pod, PodState, PodSummary, Relation, VolumeAffinity};
 use crate::snapshot::Snapshot;
 use crate::time::Time;
 
@@ -48,6 +48,7 @@ pub struct ClusterState {
     pub now: Time,
     pub nodes: Nodes,
     pub accounts: Accounts,
+    summaries: TiVec<PodId, PodSummary>,
     pods: TiVec<PodId, PodInfo>,
     demands: TiVec<DemandId, DemandInfo>,
     /// These pods have anti-affinity. They are listed by their account.
@@ -76,6 +77,7 @@ impl ClusterState {
             now,
             nodes: Nodes::new(snapshot),
             accounts: Accounts::new(snapshot, now),
+            summaries: TiVec::with_capacity(snapshot.pods.len()),
             pods: TiVec::with_capacity(snapshot.pods.len()),
             demands: TiVec::new(),
             anti_affine_pods: BTreeMap::new(),
@@ -108,27 +110,28 @@ impl ClusterState {
     /// Returns the pods that are bound or released.
     fn add_pods(&mut self, snapshot: &Snapshot) -> Vec<PodId> {
         let (mut demand_ids, mut in_place) = (HashMap::new(), Vec::new());
-        // Neighbours mostly have the same namespace, which spares a look-up.
-        let mut last: Option<(&str, Option<AccountId>)> = None;
-        for (id, pod) in snapshot.pods_with_ids() {
-            let demand = *demand_ids.entry(Arc::as_ptr(&pod.demand)).or_insert_with(|| {
-                let id_of = |name: &str| self.nodes.resource(name);
-                let info = DemandInfo::new(&pod.demand, id_of, self.nodes.pools.len(), &snapshot.settings.catalogue);
-                self.demands.push_and_get_key(info)
-            });
-            self.demands[demand].pods += 1;
-            let account = match last {
-                Some((namespace, account)) if namespace == pod.namespace => account,
-                _ => self.accounts.of_namespace(&pod.namespace),
-            };
-            last = Some((&pod.namespace, account));
-            if pod.demand.affinity.rules.iter().any(|rule| rule.relation == Relation::AntiAffinity) {
-                self.anti_affine_pods.entry(account).or_default().push(id);
+        for neighbours in snapshot.pods.chunk_by(|a, b| a.namespace == b.namespace) {
+            let account = self.accounts.of_namespace(&neighbours[0].namespace);
+            // A short loop lets the processor fetch many pods at once.
+            for pod in neighbours {
+                self.summaries.push(PodSummary::new(self.summaries.next_key(), pod));
             }
-            if matches!(pod.state, PodState::Bound(_) | PodState::Released(_)) {
-                in_place.push(id);
+            for pod in neighbours {
+                let id = self.pods.next_key();
+                let demand = *demand_ids.entry(Arc::as_ptr(&pod.demand)).or_insert_with(|| {
+                    let (id_of, pools) = (|name: &str| self.nodes.resource(name), self.nodes.pools.len());
+                    let info = DemandInfo::new(&pod.demand, id_of, pools, &snapshot.settings.catalogue);
+                    self.demands.push_and_get_key(info)
+                });
+                self.demands[demand].pods += 1;
+                if pod.demand.affinity.rules.iter().any(|rule| rule.relation == Relation::AntiAffinity) {
+                    self.anti_affine_pods.entry(account).or_default().push(id);
+                }
+                if matches!(pod.state, PodState::Bound(_) | PodState::Released(_)) {
+                    in_place.push(id);
+                }
+                self.pods.push(PodInfo { account, demand, allocation: None, saved_in: 0 });
             }
-            self.pods.push(PodInfo { account, demand, allocation: None, saved_in: 0 });
         }
         in_place
     }
@@ -136,6 +139,19 @@ impl ClusterState {
     #[inline]
     pub fn pod(&self, id: PodId) -> &Pod {
         self.snapshot.pod(id)
+    }
+
+    #[inline]
+    pub fn summary(&self, pod: PodId) -> &PodSummary {
+        &self.summaries[pod]
+    }
+
+    /// Fails if one of the pod's claims has no volume, and will get none by the pod's start.
+    pub fn volume_affinity(&self, pod: PodId) -> Result<VolumeAffinity, WaitReason> {
+        if !self.summary(pod).has_volume_claims {
+            return Ok(VolumeAffinity::default());
+        }
+        self.snapshot.listers.volume_affinity(self.pod(pod))
     }
 
     /// Returns `None` for a pod in a namespace of no tenant.
@@ -216,7 +232,7 @@ impl ClusterState {
 
     /// The allocation that a pod would have on a node, or on none.
     pub fn allocation_on(&self, id: PodId, node: Option<NodeId>) -> Allocation {
-        let (pod, demand) = (self.pod(id), self.demand(id));
+        let (pod, demand) = (self.summary(id), self.demand(id));
         let (pool, devices) = match node {
             Some(node) => {
                 let present = self.nodes[node].pool;
@@ -224,13 +240,13 @@ impl ClusterState {
             }
             None => (PoolId::DEFAULT, demand.value_by_name()),
         };
-        let predates_us = pod.released.is_none() && !pod.waits();
+        let predates_us = pod.released.is_none() && !pod.waits;
         Allocation {
             node,
             alternatives: Vec::new(),
             pool,
             gpus: devices + self.uncharged_claims(id),
-            is_non_preemptible: !pod.demand.may_borrow && !pod.is_unqueued || predates_us,
+            is_non_preemptible: !demand.demand.may_borrow && !pod.is_unqueued || predates_us,
         }
     }
 
@@ -248,6 +264,9 @@ impl ClusterState {
     /// The pool that a pod was released in, if its node is now in another and its guarantee has not moved along.
     /// It goes on counting there, so that a new pool around a busy node makes no borrower of guaranteed work.
     fn former_pool(&self, pod: PodId, present: PoolId) -> Option<PoolId> {
+        if !self.summary(pod).has_terms {
+            return None;
+        }
         let name = self.pod(pod).terms.as_ref()?.pool.as_deref()?;
         let present_name = &self.nodes.pools[present].name;
         if name == present_name || self.snapshot.pools.spec(present_name).is_some_and(|pool| pool.evict_running_work) {
@@ -297,7 +316,7 @@ impl ClusterState {
         Some(if pool.is_elastic {
             Pin::Pool(pool.name.clone())
         } else if allocation.alternatives.is_empty() {
-            Pin::to_node(&self.pod(pod).demand, &self.nodes[node].node.name, self.nodes.hostname(node))
+            Pin::to_node(&self.demand(pod).demand, &self.nodes[node].node.name, self.nodes.hostname(node))
         } else {
             Pin::AnyOf(allocation.nodes().filter_map(|node| self.nodes.hostname(node)).map(String::from).collect())
         })

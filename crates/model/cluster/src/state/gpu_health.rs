@@ -56,7 +56,7 @@ pub(super) fn risks_a_used_card(state: &ClusterState, pod: PodId, node: NodeId) 
 }
 
 fn wanted_memory(state: &ClusterState, pod: PodId) -> Option<Quantity> {
-    state.pod(pod).demand.constraints.needs.memory()
+    state.demand(pod).demand.constraints.needs.memory()
 }
 
 fn risks(state: &ClusterState, pod: PodId, node: NodeId) -> impl Iterator<Item = Risk<'_>> {

@@ -21,8 +21,8 @@ enum Values {
 
 impl AllowedDomains {
     pub(super) fn of(state: &ClusterState, id: PodId) -> Self {
-        let (pod, mut allowed) = (state.pod(id), Self::default());
-        for rule in &pod.demand.affinity.rules {
+        let mut allowed = Self::default();
+        for rule in &state.demand(id).demand.affinity.rules {
             allowed.add_own_rule(state, id, rule);
         }
         for &other in state.anti_affine_pods.get(&state.account_of(id)).into_iter().flatten() {
@@ -30,7 +30,7 @@ impl AllowedDomains {
                 continue;
             }
             for rule in &state.pod(other).demand.affinity.rules {
-                if rule.relation == Relation::AntiAffinity && selects(state, rule, state.pod(other), pod) {
+                if rule.relation == Relation::AntiAffinity && selects(state, rule, state.pod(other), state.pod(id)) {
                     let taken = domains_of(state, other, &rule.key).map(String::from).collect();
                     allowed.0.push((rule.key.clone(), Values::Not(taken)));
                 }

@@ -53,11 +53,11 @@ pub fn holdings(state: &ClusterState) -> Holdings<'_> {
     let mut holders = Vec::new();
     for (id, pod) in state.snapshot.pods_with_ids() {
         if let Some(allocation) = state.allocation(id).filter(|allocation| allocation.has_gpus()) {
-            holders.push((state.account_of(id), allocation, pod));
+            holders.push((state.account_of(id), allocation, state.summary(id).queue_key, pod));
         }
     }
-    holders.sort_by_key(|&(account, allocation, pod)| (account, !allocation.is_non_preemptible, pod.queue_key()));
-    for (account, allocation, pod) in holders {
+    holders.sort_by_key(|&(account, allocation, key, _)| (account, !allocation.is_non_preemptible, key));
+    for (account, allocation, _, pod) in holders {
         let mut borrowed = Gpus::ZERO;
         if let Some(account) = account {
             let left = left.entry((account, allocation.pool)).or_default();

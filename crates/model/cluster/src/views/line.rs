@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::gangs::{Gang, GangPod, LineKey, Unit};
-use crate::objects::{Listers, Pod, PodState};
+use crate::ids::PodId;
+use crate::objects::{Listers, Pod, PodState, QueueKey};
 
 /// The waiting pods among a tenant's pods, with the first in line first. Released pods matter for their gangs' places.
 pub fn line<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
+    let mut pods = pods.to_vec();
+    pods.sort_by_key(|pod| (&pod.namespace, &pod.name));
+    let key_of = |id: PodId| QueueKey::new(id, pods[usize::from(id)]);
     let mut gangs: BTreeMap<(&str, &str), Vec<GangPod>> = BTreeMap::new();
     let mut units = Vec::new();
     for (position, &pod) in pods.iter().enumerate() {
@@ -24,16 +28,16 @@ pub fn line<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
                 is_leaving: pod.ends.is_some(),
             });
         } else if pod.waits() {
-            units.push((LineKey::new([pod].into_iter(), false), vec![pod]));
+            units.push((LineKey::new([key_of(position.into())].into_iter(), false), vec![pod]));
         }
     }
     for gang in gangs.into_values() {
         let first_unit = units.len();
         for Unit { pods: ids, after, completes_the_gang, .. } in Gang::new(gang, &Listers::default()).waiting {
-            let own: Vec<_> = ids.into_iter().map(|id| pods[usize::from(id)]).collect();
+            let own: Vec<_> = ids.iter().map(|&id| pods[usize::from(id)]).collect();
             let key = match after {
                 Some(earlier) => units[first_unit + earlier].0,
-                None => LineKey::new(own.iter().copied(), completes_the_gang),
+                None => LineKey::new(ids.into_iter().map(key_of), completes_the_gang),
             };
             units.push((key, own));
         }

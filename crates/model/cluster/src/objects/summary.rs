@@ -1,0 +1,78 @@
+use std::cmp::Reverse;
+
+use sublet_api::WorkloadClass;
+
+use super::pod::{Pod, PodState};
+use crate::ids::PodId;
+use crate::time::Time;
+
+const OWNERS_OF_ENDLESS_PODS: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
+
+/// What each pass asks of every pod, again and again. Summaries lie side by side in memory and pods do not, so on a
+/// large cluster this spares most of the cache misses.
+#[derive(Clone, Copy)]
+pub struct PodSummary {
+    pub queue_key: QueueKey,
+    pub released: Option<Time>,
+    pub ends: Option<Time>,
+    pub waits: bool,
+    pub is_blocked: bool,
+    pub is_bound: bool,
+    pub is_in_a_gang: bool,
+    pub is_of_a_service: bool,
+    /// It is meant to run until someone stops it.
+    pub is_endless: bool,
+    pub is_replacement: bool,
+    pub is_unqueued: bool,
+    pub has_terms: bool,
+    pub has_volume_claims: bool,
+}
+
+impl PodSummary {
+    #[inline]
+    pub(crate) fn new(id: PodId, pod: &Pod) -> Self {
+        let owner = pod.owner.as_ref().map_or("", |owner| &owner.kind);
+        Self {
+            queue_key: QueueKey::new(id, pod),
+            released: pod.released,
+            ends: pod.ends,
+            waits: pod.waits(),
+            is_blocked: matches!(pod.state, PodState::Blocked(_)),
+            is_bound: matches!(pod.state, PodState::Bound(_)),
+            is_in_a_gang: pod.membership.is_some(),
+            is_of_a_service: owner == "ReplicaSet",
+            is_endless: OWNERS_OF_ENDLESS_PODS.contains(&owner),
+            is_replacement: pod.is_replacement,
+            is_unqueued: pod.is_unqueued,
+            has_terms: pod.terms.is_some(),
+            has_volume_claims: !pod.volume_claims.is_empty(),
+        }
+    }
+}
+
+/// Within a tenant, the pod with the lowest key goes first. The fields are compared in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueKey {
+    has_no_class: bool,
+    class: Option<WorkloadClass>,
+    pub priority: Reverse<i32>,
+    pub created: Time,
+    /// Within one second, `worker-9` goes before `worker-10`.
+    name_length: u32,
+    /// Pods are listed in the order of their namespaces and names.
+    position: PodId,
+}
+
+impl QueueKey {
+    #[inline]
+    pub(crate) fn new(position: PodId, pod: &Pod) -> Self {
+        Self {
+            has_no_class: pod.demand.class.is_none(),
+            class: pod.demand.class,
+            priority: Reverse(pod.priority),
+            created: pod.created,
+            name_length: pod.name.len() as u32,
+            position,
+        }
+    }
+}
