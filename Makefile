@@ -22,8 +22,9 @@ demo: programs
 	@bash examples/demo.sh "$(SUBLET)"
 
 ## Run every test. `make test ONLY=storage` runs those whose names match.
-# Kubernetes takes most of their time, and less of it with fewer garbage collections.
-test soak: export GOGC = 300
+# Kubernetes takes most of their time, and less of it with fewer garbage collections and fewer threads.
+test soak: export GOGC = 400
+test soak: export GOMAXPROCS = 1
 # They mostly wait, so two cores bear more than two at a time.
 test soak: export RUST_TEST_THREADS ?= 4
 test: programs

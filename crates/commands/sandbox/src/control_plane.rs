@@ -31,16 +31,17 @@ impl Ports {
     }
 }
 
-/// With client certificates, since other users of the machine can reach loopback too.
+/// With client certificates, since other users of the machine can reach loopback too. Its data ends with the sandbox,
+/// so nothing waits for the disk.
 pub(crate) fn etcd(ports: &Ports) -> String {
     let (client, peer) = (ports.etcd, ports.etcd_peer);
     format!(
-        "--data-dir=etcd --name=sandbox --logger=zap --log-level=warn
+        "--data-dir=etcd --name=sandbox --logger=zap --log-level=warn --unsafe-no-fsync
          --listen-client-urls=https://127.0.0.1:{client} --advertise-client-urls=https://127.0.0.1:{client}
          --cert-file=server.crt --key-file=server.key --trusted-ca-file=ca.crt --client-cert-auth
          --listen-peer-urls=https://127.0.0.1:{peer} --initial-advertise-peer-urls=https://127.0.0.1:{peer}
          --peer-cert-file=server.crt --peer-key-file=server.key --peer-trusted-ca-file=ca.crt --peer-client-cert-auth
-         --initial-cluster=sandbox=https://127.0.0.1:{peer} --heartbeat-interval=20 --election-timeout=100"
+         --initial-cluster=sandbox=https://127.0.0.1:{peer} --heartbeat-interval=50 --election-timeout=250"
     )
 }
 

@@ -14,6 +14,7 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
     let other = team.editor.with("-n why-b");
     eventually(|| other.apply(&urgent).result());
     eventually_eq(|| team.editor.run("get pods").ok().matches(" Queued ").count(), 2);
+    team.admin.sees("tenant why-guest", "/status/usage/gpus", 2);
 
     let why = team.sublet("why train");
     let first = team.gated().into_iter().find(|pod| why.stdout.contains(pod)).unwrap();

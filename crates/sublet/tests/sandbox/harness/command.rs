@@ -14,6 +14,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// A success that has printed nothing yet.
+    pub(super) fn of(command: &str) -> Self {
+        Self { command: command.into(), code: Some(0), stdout: String::new(), stderr: String::new() }
+    }
+
     pub fn result(self) -> Result<String, Self> {
         if self.code == Some(0) { Ok(self.stdout.trim().to_owned()) } else { Err(self) }
     }

@@ -1,19 +1,21 @@
-//! `kubectl get -o json` within the test's own process. A kubectl costs about a hundred times as much, and most
-//! tests spend their time in polls.
+//! The commonest calls of kubectl, within the test's own process. A kubectl costs about a hundred times as much.
+//! Each function returns `None` where kubectl itself has to do it, as for other flags and kinds.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
 use clap::Parser;
 use kube::Client;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::config::Kubeconfig;
+use kube::core::Request;
 use sublet_api::Kind;
-use sublet_runtime::RawApi;
+use sublet_runtime::{RawApi, dynamic_api};
 use tokio::runtime::Runtime;
 
-use super::{Value, json};
+use super::{Outcome, Value, json};
 
 const NAMESPACED: [Kind; 14] = [
     Kind::CONFIG_MAP,
@@ -41,6 +43,9 @@ const CLUSTER_WIDE: [Kind; 7] = [
     Kind::USAGE_RECORD,
 ];
 
+/// A paused cluster takes a request and never answers.
+const TIMEOUT: Duration = Duration::from_secs(40);
+
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 /// The key is a kubeconfig's text, and the user to impersonate.
@@ -48,9 +53,9 @@ static CLIENTS: Mutex<BTreeMap<(String, Option<String>), Client>> = Mutex::new(B
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true)]
-struct Get {
+struct Call {
     /// One kind, or several with commas between them.
-    kinds: String,
+    kinds: Option<String>,
     name: Option<String>,
     #[arg(short)]
     namespace: Option<String>,
@@ -66,11 +71,35 @@ struct Get {
     kubeconfig: Option<PathBuf>,
 }
 
-/// Returns `None` where kubectl itself has to answer: for other flags and kinds, and with its own words for an error.
+fn call<T>(kubeconfig: &Path, arguments: &str, send: impl AsyncFnOnce(&Call, &Client) -> Option<T>) -> Option<T> {
+    let call = Call::try_parse_from(shlex::split(arguments)?).ok()?;
+    let kubeconfig = std::fs::read_to_string(call.kubeconfig.as_deref().unwrap_or(kubeconfig)).ok()?;
+    RUNTIME.block_on(async { send(&call, &client(kubeconfig, call.user.clone()).await?).await })
+}
+
+/// It leaves errors to kubectl too, which has its own words for them.
 pub(super) fn get(kubeconfig: &Path, arguments: &str) -> Option<Value> {
-    let get = Get::try_parse_from(shlex::split(arguments)?).ok()?;
-    let kubeconfig = std::fs::read_to_string(get.kubeconfig.as_deref().unwrap_or(kubeconfig)).ok()?;
-    RUNTIME.block_on(async { get.send(&client(kubeconfig, get.user.clone()).await?).await })
+    call(kubeconfig, arguments, Call::get)
+}
+
+/// Like `kubectl create -o json`, for one object or a List.
+pub(super) fn create(kubeconfig: &Path, flags: &str, object: &Value, dry_run: bool) -> Option<Outcome> {
+    let objects = if object["kind"] == "List" { object["items"].as_array()? } else { std::slice::from_ref(object) };
+    call(kubeconfig, flags, async |call, client| call.create(client, objects, dry_run).await)
+}
+
+/// Like `kubectl delete KINDS --all --wait=false`.
+pub(super) fn delete_all(kubeconfig: &Path, arguments: &str) -> Option<()> {
+    call(kubeconfig, arguments, async |call, client| {
+        for word in call.kinds.as_ref()?.split(',') {
+            let (kind, namespace) = call.find(client, word)?;
+            let api = dynamic_api(client, &kind.resource(), namespace);
+            let request = Request::new(api.resource_url());
+            let request = request.delete_collection(&DeleteParams::background(), &ListParams::default()).ok()?;
+            client.request_text(request).await.ok()?;
+        }
+        Some(())
+    })
 }
 
 async fn client(kubeconfig: String, user: Option<String>) -> Option<Client> {
@@ -83,21 +112,17 @@ async fn client(kubeconfig: String, user: Option<String>) -> Option<Client> {
     sublet_runtime::skip_proxy_for_loopback(&mut config);
     config.auth_info.impersonate = key.1.clone().or(config.auth_info.impersonate);
     config.default_retry = false;
+    config.read_timeout = Some(TIMEOUT);
     let client = sublet_runtime::vetted(Client::try_from(config).ok()?);
     CLIENTS.lock().unwrap().insert(key, client.clone());
     Some(client)
 }
 
-impl Get {
-    async fn send(&self, client: &Client) -> Option<Value> {
+impl Call {
+    async fn get(&self, client: &Client) -> Option<Value> {
         let mut items = Vec::new();
-        for word in self.kinds.split(',') {
-            let is_meant = |kind: &Kind| word == kind.plural || word.eq_ignore_ascii_case(kind.name);
-            let (kind, namespace) = match CLUSTER_WIDE.into_iter().find(is_meant) {
-                Some(kind) => (kind, ""),
-                None if word == "pvc" => (Kind::VOLUME_CLAIM, self.namespace(client)),
-                None => (NAMESPACED.into_iter().find(is_meant)?, self.namespace(client)),
-            };
+        for word in self.kinds.as_ref()?.split(',') {
+            let (kind, namespace) = self.find(client, word)?;
             let api = RawApi::new(client, kind, namespace);
             if let Some(name) = &self.name {
                 return Some(api.get_opt(name).await.ok()?.map_or(Value::Null, |object| as_printed(kind, object)));
@@ -112,9 +137,63 @@ impl Get {
         Some(if items.is_empty() { Value::Null } else { super::list(items) })
     }
 
-    fn namespace<'a>(&'a self, client: &'a Client) -> &'a str {
-        if self.all_namespaces { "" } else { self.namespace.as_deref().unwrap_or(client.default_namespace()) }
+    async fn create(&self, client: &Client, objects: &[Value], dry_run: bool) -> Option<Outcome> {
+        let mut requests = Vec::new();
+        for object in objects {
+            let (kind, namespace) = self.find(client, object["kind"].as_str()?)?;
+            if object["apiVersion"] != kind.api_version
+                || object["metadata"]["resourceVersion"].is_string()
+                || object["metadata"]["namespace"].as_str().is_some_and(|own| own != namespace)
+            {
+                return None;
+            }
+            let url = dynamic_api(client, &kind.resource(), namespace).resource_url().to_owned();
+            let params = PostParams { dry_run, field_manager: Some("kubectl-create".into()) };
+            let mut request = Request::new(url).create(&params, object.to_string().into()).ok()?;
+            *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse().ok()?;
+            requests.push((kind, request));
+        }
+        let mut outcome = Outcome::of("create");
+        for (kind, request) in requests {
+            if let Err(error) = send(client, kind, request, &mut outcome).await {
+                outcome.code = Some(1);
+                outcome.stderr += &format!("{error}\n");
+            }
+        }
+        Some(outcome)
     }
+
+    /// The kind that a word stands for, and the namespace to use for it.
+    fn find<'a>(&'a self, client: &'a Client, word: &str) -> Option<(Kind, &'a str)> {
+        let is_meant = |kind: &Kind| word == kind.plural || word.eq_ignore_ascii_case(kind.name);
+        let namespace =
+            if self.all_namespaces { "" } else { self.namespace.as_deref().unwrap_or(client.default_namespace()) };
+        match CLUSTER_WIDE.into_iter().find(is_meant) {
+            Some(kind) => Some((kind, "")),
+            None if word == "pvc" => Some((Kind::VOLUME_CLAIM, namespace)),
+            None => Some((NAMESPACED.into_iter().find(is_meant)?, namespace)),
+        }
+    }
+}
+
+/// Adds the answer and its warnings to an outcome, as kubectl prints them.
+async fn send(
+    client: &Client,
+    kind: Kind,
+    request: http::Request<Vec<u8>>,
+    outcome: &mut Outcome,
+) -> anyhow::Result<()> {
+    let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+    for header in head.headers.get_all("warning") {
+        let quoted = String::from_utf8_lossy(header.as_bytes());
+        let warning: String = serde_json::from_str(quoted.trim_start_matches("299 - "))?;
+        outcome.stderr += &format!("Warning: {warning}\n");
+    }
+    let answer: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
+    let [reason, message] = ["reason", "message"].map(|field| answer[field].as_str().unwrap_or_default());
+    anyhow::ensure!(head.status.is_success(), "Error from server ({reason}): {message}");
+    outcome.stdout += &format!("{:#}\n", as_printed(kind, answer));
+    Ok(())
 }
 
 fn as_printed(kind: Kind, mut object: Value) -> Value {

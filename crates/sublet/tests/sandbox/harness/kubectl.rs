@@ -25,14 +25,14 @@ impl Kubectl {
     /// With no other credential.
     pub fn with_token(&self, token: &str) -> Self {
         let (config, file) =
-            (super::read_objects(self.dir.join("kubeconfig")).remove(0), self.dir.join("state/token.kubeconfig"));
+            (super::read_objects(self.kubeconfig()).remove(0), self.dir.join("state/token.kubeconfig"));
         std::fs::write(&file, super::Edit::set(config, "/users/0/user", json!({"token": token})).to_string()).unwrap();
         self.with(&format!("--kubeconfig '{}'", file.display()))
     }
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&*KUBECTL);
-        command.env("KUBECONFIG", self.dir.join("kubeconfig")).env("KUBECACHEDIR", self.dir.join("state/kubectl"));
+        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.dir.join("state/kubectl"));
         command.env("KUBERC", "off").args(shlex::split(&format!("{} {arguments}", self.flags)).unwrap());
         command
     }
@@ -60,12 +60,29 @@ impl Kubectl {
     }
 
     pub fn create(&self, object: &Value) -> Outcome {
-        self.with_input("create -o json -f -", &object.to_string())
+        direct::create(&self.kubeconfig(), &self.flags, object, false)
+            .unwrap_or_else(|| self.with_input("create -o json -f -", &object.to_string()))
     }
 
     /// Passes all of admission and stores nothing. On success it prints the object as it would be.
     pub fn dry_run(&self, object: &Value) -> Outcome {
-        self.with_input("create --dry-run=server -o json -f -", &object.to_string())
+        direct::create(&self.kubeconfig(), &self.flags, object, true)
+            .unwrap_or_else(|| self.with_input("create --dry-run=server -o json -f -", &object.to_string()))
+    }
+
+    /// Waits for nothing, and ignores failures.
+    pub(super) fn delete_all(&self, kinds: &str) {
+        if direct::delete_all(&self.kubeconfig(), &format!("{} {kinds}", self.flags)).is_none() {
+            let _ = self.run(&format!("delete {kinds} --all --wait=false"));
+        }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.dir.join("state/paused").exists()
+    }
+
+    fn kubeconfig(&self) -> PathBuf {
+        self.dir.join("kubeconfig")
     }
 
     pub fn patch(&self, what: &str, patch: Value) -> Outcome {
@@ -75,7 +92,7 @@ impl Kubectl {
     /// Null for an object that does not exist.
     #[track_caller]
     pub fn get(&self, what: &str) -> Value {
-        if let Some(found) = direct::get(&self.dir.join("kubeconfig"), &format!("{} {what}", self.flags)) {
+        if let Some(found) = direct::get(&self.kubeconfig(), &format!("{} {what}", self.flags)) {
             return found;
         }
         let text = self.run(&format!("get {what} --ignore-not-found -o json")).ok();

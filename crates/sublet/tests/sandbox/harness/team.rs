@@ -40,7 +40,14 @@ impl Team {
 
     #[track_caller]
     pub fn change(&self, spec: Value) {
-        self.admin.apply(&self.object(spec)).ok();
+        let object = self.object(spec);
+        if self.admin.get(&format!("tenant {}", self.name)).is_null() {
+            // That is all that `kubectl apply` does for a new object.
+            let applied = object.to_string();
+            self.admin.create(&object.annotate("kubectl.kubernetes.io/last-applied-configuration", &applied)).ok();
+        } else {
+            self.admin.apply(&object).ok();
+        }
         self.admin.sees_ready(&self.name);
     }
 
@@ -129,6 +136,8 @@ impl Team {
 /// Gives its GPUs back to the other tests.
 impl Drop for Team {
     fn drop(&mut self) {
-        let _ = self.admin.run("delete cronjobs,deployments,jobs,pods --all --wait=false");
+        if !self.admin.is_paused() {
+            self.admin.delete_all("cronjobs,deployments,jobs,pods");
+        }
     }
 }
