@@ -1,3 +1,5 @@
+use sublet_api::ConditionReason;
+
 /// Why a Tenant is not ready.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -78,7 +80,7 @@ impl Fault {
     /// The stable `reason` of the `Ready` condition.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::InvalidSpec { .. } => "InvalidSpec",
+            Self::InvalidSpec { .. } => ConditionReason::InvalidSpec.code(),
             Self::InvalidSettings(_) => "InvalidSettings",
             Self::ParentCycle(_) => "ParentCycle",
             Self::ParentMissing(_) => "ParentMissing",
@@ -97,7 +99,7 @@ impl Fault {
             | Self::NamespaceOfEarlierHub(_)
             | Self::NameAwaited => "NameTaken",
             Self::VirtualClusterTaken(_) | Self::VirtualClusterLeft(_) => "VirtualClusterTaken",
-            Self::HandingOver(_) => sublet_api::TenantStatus::HANDING_OVER,
+            Self::HandingOver(_) => ConditionReason::HandingOver.code(),
         }
     }
 

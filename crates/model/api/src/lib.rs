@@ -54,7 +54,7 @@ pub use node_group::NodeGroup;
 pub use notice::Notice;
 pub use promise::Overpromise;
 pub use queue::{PoolPolicy, QueueSettings, SecondsByClass};
-pub use reasons::{EvictionReason, GpuConcern, WaitReason};
+pub use reasons::{ConditionReason, EvictionReason, GpuConcern, WaitReason};
 pub use rules::{
     Compute, Containers, Mode, NamespaceMetadata, PodSecurity, Quota, Rules, Storage, StorageBudget, Wall, WallMode,
     Walls,

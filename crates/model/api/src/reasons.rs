@@ -1,4 +1,5 @@
-//! Why a pod waits, is evicted or is warned of. One value gives the code, the message and the help wherever it is shown.
+//! Why a pod waits, is evicted or is warned of, and why an object has a condition. One value gives the code, the
+//! message and the help wherever it is shown.
 
 use serde::{Deserialize, Serialize};
 use sublet_gpu::Quantity;
@@ -220,5 +221,49 @@ pub enum GpuConcern {
 impl GpuConcern {
     pub fn code(self) -> String {
         format!("{self:?}")
+    }
+}
+
+/// Why a Tenant, a GpuPool or the Settings have a condition. A tenant's faults and its clusters have their own reasons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConditionReason {
+    InForce,
+    InvalidSpec,
+    Unreadable,
+    ApplyFailed,
+    ControlPlaneNotReady,
+    HandingOver,
+    WiderThanParent,
+    TakenOver,
+    NameTaken,
+    DataMissing,
+    SwitchedOn,
+    Overlap,
+    ChangeFailed,
+    NoNode,
+    Whole,
+    Cut,
+}
+
+impl ConditionReason {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::InForce => "InForce",
+            Self::InvalidSpec => "InvalidSpec",
+            Self::Unreadable => "Unreadable",
+            Self::ApplyFailed => "ApplyFailed",
+            Self::ControlPlaneNotReady => "ControlPlaneNotReady",
+            Self::HandingOver => "HandingOver",
+            Self::WiderThanParent => "WiderThanParent",
+            Self::TakenOver => "TakenOver",
+            Self::NameTaken => "NameTaken",
+            Self::DataMissing => "DataMissing",
+            Self::SwitchedOn => "SwitchedOn",
+            Self::Overlap => "Overlap",
+            Self::ChangeFailed => "ChangeFailed",
+            Self::NoNode => "NoNode",
+            Self::Whole => "Whole",
+            Self::Cut => "Cut",
+        }
     }
 }

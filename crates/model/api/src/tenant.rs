@@ -195,10 +195,6 @@ impl TenantStatus {
     pub const BYPASSED: &str = "Bypassed";
     pub const PROPAGATED: &str = "Propagated";
     pub const IN_DOUBT: &str = "InDoubt";
-    /// Reasons for which `Ready` is false.
-    pub const HANDING_OVER: &str = "HandingOver";
-    pub const UNREADABLE: &str = "Unreadable";
-    pub const CONTROL_PLANE_NOT_READY: &str = "ControlPlaneNotReady";
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)

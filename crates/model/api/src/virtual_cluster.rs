@@ -31,6 +31,8 @@ pub const OWNER: &str = "virtual.sublet.dev/owner";
 pub const PROPAGATED: &str = "virtual.sublet.dev/propagated";
 /// The key in a report with which an admin settles a doubt. Its value is the `session` that was in doubt.
 pub const SETTLED: &str = "settled";
+/// A virtual node starts each refusal with this code, by which `verify` tells it from a real kubelet.
+pub const NOT_SERVED: &str = "[virtual-node]";
 
 const DIGEST_LENGTH: usize = 16;
 const TENANT_STEM: usize = 16;

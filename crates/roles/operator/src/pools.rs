@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use sublet_api::{GpuPool, GpuPoolStatus, TenantStatus, Validate};
+use sublet_api::{ConditionReason, GpuPool, GpuPoolStatus, TenantStatus, Validate};
 use sublet_gpu::mig::Partitioning;
 use sublet_gpu::{Catalogue, Gpus, NodeHardware};
 use sublet_runtime::condition;
@@ -27,22 +27,26 @@ fn status(name: &str, pool: &GpuPool, snapshot: &Snapshot) -> GpuPoolStatus {
 
     let (ready, reason, message) = match (pool.validate().first(), lost.first()) {
         _ if let Some(unreadable) = &pool.spec.unreadable => {
-            (false, TenantStatus::UNREADABLE, describe(unreadable, "nothing starts on its nodes"))
+            (false, ConditionReason::Unreadable, describe(unreadable, "nothing starts on its nodes"))
         }
-        (Some(wrong), _) => (false, "InvalidSpec", format!("{}: {}", wrong.field, wrong.message)),
+        (Some(wrong), _) => (false, ConditionReason::InvalidSpec, format!("{}: {}", wrong.field, wrong.message)),
         (_, Some(node)) => {
             let (node, holder) = (&node.name, pools.of_node(&node.labels));
-            (false, "Overlap", format!("it selects node {node}, which is in pool {holder}; narrow one selector"))
+            (
+                false,
+                ConditionReason::Overlap,
+                format!("it selects node {node}, which is in pool {holder}; narrow one selector"),
+            )
         }
-        _ => (true, "InForce", "it holds every GPU node that it selects".into()),
+        _ => (true, ConditionReason::InForce, "it holds every GPU node that it selects".into()),
     };
     let before = pool.status.as_ref().map_or(&[][..], |status| &status.conditions);
     let generation = pool.metadata.generation;
     let mig = pools.mig_on_demand(name).map(|_| {
         let (is_well, reason, message) = mig_on_demand(&held, snapshot);
-        condition(before, generation, (GpuPoolStatus::MIG_ON_DEMAND, is_well), reason, message)
+        condition(before, generation, (GpuPoolStatus::MIG_ON_DEMAND, is_well), reason.code(), message)
     });
-    let ready = condition(before, generation, (TenantStatus::READY, ready), reason, message);
+    let ready = condition(before, generation, (TenantStatus::READY, ready), reason.code(), message);
     GpuPoolStatus {
         conditions: [ready].into_iter().chain(mig).collect(),
         nodes: held.len().try_into().unwrap_or(u32::MAX),
@@ -50,7 +54,7 @@ fn status(name: &str, pool: &GpuPool, snapshot: &Snapshot) -> GpuPoolStatus {
     }
 }
 
-fn mig_on_demand(nodes: &[&Arc<NodeHardware>], snapshot: &Snapshot) -> (bool, &'static str, String) {
+fn mig_on_demand(nodes: &[&Arc<NodeHardware>], snapshot: &Snapshot) -> (bool, ConditionReason, String) {
     const MAX_NAMED: usize = 8;
     let managed = || nodes.iter().filter_map(|node| Some((node, node.mig.as_ref()?)));
     let list = |describe: fn(&Partitioning) -> Option<String>| {
@@ -72,14 +76,14 @@ fn mig_on_demand(nodes: &[&Arc<NodeHardware>], snapshot: &Snapshot) -> (bool, &'
         None => mig.is_cut().then(|| mig.layout().name),
     });
     if !failures.is_empty() {
-        (false, "ChangeFailed", failures)
+        (false, ConditionReason::ChangeFailed, failures)
     } else if !managed().any(can_be_cut) {
         let message = "none of its nodes can be cut; one needs whole MIG cards, mig-manager at all-disabled, a \
                        legal layout, and with the single strategy a pool that does not select by gpu.product";
-        (false, "NoNode", message.into())
+        (false, ConditionReason::NoNode, message.into())
     } else if changed.is_empty() {
-        (true, "Whole", "every card is whole".into())
+        (true, ConditionReason::Whole, "every card is whole".into())
     } else {
-        (true, "Cut", changed)
+        (true, ConditionReason::Cut, changed)
     }
 }

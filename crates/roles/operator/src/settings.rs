@@ -1,18 +1,18 @@
 //! The status of the Settings.
 
 use serde_json::{Value, json};
-use sublet_api::{Settings, SettingsStatus, TenantStatus, Unreadable, Validate};
+use sublet_api::{ConditionReason, Settings, SettingsStatus, TenantStatus, Unreadable, Validate};
 use sublet_runtime::condition;
 
 /// The patch, if the status is out of date.
 pub(crate) fn status(settings: &Settings) -> Option<Value> {
     let (ready, reason, message) = match (&settings.spec.unreadable, settings.validate().first()) {
-        (Some(unreadable), _) => (false, TenantStatus::UNREADABLE, describe(unreadable, "no work starts")),
-        (_, Some(wrong)) => (false, "InvalidSpec", format!("{}: {}", wrong.field, wrong.message)),
-        _ => (true, "InForce", "they are in force".into()),
+        (Some(unreadable), _) => (false, ConditionReason::Unreadable, describe(unreadable, "no work starts")),
+        (_, Some(wrong)) => (false, ConditionReason::InvalidSpec, format!("{}: {}", wrong.field, wrong.message)),
+        _ => (true, ConditionReason::InForce, "they are in force".into()),
     };
     let before = settings.status.as_ref().map_or(&[][..], |status| &status.conditions);
-    let ready = condition(before, settings.metadata.generation, (TenantStatus::READY, ready), reason, message);
+    let ready = condition(before, settings.metadata.generation, (TenantStatus::READY, ready), reason.code(), message);
     let status = SettingsStatus { conditions: vec![ready] };
     (settings.status.as_ref() != Some(&status)).then(|| json!({"status": status}))
 }

@@ -4,7 +4,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::fleet::{ClusterBudget, ClusterReason};
-use sublet_api::{Tenant, TenantSpec, TenantStatus, Wall, virtual_cluster};
+use sublet_api::{ConditionReason, Tenant, TenantSpec, TenantStatus, Wall, virtual_cluster};
 use sublet_runtime::condition;
 use sublet_tenancy::{Blueprint, Id};
 
@@ -31,7 +31,7 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
             condition(not_ready, fault.reason(), format!("{fault}. Its last good spec stays in force"))
         }
         (Some(fault), ..) => condition(not_ready, fault.reason(), fault.to_string()),
-        (_, Some(failure), ..) => condition(not_ready, "ApplyFailed", failure),
+        (_, Some(failure), ..) => condition(not_ready, ConditionReason::ApplyFailed.code(), failure),
         (_, _, Some(gap), _) => condition(not_ready, gap.reason(), gap.to_string()),
         _ if desired.tenants.get(&name).is_some_and(|rendered| rendered.awaits_control_plane) => {
             let (namespace, pod) = (virtual_cluster::NAMESPACE, virtual_cluster::control_plane_pod(virtual_name));
@@ -42,7 +42,7 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
                 None => "its control plane is not ready; outside the sandbox it needs Sublet's chart or kustomization"
                     .into(),
             };
-            condition(not_ready, TenantStatus::CONTROL_PLANE_NOT_READY, message)
+            condition(not_ready, ConditionReason::ControlPlaneNotReady.code(), message)
         }
         (.., Some(spec)) if let Some((reason, message)) = unready_cluster(tenant, spec) => {
             condition(not_ready, reason, message)
@@ -53,19 +53,23 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
                 loose if loose.is_empty() => "all walls are enforced".into(),
                 loose => format!("these walls are not enforced: {loose}"),
             };
-            condition((TenantStatus::READY, true), "InForce", message)
+            condition((TenantStatus::READY, true), ConditionReason::InForce.code(), message)
         }
     }];
     if !resolved.narrowed.is_empty() {
         let message = format!("its parent cuts it back: {}", resolved.narrowed.join("; "));
-        conditions.push(condition((TenantStatus::NARROWED, true), "WiderThanParent", message));
+        conditions.push(condition((TenantStatus::NARROWED, true), ConditionReason::WiderThanParent.code(), message));
     } else if !resolved.handed_over.is_empty() {
-        conditions.push(condition((TenantStatus::NARROWED, true), "TakenOver", resolved.handed_over.join("; ")));
+        conditions.push(condition(
+            (TenantStatus::NARROWED, true),
+            ConditionReason::TakenOver.code(),
+            resolved.handed_over.join("; "),
+        ));
     }
     let taken = outcomes.iter().find(|(_, outcome)| **outcome == Outcome::NameTaken).map(|(id, _)| id.to_string());
     if let Some(id) = taken.or_else(|| blueprint?.name_taken()) {
         let message = format!("{id} is the tenant's own, so it is not overwritten by the parent's; rename one");
-        conditions.push(condition((TenantStatus::PROPAGATED, false), "NameTaken", message));
+        conditions.push(condition((TenantStatus::PROPAGATED, false), ConditionReason::NameTaken.code(), message));
     }
     let in_doubt = desired.in_doubt.get(&virtual_cluster::control_plane(virtual_name));
     if let Some(objects) = in_doubt.filter(|_| resolved.in_force.as_ref().is_some_and(TenantSpec::has_virtual_cluster))
@@ -75,11 +79,11 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
              nothing is synced until sublet restore or sublet settle",
             objects.join(", ")
         );
-        conditions.push(condition((TenantStatus::IN_DOUBT, true), "DataMissing", message));
+        conditions.push(condition((TenantStatus::IN_DOUBT, true), ConditionReason::DataMissing.code(), message));
     }
     if desired.environment.bypass.covers(&name) {
         let message = "admission and the queue are switched off; sublet bypass off ends that".into();
-        conditions.push(condition((TenantStatus::BYPASSED, true), "SwitchedOn", message));
+        conditions.push(condition((TenantStatus::BYPASSED, true), ConditionReason::SwitchedOn.code(), message));
     }
     let clusters = tenant.status.as_ref().map(|status| status.clusters.clone()).unwrap_or_default();
     TenantStatus {

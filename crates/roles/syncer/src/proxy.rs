@@ -13,6 +13,7 @@ use http::{HeaderMap, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use sublet_api::Kind;
+use sublet_api::virtual_cluster::NOT_SERVED;
 use sublet_runtime::explain;
 
 use crate::Syncer;
@@ -64,7 +65,8 @@ pub fn routes_for_any(syncers: Syncers) -> Router {
 }
 
 fn unknown() -> Response {
-    (StatusCode::NOT_FOUND, "a virtual node serves only logs, exec, attach and port-forward").into_response()
+    (StatusCode::NOT_FOUND, format!("{NOT_SERVED} a virtual node serves only logs, exec, attach and port-forward"))
+        .into_response()
 }
 
 async fn forward(State(syncers): State<Syncers>, Path(call): Path<Call>, mut request: Request) -> Response {
@@ -82,7 +84,7 @@ async fn forward(State(syncers): State<Syncers>, Path(call): Path<Call>, mut req
             .then(|| (syncer, namespace_cache.name.clone()))
     };
     let Some((syncer, namespace_cache)) = syncers().into_iter().find_map(find) else {
-        return (StatusCode::NOT_FOUND, "this virtual node runs no such pod").into_response();
+        return (StatusCode::NOT_FOUND, format!("{NOT_SERVED} this virtual node runs no such pod")).into_response();
     };
     let query = query(request.uri().query().unwrap_or_default(), call.container.as_deref());
     let mut onward = http::Request::new(kube::client::Body::empty());

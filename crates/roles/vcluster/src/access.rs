@@ -12,7 +12,7 @@ use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config};
 use serde_json::{Value, json};
 use sublet_api::virtual_cluster::{NAMESPACE, Pass, Report, SERVER_NAME, control_plane, is_host_namespace};
-use sublet_api::{Role, Tenant, TenantStatus};
+use sublet_api::{ConditionReason, Role, Tenant, TenantStatus};
 use sublet_runtime::{eventually, explain, names_allowed, request_token};
 
 use crate::report::reports;
@@ -46,7 +46,7 @@ impl Access {
                 .condition(TenantStatus::READY)
                 .filter(|ready| ready.observed_generation >= found.metadata.generation);
             let ready = ready.context("the operator has not acted on it")?;
-            ensure!(ready.reason != TenantStatus::CONTROL_PLANE_NOT_READY, "{}", ready.message);
+            ensure!(ready.reason != ConditionReason::ControlPlaneNotReady.code(), "{}", ready.message);
             Ok(())
         };
         eventually(FOR_A_START, has_started).await.with_context(|| format!("tenant {tenant} is not ready"))?;

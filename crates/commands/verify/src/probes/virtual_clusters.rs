@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, from_value, json};
-use sublet_api::virtual_cluster::{NAMESPACE, control_plane, control_plane_pod};
+use sublet_api::virtual_cluster::{NAMESPACE, NOT_SERVED, control_plane, control_plane_pod};
 use sublet_api::{Subject, Tenant, TenantSpec, Wall, names};
 use sublet_runtime::{explain, refusal_code, request_token};
 use sublet_vcluster::Access;
@@ -165,7 +165,7 @@ async fn proxy(client: &Client, tenant: &str) -> Verdict {
         let request = http::Request::get(format!("/api/v1/nodes/{node}/proxy/{path}")).body(Vec::new());
         match client.request_text(request.map_err(|error| error.to_string())?).await {
             Ok(_) => return fail(format!("its admin can read /{path} of node {node}")),
-            Err(error) if explain(&error).contains("virtual node") => {}
+            Err(error) if explain(&error).contains(NOT_SERVED) => {}
             Err(error) => return Err(explain(&error)),
         }
     }

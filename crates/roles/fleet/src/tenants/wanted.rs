@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use sublet_api::fleet::{self, ClusterReason, ClusterStatus, Offer};
 use sublet_api::virtual_cluster::{digest, is_host_namespace};
 use sublet_api::{
-    GpuBudget, Isolation, MemberCluster, Role, Rules, Subject, Tenant, TenantMember, TenantSpec, TenantStatus,
+    ConditionReason, GpuBudget, Isolation, MemberCluster, Role, Rules, Subject, Tenant, TenantMember, TenantSpec,
 };
 
 /// What the member said to the spec with this stamp.
@@ -110,7 +110,8 @@ impl Tenants {
         }
         let mut owned = BTreeSet::new();
         for (name, there) in offer.tenants.iter().filter(|(name, _)| self.kept_out(name, cluster).is_none()) {
-            let Some(spec) = self.spec(name).filter(|_| there.standing.reason != TenantStatus::HANDING_OVER) else {
+            let Some(spec) = self.spec(name).filter(|_| there.standing.reason != ConditionReason::HandingOver.code())
+            else {
                 continue;
             };
             if self.lineage(name).iter().all(|name| standings.contains_key(*name)) {

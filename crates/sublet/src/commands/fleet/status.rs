@@ -7,7 +7,7 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
 use sublet_api::fleet::{ClusterStatus, Health};
-use sublet_api::{MemberCluster, Tenant};
+use sublet_api::{ConditionReason, MemberCluster, Tenant};
 use sublet_runtime::{NamedRights, Target, explained, may_list};
 
 use crate::Answer;
@@ -139,8 +139,10 @@ fn print(clusters: &[Cluster], rows: &[Row]) -> Result<()> {
         )?;
     }
     let down = clusters.iter().filter(|it| it.state != Health::Ready).map(|it| format!("{}: {}.", it.name, it.message));
-    let telling =
-        |row: &&Row| row.standing.reason != "InForce" && (!row.standing.is_unavailable() || clusters.is_empty());
+    let telling = |row: &&Row| {
+        row.standing.reason != ConditionReason::InForce.code()
+            && (!row.standing.is_unavailable() || clusters.is_empty())
+    };
     let faults =
         rows.iter().filter(telling).map(|row| format!("{} in {}: {}.", row.tenant, row.cluster, row.standing.message));
     // A member's words must not steer the terminal.
