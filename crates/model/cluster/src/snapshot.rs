@@ -17,7 +17,7 @@ pub struct Snapshot {
     pub deleted_since: BTreeMap<String, Time>,
     pub pools: Arc<Pools>,
     pub nodes: Vec<Arc<Node>>,
-    /// These are all pods, whoever made them, in the order of their namespaces and names.
+    /// These are all pods, whoever made them, in the order of their namespaces and names. That breaks ties in line.
     pub pods: Vec<Arc<Pod>>,
     pub listers: Listers,
 }

@@ -89,12 +89,13 @@ fn the_largest_gang_reclaims_from_one_gpu_borrowers_within_the_budget() {
     world.running("b", "b", "", 1).annotate("sublet.dev/terms", "{}");
     world.waiting("a", "g", 8).member("g", size as u32);
     let snapshot = world.snapshot();
+    let [waiter, borrower] = &snapshot.pods[..] else { unreachable!() };
     let copy = |like: &Pod, number: usize, state| {
         let name = format!("{}{number}", like.name);
         Arc::new(Pod { uid: format!("{name:u>36}"), name, state, ..like.clone() })
     };
-    let borrowers = (0..(size + 1) * 8).map(|i| copy(&snapshot.pods[0], i, PodState::Bound(node(i / 8))));
-    let mut pods: Vec<_> = borrowers.chain((0..size).map(|i| copy(&snapshot.pods[1], i, PodState::Waiting))).collect();
+    let borrowers = (0..(size + 1) * 8).map(|i| copy(borrower, i, PodState::Bound(node(i / 8))));
+    let mut pods: Vec<_> = borrowers.chain((0..size).map(|i| copy(waiter, i, PodState::Waiting))).collect();
     let (mut ledger, mut evicted) = (Ledger::default(), 0);
     loop {
         let snapshot = Arc::new(Snapshot { pods: pods.clone(), ..Snapshot::clone(&snapshot) });

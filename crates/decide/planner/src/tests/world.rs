@@ -161,12 +161,14 @@ impl World {
             gpu_reports: self
                 .all("GpuNode", |node| Some(GpuReport::new(&serde_json::from_value(node.clone()).unwrap()))),
         };
+        let mut pods: Vec<_> = self.pods.iter().filter_map(|pod| reader.read(pod)).map(Arc::new).collect();
+        pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         Arc::new(Snapshot {
             tenants: self.tenants.iter().map(spec).collect(),
             deleted_since: self.ledger.deleted_since().clone(),
             pools: Arc::new(Pools::new(&self.pools)),
             nodes: self.nodes.iter().map(|node| Arc::new(Node::from_object(node, &settings.catalogue))).collect(),
-            pods: self.pods.iter().filter_map(|pod| reader.read(pod)).map(Arc::new).collect(),
+            pods,
             settings: Arc::new(settings),
             listers,
         })

@@ -82,8 +82,11 @@ impl Tenures {
         Some(self.current[place.ok()?].pod.uid.clone())
     }
 
+    /// They are in the order that a snapshot needs.
     pub(super) fn pods(&self) -> Vec<Arc<Pod>> {
-        self.current.iter().map(|cached| &cached.pod).chain(&self.ended).cloned().collect()
+        let mut pods: Vec<_> = self.current.iter().map(|cached| &cached.pod).chain(&self.ended).cloned().collect();
+        pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        pods
     }
 
     pub(super) fn of(&self, pod: &Pod) -> Range<Timestamp> {

@@ -104,6 +104,7 @@ fn a_restore_repeats_no_finished_work_and_keeps_the_pods_that_run() {
     // As in a namespace that is only just made, the member's rights are still to come.
     host.run("create quota no-rights --hard count/rolebindings.rbac.authorization.k8s.io=0").ok();
     host.run("delete rolebindings --all").ok();
+    eventually_eq(|| host.with("--as vredo-editor").can("list pods"), false);
     let listed = std::thread::scope(|scope| {
         let restore = scope.spawn(|| guest.restore("--dry-run"));
         host.run("delete quota no-rights").ok();

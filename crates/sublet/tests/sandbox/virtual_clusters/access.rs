@@ -66,15 +66,17 @@ fn members_get_short_lived_access_by_their_role_and_lose_it_when_they_are_remove
     );
 
     // The last place goes to the older one, also within a second and against the order of their names.
-    let both = list(["third", "fourth"].map(|name| object("v1", "Namespace", name, Value::Null)));
-    guest.admin.with(AS_A_CONTROLLER).create(&both).ok();
+    let namespace = |name| object("v1", "Namespace", name, Value::Null);
+    guest.admin.create(&namespace("third")).ok();
+    let refusal = eventually(|| guest.admin.dry_run(&namespace("fourth")).failure("[namespace-cap]"));
+    refusal.forbidden("[namespace-cap]");
+    guest.admin.with(AS_A_CONTROLLER).create(&namespace("fourth")).ok();
     eventually(|| match system.get("configmap vc-vpass")["data"]["namespaces"].take() {
         asked if asked.as_str().unwrap().ends_with("third\nfourth") => Ok(()),
         asked => Err(asked),
     });
     let (inside, host) = (guest.admin.with("-n third"), guest.host("third"));
     inside.sees("serviceaccount default", "/kind", "ServiceAccount");
-    guest.admin.run("create namespace fifth").forbidden("[namespace-cap]");
     inside.create(&plain("p")).ok();
     sees_running(&host, 1);
     assert_eq!(host.names("namespaces -l sublet.dev/tenant=vpass").len(), 4);
