@@ -21,7 +21,7 @@ fn remove_bounds(admin: &Kubectl) {
     for plural in ["gpupools", "settings", "tenants"] {
         let mut crd = admin.get(&format!("crd {plural}.sublet.dev"));
         strip(&mut crd["spec"]);
-        admin.with_input("replace -f -", &crd.to_string()).ok();
+        admin.replace(&crd.set("/metadata/resourceVersion", "")).ok();
     }
 }
 

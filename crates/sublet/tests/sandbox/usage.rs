@@ -21,11 +21,7 @@ fn the_submitter_is_the_person_and_nobody_can_put_another_in_their_place() {
     );
     ida.apply(&list([forged, service.clone(), nightly])).ok();
     tom.run("annotate --overwrite deployment web sublet.dev/submitter=tom").ok();
-    tom.with_input(
-        "replace -f -",
-        &service.set("/metadata/annotations", json!({})).set("/spec/replicas", 2).to_string(),
-    )
-    .ok();
+    tom.replace(&service.set("/metadata/annotations", json!({})).set("/spec/replicas", 2)).ok();
     tom.run("annotate --overwrite pod bare sublet.dev/submitter=tom").forbidden("sublet.dev/ keys");
     eventually_eq(|| team.running().len(), 3);
     assert!(ida.list("pods,deployments,cronjobs").iter().all(|object| object.pointer(SUBMITTER).unwrap() == "ida"));

@@ -28,7 +28,7 @@ fn it_runs_in_one_place_after_an_audit_and_after_a_bypass() {
 
     let pods = sees_pods(&there, 1);
     fleet().hub.sublet("bypass on --tenant once-here").ok();
-    team.editor.with_input("replace -f -", &serve().set(IMAGE, "example.com/second").to_string()).ok();
+    team.editor.replace(&serve().set(IMAGE, "example.com/second")).ok();
     team.editor.sees("deployment serve", "/spec/template/spec/schedulingGates/0/name", "fleet.sublet.dev/stand-in");
     fleet().hub.sublet("bypass off --tenant once-here").ok();
     team.editor.run("rollout status deployment/serve --timeout 60s").ok();

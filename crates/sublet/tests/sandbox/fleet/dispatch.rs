@@ -194,13 +194,7 @@ impl Scene {
         assert!(team.sublet("why deploy/serve").ok().contains("in cluster small: it runs"));
 
         team.editor
-            .with_input(
-                "replace -f -",
-                &file
-                    .set("/spec/replicas", 4)
-                    .set("/spec/template/spec/containers/0/image", "example.com/new")
-                    .to_string(),
-            )
+            .replace(&file.set("/spec/replicas", 4).set("/spec/template/spec/containers/0/image", "example.com/new"))
             .ok();
         team.editor.patch("secret token", json!({"stringData": {"key": "new"}})).ok();
         small.sees("deployment serve", "/spec/template/spec/containers/0/image", "example.com/new");

@@ -64,6 +64,15 @@ impl Kubectl {
             .unwrap_or_else(|| self.with_input("create -o json -f -", &object.to_string()))
     }
 
+    /// kubectl reads the object's version first, so a controller's write in between is a conflict, and is tried again.
+    #[track_caller]
+    pub fn replace(&self, object: &Value) -> Outcome {
+        eventually(|| match self.with_input("replace -f -", &object.to_string()) {
+            outcome if outcome.stderr.contains("(Conflict)") => Err(outcome),
+            outcome => Ok(outcome),
+        })
+    }
+
     /// Passes all of admission and stores nothing. On success it prints the object as it would be.
     pub fn dry_run(&self, object: &Value) -> Outcome {
         direct::create(&self.kubeconfig(), &self.flags, object, true)
