@@ -27,6 +27,14 @@ pub fn verify(cluster: &Cluster, flags: &str) -> [BTreeSet<String>; 3] {
     found
 }
 
+/// The API server loads new admission policies once a second, and a sandbox can be up sooner.
+fn verify_once_policies_hold(cluster: &Cluster) -> [BTreeSet<String>; 3] {
+    eventually(|| match verify(cluster, "") {
+        [failed, ..] if !failed.is_empty() => Err(failed),
+        found => Ok(found),
+    })
+}
+
 pub fn names(words: &str) -> BTreeSet<String> {
     words.split_whitespace().map(String::from).collect()
 }
@@ -39,7 +47,7 @@ fn leftovers(cluster: &Cluster) -> String {
 fn every_wall_passes_and_fails_once_it_is_removed() {
     let cluster = Cluster::private("verify");
     let admin = cluster.admin();
-    let [failed, skipped, passed] = verify(&cluster, "");
+    let [failed, skipped, passed] = verify_once_policies_hold(&cluster);
     let needs_containers = "gpu-hidden-without-request gpu-only-its-own gpu-never-given-twice network-dns network-own-tenant network-other-tenant";
     assert_eq!((failed, skipped), (names(""), names(needs_containers)));
 
@@ -59,6 +67,7 @@ fn every_wall_passes_and_fails_once_it_is_removed() {
 #[test]
 fn it_cleans_up_when_interrupted_and_writes_its_reports() {
     let cluster = Cluster::private("verify-stop");
+    verify_once_policies_hold(&cluster);
     let child = cluster.sublet_command("verify").stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     eventually(|| Some(leftovers(&cluster)).filter(|made| !made.is_empty()).ok_or("nothing is made yet"));
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
