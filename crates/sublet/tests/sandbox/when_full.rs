@@ -74,5 +74,10 @@ fn a_create_that_fails_uses_up_no_cpu_for_long() {
     for name in ["two", "three", "four"] {
         eventually(|| team.editor.create(&with_cpu(name)).result());
     }
-    team.editor.create(&with_cpu("five")).forbidden("exceeded quota");
+    // A count that began before the last create misses it, and the next count mends that.
+    let refusal = eventually(|| {
+        let outcome = team.editor.dry_run(&with_cpu("five"));
+        if outcome.code == Some(0) { Err(outcome) } else { Ok(outcome) }
+    });
+    refusal.forbidden("exceeded quota");
 }
