@@ -78,6 +78,11 @@ items:
         || key in pair[1] && pair[0][key] == pair[1][key]))
         || authorizer.group('sublet.dev').resource('queue').check('release').allowed()
     - reason: Forbidden
+      message: a pod without GPUs yields to a guarantee, so sublet.dev/admitted cannot be changed
+      expression: >-
+        !('sublet.dev/admitted' in variables.oldAnnotations)
+        || variables.annotations[?'sublet.dev/admitted'].orValue('') == variables.oldAnnotations['sublet.dev/admitted']
+    - reason: Forbidden
       message: "[bandwidth] a pod's bandwidth is set when it is made. Fix: create a new pod."
       expression: >-
         ['kubernetes.io/ingress-bandwidth', 'kubernetes.io/egress-bandwidth'].all(key,

@@ -156,18 +156,20 @@ impl World {
         let plan = plan(&snapshot, &self.ledger, now, usize::MAX);
         for order in &plan.orders {
             match order {
-                Order::Release { pod, pin: Some(Pin::Hostname(node)), .. } => {
-                    _ = started.insert(pod.uid.clone(), node.clone())
+                Order::Release { pod, pin: Some(Pin::Hostname(node)), terms, .. } => {
+                    started.insert(pod.uid.clone(), (node.clone(), terms.clone()));
                 }
-                _ => evicted.extend(order.pods().map(|pod| pod.uid.clone())),
+                Order::Evict { .. } => evicted.extend(order.pods().map(|pod| pod.uid.clone())),
+                _ => {}
             }
         }
         self.ledger = plan.ledger;
         self.pods.retain(|_, pod| !evicted.contains(&pod.uid));
         drop(snapshot);
         for pod in self.pods.values_mut() {
-            if let Some(node) = started.get(&pod.uid) {
+            if let Some((node, terms)) = started.get(&pod.uid) {
                 let pod = Arc::make_mut(pod);
+                pod.terms = terms.clone();
                 (pod.state, pod.released, pod.has_been_ready) = (PodState::Bound(node.clone()), Some(now), true);
             }
         }

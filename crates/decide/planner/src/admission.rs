@@ -3,20 +3,22 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use sublet_cluster::state::{ClusterState, QuotaMode};
+use sublet_api::WaitReason;
+use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
 use sublet_cluster::{AccountId, PoolId, Time};
-use sublet_gpu::Gpus;
 
 use crate::decisions::Decisions;
-use crate::fair_share::{GuaranteeTurn, LendingOrder, RecentBorrowing};
+use crate::fair_share::{GuaranteeTurn, LendingOrder, RecentBorrowing, is_below_proportion, is_below_share};
 use crate::held_room::head_of_line::{self, Ask};
 use crate::held_room::nominations::try_to_nominate;
-use crate::held_room::reservations::{Reservations, has_waited_long};
-use crate::preemption::yields_to;
-use crate::start::{could_borrow, try_to_start};
+use crate::held_room::{self, draining, has_waited_long};
+use crate::preemption::{Preemption, may_evict_borrowers};
+use crate::rights::{self, Right, Yielders};
+use crate::search_budget::{Purpose, SearchBudget};
+use crate::start::{could_borrow, try_to_start, try_to_start_in};
 use crate::timer::Timer;
-use crate::workloads::{PendingId, Progress, Workloads};
-use crate::{placement, quota};
+use crate::workloads::{FailureCache, PendingId, Progress, Workloads};
+use crate::{pauses, placement};
 
 /// One round of turns.
 pub(crate) struct Admission<'p, 'a> {
@@ -24,7 +26,9 @@ pub(crate) struct Admission<'p, 'a> {
     workloads: &'p mut Workloads,
     decisions: &'p mut Decisions<'a>,
     timer: &'p Timer,
-    reservations: Reservations<'p>,
+    searches: SearchBudget,
+    /// These are within their guarantee by number, have found no room in these pools, and cannot borrow.
+    stuck: Vec<(PendingId, Vec<PoolId>)>,
 }
 
 impl<'p, 'a> Admission<'p, 'a> {
@@ -34,7 +38,8 @@ impl<'p, 'a> Admission<'p, 'a> {
         decisions: &'p mut Decisions<'a>,
         timer: &'p Timer,
     ) -> Self {
-        Self { state, workloads, decisions, timer, reservations: Reservations::new(timer) }
+        let searches = SearchBudget::new(state, workloads);
+        Self { state, workloads, decisions, timer, searches, stuck: Vec::new() }
     }
 
     pub(crate) fn serve_guarantees(mut self) {
@@ -44,31 +49,69 @@ impl<'p, 'a> Admission<'p, 'a> {
             self.serve_queue(account, Self::turn_within_guarantee);
             turns.extend(self.guarantee_turn(account));
         }
+        // Nodes are held only against borrowers, so that no guaranteed work evicts anything to get round them.
+        for (id, pools) in std::mem::take(&mut self.stuck) {
+            if self.workloads.pending[id].progress == Progress::InLine {
+                self.hold(id, &pools, QuotaMode::IN_BLOCKS);
+            }
+        }
     }
 
     fn guarantee_turn(&self, account: AccountId) -> Option<Reverse<GuaranteeTurn>> {
         let next = &self.workloads.pending[self.workloads.queues[&account].next_in_line()?];
-        Some(Reverse(GuaranteeTurn::new(
-            self.state,
-            account,
-            next.since,
-            has_waited_long(self.state, self.timer, next),
-        )))
+        Some(Reverse(GuaranteeTurn::new(self.state, account, next.since)))
     }
 
-    /// Lends what is left, one pool at a time.
+    /// Lends what is left. Nodes that are held for later are lent last.
     pub(crate) fn lend(mut self) {
         let recent = RecentBorrowing::new(self.state, &self.decisions.stored.history);
         for pool in self.state.nodes.pools_in_order() {
-            let mut borrowers = BTreeMap::new();
-            for (&account, queue) in self.workloads.queues.iter_mut().filter(|(_, queue)| queue.pools.contains(&pool)) {
-                queue.begin_round();
-                borrowers.insert(account, self.workloads.pending[queue.line[0]].since);
+            self.start_holders(pool);
+            self.lend_in(pool, &recent, Self::turn_to_borrow);
+        }
+        if !self.state.snapshot.settings.queue.pause_evictions && held_room::lend(self.state, self.workloads) {
+            for pool in self.state.nodes.pools_in_order() {
+                self.lend_in(pool, &recent, Self::turn_to_backfill);
             }
-            let mut order = LendingOrder::new(self.state, &recent, pool, &borrowers);
-            while let Some(account) = order.pop() {
-                self.serve_queue(account, |this, id, position| this.turn_to_borrow(id, position, pool));
-                order.put_back(self.state, account, self.next_waits_since(account));
+        }
+    }
+
+    fn lend_in(&mut self, pool: PoolId, recent: &RecentBorrowing, turn: fn(&mut Self, PendingId, usize, PoolId)) {
+        let mut borrowers = BTreeMap::new();
+        for (&account, queue) in self.workloads.queues.iter_mut().filter(|(_, queue)| queue.pools.contains(&pool)) {
+            queue.begin_round();
+            borrowers.insert(account, self.workloads.pending[queue.line[0]].since);
+        }
+        let mut order = LendingOrder::new(self.state, recent, pool, &borrowers);
+        while let Some(account) = order.pop() {
+            self.serve_queue(account, |this, id, position| turn(this, id, position, pool));
+            order.put_back(self.state, account, self.next_waits_since(account));
+        }
+    }
+
+    /// Large work that has waited long goes before the others' turns, since it could evict what they would start.
+    fn start_holders(&mut self, pool: PoolId) {
+        let (state, pending) = (&*self.state, &self.workloads.pending);
+        let (idle, device) = (state.nodes.pools[pool].idle, state.nodes.smallest_device(pool));
+        let mut holders = Vec::new();
+        for queue in self.workloads.queues.values().filter(|queue| idle > device && queue.pools.contains(&pool)) {
+            let Some(&id) = queue.line.iter().find(|&&id| pending[id].progress == Progress::InLine) else { continue };
+            let workload = &pending[id];
+            if workload.uses_gpus
+                && workload.borrows_now()
+                && has_waited_long(state, self.timer, workload)
+                && workload.least_gpus(state, pool).is_some_and(|gpus| device < gpus && gpus <= idle)
+            {
+                holders.push((workload.since, id));
+            }
+        }
+        holders.sort_unstable();
+        for (_, id) in holders {
+            if self.workloads.check_gang(self.state, id)
+                && could_borrow(self.state, self.workloads, id)
+                && is_below_share(self.state, self.workloads, self.workloads.pending[id].account, pool)
+            {
+                self.start(id, &[pool], QuotaMode::Borrowing);
             }
         }
     }
@@ -118,61 +161,102 @@ impl<'p, 'a> Admission<'p, 'a> {
         let (account, may_borrow) = (workload.account, workload.may_borrow);
         if !workload.uses_gpus {
             // It would take CPUs from work that is ahead of it, and whose turn to borrow is still to come.
-            if !self.workloads.queue_of(id).has_a_borrower {
+            if self.workloads.queue_of(id).first_borrower.is_none() {
                 self.turn_without_gpus(id, position);
             }
             return;
         }
         let mut pools = self.workloads.queue_of(id).pools.clone();
         // Work that may not borrow learns here which pools could run it at all.
-        pools.retain(|&pool| !may_borrow || self.state.accounts.balance(account, pool).guaranteed > Gpus::ZERO);
+        pools.retain(|&pool| {
+            !may_borrow
+                || rights::has_a_guarantee(self.state, account, &[pool])
+                    && !self.workloads.must_stand_back(self.state, account, pool)
+        });
         pools.retain(|&pool| head_of_line::lets_pass(self.state, self.workloads, id, position, Ask::Guaranteed(pool)));
-        let choices = self.pool_choices(id, &pools);
-        for pools in &choices {
-            if self.own_modes(id, pools).into_iter().any(|mode| self.start(id, pools, mode)) {
-                return;
-            }
+        if self.would_be_preempted(id, &pools) {
+            return;
         }
-        for pools in &choices {
-            let modes = self.own_modes(id, pools);
-            let workload = &self.workloads.pending[id];
-            let entitled = modes.iter().copied().find(|&mode| quota::is_within(self.state, workload, pools, mode));
-            let may_evict = entitled.is_some() || !may_borrow || self.has_to_preempt(id);
-            if may_evict && try_to_nominate(self.state, self.workloads, self.decisions, id, pools, modes) {
-                return;
-            }
-            if entitled
-                .is_some_and(|mode| self.reservations.try_to_reserve(self.state, self.workloads, id, pools, mode))
+        let choices = self.pool_choices(id, &pools);
+        let rights = if pools.is_empty() { Vec::new() } else { self.own_rights(id, &pools, &choices) };
+        for right in &rights {
+            if choices.iter().any(|pools| try_to_start(self.state, self.workloads, self.decisions, id, pools, right))
+                || choices.iter().any(|pools| self.nominate(id, pools, right, false))
             {
                 return;
             }
         }
+        for pools in choices {
+            if rights::is_within(self.state, &self.workloads.pending[id], &pools, QuotaMode::IN_BLOCKS) {
+                self.note_unmet_guarantee(id, pools);
+            }
+        }
         let queue = self.workloads.queue_of_mut(id);
-        queue.has_a_borrower |= may_borrow && !queue.pools.is_empty();
+        if may_borrow && !queue.pools.is_empty() {
+            queue.first_borrower.get_or_insert(id);
+        }
         head_of_line::raise(self.state, self.workloads, self.timer, id, position);
     }
 
-    /// The modes that rest on the guarantee of the workload's own account.
-    fn own_modes(&self, id: PendingId, pools: &[PoolId]) -> Vec<QuotaMode> {
-        let own = self.workloads.pending[id].account;
-        let mut modes = quota::modes(self.state, self.workloads, self.decisions, id, pools);
-        modes.retain(|mode| match mode {
-            QuotaMode::Guaranteed { account, .. } => *account == own,
-            QuotaMode::NonPreemptible { .. } => true,
-            QuotaMode::Borrowing => false,
-        });
-        if modes.is_empty() {
-            modes.push(QuotaMode::guaranteed_by(own));
+    /// Whether a workload would take what its tenant's higher class is about to borrow, and so be evicted for that.
+    fn would_be_preempted(&mut self, id: PendingId, pools: &[PoolId]) -> bool {
+        let (queue, workload) = (self.workloads.queue_of(id), &self.workloads.pending[id]);
+        let Some(ahead) = queue.first_borrower.map(|ahead| &self.workloads.pending[ahead]) else { return false };
+        let fits = |state: &mut ClusterState| {
+            placement::fits(state, &mut FailureCache::default(), ahead, &queue.pools, QuotaMode::Borrowing)
+        };
+        if ahead.class >= workload.class
+            || !rights::is_within(self.state, workload, pools, QuotaMode::IN_BLOCKS)
+            || !ahead.borrows_now()
+            || !fits(self.state)
+        {
+            return false;
         }
-        modes
+        let mut trial = Trial::begin(self.state);
+        placement::assume(&mut trial, &mut FailureCache::default(), workload, pools, QuotaMode::IN_BLOCKS).is_ok()
+            && !fits(&mut trial)
     }
 
-    /// Its own tenant's lower classes are not evicted for work that can just as well borrow.
-    fn has_to_preempt(&mut self, id: PendingId) -> bool {
+    /// The rights that rest on the guarantee of the workload's own account.
+    fn own_rights(&mut self, id: PendingId, pools: &[PoolId], choices: &[Vec<PoolId>]) -> Vec<Right> {
+        let mut rights = rights::to_be_guaranteed(self.state, self.workloads, self.decisions, id, pools);
         let workload = &self.workloads.pending[id];
-        let has_lower_class =
-            self.workloads.admitted_in(workload.account).any(|it| yields_to(self.state, it, workload));
-        has_lower_class && !could_borrow(self.state, self.workloads, id)
+        let mut modes = rights::covered_modes(self.state, self.workloads, self.decisions, workload, pools);
+        modes.retain(|&mode| choices.iter().any(|pools| rights::is_within(self.state, workload, pools, mode)));
+        if !modes.is_empty() {
+            rights.push(Right { modes, at_cost_of: Yielders::Borrowers });
+        }
+        rights
+    }
+
+    /// This is for work that is within its guarantee by number, and has found no room.
+    fn note_unmet_guarantee(&mut self, id: PendingId, pools: Vec<PoolId>) {
+        let workload = &self.workloads.pending[id];
+        for &pool in pools.iter().filter(|_| workload.reason().is_some_and(WaitReason::is_for_room)) {
+            if self.state.blocks.missing_cards(pool) > 0 && is_below_proportion(self.state, workload.account, pool) {
+                self.workloads.contested.insert(pool);
+            }
+        }
+        // Other work gets its hold with the borrowers, and evicts whoever takes its blocks meanwhile.
+        let is_stuck = !workload.may_borrow || self.state.snapshot.settings.queue.pause_evictions;
+        if is_stuck && !could_borrow(self.state, self.workloads, id) {
+            self.stuck.push((id, pools));
+        }
+    }
+
+    fn hold(&mut self, id: PendingId, pools: &[PoolId], mode: QuotaMode) -> bool {
+        !self.decisions.has_a_reclaim_pause(self.state.pod(self.workloads.pending[id].pods[0]))
+            && draining::try_to_hold(self.state, self.workloads, (self.timer, &mut self.searches), id, pools, mode)
+    }
+
+    fn nominate(&mut self, id: PendingId, pools: &[PoolId], right: &Right, among_borrowers: bool) -> bool {
+        let workload = &mut self.workloads.pending[id];
+        if let Err(reason) = pauses::check_reclaims(self.state, self.decisions, self.timer, workload) {
+            workload.note(reason);
+            return false;
+        }
+        let preemption = Preemption { id, pools, right, among_borrowers, nominated: None };
+        try_to_nominate(self.state, self.workloads, self.decisions, preemption)
     }
 
     fn turn_without_gpus(&mut self, id: PendingId, position: usize) {
@@ -190,18 +274,7 @@ impl<'p, 'a> Admission<'p, 'a> {
             }
             return;
         }
-        if !workload.may_borrow
-            || !head_of_line::lets_pass(self.state, self.workloads, id, position, Ask::Borrowed(pool))
-        {
-            return;
-        }
-        let mut choices = vec![vec![pool]];
-        if is_last_pool {
-            choices.extend(self.pool_choices(id, &open).into_iter().filter(|pools| pools.len() > 1));
-        }
-        if choices.iter().any(|pools| self.start(id, pools, QuotaMode::Borrowing)) {
-            return;
-        }
+        let Some(choices) = self.try_to_borrow(id, position, pool) else { return };
         // Nothing is evicted or kept idle for work that another pool is about to take.
         for &later in open.iter().skip_while(|other| **other != pool).skip(1) {
             let Workloads { pending, failures, .. } = &mut *self.workloads;
@@ -209,18 +282,44 @@ impl<'p, 'a> Admission<'p, 'a> {
                 return;
             }
         }
+        let workload = &self.workloads.pending[id];
+        let among_borrowers = may_evict_borrowers(self.state, self.workloads, self.timer, workload, pool)
+            && self.searches.spend(self.state, self.timer, Purpose::Lending, workload);
         for pools in &choices {
-            let modes = quota::modes(self.state, self.workloads, self.decisions, id, pools);
-            if try_to_nominate(self.state, self.workloads, self.decisions, id, pools, modes)
-                || self.reservations.try_to_reserve(self.state, self.workloads, id, pools, QuotaMode::Borrowing)
-            {
+            let right = rights::to_borrow(self.state, self.workloads, self.decisions, id, pools);
+            if self.nominate(id, pools, &right, among_borrowers) {
+                self.searches.refund(self.state, Purpose::Lending, &self.workloads.pending[id]);
+                return;
+            }
+            if self.hold(id, pools, QuotaMode::Borrowing) {
                 return;
             }
         }
     }
 
+    fn turn_to_backfill(&mut self, id: PendingId, position: usize, pool: PoolId) {
+        if self.workloads.pending[id].uses_gpus {
+            self.try_to_borrow(id, position, pool);
+        }
+    }
+
+    /// Returns the choices of pools that it has found no room in. Returns `None` if it has started, or may not borrow.
+    fn try_to_borrow(&mut self, id: PendingId, position: usize, pool: PoolId) -> Option<Vec<Vec<PoolId>>> {
+        if !self.workloads.pending[id].borrows_now()
+            || !head_of_line::lets_pass(self.state, self.workloads, id, position, Ask::Borrowed(pool))
+        {
+            return None;
+        }
+        let (mut choices, open) = (vec![vec![pool]], &self.workloads.queue_of(id).pools);
+        if open.last() == Some(&pool) {
+            choices.extend(self.pool_choices(id, open).into_iter().filter(|pools| pools.len() > 1));
+        }
+        let has_started = choices.iter().any(|pools| self.start(id, pools, QuotaMode::Borrowing));
+        (!has_started).then_some(choices)
+    }
+
     fn start(&mut self, id: PendingId, pools: &[PoolId], mode: QuotaMode) -> bool {
-        try_to_start(self.state, self.workloads, self.decisions, id, pools, mode)
+        try_to_start_in(self.state, self.workloads, self.decisions, id, pools, mode)
     }
 
     /// A gang spans pools only where no single one will do.

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use hashbrown::{HashMap, HashSet};
 use sublet_api::EvictionReason;
-use sublet_cluster::state::ClusterState;
-use sublet_cluster::{Pod, PodId, PodState, Snapshot, Time, id};
+use sublet_cluster::state::{ClusterState, Decided};
+use sublet_cluster::{Capacity, Pod, PodId, PodState, Snapshot, Time, id};
 
-use crate::ledger::{Backoff, Eviction, Ledger, Release, encoded_len};
+use crate::ledger::{Backoff, Eviction, Grant, Ledger, Pause, Release, encoded_len};
 
 /// After this long without another failure, a backoff is forgotten.
 const BACKOFF_MEMORY_SECONDS: u32 = 3600;
@@ -16,6 +16,8 @@ const MAX_BACKOFFS: usize = 256;
 /// 0.1.0 stored keys of any length.
 const MAX_KEY_LENGTH: usize = 512;
 const MAX_AVOIDED_NODES: usize = 8;
+/// No more pods are promoted while this many changes of capacity are still to be written.
+const MAX_CHANGED_CAPACITIES: usize = 256;
 
 id!(pub(crate) EvictionId);
 
@@ -32,6 +34,8 @@ pub(crate) struct Decisions<'a> {
     pub(crate) evicting: BTreeMap<PodId, EvictionId>,
     /// These pods are in a decision that is being given up. Nothing new is decided about them until that is done.
     pub(crate) frozen: BTreeSet<PodId>,
+    /// These running pods have another capacity than they show.
+    pub(crate) changed_capacities: BTreeSet<PodId>,
     /// The decisions take this much of the ledger's budget. A stored nomination counts until it is renewed or dropped.
     pub(crate) bytes: usize,
     /// Each nominee's evictions take this part of it.
@@ -46,6 +50,8 @@ impl<'a> Decisions<'a> {
             ledger: Ledger {
                 lowered_budget: stored.lowered_budget,
                 history: stored.history.clone(),
+                borrowing_pauses: stored.borrowing_pauses.remembered_at(now),
+                reclaim_pauses: stored.reclaim_pauses.remembered_at(now),
                 ..Ledger::default()
             },
             snapshot,
@@ -54,13 +60,25 @@ impl<'a> Decisions<'a> {
             in_flight: BTreeMap::new(),
             evicting: BTreeMap::new(),
             frozen: BTreeSet::new(),
-            bytes: encoded_len(&stored.held_room) + encoded_len(&stored.relabels),
+            changed_capacities: BTreeSet::new(),
+            bytes: encoded_len(&stored.held_room) + stored.grants.len() * Grant::BYTES + encoded_len(&stored.relabels),
             wave_bytes: BTreeMap::new(),
         };
-        let mut pins = BTreeMap::new();
+        let mut decided = Decided::default();
         for release in &stored.releases {
             for pod in this.resume_release(release) {
-                pins.insert(pod, release.pods[&snapshot.pod(pod).uid].clone());
+                decided.pins.insert(pod, release.pods[&snapshot.pod(pod).uid].clone());
+            }
+            for (uid, tied) in release.pods.keys().zip(&release.ties) {
+                if let Some(pod) = this.pod(uid).filter(|pod| decided.pins.contains_key(pod)) {
+                    decided.capacities.insert(pod, tied.map_or(Capacity::Borrowed, Capacity::Guaranteed));
+                }
+            }
+        }
+        for (uid, &capacity) in &stored.capacities {
+            if let Some(pod) = this.pod(uid) {
+                decided.capacities.insert(pod, capacity);
+                this.changed_capacities.insert(pod);
             }
         }
         for eviction in &stored.evictions {
@@ -72,7 +90,7 @@ impl<'a> Decisions<'a> {
             }
         }
 
-        let state = ClusterState::with_releases(snapshot, now, &pins);
+        let state = ClusterState::with_decisions(snapshot, now, &decided);
         let deleted = state.accounts.iter().filter_map(|(_, it)| Some((it.tenant.clone(), it.deleted_at?)));
         this.ledger.deleted_since = deleted.collect();
         this.bytes += encoded_len(&Ledger { deleted_since: this.ledger.deleted_since.clone(), ..Ledger::default() });
@@ -193,6 +211,44 @@ impl<'a> Decisions<'a> {
         true
     }
 
+    /// A pod that starts in this pass has its capacity in its release.
+    pub(crate) fn capacity_has_changed(&mut self, state: &ClusterState, pods: impl IntoIterator<Item = PodId>) {
+        let is_released = |pod: &PodId| !state.summary(*pod).waits || self.in_flight.contains_key(pod);
+        self.changed_capacities
+            .extend(pods.into_iter().filter(|pod| is_released(pod) && state.demand(*pod).uses_gpus()));
+    }
+
+    pub(crate) fn may_change_capacities(&self) -> bool {
+        self.changed_capacities.len() < MAX_CHANGED_CAPACITIES && self.bytes < self.ledger.budget().for_nominations()
+    }
+
+    /// Stores the changes that the pods do not show yet, as far as the ledger has room. The rest are made again.
+    pub(crate) fn record_capacities(&mut self, state: &ClusterState) {
+        for &id in &self.changed_capacities {
+            let (pod, Some(allocation)) = (state.pod(id), state.allocation(id)) else { continue };
+            let bytes = self.bytes + encoded_len(&(&pod.uid, allocation.capacity));
+            if pod.ends.is_none()
+                && pod.terms.as_ref().is_none_or(|terms| terms.capacity != allocation.capacity)
+                && bytes <= self.ledger.budget().for_evictions()
+            {
+                self.bytes = bytes;
+                self.ledger.capacities.insert(pod.uid.clone(), allocation.capacity);
+            }
+        }
+    }
+
+    /// The record of the last time that a pod's work was reclaimed.
+    pub(crate) fn borrowing_pause(&self, pod: &Pod) -> Option<&Pause> {
+        let pauses = &self.ledger.borrowing_pauses;
+        if pauses.is_empty() { None } else { pauses.get(&pod.backoff_key()) }
+    }
+
+    pub(crate) fn has_a_reclaim_pause(&self, pod: &Pod) -> bool {
+        let pauses = &self.ledger.reclaim_pauses;
+        let holds = |key: &str| pauses.get(key).is_some_and(|pause| self.now < pause.until);
+        !pauses.is_empty() && (holds(&pod.uid) || holds(&pod.backoff_key()))
+    }
+
     pub(crate) fn backoff(&self, pod: &Pod) -> Option<&Backoff> {
         if self.ledger.backoffs.is_empty() {
             return None;
@@ -225,6 +281,7 @@ impl<'a> Decisions<'a> {
 fn named_pods<'a>(snapshot: &'a Snapshot, ledger: &Ledger) -> HashMap<&'a str, PodId> {
     let mut named: HashSet<&String> = ledger.releases.iter().flat_map(|release| release.pods.keys()).collect();
     named.extend(ledger.evictions.iter().flat_map(|eviction| &eviction.pods));
+    named.extend(ledger.capacities.keys());
     named.extend(ledger.held_room.iter().flat_map(BTreeMap::keys));
     named.extend(ledger.relabels.iter().filter_map(|relabel| relabel.nominee.as_ref()));
     if named.is_empty() {

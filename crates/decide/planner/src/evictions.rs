@@ -1,12 +1,13 @@
 //! Marks admitted workloads for eviction, as far as the ledger has room.
 
 use sublet_api::{EvictionReason, WorkloadClass};
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{ClusterState, QuotaMode};
 use sublet_cluster::{PoolId, Time};
 
 use crate::decisions::Decisions;
+use crate::held_room::has_passed;
 use crate::ledger::Eviction;
-use crate::workloads::{Admitted, AdmittedId, PendingId, Status, Workloads};
+use crate::workloads::{Admitted, AdmittedId, Pending, PendingId, Status, Workloads};
 
 /// Marks a workload to go now. Says whether it did.
 pub(crate) fn evict(
@@ -30,6 +31,7 @@ pub(crate) fn evict(
 pub(crate) struct Victims {
     pub(crate) of: PendingId,
     pub(crate) pool: PoolId,
+    pub(crate) mode: QuotaMode,
     pub(crate) ids: Vec<AdmittedId>,
     /// With this, the evictions depend on a nomination, which names the rest later if the ledger is full.
     pub(crate) nominee: Option<String>,
@@ -44,25 +46,10 @@ pub(crate) fn preempt(
 ) {
     victims.ids.retain(|&id| workloads.admitted[id].status == Status::Running);
     let due = victims.ids.iter().map(|&id| workloads.admitted[id].end_of_min_run(state)).fold(state.now, Time::max);
-    let preemptor = &workloads.pending[victims.of];
-    let (account, first) = (preemptor.account, state.pod(preemptor.pods[0]));
-    let preempted = format!(
-        "Its tenant's {} pod {}/{} has a higher class and needs the GPUs.",
-        preemptor.class.map_or("", WorkloadClass::name),
-        first.namespace,
-        first.name
-    );
-    let reclaimed = format!(
-        "Tenant {} reclaimed GPUs that it is guaranteed in pool {}, and this work was borrowing.",
-        state.accounts[account].tenant, state.nodes.pools[victims.pool].name
-    );
-    for id in victims.ids {
+    for &id in &victims.ids {
         let victim = &workloads.admitted[id];
-        let (cause, message) = match victim.account == Some(account) {
-            true => (EvictionReason::Preempted, &preempted),
-            false => (EvictionReason::Reclaimed, &reclaimed),
-        };
-        let Some(mut eviction) = draft(state, decisions, victim, due, cause, message) else { continue };
+        let (cause, message) = explain(state, &workloads.pending[victims.of], &victims, victim);
+        let Some(mut eviction) = draft(state, decisions, victim, due, cause, &message) else { continue };
         eviction.nominee.clone_from(&victims.nominee);
         if let Some(nominee) = victims.nominee.as_ref().filter(|_| !decisions.has_room_for(&eviction)) {
             decisions.ledger.unfinished_nominations.insert(nominee.clone());
@@ -70,6 +57,35 @@ pub(crate) fn preempt(
         }
         mark(workloads, decisions, id, eviction);
     }
+}
+
+/// It names another tenant, but none of that tenant's work.
+fn explain(state: &ClusterState, preemptor: &Pending, all: &Victims, victim: &Admitted) -> (EvictionReason, String) {
+    if victim.account == Some(preemptor.account) {
+        let first = state.pod(preemptor.pods[0]);
+        let class = preemptor.class.map_or("", WorkloadClass::name);
+        let because = if preemptor.class < victim.class {
+            "has a higher class"
+        } else if has_passed(state, victim, preemptor) {
+            "has waited longer"
+        } else {
+            "fits in the guarantee, which this work never can,"
+        };
+        let message =
+            format!("Its tenant's {class} pod {}/{} {because} and needs the GPUs.", first.namespace, first.name);
+        return (EvictionReason::Preempted, message);
+    }
+    let (tenant, pool) = (&state.accounts[preemptor.account].tenant, &state.nodes.pools[all.pool].name);
+    let message = if victim.class.is_none() {
+        format!("Tenant {tenant} needs this pod's CPU or memory for GPUs that it is guaranteed in pool {pool}.")
+    } else if all.mode != QuotaMode::Borrowing {
+        format!("Tenant {tenant} reclaimed GPUs that it is guaranteed in pool {pool}, and this work was borrowing.")
+    } else if has_passed(state, victim, preemptor) {
+        format!("This work borrowed room in pool {pool} that was held for older work of tenant {tenant}'s.")
+    } else {
+        format!("Tenant {tenant} is below its fair share of pool {pool}, and this work was borrowing above its own.")
+    };
+    (EvictionReason::Reclaimed, message)
 }
 
 /// Returns `None` if all of the victim's pods are marked already.

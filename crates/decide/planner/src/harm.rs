@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use sublet_api::EvictionReason;
+use sublet_cluster::views::Shortage;
 use sublet_cluster::{Owner, PodId, Snapshot, Time};
 use sublet_gpu::Gpus;
 
+use crate::capacity::{self, Promote};
 use crate::deadlines::run_time;
 use crate::decisions::Decisions;
 use crate::ledger::Ledger;
@@ -72,7 +74,7 @@ pub fn harm(before: &Arc<Snapshot>, after: &Arc<Snapshot>, ledger: &Ledger, now:
             None if cover < former.map_or(Cover::Family, |former| former.cover) => {
                 let message = match cover {
                     Cover::None => "No guarantee would cover it any more, so it could be reclaimed.",
-                    _ => "Only an ancestor's guarantee would cover it, so a relative could reclaim it.",
+                    _ => "It would borrow its place, so a relative or another tenant's guarantee could reclaim it.",
                 };
                 (Effect::Unprotect, None, message.into())
             }
@@ -86,26 +88,39 @@ pub fn harm(before: &Arc<Snapshot>, after: &Arc<Snapshot>, ledger: &Ledger, now:
     harms
 }
 
+/// Each tenant that could not count on all of its guarantee, and why.
+pub fn shortages(snapshot: &Arc<Snapshot>, ledger: &Ledger, now: Time) -> Vec<(String, Shortage)> {
+    let mut found = Vec::new();
+    for (tenant, usage) in plan(snapshot, ledger, now, usize::MAX).usage {
+        found.extend(usage.pools.into_iter().filter_map(|pool| Some((tenant.to_owned(), pool.shortage?))));
+    }
+    found
+}
+
 /// It has the pods that the queue may evict at all.
 fn prospects(snapshot: &Arc<Snapshot>, ledger: &Ledger, now: Time) -> BTreeMap<PodId, Prospect> {
     let evictions = plan(snapshot, ledger, now, usize::MAX).ledger.evictions;
     let by_uid: BTreeMap<_, _> = evictions.iter().flat_map(|it| it.pods.iter().map(move |uid| (uid, it))).collect();
-    let (decisions, state) = Decisions::resume(snapshot, ledger, now);
+    let (mut decisions, mut state) = Decisions::resume(snapshot, ledger, now);
     let mut workloads = group(&state, &decisions, &Timer::new(now));
+    capacity::settle(&mut state, &workloads, &mut decisions);
+    capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::All);
     coverage::compute(&state, &mut workloads);
     let mut prospects = BTreeMap::new();
     for id in workloads.admitted.keys() {
-        let run_time = run_time::end(&state, &mut workloads, id).filter(|_| !snapshot.settings.queue.pause_evictions);
+        let run_time = run_time::end(&state, &workloads, id).filter(|_| !snapshot.settings.queue.pause_evictions);
         let run_time = run_time.map(|(at, message)| (at, EvictionReason::MaxRunTime, message));
         let workload = &workloads.admitted[id];
-        let Some(account) = workload.account.filter(|_| workload.status == Status::Running && workload.since.is_some())
+        let Some(account) = workload
+            .account
+            .filter(|_| workload.status == Status::Running && workload.since.is_some() && workload.class.is_some())
         else {
             continue;
         };
         let cover = match workload.covered_by {
             // A deleted tenant's guarantee is about to end.
             _ if workload.is_orphaned => Cover::None,
-            Some(covering) if covering == account => Cover::Own,
+            _ if workload.is_guaranteed(&state) => Cover::Own,
             Some(_) => Cover::Family,
             None => Cover::None,
         };

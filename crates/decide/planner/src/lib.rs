@@ -4,17 +4,20 @@
 //! | Module | Decides |
 //! |---|---|
 //! | `workloads` | which pods start together, which are evicted together, and each tenant's order |
-//! | `fair_share` | whose turn it is |
+//! | `fair_share` | whose turn it is, and what is its due |
 //! | `placement` | which nodes a workload gets |
-//! | `quota` | by which right it starts |
+//! | `rights` | by which right it starts |
+//! | `capacity` | which running work is guaranteed |
 //! | `preemption` | whom it may evict, and who costs least |
 //! | `held_room` | which room is kept for work that cannot start yet |
 //! | `admission` | what one turn does with all those |
+//! | `pauses` | who may not borrow, or evict, for a while |
 //! | `mig` | which nodes change their layout |
 //! | `deadlines` | what has run out of time or budget |
 //! | `output` | the orders, the waiting pods' reasons and the tenants' usage |
 
 mod admission;
+mod capacity;
 mod deadlines;
 mod decisions;
 mod evictions;
@@ -25,17 +28,19 @@ mod ledger;
 mod mig;
 mod output;
 mod pass;
+mod pauses;
 mod placement;
 mod plan;
 mod preemption;
-mod quota;
+mod rights;
+mod search_budget;
 mod start;
 #[cfg(test)]
 mod tests;
 mod timer;
 mod workloads;
 
-pub use harm::{Effect, Harm, harm};
+pub use harm::{Effect, Harm, harm, shortages};
 pub use ledger::{Ledger, Relabel};
 pub use pass::plan;
-pub use plan::{Order, Plan, Usage};
+pub use plan::{Order, Plan, PoolUsage, Usage};

@@ -6,15 +6,16 @@ use sublet_cluster::state::ClusterState;
 use sublet_cluster::{Snapshot, Time};
 
 use crate::admission::Admission;
+use crate::capacity::{self, Promote};
 use crate::deadlines::{self, GpuWarnings};
 use crate::decisions::Decisions;
-use crate::held_room::nominations;
+use crate::held_room::{self, nominations};
 use crate::ledger::Ledger;
 use crate::mig::{LayoutChanges, LayoutChoice, Round};
-use crate::output;
 use crate::plan::Plan;
 use crate::timer::Timer;
 use crate::workloads::grouping::group;
+use crate::{output, pauses};
 
 /// `ledger` is that of the last plan. `batch` is the most pods to have in flight, though a larger gang still goes whole.
 pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: usize) -> Plan<'a> {
@@ -22,6 +23,7 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     let (mut decisions, mut state) = Decisions::resume(snapshot, ledger, now);
     let mut layouts = LayoutChanges::follow(&mut state, &mut decisions, &timer);
     let mut workloads = group(&state, &decisions, &timer);
+    capacity::settle(&mut state, &workloads, &mut decisions);
 
     let warnings = GpuWarnings::new(snapshot);
     if deadlines::enforce(&state, &mut workloads, &mut decisions, &timer, &warnings) {
@@ -29,12 +31,10 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     }
 
     // Work that room was freed for comes before all other work.
-    nominations::start_ready(&mut state, &mut workloads, &mut decisions);
-    if !workloads.started.is_empty() {
-        output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, usize::MAX);
-        workloads = group(&state, &decisions, &timer);
-    }
     nominations::renew(&mut state, &mut workloads, &mut decisions);
+    output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, usize::MAX);
+    workloads.thaw_released(&decisions);
+    capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::AheadOfTheLine);
 
     for round in [Round::Guarantees, Round::Borrowers] {
         let admission = Admission::new(&mut state, &mut workloads, &mut decisions, &timer);
@@ -46,10 +46,18 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     }
     layouts.turn_back_idle_nodes(&mut state, &mut decisions, &timer);
 
-    output::release_held_room(&mut state, &mut workloads);
+    let was_not_lent = held_room::lend(&mut state, &mut workloads);
+    capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::All);
+
+    let nominated = output::nominated_nodes(snapshot, &state, &workloads);
+    let has_held_room = held_room::let_go(&mut state, &mut workloads) || was_not_lent;
     output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, batch);
+    output::explain_waits(&mut state, &mut workloads, &decisions, has_held_room);
+    decisions.record_capacities(&state);
+    pauses::note_evictions(&state, &mut decisions);
     record_history(&state, &mut decisions.ledger, &timer);
-    let orders = output::orders(snapshot, &state, &workloads, &decisions, &timer);
+    let mut orders = output::orders(snapshot, &state, &workloads, &decisions, &timer);
+    orders.extend(nominated);
     let mut usage = output::usage(snapshot, &state);
     let waiting = output::waiting(snapshot, &state, &workloads, &mut usage);
     Plan {

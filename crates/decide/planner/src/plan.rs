@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sublet_api::{EvictionReason, WaitReason};
+use sublet_api::{EvictionReason, WaitReason, WorkloadClass};
+use sublet_cluster::views::Shortage;
 use sublet_cluster::{GpuWarning, Pin, Pod, Terms, Time};
 use sublet_gpu::Gpus;
 
@@ -35,7 +36,11 @@ pub enum Order<'a> {
         replacement: bool,
         /// A pod without GPUs has none.
         terms: Option<Terms>,
+        /// Its guarantee cannot be kept otherwise than on a node with this class.
+        beside: Option<WorkloadClass>,
     },
+    /// Have the scheduler keep room for a waiting pod on this node, or no longer. Pods without GPUs would take it.
+    Nominate { pod: &'a Pod, node: Option<String> },
     /// Write these terms on a pod whose own are missing or out of date.
     Record { pod: &'a Pod, terms: Terms },
     Evict {
@@ -57,6 +62,7 @@ impl<'a> Order<'a> {
     pub fn pods(&self) -> impl Iterator<Item = &'a Pod> {
         let (one, several) = match self {
             Self::Release { pod, .. }
+            | Self::Nominate { pod, .. }
             | Self::Record { pod, .. }
             | Self::ShortenGrace { pod, .. }
             | Self::Abandon { pod, .. } => (Some(*pod), &[][..]),
@@ -67,7 +73,7 @@ impl<'a> Order<'a> {
 }
 
 /// What a tenant holds with its sub-tenants. It includes this plan's releases.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub guaranteed: u32,
     pub held: Gpus,
@@ -78,4 +84,21 @@ pub struct Usage {
     pub waiting: Gpus,
     /// Some of that would be within its guarantee, and lacks only room.
     pub is_owed: bool,
+    /// These are the pools in which it has a guarantee, GPUs or waiting work.
+    pub pools: Vec<PoolUsage>,
+}
+
+/// A tenant in one pool.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PoolUsage {
+    pub name: String,
+    pub guaranteed: u32,
+    pub held: Gpus,
+    pub borrowed: Gpus,
+    pub lent: Gpus,
+    pub largest_block: Option<u32>,
+    pub shortage: Option<Shortage>,
+    /// These are the pool's free GPUs, and the most on one node. They are given only while the tenant's work waits, since
+    /// they change all the time.
+    pub free: Option<(Gpus, Gpus)>,
 }

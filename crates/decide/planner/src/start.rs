@@ -2,15 +2,41 @@
 
 use sublet_api::WaitReason;
 use sublet_cluster::PoolId;
-use sublet_cluster::state::{ClusterState, QuotaMode};
+use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
 use sublet_gpu::Gpus;
 
 use crate::decisions::Decisions;
-use crate::placement;
+use crate::rights::{Right, Yielders};
 use crate::workloads::{Admitted, PendingId, Progress, Status, Workloads};
+use crate::{capacity, placement};
 
 /// Starts a workload if there is room for it now. Otherwise the workload gets a reason.
 pub(crate) fn try_to_start(
+    state: &mut ClusterState,
+    workloads: &mut Workloads,
+    decisions: &mut Decisions,
+    id: PendingId,
+    pools: &[PoolId],
+    right: &Right,
+) -> bool {
+    if right.at_cost_of != Yielders::Demoted {
+        return right.modes.iter().any(|&mode| try_to_start_in(state, workloads, decisions, id, pools, mode));
+    }
+    let (mut trial, mut demoted) = (Trial::begin(state), Vec::new());
+    for &pool in pools {
+        demoted.extend(capacity::demote_for(&mut trial, workloads, &workloads.pending[id], pool));
+    }
+    let starts = |&mode: &QuotaMode| try_to_start_in(&mut trial, workloads, decisions, id, pools, mode);
+    if demoted.is_empty() || !right.modes.iter().any(starts) {
+        return false;
+    }
+    decisions.capacity_has_changed(&trial, demoted);
+    workloads.over_quota = None;
+    trial.commit();
+    true
+}
+
+pub(crate) fn try_to_start_in(
     state: &mut ClusterState,
     workloads: &mut Workloads,
     decisions: &Decisions,
@@ -27,24 +53,40 @@ pub(crate) fn try_to_start(
         return false;
     }
     placement::add_alternatives(state, workload, mode);
+    admit(state, workloads, decisions, id, mode);
+    true
+}
+
+/// This is for a workload whose pods have their allocations.
+pub(crate) fn admit(
+    state: &ClusterState,
+    workloads: &mut Workloads,
+    decisions: &Decisions,
+    id: PendingId,
+    mode: QuotaMode,
+) {
+    let workload = &mut workloads.pending[id];
     workload.progress = Progress::Started;
-    let is_replacement = match mode {
-        QuotaMode::Guaranteed { credit, .. } | QuotaMode::NonPreemptible { credit } => credit > Gpus::ZERO,
-        QuotaMode::Borrowing => false,
-    };
-    workloads.started.push((id, is_replacement));
+    workloads.started.push((id, mode.credit() > Gpus::ZERO));
     // Its gang could not be evicted whole now.
-    if let Some(gang) = workload.gang {
+    let gang = workload.gang;
+    if let Some(gang) = gang {
         workloads.admitted[gang].status = Status::Frozen;
     }
     let mut admitted = Admitted::new(state, decisions, &workload.pods, Status::Frozen);
     admitted.since = Some(state.now);
+    admitted.is_new = true;
+    admitted.core = gang;
     workloads.add_admitted(admitted);
-    true
 }
 
 /// Whether a workload could start now by borrowing, in any pool that is open to it.
 pub(crate) fn could_borrow(state: &mut ClusterState, workloads: &mut Workloads, id: PendingId) -> bool {
+    workloads.pending[id].borrows_now() && has_room(state, workloads, id)
+}
+
+/// The same, whether or not it may borrow.
+pub(crate) fn has_room(state: &mut ClusterState, workloads: &mut Workloads, id: PendingId) -> bool {
     let workload = &workloads.pending[id];
     let pools = &workloads.queues[&workload.account].pools;
     placement::fits(state, &mut workloads.failures, workload, pools, QuotaMode::Borrowing)

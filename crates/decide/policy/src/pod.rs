@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 use sublet_api::names::{annotation, label};
-use sublet_api::{Rules, Wall, WorkloadClass};
+use sublet_api::{Rules, Wall, WorkloadClass, pool_list};
 use sublet_gpu::{Catalogue, Need, Needs, resource};
 use sublet_workload::{ClaimedDevices, Container, Membership, ResourceClaimRef, Resources, Template, pointer, text};
 
@@ -144,6 +144,15 @@ impl<'a> Pod<'a> {
         self.uses_gpus && self.class() == Some(WorkloadClass::RealTime)
     }
 
+    pub(crate) fn may_borrow(&self) -> bool {
+        WorkloadClass::may_borrow(self.class(), self.annotation(annotation::BORROW))
+    }
+
+    /// Whether `sublet.dev/pool` lets it use a pool.
+    pub(crate) fn names_pool(&self, pool: &str) -> bool {
+        self.annotation(annotation::POOL).is_none_or(|list| pool_list(list).any(|named| named == pool))
+    }
+
     /// Its gang. A template has none yet.
     pub(crate) fn membership(&self) -> Option<&Membership> {
         let find = || Membership::of(self.object, &self.context.lookups.owners, self.catalogue());
@@ -184,8 +193,15 @@ impl<'a> Pod<'a> {
 
 /// The annotations that a GPU pod takes from its owners.
 pub(crate) fn inherited_annotations() -> impl Iterator<Item = &'static str> {
-    use annotation::{BORROW, PREFERRED_TOPOLOGY, PRIORITY, TOPOLOGY};
-    Need::ANNOTATIONS.into_iter().map(|(key, _)| key).chain([PRIORITY, BORROW, TOPOLOGY, PREFERRED_TOPOLOGY])
+    use annotation::{BORROW, MIX_MODELS, POOL, PREFERRED_TOPOLOGY, PRIORITY, TOPOLOGY};
+    Need::ANNOTATIONS.into_iter().map(|(key, _)| key).chain([
+        PRIORITY,
+        BORROW,
+        POOL,
+        MIX_MODELS,
+        TOPOLOGY,
+        PREFERRED_TOPOLOGY,
+    ])
 }
 
 /// Whether judging an object takes a look at its owners.

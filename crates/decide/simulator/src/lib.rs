@@ -3,16 +3,17 @@
 
 mod measure;
 pub mod openb;
+mod own_cluster;
 mod plot;
 mod replay;
 mod scenario;
 #[cfg(test)]
 mod tests;
 
-pub use measure::{Outcome, TenantOutcome, Waits};
+pub use measure::{Outcome, TenantOutcome, Waits, compare};
 pub use plot::plot;
-pub use replay::{Overload, replay};
-pub use scenario::{Job, Policy, Scenario, guarantees_by_use, nodes_for};
+pub use replay::{Log, Overload, replay};
+pub use scenario::{Compute, Job, NodeShape, Policy, Scenario, guarantees_by_use, nodes_for};
 
 fn rounded(value: f64, decimals: i32) -> f64 {
     (value * 10f64.powi(decimals)).round() / 10f64.powi(decimals)

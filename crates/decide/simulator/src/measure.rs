@@ -3,6 +3,8 @@
 use serde::Serialize;
 use sublet_cluster::Time;
 
+use crate::replay::{Event, Log};
+use crate::scenario::work;
 use crate::{Policy, Scenario, percent, rounded};
 
 /// The points of the plot's curves.
@@ -18,6 +20,8 @@ pub struct Outcome {
     pub fairness: f64,
     /// What evicted jobs did in vain.
     pub lost_gpu_hours: f64,
+    /// The same, as a part of the work of all jobs.
+    pub lost_percent: f64,
     #[serde(flatten)]
     pub waits: Waits,
     pub tenants: Vec<TenantOutcome>,
@@ -35,6 +39,10 @@ pub struct TenantOutcome {
     /// How much it got of what was its due at each moment: its guarantee, and its weight's part of the
     /// rest, as far as it had work for them.
     pub fair_share_percent: f64,
+    /// How much longer its jobs waited on average than on its own cluster. It is below 0 if they waited less.
+    pub excess_wait_seconds: Option<f64>,
+    /// These jobs could never run on its own cluster, and are left out of that.
+    pub never_on_own_cluster: usize,
     #[serde(flatten)]
     pub waits: Waits,
 }
@@ -92,7 +100,7 @@ struct TenantRecord<'a> {
     received: f64,
 }
 
-pub(crate) struct Meter<'a> {
+struct Meter<'a> {
     scenario: &'a Scenario,
     capacity: f64,
     now: Time,
@@ -105,8 +113,32 @@ pub(crate) struct Meter<'a> {
     lost: f64,
 }
 
+/// The logs are those of `Policy::ALL`.
+pub fn compare(scenario: &Scenario, logs: &[Log; 4]) -> [Outcome; 4] {
+    let meters = logs.each_ref().map(|log| Meter::of(scenario, log));
+    let [.., own_cluster] = &meters;
+    std::array::from_fn(|place| meters[place].outcome(Policy::ALL[place], own_cluster))
+}
+
 impl<'a> Meter<'a> {
-    pub(crate) fn new(scenario: &'a Scenario) -> Self {
+    fn of(scenario: &'a Scenario, log: &Log) -> Self {
+        let mut this = Self::new(scenario);
+        for &(time, job, event) in &log.0 {
+            if time > this.now {
+                this.advance(time);
+            }
+            match event {
+                Event::Arrives => this.arrives(job),
+                Event::Starts => this.starts(job),
+                Event::IsEvicted { lost_milliseconds } => this.is_evicted(job, lost_milliseconds),
+                Event::Stops { is_requeued } => this.stops(job, is_requeued),
+            }
+        }
+        this.advance(this.now.max(this.period.1));
+        this
+    }
+
+    fn new(scenario: &'a Scenario) -> Self {
         let tenants = scenario.tenants.iter().map(|(name, spec)| TenantRecord {
             name,
             guaranteed: scenario.own_guarantee(name).into(),
@@ -124,7 +156,7 @@ impl<'a> Meter<'a> {
         Self { scenario, capacity: scenario.gpus() as f64, now, period, jobs, tenants, used: [0.0; SAMPLES], lost: 0.0 }
     }
 
-    pub(crate) fn advance(&mut self, to: Time) {
+    fn advance(&mut self, to: Time) {
         let (elapsed, held) = (to.since(self.now) as f64, self.tenants.iter().map(|tenant| tenant.held).sum::<f64>());
         for (share, tenant) in self.fair_shares().into_iter().zip(&mut self.tenants) {
             tenant.due += share * elapsed;
@@ -159,25 +191,25 @@ impl<'a> Meter<'a> {
         (&mut self.tenants[self.jobs[job].tenant], self.scenario.jobs[job].gpus.into())
     }
 
-    pub(crate) fn arrives(&mut self, job: usize) {
+    fn arrives(&mut self, job: usize) {
         self.jobs[job].waits_since = self.now;
         let (tenant, gpus) = self.tenant_of(job);
         tenant.wanted += gpus;
     }
 
-    pub(crate) fn starts(&mut self, job: usize) {
+    fn starts(&mut self, job: usize) {
         let record = &mut self.jobs[job];
         *record.waited.get_or_insert(0) += self.now.since(record.waits_since);
         let (tenant, gpus) = self.tenant_of(job);
         tenant.held += gpus;
     }
 
-    pub(crate) fn is_evicted(&mut self, job: usize, lost_milliseconds: i64) {
+    fn is_evicted(&mut self, job: usize, lost_milliseconds: i64) {
         self.jobs[job].evictions += 1;
         self.lost += lost_milliseconds as f64 * self.tenant_of(job).1;
     }
 
-    pub(crate) fn stops(&mut self, job: usize, is_requeued: bool) {
+    fn stops(&mut self, job: usize, is_requeued: bool) {
         let (tenant, gpus) = self.tenant_of(job);
         (tenant.held, tenant.wanted) = (tenant.held - gpus, tenant.wanted - gpus);
         if is_requeued {
@@ -185,15 +217,23 @@ impl<'a> Meter<'a> {
         }
     }
 
-    pub(crate) fn outcome(mut self, policy: Policy) -> Outcome {
-        self.advance(self.now.max(self.period.1));
+    fn outcome(&self, policy: Policy, own_cluster: &Self) -> Outcome {
         let mut jobs_of = vec![Vec::new(); self.tenants.len()];
-        self.jobs.iter().for_each(|job| jobs_of[job.tenant].push(job));
+        for (job, alone) in self.jobs.iter().zip(&own_cluster.jobs) {
+            jobs_of[job.tenant].push((job, alone));
+        }
+        let excess_wait = |jobs: &[(&JobRecord, &JobRecord)]| {
+            let excess = jobs.iter().filter_map(|(job, alone)| Some(job.waited? as f64 - alone.waited? as f64));
+            let count = excess.clone().count();
+            (count > 0).then(|| rounded(excess.sum::<f64>() / 1000.0 / count as f64, 1))
+        };
         let tenants = self.tenants.iter().zip(jobs_of).map(|(tenant, jobs)| TenantOutcome {
             name: tenant.name.into(),
             guaranteed: tenant.guaranteed as u32,
             fair_share_percent: percent(tenant.received, tenant.due).unwrap_or(100.0),
-            waits: Waits::of(jobs.into_iter()),
+            excess_wait_seconds: excess_wait(&jobs),
+            never_on_own_cluster: jobs.iter().filter(|(_, alone)| alone.waited.is_none()).count(),
+            waits: Waits::of(jobs.iter().map(|(job, _)| *job)),
         });
         let tenants: Vec<_> = tenants.filter(|tenant| tenant.waits.jobs > 0).collect();
         let sum = |power| tenants.iter().map(|tenant| tenant.fair_share_percent.powi(power)).sum::<f64>();
@@ -204,6 +244,7 @@ impl<'a> Meter<'a> {
             use_percent: use_of(self.used.iter().sum(), length),
             fairness: if sum(2) > 0.0 { rounded(sum(1).powi(2) / (tenants.len() as f64 * sum(2)), 3) } else { 1.0 },
             lost_gpu_hours: rounded(self.lost / HOUR, 1),
+            lost_percent: percent(self.lost, self.scenario.jobs.iter().map(work).sum()).unwrap_or(0.0),
             waits: Waits::of(self.jobs.iter()),
             use_over_time: self.used.iter().map(|used| use_of(*used, length / SAMPLES as f64)).collect(),
             hours: length / HOUR,

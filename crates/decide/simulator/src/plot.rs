@@ -9,7 +9,7 @@ const TOP: f64 = 70.0;
 const CURVE_HEIGHT: f64 = 200.0;
 const ROW_HEIGHT: f64 = 20.0;
 /// Told apart with any common colour blindness.
-const COLOURS: [&str; 3] = ["#0072b2", "#d55e00", "#009e73"];
+const COLOURS: [&str; 4] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"];
 /// The marks of the logarithmic scale of waits, in seconds.
 const WAITS: [(f64, &str); 6] = [
     (1.0, "1 s or less"),
@@ -76,7 +76,7 @@ fn waits(outcomes: &[Outcome], top: f64) -> Vec<String> {
         let y = top + (row as f64 + 0.5) * ROW_HEIGHT;
         parts.push(text(LEFT - 12.0, y + 4.0, "end", &tenant.name.chars().take(16).collect::<String>()));
         // Equal waits would hide each other on one line.
-        for ((outcome, colour), shift) in outcomes.iter().zip(COLOURS).zip([-4.0, 0.0, 4.0]) {
+        for ((outcome, colour), shift) in outcomes.iter().zip(COLOURS).zip([-6.0, -2.0, 2.0, 6.0]) {
             let wait = outcome.tenants.get(row).and_then(|tenant| tenant.waits.mean_wait_seconds);
             parts.extend(wait.map(|seconds| dot(x(seconds), y + shift, colour)));
         }

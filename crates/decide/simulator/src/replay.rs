@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use serde_json::json;
 use sublet_api::WorkloadClass;
-use sublet_api::names::GATE;
-use sublet_cluster::{Node, Pin, Pod, PodReader, PodState, Snapshot, Terms, Time};
+use sublet_api::names::{GATE, annotation};
+use sublet_cluster::{Owner, Pin, Pod, PodReader, PodState, Snapshot, Terms, Time};
 use sublet_gpu::resource::GPU;
 use sublet_planner::{Ledger, Order};
 use sublet_workload::Membership;
 
-use crate::measure::Meter;
-use crate::{Outcome, Policy, Scenario};
+use crate::{Compute, Policy, Scenario, own_cluster};
 
 /// Bounds the memory of a replay.
 const MAX_PODS: usize = 50_000;
@@ -36,50 +35,70 @@ struct Try {
     is_requeued: bool,
 }
 
-/// What an order comes to, for the job of that number.
-enum Step {
-    Start { job: usize, member: usize, node: String, terms: Option<Terms> },
-    Evict { job: usize, grace: u32, is_requeued: bool },
+/// What happened to each job, by its number, in the order of time.
+#[derive(Default)]
+pub struct Log(pub(crate) Vec<(Time, usize, Event)>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Event {
+    Arrives,
+    Starts,
+    IsEvicted { lost_milliseconds: i64 },
+    Stops { is_requeued: bool },
 }
 
+/// What an order comes to, for one pod or for its whole job.
+enum Step {
+    Start { node: String, terms: Option<Terms> },
+    Record(Terms),
+    Abandon(Time),
+    Evict { grace: u32, is_requeued: bool },
+}
+
+/// All that a pod asks for.
+type Shape = (WorkloadClass, u32, Compute, Option<String>);
+
 struct Replay<'a> {
-    scenario: Scenario,
+    scenario: &'a Scenario,
     /// This has all but the pods, which are in `tries`.
     cluster: Arc<Snapshot>,
-    largest_node: u32,
-    /// A pod of each class and number of GPUs.
-    templates: BTreeMap<(WorkloadClass, u32), Option<Pod>>,
+    largest_pods: &'a LargestPods,
+    templates: BTreeMap<Shape, Option<Pod>>,
     now: Time,
     tries: BTreeMap<usize, Try>,
     pods: usize,
     ledger: Ledger,
-    meter: Meter<'a>,
+    log: Log,
 }
 
-pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Outcome, Overload> {
-    let node = |(index, gpus)| {
-        let name = format!("node-{index}");
-        let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name}});
-        let node = json!({"metadata": metadata, "status": {"allocatable": {GPU: gpus, "pods": gpus}}});
-        Arc::new(Node::from_object(&node, &scenario.settings.catalogue))
+/// The GPUs of a job's largest pod, by the pool that it names.
+pub(crate) type LargestPods = BTreeMap<Option<String>, u32>;
+
+pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Log, Overload> {
+    let mut largest_pods = LargestPods::new();
+    for job in &scenario.jobs {
+        largest_pods.entry(job.pool.clone()).or_insert_with(|| scenario.largest_pod(job.pool.as_ref()));
+    }
+    let scenario = policy.disguise(scenario);
+    let log = match policy {
+        Policy::OwnCluster => own_cluster::replay(&scenario, &largest_pods),
+        _ => play(&scenario, &largest_pods),
     };
-    let disguised = policy.disguise(scenario);
-    let cluster = Snapshot {
-        settings: Arc::new(disguised.settings.clone()),
-        tenants: disguised.tenants.iter().map(|(name, spec)| (name.clone(), Arc::new(spec.clone()))).collect(),
-        nodes: scenario.nodes.iter().enumerate().map(node).collect(),
-        ..Snapshot::default()
-    };
+    log.map_err(|second| Overload { policy, second })
+}
+
+/// The error is the second at which there are too many pods.
+pub(crate) fn play(scenario: &Scenario, largest_pods: &LargestPods) -> Result<Log, u64> {
     let mut replay = Replay {
-        scenario: disguised,
-        cluster: Arc::new(cluster),
-        largest_node: scenario.nodes.iter().copied().max().unwrap_or(1).max(1),
+        scenario,
+        cluster: Arc::new(scenario.snapshot()),
+        largest_pods,
         templates: BTreeMap::new(),
         now: Time(0),
         tries: BTreeMap::new(),
         pods: 0,
         ledger: Ledger::default(),
-        meter: Meter::new(scenario),
+        log: Log::default(),
     };
     let mut arrivals: Vec<_> = scenario.jobs.iter().zip(0..).map(|(job, index)| (Time(job.submitted), index)).collect();
     arrivals.sort();
@@ -87,31 +106,38 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Outcome, Overload> 
     let (mut arrivals, mut wake, capacity) = (arrivals.into_iter().peekable(), None, scenario.gpus());
     while let Some(next) = [arrivals.peek().map(|(at, _)| *at), replay.next_end(), wake].into_iter().flatten().min() {
         replay.now = next;
-        replay.meter.advance(next);
         replay.end_tries();
         while let Some((_, job)) = arrivals.next_if(|(at, _)| *at == next) {
-            replay.meter.arrives(job);
+            replay.note(job, Event::Arrives);
             if u64::from(scenario.jobs[job].gpus) <= capacity {
                 replay.submit(job, scenario.jobs[job].duration);
             }
             if replay.pods > MAX_PODS {
-                return Err(Overload { policy, second: next.since(start) / 1000 });
+                return Err(next.since(start) / 1000);
             }
         }
         wake = replay.plan();
     }
-    Ok(replay.meter.outcome(policy))
+    Ok(replay.log)
 }
 
-fn waiting_pod(class: WorkloadClass, gpus: u32) -> Option<Pod> {
-    PodReader::default().read(&json!({"spec": {
-        "priorityClassName": class.priority_class(),
-        "schedulingGates": [{"name": GATE}],
-        "containers": [{"resources": {"limits": {GPU: gpus}}}],
-    }}))
+fn waiting_pod((class, gpus, compute, pool): &Shape) -> Option<Pod> {
+    let limits = json!({GPU: gpus, "cpu": format!("{}m", compute.cpu), "memory": format!("{}Mi", compute.memory)});
+    PodReader::default().read(&json!({
+        "metadata": {"annotations": {annotation::POOL: pool}},
+        "spec": {
+            "priorityClassName": class.priority_class(),
+            "schedulingGates": [{"name": GATE}],
+            "containers": [{"resources": {"limits": limits}}],
+        },
+    }))
 }
 
 impl Replay<'_> {
+    fn note(&mut self, job: usize, event: Event) {
+        self.log.0.push((self.now, job, event));
+    }
+
     fn next_end(&self) -> Option<Time> {
         self.tries.values().filter_map(|attempt| attempt.ends).min()
     }
@@ -120,17 +146,16 @@ impl Replay<'_> {
         let ended: Vec<_> = self.tries.extract_if(.., |_, attempt| attempt.ends == Some(self.now)).collect();
         for (job, attempt) in ended {
             self.pods -= attempt.pods.len();
-            self.meter.stops(job, attempt.is_requeued);
+            self.note(job, Event::Stops { is_requeued: attempt.is_requeued });
             if attempt.is_requeued {
                 self.submit(job, attempt.work_left);
             }
         }
     }
 
-    /// A job that is larger than any node is a gang of nearly equal pods.
     fn submit(&mut self, index: usize, work_left: i64) {
         let job = &self.scenario.jobs[index];
-        let size = job.gpus.div_ceil(self.largest_node);
+        let size = job.gpus.div_ceil(self.largest_pods[&job.pool]);
         let membership = (size > 1).then(|| Membership {
             gang: format!("Job/{index}"),
             stage: 0,
@@ -138,15 +163,19 @@ impl Replay<'_> {
             role: String::new(),
             role_size: size.into(),
         });
+        let (name, uid) = (index.to_string(), index.to_string());
+        let owner = Owner { api_version: "batch/v1".into(), kind: "Job".into(), name, uid };
         let pod = |member| {
-            let (class, gpus) = (job.class, (job.gpus + member) / size);
-            let template = self.templates.entry((class, gpus)).or_insert_with(|| waiting_pod(class, gpus)).clone()?;
+            let gpus = (job.gpus + member) / size;
+            let shape = (job.class, gpus, job.compute.part(gpus, job.gpus), job.pool.clone());
+            let template = self.templates.entry(shape).or_insert_with_key(waiting_pod).clone()?;
             Some(Pod {
                 namespace: job.tenant.clone(),
                 name: format!("{index}-{member:04}"),
                 uid: format!("{index}-{member}-{}", self.now.0),
                 created: self.now,
                 membership: membership.clone(),
+                owner: Some(owner.clone()),
                 ..template
             })
         };
@@ -166,50 +195,51 @@ impl Replay<'_> {
             let (job, member) = pod.name.split_once('-')?;
             Some((job.parse().ok()?, member.parse().ok()?))
         };
-        let (mut steps, mut marks) = (Vec::new(), Vec::new());
+        let mut steps = Vec::new();
         for order in &plan.orders {
             let Some((job, member)) = order.pods().next().and_then(place) else { continue };
-            match order {
+            let step = match order {
                 Order::Release { pin: Some(Pin::Hostname(node)), terms, .. } => {
-                    steps.push(Step::Start { job, member, node: node.clone(), terms: terms.clone() })
+                    Step::Start { node: node.clone(), terms: terms.clone() }
                 }
-                Order::Release { .. } | Order::Record { .. } | Order::ShortenGrace { .. } => {
-                    unreachable!("each pod is pinned by hostname and gets its terms, and only evictions delete one")
-                }
+                Order::Record { terms, .. } => Step::Record(terms.clone()),
                 Order::Evict { pods, cause, .. } => {
-                    steps.push(Step::Evict { job, grace: pods[0].1, is_requeued: !cause.costs_a_retry() });
+                    Step::Evict { grace: pods[0].1, is_requeued: !cause.costs_a_retry() }
                 }
-                Order::Abandon { mark, .. } => marks.push((job, member, *mark)),
-            }
+                Order::Abandon { mark, .. } => Step::Abandon(*mark),
+                Order::Release { .. } | Order::Nominate { .. } | Order::ShortenGrace { .. } => {
+                    unreachable!("each pod has GPUs and is pinned by hostname, and only evictions delete one")
+                }
+            };
+            steps.push((job, member, step));
         }
         // A decision that is given up frees its pods for the next one.
-        let wake = if marks.is_empty() { plan.wake } else { Some(self.now) };
+        let has_given_up = steps.iter().any(|(.., step)| matches!(step, Step::Abandon(_)));
+        let wake = if has_given_up { Some(self.now) } else { plan.wake };
         self.ledger = plan.ledger;
         // Each pod has one owner again, so changing it copies nothing.
         Arc::make_mut(&mut self.cluster).pods.clear();
-        for (job, member, mark) in marks {
-            self.tries.entry(job).and_modify(|attempt| Arc::make_mut(&mut attempt.pods[member]).abandoned = Some(mark));
-        }
-        for step in steps {
-            self.take(step);
+        for (job, member, step) in steps {
+            self.take(job, member, step);
         }
         wake
     }
 
-    fn take(&mut self, step: Step) {
-        let (now, Step::Start { job, .. } | Step::Evict { job, .. }) = (self.now, &step);
-        let (job, Some(attempt)) = (*job, self.tries.get_mut(job)) else { return };
+    fn take(&mut self, job: usize, member: usize, step: Step) {
+        let (now, Some(attempt)) = (self.now, self.tries.get_mut(&job)) else { return };
+        let pod = Arc::make_mut(&mut attempt.pods[member]);
         match step {
-            Step::Start { member, node, terms, .. } => {
-                let pod = Arc::make_mut(&mut attempt.pods[member]);
+            Step::Start { node, terms } => {
                 pod.terms = terms;
                 (pod.state, pod.released, pod.has_been_ready) = (PodState::Bound(node), Some(now), true);
                 if attempt.started.replace(now).is_none() {
                     attempt.ends = Some(Time(now.0 + attempt.work_left));
-                    self.meter.starts(job);
+                    self.note(job, Event::Starts);
                 }
             }
-            Step::Evict { grace, is_requeued, .. } => {
+            Step::Record(terms) => pod.terms = Some(terms),
+            Step::Abandon(mark) => pod.abandoned = Some(mark),
+            Step::Evict { grace, is_requeued } => {
                 // It spends the whole grace period on its checkpoint.
                 let ran = attempt.started.map_or(0, |started| now.0 - started.0);
                 let kept = (ran - i64::from(self.scenario.lost_seconds) * 1000).max(0);
@@ -219,7 +249,7 @@ impl Replay<'_> {
                     pod.ends = attempt.ends;
                     pod.grace_seconds = grace;
                 }
-                self.meter.is_evicted(job, ran - kept + i64::from(grace) * 1000);
+                self.note(job, Event::IsEvicted { lost_milliseconds: ran - kept + i64::from(grace) * 1000 });
             }
         }
     }

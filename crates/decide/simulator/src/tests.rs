@@ -10,7 +10,13 @@ fn job(tenant: &str, submitted: i64, duration: i64, gpus: u32) -> Job {
         duration: duration * 1000,
         gpus,
         class: WorkloadClass::Training,
+        compute: Compute::default(),
+        pool: None,
     }
+}
+
+fn outcomes(scenario: &Scenario) -> [Outcome; 4] {
+    compare(scenario, &Policy::ALL.map(|policy| replay(scenario, policy).unwrap()))
 }
 
 /// Two nodes of 8 GPUs, and two tenants that are guaranteed one each.
@@ -18,7 +24,7 @@ fn scenario(jobs: Vec<Job>) -> Scenario {
     let tenant = |name: &str| (name.into(), serde_json::from_value(json!({"gpus": {"guaranteed": 8}})).unwrap());
     Scenario {
         jobs,
-        nodes: vec![8, 8],
+        nodes: vec![NodeShape::with_gpus(8); 2],
         tenants: [tenant("a"), tenant("<b>")].into(),
         lost_seconds: 100,
         ..Scenario::default()
@@ -36,7 +42,7 @@ fn mean_waits(outcome: &Outcome) -> Vec<Option<f64>> {
 
 #[test]
 fn sublet_lends_and_takes_back_where_the_others_do_only_one_of_those() {
-    let [sublet, quotas, first_come] = Policy::ALL.map(|policy| replay(&contest(), policy).unwrap());
+    let [sublet, quotas, first_come, _] = outcomes(&contest());
     // The owner waits for the grace period, and the borrower for the owner's job.
     assert_eq!(mean_waits(&sublet), [Some(30.0), Some(250.0)]);
     assert_eq!((sublet.waits.evictions, sublet.lost_gpu_hours, sublet.use_percent), (1, 0.3, 100.0));
@@ -50,7 +56,7 @@ fn sublet_lends_and_takes_back_where_the_others_do_only_one_of_those() {
 #[test]
 fn a_job_larger_than_a_node_runs_whole_or_never() {
     let jobs = vec![job("<b>", 0, 100, 8), job("a", 10, 100, 13), job("a", 20, 100, 17)];
-    let [sublet, quotas, _] = Policy::ALL.map(|policy| replay(&scenario(jobs.clone()), policy).unwrap());
+    let [sublet, quotas, ..] = outcomes(&scenario(jobs));
     assert_eq!((mean_waits(&sublet), sublet.waits.never_ran), (vec![Some(0.0), Some(90.0)], 1));
     assert_eq!((mean_waits(&quotas), quotas.waits.never_ran), (vec![Some(0.0), None], 2));
 }
@@ -63,15 +69,15 @@ fn every_job_of_a_crowded_trace_runs_to_its_end() {
         class: classes[rng.usize(..3)],
         ..job(["a", "<b>"][rng.usize(..2)], rng.i64(0..20_000), rng.i64(1..1200), [1, 1, 2, 4, 8, 12][rng.usize(..6)])
     };
-    let outcome = replay(&scenario((0..120).map(random).collect()), Policy::Sublet).unwrap();
+    let [outcome, ..] = outcomes(&scenario((0..120).map(random).collect()));
     assert_eq!((outcome.waits.jobs, outcome.waits.never_ran), (120, 0));
     assert!(outcome.waits.evictions > 0 && outcome.use_over_time.iter().all(|used| *used <= 100.0), "{outcome:?}");
 }
 
 #[test]
 fn the_plot_has_each_policy_and_keeps_names_as_text() {
-    let svg = plot(&Policy::ALL.map(|policy| replay(&contest(), policy).unwrap()));
-    assert_eq!((svg.matches("<polyline").count(), svg.matches("<circle").count()), (3, 9));
+    let svg = plot(&outcomes(&contest()));
+    assert_eq!((svg.matches("<polyline").count(), svg.matches("<circle").count()), (4, 12));
     assert!(svg.contains(">&lt;b&gt;</text>") && !svg.contains("NaN"), "{svg}");
 }
 
@@ -85,5 +91,5 @@ fn without_a_budget_the_trace_suggests_one() {
 fn a_tenant_in_audit_is_replayed_as_it_would_be_enforced() {
     let mut audited = contest();
     audited.tenants.values_mut().for_each(|spec| spec.rules.mode = Some(sublet_api::Mode::Audit));
-    assert_eq!(replay(&audited, Policy::Sublet), replay(&contest(), Policy::Sublet));
+    assert_eq!(outcomes(&audited), outcomes(&contest()));
 }

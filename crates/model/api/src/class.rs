@@ -45,6 +45,11 @@ impl WorkloadClass {
         sharing <= Sharing::Mig || matches!(self, Self::BatchInference | Self::Interactive)
     }
 
+    /// `wish` is the pod's annotation `sublet.dev/borrow`. Real-time work has to ask, and all other work to refuse.
+    pub fn may_borrow(class: Option<Self>, wish: Option<&str>) -> bool {
+        if class == Some(Self::RealTime) { wish == Some("true") } else { wish != Some("false") }
+    }
+
     pub fn priority_class(self) -> String {
         format!("{PRIORITY_CLASS_PREFIX}{self}")
     }

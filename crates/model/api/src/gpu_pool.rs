@@ -253,6 +253,11 @@ impl Pools {
     }
 }
 
+/// The names in the annotation `sublet.dev/pool`.
+pub fn pool_list(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim)
+}
+
 #[cfg(test)]
 mod tests {
     use kube::core::SelectorExt;

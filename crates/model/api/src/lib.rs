@@ -43,7 +43,7 @@ pub use fleet::MemberCluster;
 pub use gpu_account::GpuAccount;
 pub use gpu_budget::{GpuBudget, PoolBudget, WhenFull};
 pub use gpu_node::{GpuDevice, GpuNode, GpuNodeSpec, GpuNodeStatus, GpuUser};
-pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools};
+pub use gpu_pool::{CpuPods, Elastic, GpuPool, GpuPoolSpec, GpuPoolStatus, Pools, pool_list};
 pub use holder::{Holder, OwnWalls, Team};
 pub use job_progress::{JobProgress, Outcome};
 pub use kinds::Kind;
@@ -60,7 +60,7 @@ pub use rules::{
     Walls,
 };
 pub use settings::{Exemption, Platform, PlatformNetwork, Settings, SettingsSpec, SettingsStatus};
-pub use status::{Audit, Usage, WaitingPod};
+pub use status::{Audit, PoolUsage, Shortage, Usage, WaitingPod};
 pub use syntax::{Invalid, is_label_key, is_label_value, is_subdomain};
 pub use tenant::{Derived, Isolation, Tenant, TenantSpec, TenantStatus, lineage};
 pub use unreadable::{LastGood, Unreadable};

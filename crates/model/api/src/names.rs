@@ -60,6 +60,8 @@ pub mod label {
     pub const CLUSTER: &str = "sublet.dev/cluster";
     /// On a namespace that was made for a hub's tenant: the share that it is in.
     pub const SHARE: &str = "sublet.dev/share";
+    /// Set on a GPU pod from its release on: `guaranteed` or `borrowed`.
+    pub const CAPACITY: &str = "sublet.dev/capacity";
     pub const GANG: &str = "sublet.dev/gang";
     pub const GANG_SIZE: &str = "sublet.dev/gang-size";
     pub const POD_SECURITY_ENFORCE: &str = "pod-security.kubernetes.io/enforce";
@@ -98,8 +100,13 @@ pub mod annotation {
     pub const HUB: &str = "sublet.dev/hub";
     /// On a pod: orders one tenant's own work within a class.
     pub const PRIORITY: &str = "sublet.dev/priority";
-    /// On a pod: `"false"` keeps it within its tenant's guarantee.
+    /// On a pod: `"false"` keeps it within its tenant's guarantee. `"true"` lets real-time work borrow.
     pub const BORROW: &str = "sublet.dev/borrow";
+    /// On a pod: the only pools that it may use, with commas between them. A pod without it gets it when it is released
+    /// to an elastic pool.
+    pub const POOL: &str = "sublet.dev/pool";
+    /// On a pod: `"true"` lets the like pods of its gang run on different models of card.
+    pub const MIX_MODELS: &str = "sublet.dev/mix-models";
     /// On a pod: a node label that has to have one value under its whole gang.
     pub const TOPOLOGY: &str = "sublet.dev/topology";
     /// On a pod: the same, where that is possible.
@@ -116,14 +123,14 @@ pub mod annotation {
     pub const MEMBER_OF: &str = "sublet.dev/member-of";
     /// Set on a workload and on a GPU pod: who submitted it.
     pub const SUBMITTER: &str = "sublet.dev/submitter";
-    /// Set on a pod: when the queue released it. Only such a pod is ever evicted.
+    /// Set on a pod: when the queue released it. No other GPU pod is ever evicted.
     pub const RELEASED: &str = "sublet.dev/released";
     /// Set on a pod: `"true"` if its gate was lifted with no decision of the queue's, as by a bypass.
     pub const UNQUEUED: &str = "sublet.dev/unqueued";
-    /// Set on a pod: the pool and the run time that it was released with, as JSON.
+    /// Set on a pod: its pool, its run time and its place in its tenant's blocks, as JSON.
     pub const TERMS: &str = "sublet.dev/terms";
-    /// Set on a pod: the elastic pool that it was released to.
-    pub const POOL: &str = "sublet.dev/pool";
+    /// Set on a pod without GPUs: `"true"` where the GPU wall is enforced. Only such a pod yields to a guarantee.
+    pub const ADMITTED: &str = "sublet.dev/admitted";
     /// Set on a pod: `"true"` if it passed the guarantee to replace another.
     pub const REPLACEMENT: &str = "sublet.dev/replacement";
     /// Set on a pod: the time of a decision about it that was given up.

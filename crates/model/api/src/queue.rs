@@ -17,6 +17,9 @@ pub struct QueueSettings {
     /// Once work has waited this long, room is held for it. Default: 600.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hold_room_after_seconds: Option<u32>,
+    /// After this long, borrowed work can be evicted for a tenant below its fair share. 0 turns that off. Default: 3600.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rebalance_after_seconds: Option<u32>,
     /// How long a disruption budget may delay an eviction. Default: 300.
     #[serde(default, skip_serializing_if = "is_default")]
     pub disruption_budget_seconds: Option<u32>,
@@ -44,6 +47,10 @@ impl QueueSettings {
 
     pub fn hold_room_after(&self) -> u32 {
         self.hold_room_after_seconds.unwrap_or(600)
+    }
+
+    pub fn rebalance_after(&self) -> Option<u32> {
+        Some(self.rebalance_after_seconds.unwrap_or(3600)).filter(|seconds| *seconds > 0)
     }
 
     pub fn disruption_budget_wait(&self) -> u32 {
@@ -78,9 +85,9 @@ pub struct PoolPolicy {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1_000_000))]
     pub real_time_headroom: u32,
-    /// Lets real-time and training pods share a node. Default: false.
+    /// Whether real-time and training pods may share a node. Default: only where a guarantee cannot be kept otherwise.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub mix_real_time_and_training: bool,
+    pub mix_real_time_and_training: Option<bool>,
 }
 
 impl PoolPolicy {

@@ -1,6 +1,7 @@
 //! Why a pod waits, is evicted or is warned of, and why an object has a condition. One value gives the code, the
 //! message and the help wherever it is shown.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sublet_gpu::Quantity;
 
@@ -38,6 +39,18 @@ pub enum WaitReason {
     Repartitioning,
     #[error("no node that it may use has room for it now")]
     NoRoom,
+    #[error("pool {pool} has too few free GPUs for it")]
+    PoolFull { pool: String, is_due: bool },
+    #[error("pool {pool} has enough free GPUs, but they are scattered, or lack CPU or memory beside them")]
+    Scattered { pool: String },
+    #[error("pool {pool} is full, and another tenant holds more than its fair share of it")]
+    UnevenShares { pool: String, rebalances: bool },
+    #[error("no one model of card has room for all of its like pods")]
+    OneModel,
+    #[error("it has been reclaimed {times} times in a row, and does not borrow again before {until}")]
+    BorrowingPaused { times: u32, until: Timestamp },
+    #[error("an earlier try had other work evicted and did not start, so nothing is evicted for it before {until}")]
+    ReclaimPaused { until: Timestamp },
     #[error("the free room is held for work that is ahead of it")]
     RoomHeld,
     #[error("its tenant's budget is held for {0}, which is ahead of it and has waited long")]
@@ -109,9 +122,26 @@ impl WaitReason {
             }
             Self::Placement => ("Placement", "loosen its pod affinity, spread constraints or host ports"),
             Self::Topology(_) => ("Topology", "use sublet.dev/preferred-topology instead, or fewer pods"),
-            Self::NoRoom => {
-                ("NoRoom", "ask for less, raise its sublet.dev/priority, or free some of the tenant's guarantee")
+            Self::NoRoom => ("NoRoom", "ask for less, or loosen its selectors so that more nodes suit it"),
+            Self::PoolFull { is_due: false, .. } => {
+                ("NoRoom", "ask for fewer GPUs, wait for work to end, or ask an admin for a larger guarantee")
             }
+            Self::PoolFull { is_due: true, .. } => {
+                ("NoRoom", "ask an admin why the tenant's guarantee is not met; sublet doctor says")
+            }
+            Self::Scattered { .. } => ("NoRoom", "ask for fewer GPUs, CPUs or bytes of memory in each pod"),
+            Self::UnevenShares { rebalances: true, .. } => (
+                "NoRoom",
+                "wait; work above a share can be evicted for it after queue.rebalanceAfterSeconds, if an owner makes it again",
+            ),
+            Self::UnevenShares { rebalances: false, .. } => {
+                ("NoRoom", "wait for work to end, or ask an admin to turn queue.rebalanceAfterSeconds on")
+            }
+            Self::OneModel => ("OneModel", "use fewer pods, or set sublet.dev/mix-models to \"true\""),
+            Self::BorrowingPaused { .. } => {
+                ("BorrowingPaused", "wait, or make it fit in the tenant's guarantee, where it starts at once")
+            }
+            Self::ReclaimPaused { .. } => ("ReclaimPaused", "read the Event of the earlier pod, and mend its cause"),
             Self::GpuMemory { .. } => {
                 ("GpuMemory", "ask for less gpu-memory, or ask an admin what uses that memory; sublet doctor says")
             }
@@ -122,7 +152,7 @@ impl WaitReason {
             Self::Repartitioning => ("Repartitioning", NOTHING),
             Self::RoomHeld => ("RoomHeld", "wait for that work to start"),
             Self::Behind(_) => ("Behind", "give it a higher sublet.dev/priority than that work"),
-            Self::Draining => ("Draining", NOTHING),
+            Self::Draining => ("Draining", "wait for that work to end, or ask for less so that it fits sooner"),
             Self::Reclaiming => ("Reclaiming", NOTHING),
             Self::GangIncomplete { .. } => (
                 "GangIncomplete",
@@ -146,7 +176,7 @@ impl WaitReason {
             Self::Layout => 1,
             Self::Guarantee { .. } => 2,
             Self::PoolLimit { .. } | Self::Behind(_) => 3,
-            Self::NoRoom => 4,
+            Self::NoRoom | Self::PoolFull { .. } | Self::Scattered { .. } | Self::UnevenShares { .. } => 4,
             // These hold in every pool.
             Self::GpuLimit { .. } | Self::Quota { .. } => 6,
             _ => 5,
@@ -159,6 +189,10 @@ impl WaitReason {
         matches!(
             self,
             Self::NoRoom
+                | Self::PoolFull { .. }
+                | Self::Scattered { .. }
+                | Self::UnevenShares { .. }
+                | Self::OneModel
                 | Self::Topology(_)
                 | Self::Separation(_)
                 | Self::Placement

@@ -31,6 +31,45 @@ pub struct Usage {
     pub waiting_pods: u32,
     /// The first few of those, with their reasons.
     pub next: Vec<WaitingPod>,
+    /// The pools in which it has a guarantee, GPUs or waiting work.
+    pub pools: Vec<PoolUsage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolUsage {
+    /// The pool's name.
+    pub name: String,
+    /// The tenant's guarantee there.
+    pub guaranteed: u32,
+    /// The GPUs that it holds there.
+    pub gpus: f64,
+    /// The part of those that is beyond the guarantee.
+    pub borrowed: f64,
+    /// The part of the guarantee that others use.
+    pub lent: f64,
+    /// The GPUs of its largest block. A larger pod is promised nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_block: Option<u32>,
+    /// Why it cannot count on all of the guarantee.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shortage: Option<Shortage>,
+    /// The pool's free GPUs, while the tenant's work waits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free: Option<f64>,
+    /// The most of those on one node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_on_one_node: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Shortage {
+    /// `PoolTooSmall`, `BlockTaken` or `Separation`.
+    pub reason: String,
+    /// The same, as a sentence.
+    pub message: String,
+    /// What an admin can do about it.
+    pub fix: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

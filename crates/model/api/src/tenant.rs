@@ -195,6 +195,7 @@ impl TenantStatus {
     pub const BYPASSED: &str = "Bypassed";
     pub const PROPAGATED: &str = "Propagated";
     pub const IN_DOUBT: &str = "InDoubt";
+    pub const GUARANTEE_SHORT: &str = "GuaranteeShort";
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)

@@ -41,6 +41,10 @@ id!(
     /// All pods that ask for the same.
     pub DemandId
 );
+id!(
+    /// A model of card.
+    pub ModelId
+);
 id!(pub(crate) GroupId);
 id!(pub(crate) ResourceId);
 

@@ -17,10 +17,10 @@ pub mod state;
 mod time;
 pub mod views;
 
-pub use ids::{AccountId, DemandId, NodeId, PodId, PoolId};
+pub use ids::{AccountId, DemandId, ModelId, NodeId, PodId, PoolId};
 pub use objects::{
-    Demand, DisruptionBudget, GpuReport, GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Owner, Pin, Pod,
-    PodReader, PodState, PodSummary, QueueKey, Terms, Volume, VolumeClaim,
+    Capacity, Demand, DisruptionBudget, GpuReport, GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Owner,
+    Pin, Pod, PodReader, PodState, PodSummary, QueueKey, StorageClass, Terms, Volume, VolumeClaim,
 };
 pub use snapshot::Snapshot;
 pub use time::Time;

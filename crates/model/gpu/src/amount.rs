@@ -35,6 +35,19 @@ impl Gpus {
         self.0
     }
 
+    pub fn from_parts(parts: u64) -> Self {
+        Self(parts)
+    }
+
+    /// The cards that this takes up, wholly or in part.
+    pub fn cards_touched(self) -> u32 {
+        self.0.div_ceil(PARTS).try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn whole_cards(self) -> u32 {
+        (self.0 / PARTS).try_into().unwrap_or(u32::MAX)
+    }
+
     pub fn from_thousandths(thousandths: u64) -> Self {
         Self::cards(1).divided_by(1000).times(thousandths)
     }

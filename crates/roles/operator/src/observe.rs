@@ -16,7 +16,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::names::{self, label};
 use sublet_api::virtual_cluster::{self, Report};
-use sublet_api::{Audit, Bypass, GpuPool, Kind, LastGood, Settings, Tenant, TenantStatus, Usage, fleet};
+use sublet_api::{Audit, Bypass, GpuPool, Kind, LastGood, PoolUsage, Settings, Tenant, TenantStatus, Usage, fleet};
 use sublet_gpu::NodeHardware;
 use sublet_runtime::{Cache, Nodes, Watches, dynamic_api};
 use sublet_tenancy::{
@@ -191,12 +191,15 @@ fn identity(metadata: ObjectMeta) -> ObjectMeta {
     ObjectMeta { name, uid, generation, creation_timestamp, ..Default::default() }
 }
 
-/// Without the other roles' parts of the status, whose changes are no reason to wake.
+/// Without the other roles' parts of the status, whose changes are no reason to wake. A shortage is one.
 fn essentials(tenant: Tenant) -> Option<Tenant> {
     let Tenant { metadata, spec, status } = tenant;
     let status = status.map(|mut status| {
         status.clusters.iter_mut().for_each(|standing| (standing.gpus, standing.waiting_gpus) = (0.0, 0.0));
-        TenantStatus { usage: Usage::default(), audit: Audit::default(), offer: None, ..status }
+        let short = status.usage.pools.drain(..).filter(|pool| pool.shortage.is_some());
+        let pools =
+            short.map(|PoolUsage { name, shortage, .. }| PoolUsage { name, shortage, ..Default::default() }).collect();
+        TenantStatus { usage: Usage { pools, ..Usage::default() }, audit: Audit::default(), offer: None, ..status }
     });
     let joined_as = metadata.annotations.as_ref().and_then(|all| all.get_key_value(fleet::JOINED_AS));
     let annotations = joined_as.map(|(key, value)| [(key.clone(), value.clone())].into());

@@ -85,12 +85,19 @@ pub(crate) fn of(tenant: &Tenant, desired: &Desired, outcomes: &[(&Id, &Outcome)
         let message = "admission and the queue are switched off; sublet bypass off ends that".into();
         conditions.push(condition((TenantStatus::BYPASSED, true), ConditionReason::SwitchedOn.code(), message));
     }
+    let usage = tenant.status.as_ref().map(|status| status.usage.clone()).unwrap_or_default();
+    let shortages: Vec<_> = usage.pools.iter().filter_map(|pool| pool.shortage.as_ref()).collect();
+    if let Some(first) = shortages.first() {
+        let messages: Vec<_> = shortages.iter().map(|shortage| shortage.message.as_str()).collect();
+        conditions.push(condition((TenantStatus::GUARANTEE_SHORT, true), &first.reason, messages.join("; ")));
+    }
     let clusters = tenant.status.as_ref().map(|status| status.clusters.clone()).unwrap_or_default();
     TenantStatus {
         conditions,
         observed_generation: generation,
         in_force: resolved.in_force,
         clusters,
+        usage,
         ..Default::default()
     }
 }

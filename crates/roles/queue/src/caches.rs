@@ -12,8 +12,8 @@ use serde_json::Value;
 use sublet_api::names::{self, annotation, label};
 use sublet_api::{GpuNode, GpuPool, Mode, Pools, Settings, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls};
 use sublet_cluster::{
-    DisruptionBudget, GpuReport, Job, Lister, Listers, Named, Namespace, Node, Pod, PodReader, Snapshot, Volume,
-    VolumeClaim,
+    DisruptionBudget, GpuReport, Job, Lister, Listers, Named, Namespace, Node, Pod, PodReader, Snapshot, StorageClass,
+    Volume, VolumeClaim,
 };
 use sublet_planner::Ledger;
 use sublet_runtime::{Cache, Nodes, Problem, Raw, Watches};
@@ -96,7 +96,7 @@ pub(crate) struct Caches {
     disruption_budgets: Listed<DisruptionBudget>,
     volume_claims: Listed<VolumeClaim>,
     volumes: Listed<Volume>,
-    late_binding_classes: Listed<()>,
+    late_binding_classes: Listed<StorageClass>,
     gpu_reports: Listed<GpuReport>,
     namespaces: Listed<Namespace>,
 }
@@ -111,7 +111,6 @@ impl Caches {
         let pods = watches.cache(Raw::api::<core::Pod>(client), not_failed, move |pod| {
             CachedPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
         });
-        let is_late = |class: &Value| (class["volumeBindingMode"] == "WaitForFirstConsumer").then_some(());
         let caches = Self {
             pods: Arc::new(pods),
             tenants: Arc::new(watches.custom(client, CachedTenant::read)),
@@ -126,7 +125,7 @@ impl Caches {
             ),
             volume_claims: all::<core::PersistentVolumeClaim, _>(client, watches, VolumeClaim::from_object),
             volumes: all::<core::PersistentVolume, _>(client, watches, |volume| Some(Volume::from_object(volume))),
-            late_binding_classes: all::<storage::v1::StorageClass, _>(client, watches, is_late),
+            late_binding_classes: all::<storage::v1::StorageClass, _>(client, watches, StorageClass::from_object),
             gpu_reports: watches
                 .custom(client, |node: GpuNode| Some(Named::new("", &node.name_any(), GpuReport::new(&node)))),
             namespaces: watches.cache(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
-use sublet_api::GpuConcern;
+use sublet_api::{GpuConcern, WorkloadClass};
 use sublet_cluster::{Owner, Pod};
 use sublet_planner::Plan;
 use sublet_runtime::{WarningEvent, explain};
@@ -29,6 +29,20 @@ pub(crate) fn subject(pod: &Pod, owner: Option<&Owner>) -> ObjectReference {
         name: Some(name),
         uid: Some(uid),
         ..Default::default()
+    }
+}
+
+/// For a pod that starts on a node with a class that it is meant to keep away from.
+pub(crate) fn shared_node(pod: &Pod, rival: WorkloadClass) -> WarningEvent {
+    let message = format!(
+        "It shares its node with {rival} work, since its tenant's guarantee cannot be kept otherwise. \
+         A pool with mixRealTimeAndTraining: false forbids that."
+    );
+    WarningEvent {
+        name: format!("{}.ClassesMixed", pod.uid),
+        subject: subject(pod, None),
+        reason: "ClassesMixed".into(),
+        message,
     }
 }
 

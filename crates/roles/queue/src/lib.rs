@@ -8,7 +8,7 @@
 mod caches;
 mod compute;
 mod events;
-mod harm;
+mod forecast;
 mod meter;
 mod metrics;
 mod notices;
@@ -33,7 +33,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::caches::Caches;
 use crate::events::Warnings;
-pub use crate::harm::harm;
+pub use crate::forecast::{Forecast, forecast};
 use crate::notices::Notices;
 use crate::orders::Orders;
 use crate::relabels::Relabels;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use sublet_api::{Tenant, Usage, WaitReason, WaitingPod};
+use sublet_api::{PoolUsage, Shortage, Tenant, Usage, WaitReason, WaitingPod};
 use sublet_cluster::Pod;
 use sublet_planner::Plan;
 use sublet_runtime::{Cache, explain};
@@ -55,10 +55,29 @@ impl Reporter {
                 waiting_gpus: usage.waiting.rounded(),
                 waiting_pods: waiting.len().try_into().unwrap_or(u32::MAX),
                 next: waiting.iter().take(NEXT_PODS).map(describe).collect(),
+                pools: usage.pools.iter().map(in_pool).collect(),
             };
             (tenant.to_owned(), usage)
         });
         self.latest.send_replace(report.collect());
+    }
+}
+
+fn in_pool(usage: &sublet_planner::PoolUsage) -> PoolUsage {
+    PoolUsage {
+        name: usage.name.clone(),
+        guaranteed: usage.guaranteed,
+        gpus: usage.held.rounded(),
+        borrowed: usage.borrowed.rounded(),
+        lent: usage.lent.rounded(),
+        largest_block: usage.largest_block,
+        shortage: usage.shortage.as_ref().map(|it| Shortage {
+            reason: it.code().into(),
+            message: it.to_string(),
+            fix: it.fix().into(),
+        }),
+        free: usage.free.map(|(all, _)| all.rounded()),
+        largest_on_one_node: usage.free.map(|(_, most)| most.rounded()),
     }
 }
 

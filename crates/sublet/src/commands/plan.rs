@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 use sublet_operator::{Breach, Difference, Proposal};
 use sublet_planner::{Effect, Harm};
+use sublet_queue::{Forecast, forecast};
 use sublet_runtime::Target;
 
 use crate::Answer;
@@ -18,7 +19,7 @@ const HARMFUL: u8 = 3;
 /// Show what applying Tenants, GpuPools or Settings would change in the cluster
 ///
 /// Also lists the running work that the change would evict, fail or leave without its guarantee, and the pods that
-/// would then break a rule. It names the grants that a namespace's move would withdraw. It warns of a limit below what a tenant holds and of guarantees that a pool cannot meet.
+/// would then break a rule. It names the grants that a namespace's move would withdraw. It warns of a limit below what a tenant holds and of each tenant that could not count on its guarantee.
 ///
 /// Like `kubectl diff`, exits with 0 if nothing would change and with 1 otherwise. A tenant in the
 /// files that would not become ready also gives 1. A change that would harm running work gives 3.
@@ -44,11 +45,15 @@ impl Plan {
             prunes: self.prune,
         };
         let client = target.connect().await?;
-        let preview = sublet_operator::preview(&client, proposal).await?;
+        let mut preview = sublet_operator::preview(&client, proposal).await?;
         let in_force = preview.tree.iter().filter_map(|(name, resolved)| Some((name, resolved.in_force.as_ref()?)));
         let (pools, settings) = (&preview.environment.pools, &preview.environment.settings);
         let deleted = preview.differences.iter().filter(|it| it.kind == "Tenant" && it.after.is_none());
-        let harms = sublet_queue::harm(&client, in_force, deleted.map(|it| it.name.as_str()), pools, settings).await?;
+        let Forecast { harms, shortages } =
+            forecast(&client, in_force, deleted.map(|it| it.name.as_str()), pools, settings).await?;
+        preview
+            .warnings
+            .extend(shortages.iter().map(|(tenant, shortage)| format!("tenant {tenant} would be short: {shortage}")));
         let (differences, faults) = (&preview.differences, &preview.faults);
 
         if let Some(format) = self.output {

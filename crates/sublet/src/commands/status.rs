@@ -7,7 +7,7 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::json;
-use sublet_api::{Audit, GpuNode, Tenant, TenantStatus, Usage};
+use sublet_api::{Audit, GpuNode, PoolUsage, Tenant, TenantStatus, Usage};
 use sublet_client::Orphans;
 use sublet_runtime::{Leaders, NamedRights, Problem, Target, explained, refusal_code};
 
@@ -174,6 +174,24 @@ fn print(tenants: &[Row]) -> Result<()> {
     let head = ["TENANT", "READY", "GUARANTEED", "LIMIT", "USED", "BORROWED", "LENT", "WAITING GPUS", "WAITING PODS"];
     output::table(head, tenants.iter().map(cells))?;
 
+    let in_pools: Vec<_> = tenants.iter().flat_map(|row| row.usage.pools.iter().map(move |pool| (row, pool))).collect();
+    if !in_pools.is_empty() {
+        let cells = |(row, pool): &(&Row, &PoolUsage)| {
+            let (largest, guaranteed) =
+                (pool.largest_block.map_or("-".into(), |gpus| gpus.to_string()), pool.guaranteed);
+            let [used, borrowed, lent] = [pool.gpus, pool.borrowed, pool.lent].map(|gpus| gpus.to_string());
+            [pool.name.clone(), row.name.clone(), guaranteed.to_string(), largest, used, borrowed, lent]
+        };
+        let mut rows: Vec<_> = in_pools.iter().map(cells).collect();
+        rows.sort();
+        output::line("")?;
+        output::table(["POOL", "TENANT", "GUARANTEED", "LARGEST BLOCK", "USED", "BORROWED", "LENT"], rows)?;
+    }
+
+    let short = in_pools.iter().filter_map(|(row, pool)| {
+        let shortage = pool.shortage.as_ref()?;
+        Some(format!("{} is short: {}.", row.name, shortage.message))
+    });
     let faults =
         tenants.iter().filter(|row| !row.ready).map(|row| format!("{} is not ready: {}.", row.name, row.message));
     let over = tenants.iter().filter(|row| row.usage.over_limit > 0.0).map(|row| {
@@ -188,6 +206,6 @@ fn print(tenants: &[Row]) -> Result<()> {
         let codes: Vec<_> = row.audit.by_code.iter().map(|(code, count)| format!("{code} {count}")).collect();
         format!("{} has had {} audit warnings: {}.", row.name, row.audit.warnings, codes.join(", "))
     });
-    let notes: Vec<_> = faults.chain(over).chain(waits).chain(audits).collect();
+    let notes: Vec<_> = faults.chain(short).chain(over).chain(waits).chain(audits).collect();
     if notes.is_empty() { Ok(()) } else { output::line(format!("\n{}", notes.join("\n"))) }
 }

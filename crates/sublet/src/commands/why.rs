@@ -2,6 +2,7 @@ use anyhow::Result;
 use clap::Args;
 use kube::ResourceExt;
 use serde_json::json;
+use sublet_api::PoolUsage;
 use sublet_jobs::{Explanation, locate, why_anywhere};
 use sublet_runtime::Target;
 
@@ -34,8 +35,13 @@ impl Why {
         let usage = tenant.as_ref().and_then(|tenant| tenant.status.as_ref()).map(|status| &status.usage);
         let tenant = tenant.as_ref().map(ResourceExt::name_any);
         if let Some(format) = self.output {
-            let report =
-                json!({"namespace": namespace, "tenant": tenant, "lineLength": line_length, "findings": findings});
+            let report = json!({
+                "namespace": namespace,
+                "tenant": tenant,
+                "lineLength": line_length,
+                "findings": findings,
+                "pools": usage.map_or(&[][..], |usage| &usage.pools),
+            });
             output::value(&report, format)?;
         } else {
             for finding in &findings {
@@ -48,8 +54,24 @@ impl Why {
                 output::line(format!(
                     "Tenant {tenant} holds {used} GPUs: it is guaranteed {guaranteed}, and borrows {borrowed}."
                 ))?;
+                for pool in &usage.pools {
+                    print_pool(pool)?;
+                }
             }
         }
         Ok(findings.iter().all(|finding| !finding.waits).into())
+    }
+}
+
+fn print_pool(pool: &PoolUsage) -> Result<()> {
+    let Some((free, most)) = pool.free.zip(pool.largest_on_one_node) else { return Ok(()) };
+    let block = pool.largest_block.map(|gpus| format!(", at most {gpus} of them for one pod")).unwrap_or_default();
+    output::line(format!(
+        "Pool {} has {free} free GPUs, and at most {most} on one node. The tenant holds {} there, and is guaranteed {}{block}.",
+        pool.name, pool.gpus, pool.guaranteed
+    ))?;
+    match &pool.shortage {
+        Some(shortage) => output::line(format!("  The tenant is short: {}.", shortage.message)),
+        None => Ok(()),
     }
 }

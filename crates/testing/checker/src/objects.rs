@@ -9,13 +9,15 @@ pub struct Objects<'a> {
     pub tenants: &'a [Value],
     pub nodes: &'a [Value],
     pub pods: &'a [Value],
+    /// The pool has `mixRealTimeAndTraining: false`.
+    pub keeps_classes_apart: bool,
 }
 
 const GPU: &str = "nvidia.com/gpu";
 const CLASSES: [&str; 4] = ["sublet-real-time", "sublet-training", "sublet-batch-inference", "sublet-interactive"];
 
 impl Objects<'_> {
-    /// What must never be: a limit passed, a node overfilled, or real-time work beside training.
+    /// What must never be: a limit passed, a node overfilled, or real-time work beside training where that is forbidden.
     pub fn breaches(&self) -> Vec<String> {
         let mut found = Vec::new();
         for tenant in self.tenants {
@@ -38,7 +40,7 @@ impl Objects<'_> {
                     found.push(format!("node {} has too little {resource}", name(node)));
                 }
             }
-            if [0, 1].iter().all(|rank| pods.iter().any(|pod| class(pod) == *rank)) {
+            if self.keeps_classes_apart && [0, 1].iter().all(|rank| pods.iter().any(|pod| class(pod) == *rank)) {
                 found.push(format!("node {} runs real-time work and training", name(node)));
             }
         }
@@ -61,11 +63,16 @@ impl Objects<'_> {
     pub fn may_evict(&self, pod: &Value) -> bool {
         let outranks =
             |other: &Value| is_gated(other) && namespace(other) == namespace(pod) && class(other) < class(pod);
-        class(pod) > 0 && !released(pod).is_empty() && (self.borrows(pod) || self.pods.iter().any(outranks))
+        let is_outranked = class(pod) > 0 && self.pods.iter().any(outranks);
+        !released(pod).is_empty() && (capacity(pod) == "borrowed" || is_outranked)
     }
 
     fn could_run_within_guarantee(&self, pods: &[&Value]) -> bool {
         let Some(tenant) = self.tenant_of(pods[0]).filter(|_| pods.len() as u64 >= size(pods[0])) else { return false };
+        // Whether such work may start depends on the tenants' blocks, which the scenarios check.
+        if refuses_to_borrow(pods[0]) && class(pods[0]) > 0 {
+            return false;
+        }
         let own: Vec<_> = self.holding().filter(|pod| namespace(pod) == namespace(pods[0])).collect();
         let with_it = |held: &[&Value], resource| total(held.iter().chain(pods).copied(), resource);
         // A family's guarantee may cover a stranger, so only siblings and tenants without relatives are counted on.
@@ -74,7 +81,7 @@ impl Objects<'_> {
                 let is_alone = other["spec"]["parent"].is_null() && self.children(other).next().is_none();
                 is_alone || other["spec"]["parent"].is_string() && other["spec"]["parent"] == tenant["spec"]["parent"]
             };
-            class(pod) > 0 && !released(pod).is_empty() && self.borrows(pod) && self.tenant_of(pod).is_some_and(is_near)
+            capacity(pod) == "borrowed" && self.is_uncovered(pod) && self.tenant_of(pod).is_some_and(is_near)
         };
         let is_within_limits = self.lineage(tenant).iter().all(|above| {
             let (spec, mut family) = (&above["spec"], self.held_by_family(name(above)));
@@ -99,21 +106,14 @@ impl Objects<'_> {
             && self.nodes.iter().map(places).sum::<u64>() >= pods.len() as u64
     }
 
-    /// A tenant's guarantee goes to its work by class and then by age, and to a gang only whole.
-    fn borrows(&self, pod: &Value) -> bool {
+    /// What guaranteed work leaves of a guarantee covers borrowed work by class and then by age, and a gang only whole.
+    fn is_uncovered(&self, pod: &Value) -> bool {
         let Some(tenant) = self.tenant_of(pod) else { return false };
         let own = self.holding().filter(|other| namespace(other) == namespace(pod) && !is_leaving(other));
         let mut own: Vec<_> = units(own).into_values().collect();
-        let may_borrow = |pod: &Value| pod["metadata"]["annotations"]["sublet.dev/borrow"] != "false";
-        let stays = |pod: &Value| class(pod) == 0 || released(pod).is_empty();
+        let stays = |pod: &Value| capacity(pod) != "borrowed";
         own.sort_by_key(|unit| {
-            (
-                !stays(unit[0]),
-                may_borrow(unit[0]),
-                class(unit[0]),
-                unit.iter().map(|pod| released(pod)).min(),
-                name(unit[0]),
-            )
+            (!stays(unit[0]), class(unit[0]), unit.iter().map(|pod| released(pod)).min(), name(unit[0]))
         });
         let mut left = self.own_guarantee(tenant);
         for unit in own {
@@ -199,6 +199,14 @@ fn size(pod: &Value) -> u64 {
 /// Without the zone, so that a time without a fraction sorts before one with.
 fn released(pod: &Value) -> &str {
     text(&pod["metadata"]["annotations"]["sublet.dev/released"]).trim_end_matches('Z')
+}
+
+fn capacity(pod: &Value) -> &str {
+    text(&pod["metadata"]["labels"]["sublet.dev/capacity"])
+}
+
+fn refuses_to_borrow(pod: &Value) -> bool {
+    pod["metadata"]["annotations"]["sublet.dev/borrow"] == "false"
 }
 
 fn is_gated(pod: &Value) -> bool {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::own_cluster::{Bin, Item, can_fit, would_start};
 use crate::raw::GRACE_SECONDS;
-use crate::scenario::{CARD, Scenario};
+use crate::scenario::{CARD, Class, Devices, Scenario, Workload};
 use crate::world::{Changes, Phase, Queue, Run, World};
 
 /// This is the default of `minRunSeconds`.
@@ -15,18 +15,20 @@ const MIN_RUN_SECONDS: u32 = 60;
 const SLACK_SECONDS: u32 = 15;
 /// A reclaim may take this long.
 const RECLAIM_SECONDS: u32 = MIN_RUN_SECONDS + GRACE_SECONDS + SLACK_SECONDS;
-/// Evicted work may be made to pause for this long.
-const MAX_PAUSE_SECONDS: u32 = 900;
+/// Work may be made to pause for this long after its first eviction, and for twice as long after each further one.
+const FIRST_PAUSE_SECONDS: u32 = 150;
+const MAX_PAUSE_SECONDS: u32 = 7200;
 const HOURS: u32 = 3;
 const MAX_PASSES_A_SECOND: u32 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Promise {
-    /// No node is overfilled, no limit is passed, no pod is in a pool that is closed to it, and the queue comes to rest.
+    /// No node is overfilled, no limit is passed, no pod is in a pool that is closed to it, no borrower
+    /// mixes real-time work with training, and the queue comes to rest.
     Safety,
     /// Promise 1: work that would start on its tenant's own cluster starts here in time.
     StartsAsOnItsOwnCluster,
-    /// The same, where DRA hands out the cards.
+    /// The same, for a tenant with work whose cards DRA hands out.
     StartsOnNamedDevices,
     /// Promise 2: work that has started within its guarantee is not evicted for others.
     IsNotEvicted,
@@ -36,7 +38,7 @@ pub enum Promise {
     KeepsItsPlaceForALaterStage,
     /// Promise 3: no work waits beside idle GPUs that it fits and may use.
     UsesIdleGpus,
-    /// Promise 3: other work starts where a victim was.
+    /// Promise 3: other work starts where a victim was, or where work has ended by itself at that moment.
     EvictsNothingInVain,
 }
 
@@ -51,7 +53,8 @@ struct Record {
     /// It started within its guarantee, and no higher class of its own tenant has come since.
     is_guaranteed: bool,
     has_started: bool,
-    evicted_at: Option<u32>,
+    evictions: u32,
+    paused_until: u32,
     /// Since when it should have been running, by each promise.
     overdue_since: BTreeMap<Promise, u32>,
 }
@@ -139,16 +142,27 @@ impl Judge {
                 let nodes = of_one.iter().filter_map(|eviction| eviction.node).collect();
                 self.victims.push((number, nodes, world.now() + RECLAIM_SECONDS));
             }
-            self.records[number] = Record { evicted_at: Some(world.now()), ..Record::default() };
+            let earlier = self.records[number].evictions;
+            let paused_until = world.now() + (FIRST_PAUSE_SECONDS << earlier.min(8)).min(MAX_PAUSE_SECONDS);
+            self.records[number] = Record { evictions: earlier + 1, paused_until, ..Record::default() };
         }
         for &(number, node) in &changes.starts {
+            // Nobody can know that other work will end while a victim stops, and leave a better place.
+            let is_lucky = changes.freed.contains(&node);
             // A victim may also have gone to bring its family under a limit, so its own tenant's start counts anywhere.
             let makes_use = |victim: usize, nodes: &[usize]| {
                 number != victim
                     && (nodes.contains(&node)
+                        || is_lucky
                         || world.runs[number].workload.tenant == world.runs[victim].workload.tenant)
             };
             self.victims.retain(|(victim, nodes, _)| !makes_use(*victim, nodes));
+            let run = &world.runs[number];
+            if world.is_borrowed(number)
+                && world.slots_on(node).any(|(other, _)| are_rivals(other.workload, run.workload))
+            {
+                self.report(world, Promise::Safety, format!("workload {number} borrows beside its rival class"));
+            }
             if !std::mem::replace(&mut self.records[number].has_started, true) {
                 self.records[number].is_guaranteed = is_within_own_cluster(world, number);
             }
@@ -177,10 +191,12 @@ impl Judge {
                 });
             }
             if !record.has_started && is_within_own_cluster(world, number) {
-                let is_named = run.workload.devices == crate::scenario::Devices::Named;
+                let mut own =
+                    world.runs.iter().filter(|it| it.is_active() && it.workload.tenant == run.workload.tenant);
+                let is_named = own.any(|it| it.workload.devices == Devices::Named);
                 owed.push(if is_named { Promise::StartsOnNamedDevices } else { Promise::StartsAsOnItsOwnCluster });
             }
-            if record.evicted_at.is_none_or(|at| now > at + MAX_PAUSE_SECONDS) && fits_on_idle_gpus(world, number) {
+            if now >= record.paused_until && fits_on_idle_gpus(world, number) {
                 owed.push(Promise::UsesIdleGpus);
             }
         }
@@ -192,6 +208,12 @@ impl Judge {
             }
         }
     }
+}
+
+/// Real-time work and training share a node only for a guarantee. The scheduler places the work on DRA's cards.
+fn are_rivals(a: &Workload, b: &Workload) -> bool {
+    [a, b].iter().all(|it| it.is_queued() && it.devices != Devices::Named)
+        && [a.class.min(b.class), a.class.max(b.class)] == [Class::RealTime, Class::Training]
 }
 
 fn is_within_own_cluster(world: &World, number: usize) -> bool {

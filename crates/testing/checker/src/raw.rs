@@ -115,6 +115,8 @@ pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, no
         }
         spec["priorityClassName"] = json!(format!("sublet-{}", json!(workload.class).as_str().unwrap_or_default()));
         spec["schedulingGates"] = json!([{"name": "sublet.dev/queue"}]);
+    } else {
+        metadata["annotations"] = json!({"sublet.dev/admitted": "true"});
     }
     spec["containers"] = json!([{"name": "main", "resources": {"limits": limits}}]);
     json!({"metadata": metadata, "spec": spec})

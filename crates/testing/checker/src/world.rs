@@ -89,6 +89,8 @@ pub(crate) struct Changes {
     pub(crate) evictions: Vec<Eviction>,
     /// Each has a workload, and the node on which one of its pods has started.
     pub(crate) starts: Vec<(usize, usize)>,
+    /// Work has just ended by itself on these nodes.
+    pub(crate) freed: Vec<usize>,
 }
 
 pub(crate) struct World<'a> {
@@ -124,6 +126,13 @@ impl<'a> World<'a> {
         all.filter(move |(_, slot)| slot.node() == Some(node))
     }
 
+    /// Whether the pod of a workload that was released last has the label of a borrower.
+    pub(crate) fn is_borrowed(&self, number: usize) -> bool {
+        let is_its = |pod: &&Value| self.runs[number].slots.iter().any(|slot| pod["metadata"]["name"] == *slot.pod);
+        let last = self.raw.pods.iter().filter(is_its).rfind(|pod| pod["spec"]["nodeName"].is_string());
+        last.is_some_and(|pod| pod["metadata"]["labels"]["sublet.dev/capacity"] == "borrowed")
+    }
+
     /// The GPUs of a tenant's pods that are past the queue.
     pub(crate) fn held_by(&self, tenant: usize) -> u32 {
         let mut gpus = 0;
@@ -156,8 +165,18 @@ impl<'a> World<'a> {
     /// Moves the clock on, and lets the owners and then the queue and the scheduler act.
     pub(crate) fn step(&mut self, to: u32, queue: &mut impl Queue) -> Changes {
         let passed = to - std::mem::replace(&mut self.raw.now, to);
+        let mut freed = Vec::new();
         for number in 0..self.runs.len() {
+            let running = |run: &Run| {
+                Vec::from_iter(
+                    run.slots.iter().filter(|slot| matches!(slot.phase, Phase::Running(_))).filter_map(Slot::node),
+                )
+            };
+            let before = running(&self.runs[number]);
             self.progress(number, passed);
+            if running(&self.runs[number]) != before {
+                freed.extend(before);
+            }
             self.make_pods(number);
         }
         let present = |name: &Value| {
@@ -168,7 +187,7 @@ impl<'a> World<'a> {
 
         let before = self.raw.pods.clone();
         let answer = queue.pass(&mut self.raw);
-        let changes = self.follow_queue(&answer);
+        let changes = Changes { freed, ..self.follow_queue(&answer) };
         // The queue's watches would show it every change at once.
         self.wake = if self.raw.pods == before { answer.wake } else { Some(to) };
         for run in &mut self.runs {
@@ -249,12 +268,26 @@ impl<'a> World<'a> {
         changes
     }
 
+    /// The scheduler leaves room for the pods that are nominated to a node.
+    fn unpromised_on(&self, node: usize) -> Option<Amount> {
+        let mut free = self.free_on(node)?;
+        for run in &self.runs {
+            for slot in run.slots.iter().filter(|slot| slot.phase == Phase::Gated) {
+                let pod = self.raw.pods.iter().find(|pod| pod["metadata"]["name"] == *slot.pod)?;
+                if pod["status"]["nominatedNodeName"] == format!("n{node}") {
+                    free = free.less(run.workload.request(slot.stage))?;
+                }
+            }
+        }
+        Some(free)
+    }
+
     /// Binds a pod that the queue has not tied to a node.
     fn schedule(&mut self, number: usize, place: usize) -> Option<usize> {
         let (workload, slot) = (self.runs[number].workload, &self.runs[number].slots[place]);
         let fits = |node: &usize| {
             self.scenario.may_use(workload, self.scenario.nodes[*node].pool)
-                && self.free_on(*node).and_then(|free| free.less(workload.request(slot.stage))).is_some()
+                && self.unpromised_on(*node).and_then(|free| free.less(workload.request(slot.stage))).is_some()
         };
         let node = (0..self.scenario.nodes.len()).find(fits);
         let pod = self.raw.pods.iter_mut().find(|pod| pod["metadata"]["name"] == *slot.pod)?;

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sublet_api::Notice;
 use sublet_api::fleet::{self, DispatchReason, Placement};
+use sublet_api::{EvictionReason, Notice};
 use sublet_workload::{items, text};
 
 use super::reason::Reason;
@@ -13,7 +14,7 @@ use super::reason::Reason;
 /// Pods that are in the same state for the same reason.
 #[derive(Serialize)]
 pub struct Finding {
-    pods: Vec<String>,
+    pub(super) pods: Vec<String>,
     pub waits: bool,
     pub(crate) reason: Reason,
     pub(crate) message: String,
@@ -23,6 +24,16 @@ pub struct Finding {
     /// The member cluster that it is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cluster: Option<String>,
+    /// An earlier pod of the same work was evicted within the last hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) evicted: Option<Evicted>,
+}
+
+/// It leaves out the Event's message, which names the tenant that reclaimed.
+#[derive(Serialize)]
+pub(super) struct Evicted {
+    pub(super) reason: EvictionReason,
+    pub(super) at: Timestamp,
 }
 
 /// `line` is the UIDs of its tenant's waiting pods.
@@ -40,6 +51,7 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
             help,
             place,
             cluster: Placement::of(pod).and_then(|mut it| it.clusters.pop()),
+            evicted: None,
         }
     };
     let stuck = items(&status["containerStatuses"])
@@ -117,7 +129,16 @@ pub(super) fn explain_idle_job(job: &Value, refusal: Option<String>) -> Finding 
         }
         _ => (true, Reason::NoPods, "its controller has yet to make its next pod".into(), None),
     };
-    Finding { pods: Vec::new(), waits, reason, message, help: help.map(String::from), place: None, cluster: None }
+    Finding {
+        pods: Vec::new(),
+        waits,
+        reason,
+        message,
+        help: help.map(String::from),
+        place: None,
+        cluster: None,
+        evicted: None,
+    }
 }
 
 /// By the hub's word, for a Job or a Deployment of the fleet's.
@@ -153,6 +174,7 @@ fn of_dispatch(waits: bool, reason: Reason, message: &str, help: Option<&str>) -
         help: help.map(String::from),
         place: None,
         cluster: None,
+        evicted: None,
     }
 }
 
@@ -180,6 +202,9 @@ impl Finding {
         let cluster = self.cluster.as_ref().map(|cluster| format!(", in cluster {cluster}")).unwrap_or_default();
         let lines = [
             Some(format!("{subject}{cluster}: {} [{}].", self.message, self.reason)),
+            self.evicted.as_ref().map(|Evicted { reason, at }| {
+                format!("  An earlier pod was evicted at {at:.0} ({}); against that, {}.", reason.code(), reason.help())
+            }),
             self.place.map(|place| format!("  Place in its tenant's line: {place} of {line_length}.")),
             self.help.as_ref().map(|help| format!("  To help: {help}.")),
         ];

@@ -4,13 +4,16 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
 use kube::api::{ApiResource, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
+use serde::Deserialize;
 use serde_json::Value;
-use sublet_api::Tenant;
 use sublet_api::names::{annotation, label};
+use sublet_api::{EvictionReason, Tenant};
 use sublet_cluster::PodReader;
 use sublet_cluster::views::line;
 use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 use sublet_workload::{items, text};
+
+use super::finding::Evicted;
 
 /// The pods that a name stands for, and the Job if it is one's.
 pub(super) async fn find(
@@ -104,4 +107,19 @@ pub(super) async fn last_refusal(client: &Client, namespace: &str, job: &Value) 
     let fields = format!("involvedObject.uid={},reason=FailedCreate", text(&job["metadata"]["uid"]));
     let events = Api::<Event>::namespaced(client.clone(), namespace).list(&ListParams::default().fields(&fields)).await;
     events.ok()?.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
+}
+
+/// The last eviction of a pod with the same owner, or else the same name, as long as Kubernetes keeps its Event.
+pub(super) async fn last_eviction(client: &Client, namespace: &str, pod: &Value) -> Option<Evicted> {
+    let owner = items(&pod["metadata"]["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
+    let fields = match owner {
+        Some(owner) => format!("involvedObject.uid={}", text(&owner["uid"])),
+        None => format!("involvedObject.kind=Pod,involvedObject.name={}", text(&pod["metadata"]["name"])),
+    };
+    let events = Api::<Event>::namespaced(client.clone(), namespace).list(&ListParams::default().fields(&fields)).await;
+    let evicted = |event: Event| {
+        let reason = EvictionReason::deserialize(Value::from(event.reason?)).ok()?;
+        Some(Evicted { reason, at: event.last_timestamp?.0 })
+    };
+    events.ok()?.into_iter().filter_map(evicted).max_by_key(|evicted| evicted.at)
 }

@@ -13,7 +13,7 @@ use sublet_runtime::explain;
 pub use self::finding::Finding;
 pub(crate) use self::finding::{explain_dispatch, explain_pod};
 use self::finding::{explain_idle_job, group};
-use self::look::{Line, find, last_refusal};
+use self::look::{Line, find, last_eviction, last_refusal};
 pub(crate) use self::reason::Reason;
 
 pub struct Explanation {
@@ -38,6 +38,11 @@ pub(crate) async fn work_named(client: &Client, namespace: &str, asked: &str) ->
 pub(crate) async fn why(client: &Client, namespace: &str, pods: &[Value], job: Option<&Value>) -> Result<Explanation> {
     let line = Line::of(client, namespace).await.map_err(refused)?;
     let mut findings = group(pods.iter().map(|pod| explain_pod(pod, &line.uids)));
+    if let Some(first) = findings.first_mut().filter(|finding| finding.place.is_some())
+        && let Some(pod) = pods.iter().find(|pod| pod["metadata"]["name"] == first.pods[0])
+    {
+        first.evicted = last_eviction(client, namespace, pod).await;
+    }
     if let Some(job) = job.filter(|_| pods.iter().all(has_ended)) {
         findings.push(explain_idle_job(job, last_refusal(client, namespace, job).await));
     }

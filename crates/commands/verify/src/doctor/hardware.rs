@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kube::ResourceExt;
 use serde_json::Value;
 use sublet_api::{Overpromise, Tenant};
 use sublet_gpu::NodeHardware;
@@ -69,7 +70,18 @@ pub(super) fn guarantees(snapshot: &Snapshot) -> Verdict {
     let found =
         Overpromise::all(tenants, nodes.iter().map(|(node, _)| node), snapshot.pools.as_ref()?, &snapshot.catalogue);
     let problems = found.iter().map(|found| error(found.to_string(), Overpromise::FIX));
-    or_well(problems, "each pool has the GPUs that are guaranteed in it")
+    let mut short: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for tenant in snapshot.tenants.as_ref()? {
+        for shortage in
+            tenant.status.iter().flat_map(|status| &status.usage.pools).filter_map(|it| it.shortage.as_ref())
+        {
+            short.entry((&shortage.message, shortage.fix.as_str())).or_default().push(tenant.name_any());
+        }
+    }
+    let short = short
+        .into_iter()
+        .map(|((why, fix), tenants)| warning(format!("tenant {} is short: {why}", some_of(&tenants)), fix));
+    or_well(problems.chain(short), "each pool has the GPUs that are guaranteed in it")
 }
 
 pub(super) fn mixed_pools(snapshot: &Snapshot) -> Verdict {

@@ -6,7 +6,7 @@ use super::starts::{self, Overdue};
 use super::{limits, run_time};
 use crate::decisions::Decisions;
 use crate::evictions::evict;
-use crate::preemption::coverage;
+use crate::pauses;
 use crate::timer::Timer;
 use crate::workloads::{Admitted, Status, Workloads};
 
@@ -21,9 +21,6 @@ pub(crate) fn enforce(
     let before = (decisions.evicting.len(), decisions.frozen.len());
     abandon_forbidden_evictions(state, decisions);
     starts::give_up_releases(state, decisions, timer);
-    if workloads.admitted.iter().any(|workload| run_time::may_be_spared(state, workload)) {
-        coverage::compute(state, workloads);
-    }
     if !state.snapshot.settings.queue.pause_evictions {
         evict_overdue(state, workloads, decisions, timer);
         evict_for_gpu_use(state, workloads, decisions, timer, warnings);
@@ -58,6 +55,7 @@ fn evict_overdue(state: &ClusterState, workloads: &mut Workloads, decisions: &mu
             if evict(state, workloads, decisions, id, cause, &message)
                 && let Some((first_pause, nodes)) = backoff
             {
+                pauses::note_failed_start(state, decisions, &workloads.admitted[id].pods);
                 decisions.back_off(state.pod(workloads.admitted[id].pods[0]), cause, first_pause, nodes);
             }
         } else if let Some(message) = run_time::check(state, workloads, timer, id) {

@@ -41,7 +41,7 @@ fn evict_down_to(
             return;
         }
         let workload = &workloads.admitted[id];
-        if workload.status == Status::Running && workload.is_preemptible() {
+        if workload.status == Status::Running && workload.is_preemptible(state) {
             let (own, of_workers) = (workload.gpus, gpus_that_stay(workloads, &workload.workers));
             evict(state, workloads, decisions, id, EvictionReason::OverLimit, &message);
             // One that the ledger has no room for goes in a later pass, so no dearer one goes in its place.

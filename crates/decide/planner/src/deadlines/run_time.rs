@@ -3,7 +3,6 @@
 use sublet_cluster::state::ClusterState;
 use sublet_cluster::{Terms, Time};
 
-use crate::preemption::coverage;
 use crate::timer::Timer;
 use crate::workloads::{Admitted, AdmittedId, Workloads};
 
@@ -23,8 +22,8 @@ pub(crate) fn may_be_spared(state: &ClusterState, workload: &Admitted) -> bool {
 }
 
 /// The message of its eviction, if a workload's time is up.
-pub(super) fn check(state: &ClusterState, workloads: &mut Workloads, timer: &Timer, id: AdmittedId) -> Option<String> {
-    // The present limit is the shortest that can apply, and spares most workloads the look at their guarantee.
+pub(super) fn check(state: &ClusterState, workloads: &Workloads, timer: &Timer, id: AdmittedId) -> Option<String> {
+    // The present limit is the shortest that can apply, and spares most workloads the look at their terms.
     let workload = &workloads.admitted[id];
     if timer.poll(workload.since?.after(present_limit(state, workload)?)).is_pending() {
         return None;
@@ -34,7 +33,7 @@ pub(super) fn check(state: &ClusterState, workloads: &mut Workloads, timer: &Tim
 }
 
 /// When a workload's time is up, and the message of its eviction then.
-pub(crate) fn end(state: &ClusterState, workloads: &mut Workloads, id: AdmittedId) -> Option<(Time, String)> {
+pub(crate) fn end(state: &ClusterState, workloads: &Workloads, id: AdmittedId) -> Option<(Time, String)> {
     let workload = &workloads.admitted[id];
     let (mut seconds, class, since) = (present_limit(state, workload)?, workload.class?, workload.since?);
     let is_spared = terms(state, workload).any(|terms| terms.is_spared);
@@ -42,11 +41,9 @@ pub(crate) fn end(state: &ClusterState, workloads: &mut Workloads, id: AdmittedI
     let longest_promise = limits.max_by_key(|limit| limit.map_or(u64::MAX, u64::from));
     if let Some(promised) = longest_promise.filter(|promised| promised.is_none_or(|promised| promised > seconds))
         && state.accounts.spec(workload.account?)?.rules.evict_over_max_run != Some(true)
+        && (is_spared || workload.is_guaranteed(state))
     {
-        coverage::compute(state, workloads);
-        if is_spared || workloads.admitted[id].covered_by.is_some() {
-            seconds = promised?;
-        }
+        seconds = promised?;
     }
     Some((since.after(seconds), format!("It has run for {seconds} s, the longest that {class} work may.")))
 }

@@ -7,6 +7,7 @@ use sublet_cluster::{Pin, Pod, PodId, PodState};
 use crate::decisions::Decisions;
 use crate::evictions::evict;
 use crate::ledger::Eviction;
+use crate::pauses;
 use crate::timer::Timer;
 use crate::workloads::{AdmittedId, Status, Workloads};
 
@@ -30,6 +31,7 @@ pub(super) fn give_up_releases(state: &ClusterState, decisions: &mut Decisions, 
         let started: Vec<_> = release.pods.keys().filter(has_started).cloned().collect();
         let (stuck, cause) = (state.pod(gated[0]), EvictionReason::ReleaseFailed);
         decisions.ledger.releases[position].abandoned = true;
+        pauses::note_failed_start(state, decisions, &gated);
         decisions.back_off(stuck, cause, 10, Vec::new());
         if !started.is_empty() && !settings.pause_evictions {
             let message = format!("The API server did not let pod {} of its gang be released.", stuck.name);
@@ -139,7 +141,7 @@ pub(super) fn evict_incomplete_gangs(
         let missing = &workloads.pending[id];
         let Some(gang_id) = missing.gang.filter(|_| missing.completes_the_gang) else { continue };
         let gang = &workloads.admitted[gang_id];
-        if let Some(since) = gang.since.filter(|_| gang.status == Status::Running && gang.is_preemptible())
+        if let Some(since) = gang.since.filter(|_| gang.status == Status::Running && gang.is_preemptible(state))
             && timer.poll(since.max(missing.since).after(seconds)).is_ready()
         {
             let message =

@@ -1,15 +1,15 @@
-//! Work that has waited long for its own tenant's limits or guarantee blocks the work behind it in line, if it would
-//! fit once that tenant's jobs end.
+//! Holds a tenant's own guarantee and limits for its work that has waited long, if that would fit once the tenant's jobs
+//! end. The work behind it may only borrow, or start if it will have ended in time.
 
 use sublet_api::WaitReason;
-use sublet_cluster::PoolId;
 use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
+use sublet_cluster::{PoolId, Time};
 
-use super::reservations::has_waited_long;
-use crate::placement;
+use super::{HeldBudget, Hold, Needed, Seats, has_waited_long};
 use crate::start::could_borrow;
 use crate::timer::Timer;
-use crate::workloads::{HeadOfLineBlock, Pending, PendingId, Workloads};
+use crate::workloads::{Pending, PendingId, Workloads};
+use crate::{placement, rights};
 
 /// What a workload is about to ask for.
 #[derive(Clone, Copy)]
@@ -28,65 +28,72 @@ pub(crate) fn raise(
     position: usize,
 ) {
     let (queue, workload) = (workloads.queue_of(id), &workloads.pending[id]);
-    if !queue.blocks.is_empty() || position + 1 == queue.line.len() || !has_waited_long(state, timer, workload) {
+    if queue.holds.iter().any(|hold| matches!(hold.seats, Seats::Budget(_))) || !has_waited_long(state, timer, workload)
+    {
         return;
     }
-    let blocks = if workload.may_borrow && could_borrow(state, workloads, id) {
+    let holds = if could_borrow(state, workloads, id) {
         // It is about to borrow, and younger work is not to take that room by the guarantee. That gets its turn with
         // the borrowers.
-        vec![HeadOfLineBlock { position, pool: None, stops_borrowing: false, stops_cpu_pods: false }]
+        let budget = HeldBudget { position, pool: None, is_a_limit: false, is_compute: false };
+        vec![Hold { owner: id, seats: Seats::Budget(budget), needed: Needed::Later(None) }]
     } else {
         on_budgets(state, workloads, id, position)
     };
-    workloads.queue_of_mut(id).blocks = blocks;
+    workloads.queue_of_mut(id).holds.extend(holds);
 }
 
-fn on_budgets(state: &mut ClusterState, workloads: &Workloads, id: PendingId, position: usize) -> Vec<HeadOfLineBlock> {
-    let (workload, mut blocks) = (&workloads.pending[id], Vec::new());
+fn on_budgets(state: &mut ClusterState, workloads: &Workloads, id: PendingId, position: usize) -> Vec<Hold> {
+    let (workload, mut holds) = (&workloads.pending[id], Vec::new());
     for &pool in &workloads.queue_of(id).pools {
         let (balance, mut modes) = (state.accounts.balance(workload.account, pool), Vec::new());
-        if workload.may_borrow {
+        if workload.borrows_now() {
             modes.push(QuotaMode::Borrowing);
         }
         // With no guarantee left, there is nothing that others could take first.
-        if balance.used < balance.guaranteed || !workload.may_borrow {
-            modes.push(QuotaMode::guaranteed_by(workload.account));
+        if balance.in_guarantee < balance.guaranteed || !workload.may_borrow {
+            modes.push(QuotaMode::IN_BLOCKS);
         }
         for mode in modes {
             let Some(Err(reason)) = check_budgets(state, workload, pool, mode) else { continue };
-            if !matches!(reason, WaitReason::NotLent { .. })
-                && fits_once_jobs_end(state, workloads, workload, pool, mode)
-            {
-                blocks.push(HeadOfLineBlock {
-                    position,
-                    pool: matches!(reason, WaitReason::Guarantee { .. } | WaitReason::PoolLimit { .. }).then_some(pool),
-                    stops_borrowing: mode == QuotaMode::Borrowing || !workload.may_borrow,
-                    stops_cpu_pods: matches!(reason, WaitReason::Quota { .. }),
-                });
-            }
+            let Some(latest) = fits_once_jobs_end(state, workloads, workload, pool, mode) else { continue };
+            let budget = HeldBudget {
+                position,
+                pool: matches!(reason, WaitReason::Guarantee { .. } | WaitReason::PoolLimit { .. }).then_some(pool),
+                is_a_limit: !matches!(reason, WaitReason::Guarantee { .. }),
+                is_compute: matches!(reason, WaitReason::Quota { .. }),
+            };
+            holds.push(Hold { owner: id, seats: Seats::Budget(budget), needed: Needed::Later(latest) });
         }
     }
-    blocks
+    holds
 }
 
+/// Returns `None` if it would not. Otherwise it returns the latest time by which it will, if that is known.
 fn fits_once_jobs_end(
     state: &mut ClusterState,
     workloads: &Workloads,
     workload: &Pending,
     pool: PoolId,
     mode: QuotaMode,
-) -> bool {
+) -> Option<Option<Time>> {
+    let others = workloads.admitted_ids_in(workload.account).iter().filter(|&&id| Some(id) != workload.gang);
+    let ending = others.map(|&id| &workloads.admitted[id]).filter(|other| other.will_end(state));
+    let mut ending: Vec<_> = ending.map(|other| (other.latest_end(state), other)).collect();
+    ending.sort_by_key(|(end, _)| (end.is_none(), *end));
     let mut trial = Trial::begin(state);
-    for &id in workloads.admitted_ids_in(workload.account) {
-        let other = &workloads.admitted[id];
-        if Some(id) != workload.gang && other.will_end(&trial) {
+    for together in ending.chunk_by(|a, b| a.0 == b.0) {
+        for (_, other) in together {
             trial.forget_all(&other.pods);
         }
+        if check_budgets(&mut trial, workload, pool, mode) == Some(Ok(())) {
+            return Some(together[0].0);
+        }
     }
-    matches!(check_budgets(&mut trial, workload, pool, mode), Some(Ok(()) | Err(WaitReason::NotLent { .. })))
+    None
 }
 
-/// What the budgets alone say to a workload in a pool. Returns `None` if it cannot run there.
+/// What its tenant's own budgets say to a workload in a pool. Returns `None` if it cannot run there.
 fn check_budgets(
     state: &mut ClusterState,
     workload: &Pending,
@@ -98,8 +105,12 @@ fn check_budgets(
         let request = placement::request(&trial, workload, pod, mode);
         match placement::check_budgets(&trial, workload, &request, pool)? {
             Ok(allocation) => trial.assume(pod, allocation),
+            Err(rejection) if matches!(rejection.reason, WaitReason::NotLent { .. }) => break,
             Err(rejection) => return Some(Err(rejection.reason)),
         }
+    }
+    if mode.is_guaranteed() && !rights::may_fit_in_blocks(&trial, workload, pool) {
+        return Some(Err(WaitReason::Guarantee { tenant: trial.accounts[workload.account].tenant.clone() }));
     }
     Some(Ok(()))
 }
@@ -112,17 +123,25 @@ pub(crate) fn lets_pass(
     position: usize,
     ask: Ask,
 ) -> bool {
-    let (queue, borrows) = (workloads.queue_of(id), matches!(ask, Ask::Borrowed(_)));
-    let stops_it = |block: &&HeadOfLineBlock| {
-        let covers_it = match ask {
-            Ask::Guaranteed(pool) | Ask::Borrowed(pool) => block.pool.is_none_or(|own| own == pool),
-            Ask::NoGpus => block.stops_cpu_pods,
+    let (queue, workload) = (workloads.queue_of(id), &workloads.pending[id]);
+    let can_be_taken_back = !state.snapshot.settings.queue.pause_evictions;
+    let stops_it = |hold: &&Hold| {
+        let Seats::Budget(budget) = &hold.seats else { return false };
+        let is_in_pool = |pool| budget.pool.is_none_or(|own| own == pool);
+        let is_in_its_way = match ask {
+            Ask::Guaranteed(pool) => is_in_pool(pool),
+            Ask::Borrowed(pool) => is_in_pool(pool) && budget.is_a_limit && !can_be_taken_back,
+            Ask::NoGpus => budget.is_compute,
         };
-        block.position < position && covers_it && (block.stops_borrowing || !borrows)
+        let ends_in_time = || match hold.needed {
+            Needed::Later(Some(latest)) => workload.latest_end(state).is_some_and(|end| end <= latest),
+            _ => false,
+        };
+        budget.position < position && is_in_its_way && !ends_in_time()
     };
-    let Some(block) = queue.blocks.iter().find(stops_it) else { return true };
-    if borrows || block.stops_borrowing || !workloads.pending[id].may_borrow {
-        let ahead = state.pod(workloads.pending[queue.line[block.position]].pods[0]);
+    let Some(hold) = queue.holds.iter().find(stops_it) else { return true };
+    if !(matches!(ask, Ask::Guaranteed(_)) && workload.may_borrow) {
+        let ahead = state.pod(workloads.pending[hold.owner].pods[0]);
         workloads.pending[id].note(WaitReason::Behind(format!("{}/{}", ahead.namespace, ahead.name)));
     }
     false

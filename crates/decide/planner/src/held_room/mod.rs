@@ -1,9 +1,117 @@
-//! Room that is kept for work which cannot start yet.
+//! Room that is kept for work which cannot start yet. A `Hold` has an owner, seats and a time.
 //!
-//! - A nomination keeps the room that a preemption frees. It is in the ledger.
-//! - A reservation keeps room for work that has waited long, as other work ends. Nothing is evicted for it.
-//! - A head-of-line block keeps a tenant's own budget for such work.
+//! - `nominations` hold the room that evictions free. That is needed at once, and is in the ledger.
+//! - `draining` holds nodes for work that has waited long, as other work ends.
+//! - `head_of_line` holds a tenant's own guarantee and limits for such work.
+//!
+//! The last two are worked out anew in each pass, and are lent: what passes their owner is borrowed, and is evicted
+//! once nothing else stands in the owner's way. Since that right is not tied to the seats, those can move to wherever
+//! the older work ends first.
 
+pub(crate) mod draining;
 pub(crate) mod head_of_line;
 pub(crate) mod nominations;
-pub(crate) mod reservations;
+
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::{PoolId, Time};
+
+use crate::timer::Timer;
+use crate::workloads::{Admitted, Pending, PendingId, Progress, Workloads};
+
+pub(crate) struct Hold {
+    pub(crate) owner: PendingId,
+    pub(crate) seats: Seats,
+    pub(crate) needed: Needed,
+}
+
+impl Hold {
+    fn drains(&self) -> bool {
+        matches!((&self.seats, self.needed), (Seats::Nodes, Needed::Later(_)))
+    }
+}
+
+pub(crate) enum Seats {
+    /// The owner's pods have their allocations.
+    Nodes,
+    Budget(HeldBudget),
+}
+
+/// What the work behind a position in the tenant's line is kept from.
+pub(crate) struct HeldBudget {
+    pub(crate) position: usize,
+    /// `None` stands for all pools.
+    pub(crate) pool: Option<PoolId>,
+    /// The owner waits for a limit, which borrowers use up too.
+    pub(crate) is_a_limit: bool,
+    pub(crate) is_compute: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Needed {
+    /// Such room is not lent.
+    AtOnce,
+    /// It is needed once other work has ended, which is at this time at the latest if that is known.
+    Later(Option<Time>),
+}
+
+pub(crate) fn has_waited_long(state: &ClusterState, timer: &Timer, workload: &Pending) -> bool {
+    timer.poll(workload.holds_from(state)).is_ready()
+}
+
+/// Whether running work has passed a workload while room was held for that.
+pub(crate) fn has_passed(state: &ClusterState, running: &Admitted, owner: &Pending) -> bool {
+    if running.since < Some(owner.holds_from(state)) {
+        return false;
+    }
+    if running.account == Some(owner.account) {
+        return running.key(state) > owner.key(state);
+    }
+    // Another tenant's work that is older, or no smaller, has had its fair turn.
+    let (theirs, own) = (state.demand(running.pods[0]), state.demand(owner.pods[0]));
+    let is_smaller = running.pods.len() < owner.pods.len()
+        || theirs.value_by_name() < own.value_by_name()
+        || theirs.compute.iter().zip(&own.compute).any(|(theirs, own)| theirs < own);
+    let all_gpus = owner.pods.iter().map(|&pod| state.demand(pod).value_by_name()).sum();
+    is_smaller && running.gpus <= all_gpus && state.summary(running.pods[0]).queue_key.created > owner.since
+}
+
+/// Whether a borrower has been lent what is held for its own tenant's work. It stays borrowed while that waits.
+pub(crate) fn is_lent_to(state: &ClusterState, workloads: &Workloads, borrower: &Admitted) -> bool {
+    let holds =
+        borrower.account.and_then(|account| workloads.queues.get(&account)).into_iter().flat_map(|it| &it.holds);
+    let budgets = holds.filter(|hold| matches!(hold.seats, Seats::Budget(_)));
+    let mut owners = budgets.map(|hold| &workloads.pending[hold.owner]).filter(|it| it.progress != Progress::Started);
+    owners.any(|owner| owner.holds_from(state) <= state.now && has_passed(state, borrower, owner))
+}
+
+/// The owners that have seats on nodes which are needed only later.
+fn draining_for(workloads: &Workloads) -> impl Iterator<Item = PendingId> {
+    workloads.queues.values().flat_map(|queue| &queue.holds).filter(|hold| hold.drains()).map(|hold| hold.owner)
+}
+
+/// Opens the nodes that are needed only later to borrowers, among them the owners. Says whether there were any.
+pub(crate) fn lend(state: &mut ClusterState, workloads: &mut Workloads) -> bool {
+    let owners = Vec::from_iter(draining_for(workloads));
+    for &id in &owners {
+        workloads.queue_of_mut(id).holds.retain(|hold| !hold.drains());
+        let owner = &mut workloads.pending[id];
+        state.forget_all(&owner.pods);
+        owner.progress = Progress::InLine;
+        // Its equals have no room held.
+        owner.equivalence = None;
+    }
+    workloads.failures.clear();
+    !owners.is_empty()
+}
+
+/// Takes all owners off their nodes, at the end of a pass. Says whether there were any.
+pub(crate) fn let_go(state: &mut ClusterState, workloads: &mut Workloads) -> bool {
+    let mut has_freed_room = false;
+    for hold in
+        workloads.queues.values().flat_map(|queue| &queue.holds).filter(|hold| matches!(hold.seats, Seats::Nodes))
+    {
+        has_freed_room |= !state.forget_all(&workloads.pending[hold.owner].pods).is_empty();
+    }
+    workloads.failures.clear();
+    has_freed_room
+}

@@ -4,17 +4,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use sublet_api::WaitReason;
-use sublet_cluster::state::{Allocation, ClusterState, QuotaMode, Trial};
-use sublet_cluster::{PodId, PoolId};
+use sublet_api::{EvictionReason, WaitReason};
+use sublet_cluster::state::{Allocation, ClusterState, QuotaMode, Reach, Trial};
+use sublet_cluster::{Capacity, PodId, PoolId};
 
+use super::{Needed, draining_for};
 use crate::decisions::{Decisions, EvictionId};
 use crate::evictions::{self, Victims};
-use crate::ledger::{Eviction, encoded_len};
-use crate::preemption::{self, Found, Preemption, VictimCost};
-use crate::quota;
-use crate::start::try_to_start;
+use crate::ledger::{Eviction, Grant, encoded_len};
+use crate::preemption::{self, Choice, Found, Preemption, VictimCost};
+use crate::rights::{Right, Yielders};
+use crate::start::{admit, try_to_start_in};
 use crate::workloads::{PendingId, Progress, Status, Workloads};
+use crate::{pauses, rights};
 
 /// Each is checked in every pass. Work beyond them gets its turn as these end.
 const MAX_NOMINATIONS: usize = 64;
@@ -33,47 +35,33 @@ pub(crate) fn try_to_nominate(
     state: &mut ClusterState,
     workloads: &mut Workloads,
     decisions: &mut Decisions,
-    id: PendingId,
-    pools: &[PoolId],
-    modes: Vec<QuotaMode>,
+    preemption: Preemption,
 ) -> bool {
-    let budget = decisions.ledger.budget().for_nominations();
+    let (id, budget) = (preemption.id, decisions.ledger.budget().for_nominations());
     if decisions.ledger.held_room.len() >= MAX_NOMINATIONS || decisions.bytes >= budget {
         return false;
     }
-    match preemption::cheapest(state, workloads, decisions, Preemption { id, pools, modes, nominated: None }) {
-        Some(found) if decisions.bytes + encoded_len(&record(state, &found)) <= budget => {
-            nominate(state, workloads, decisions, id, found);
-            true
-        }
-        _ => false,
-    }
-}
-
-/// Starts the nominated workloads whose room has become free.
-pub(crate) fn start_ready(state: &mut ClusterState, workloads: &mut Workloads, decisions: &mut Decisions) {
-    let nominations = assume_stored(state, workloads, decisions);
-    for Stored { id, pools, bytes } in &nominations {
+    let Some(mut choice) = preemption::cheapest(state, workloads, decisions, preemption) else { return false };
+    // Nothing is evicted to spare room that would be lent anyway.
+    let holders = Vec::from_iter(draining_for(workloads));
+    if !holders.is_empty() {
         let mut trial = Trial::begin(state);
-        trial.forget_all(&workloads.pending[*id].pods);
+        for holder in holders {
+            trial.forget_all(&workloads.pending[holder].pods);
+        }
         workloads.failures.clear();
-        if !workloads.check_gang(&trial, *id) {
-            continue;
-        }
-        let modes = quota::modes(&trial, workloads, decisions, *id, pools);
-        if modes.into_iter().any(|mode| try_to_start(&mut trial, workloads, decisions, *id, pools, mode)) {
-            trial.commit();
-            decisions.bytes -= bytes;
-        }
+        let Some(cheaper) = preemption::cheapest(&mut trial, workloads, decisions, preemption) else { return false };
+        choice = cheaper;
     }
-    for workload in nominations.iter().map(|nomination| &workloads.pending[nomination.id]) {
-        if workload.progress != Progress::Started {
-            state.forget_all(&workload.pods);
-        }
+    let has_room = decisions.bytes + encoded_len(&record(state, &choice.found)) + Grant::BYTES <= budget;
+    if has_room {
+        nominate(state, workloads, decisions, id, choice);
     }
+    has_room
 }
 
-/// Keeps each other nomination, with the victims that it still needs and may still evict.
+/// Starts each nominated workload whose room has become free. Each other keeps its nomination, with the victims that it
+/// still needs and may still evict.
 pub(crate) fn renew(state: &mut ClusterState, workloads: &mut Workloads, decisions: &mut Decisions) {
     let nominations = assume_stored(state, workloads, decisions);
     let nominees: BTreeSet<_> = nominations.iter().map(|it| workloads.pending[it.id].nominee(state)).collect();
@@ -81,24 +69,63 @@ pub(crate) fn renew(state: &mut ClusterState, workloads: &mut Workloads, decisio
     for Stored { id, pools, bytes } in nominations {
         decisions.bytes -= bytes;
         let allocations = state.forget_all(&workloads.pending[id].pods);
-        let mut found = None;
-        if workloads.check_gang(state, id) {
-            let modes = quota::modes(state, workloads, decisions, id, &pools);
-            let preemption = Preemption { id, pools: &pools, modes, nominated: Some(&allocations) };
-            found = preemption::cheapest(state, workloads, decisions, preemption);
-        }
-        let victims = found.iter().flat_map(|found| &found.victims);
+        workloads.failures.clear();
+        let choice = start_or_keep(state, workloads, decisions, id, &pools, &allocations);
+        let victims = choice.iter().flat_map(|choice| &choice.found.victims);
         let needed: BTreeSet<_> = victims.map(|&victim| workloads.admitted[victim].status).collect();
         let nominee = Some(workloads.pending[id].nominee(state));
         abandon(workloads, decisions, |id, eviction| {
             eviction.nominee == nominee && !needed.contains(&Status::Evicting(id))
         });
-        match found {
-            Some(found) => nominate(state, workloads, decisions, id, found),
-            None => workloads.pending[id].reason = None,
+        if let Some(choice) = choice {
+            nominate(state, workloads, decisions, id, choice);
+        } else if workloads.pending[id].progress != Progress::Started {
+            workloads.pending[id].reason = None;
+            pauses::note_lost_nomination(state, decisions, &workloads.pending[id]);
         }
     }
     workloads.failures.clear();
+}
+
+/// Starts a nominated workload, or else returns the victims that it still needs. With neither, it has lost its nomination.
+fn start_or_keep(
+    state: &mut ClusterState,
+    workloads: &mut Workloads,
+    decisions: &mut Decisions,
+    id: PendingId,
+    pools: &[PoolId],
+    seats: &[(PodId, Allocation)],
+) -> Option<Choice> {
+    if !workloads.check_gang(state, id) {
+        return None;
+    }
+    let workload = &workloads.pending[id];
+    let nominee = workload.nominee(state);
+    let modes = match decisions.stored.grants.get(&nominee) {
+        Some(&grant) => vec![rights::mode_of(state, workloads, decisions, workload, pools, grant)?],
+        None if workload.may_borrow => rights::to_borrow(state, workloads, decisions, id, pools).modes,
+        None => vec![QuotaMode::guaranteed(Reach::Anywhere)],
+    };
+    // Guaranteed work keeps to its right, unless that costs its own tenant's work.
+    let takes_own_work = |it: &Eviction| it.nominee.as_ref() == Some(&nominee) && it.cause == EvictionReason::Preempted;
+    let would_borrow = workload.borrows_now()
+        && (!modes.iter().any(|mode| mode.is_guaranteed()) || decisions.ledger.evictions.iter().any(takes_own_work));
+    let mut starts = modes.iter().copied().chain(would_borrow.then_some(QuotaMode::Borrowing));
+    if starts.any(|mode| try_to_start_in(state, workloads, decisions, id, pools, mode)) {
+        return None;
+    }
+    let right = Right { modes, at_cost_of: Yielders::OwnWork };
+    let preemption = Preemption { id, pools, right: &right, among_borrowers: true, nominated: Some(seats) };
+    if let Some(choice) = preemption::cheapest(state, workloads, decisions, preemption) {
+        return Some(choice);
+    }
+    let choice = preemption::on_its_seats(state, workloads, decisions, id, *right.modes.first()?, seats)?;
+    if choice.found.victims.is_empty() {
+        state.assume_all(choice.found.allocations);
+        admit(state, workloads, decisions, id, choice.mode);
+        return None;
+    }
+    Some(choice)
 }
 
 /// Gives each stored nomination's workload its allocations.
@@ -121,8 +148,20 @@ fn assume_stored(state: &mut ClusterState, workloads: &Workloads, decisions: &De
         let mut pools = workloads.queue_of(id).pools.clone();
         pools
             .retain(|&pool| allocations.iter().any(|(_, allocation)| allocation.pool == pool && allocation.has_gpus()));
-        state.assume_all(allocations);
-        nominations.push(Stored { id, pools, bytes: encoded_len(nodes) });
+        let nominee = workloads.pending[id].nominee(state);
+        for (pod, mut allocation) in allocations {
+            // Until its own turn, it keeps the blocks that it would have.
+            if let Some(&Grant::Guaranteed { reach, .. }) = decisions.stored.grants.get(&nominee) {
+                let capacity = allocation.node.and_then(|node| state.guaranteed_on(pod, node, reach));
+                allocation.capacity = capacity.unwrap_or(Capacity::Guaranteed(0));
+            }
+            state.assume(pod, allocation);
+        }
+        nominations.push(Stored {
+            id,
+            pools,
+            bytes: encoded_len(nodes) + decisions.stored.grants.get(&nominee).map_or(0, |_| Grant::BYTES),
+        });
     }
     nominations
 }
@@ -154,14 +193,19 @@ fn nominate(
     workloads: &mut Workloads,
     decisions: &mut Decisions,
     id: PendingId,
-    found: Found<VictimCost>,
+    Choice { mode, found }: Choice,
 ) {
     let record = record(state, &found);
-    decisions.bytes += encoded_len(&record) + 1;
+    decisions.bytes += encoded_len(&record) + 1 + Grant::BYTES;
     decisions.ledger.held_room.push(record);
-    let nominee = Some(workloads.pending[id].nominee(state));
-    let victims = Victims { of: id, pool: found.allocations[0].1.pool, ids: found.victims, nominee };
+    for &pod in &workloads.pending[id].pods {
+        decisions.register(pod);
+    }
+    let nominee = workloads.pending[id].nominee(state);
+    decisions.ledger.grants.insert(nominee.clone(), rights::grant_of(state, &workloads.pending[id], mode));
+    let nominee = Some(nominee);
+    let victims = Victims { of: id, pool: found.allocations[0].1.pool, mode, ids: found.victims, nominee };
     evictions::preempt(state, workloads, decisions, victims);
     state.assume_all(found.allocations);
-    workloads.hold_room_for(id, WaitReason::Reclaiming);
+    workloads.hold_room_for(id, Needed::AtOnce, WaitReason::Reclaiming);
 }

@@ -7,7 +7,7 @@ use std::io;
 
 use serde::Serialize;
 
-use super::Ledger;
+use super::{Grant, Ledger};
 
 const FULL_BUDGET: usize = 896 << 10;
 /// This is enough for one pod's release or eviction.
@@ -40,6 +40,11 @@ impl Budget {
     }
 }
 
+impl Grant {
+    /// The longest takes this much, with its nominee's UID.
+    pub(crate) const BYTES: usize = 120;
+}
+
 impl Ledger {
     pub(crate) fn budget(&self) -> Budget {
         Budget(self.lowered_budget.unwrap_or(FULL_BUDGET))
@@ -67,6 +72,8 @@ impl Ledger {
         self.history = Default::default();
         self.idle_since.clear();
         self.backoffs.clear();
+        self.borrowing_pauses = Default::default();
+        self.reclaim_pauses = Default::default();
     }
 }
 

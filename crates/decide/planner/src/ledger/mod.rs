@@ -4,16 +4,19 @@
 mod budget;
 mod evictions;
 mod history;
+mod pauses;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sublet_api::EvictionReason;
-use sublet_cluster::{Pin, Time};
+use sublet_cluster::state::Reach;
+use sublet_cluster::{Capacity, Pin, Time};
 use sublet_gpu::mig::Record;
 
 pub(crate) use self::budget::encoded_len;
 pub(crate) use self::history::History;
+pub(crate) use self::pauses::{Pause, Pauses};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -23,12 +26,24 @@ pub struct Ledger {
     pub(crate) evictions: Vec<Eviction>,
     /// These are the nominations. Each has the node of each pod of its workload.
     pub(crate) held_room: Vec<BTreeMap<String, String>>,
+    /// Each nominee has this right. 0.1.0 stored none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) grants: BTreeMap<String, Grant>,
     /// These nominees have more victims than are named yet.
     #[serde(rename = "unfinishedClaims", skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) unfinished_nominations: BTreeSet<String>,
     /// The key is `Pod::backoff_key`.
     #[serde(rename = "setbacks")]
     pub(crate) backoffs: BTreeMap<String, Backoff>,
+    /// This work has been reclaimed. The key is `Pod::backoff_key`.
+    #[serde(skip_serializing_if = "Pauses::is_empty")]
+    pub(crate) borrowing_pauses: Pauses,
+    /// This work has had other work evicted. The key is the same, or the UID of a nominee.
+    #[serde(skip_serializing_if = "Pauses::is_empty")]
+    pub(crate) reclaim_pauses: Pauses,
+    /// These running pods have this capacity now, and do not show it yet.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) capacities: BTreeMap<String, Capacity>,
     pub(crate) history: History,
     /// Each stays until its node shows it.
     pub(crate) relabels: Vec<Relabel>,
@@ -67,6 +82,8 @@ impl Ledger {
             && (&self.relabels, &self.idle_since) == (&stored.relabels, &stored.idle_since)
             && (&self.unfinished_nominations, &self.deleted_since)
                 == (&stored.unfinished_nominations, &stored.deleted_since)
+            && (&self.borrowing_pauses, &self.reclaim_pauses) == (&stored.borrowing_pauses, &stored.reclaim_pauses)
+            && (&self.capacities, &self.grants) == (&stored.capacities, &stored.grants)
             && self.releases.iter().all(|release| stored.releases.contains(release))
     }
 }
@@ -76,11 +93,31 @@ impl Ledger {
 pub(crate) struct Release {
     pub(crate) at: Time,
     pub(crate) pods: BTreeMap<String, Option<Pin>>,
+    /// Each pod, in that order, has the cards that are tied to its node, or `None` if it borrows. 0.1.0 stored none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ties: Vec<Option<u32>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) replacement: bool,
     /// The release was given up. It stays until each pod has been written to, which stops a late patch.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) abandoned: bool,
+}
+
+/// A `QuotaMode`, in a form that outlasts the pass. With `replaces`, it has the credit of the pods that it replaces.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(crate) enum Grant {
+    Guaranteed {
+        reach: Reach,
+        mixes_classes: bool,
+        replaces: bool,
+    },
+    /// The account is so many levels above the workload's own.
+    Covered {
+        levels_up: usize,
+        replaces: bool,
+    },
+    Borrowing,
 }
 
 /// Pods that go together.

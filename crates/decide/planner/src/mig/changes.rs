@@ -4,14 +4,13 @@
 use std::collections::BTreeSet;
 
 use sublet_api::{EvictionReason, MigOnDemand};
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{ClusterState, STUCK_SECONDS};
 use sublet_cluster::{NodeId, PodId, Time};
 use sublet_gpu::mig::{Failure, Layout, Outcome, Partitioning, Phase, Record};
 
 use crate::decisions::Decisions;
 use crate::ledger::{Ledger, Relabel};
 use crate::timer::Timer;
-use crate::workloads::STUCK_SECONDS;
 
 /// A node that cannot be written to for this long takes pods again, and is left alone for a while.
 const WRITE_SECONDS: u32 = 60;

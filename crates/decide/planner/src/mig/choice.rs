@@ -14,6 +14,7 @@ use sublet_gpu::mig::Layout;
 use super::changes::{LayoutChanges, is_idle, mig, policy};
 use crate::decisions::Decisions;
 use crate::evictions::{self, Victims};
+use crate::held_room::Needed;
 use crate::held_room::head_of_line::{self, Ask};
 use crate::placement;
 use crate::preemption::{Preemptor, VictimCost, coverage};
@@ -97,7 +98,7 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
             if let Some(&first) = class.and_then(|class| failed.get(&class)) {
                 pending[id].reason = pending[first].reason.clone();
             } else if self.take_turn(id, position, pools.clone()) {
-                self.workloads.hold_room_for(id, WaitReason::Repartitioning);
+                self.workloads.hold_room_for(id, Needed::AtOnce, WaitReason::Repartitioning);
             } else if let Some(class) = class {
                 failed.insert(class, id);
             }
@@ -115,7 +116,7 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
                 if workload.progress == Progress::InLine
                     && workload.uses_gpus
                     && workload.reason().is_none_or(lacks_room)
-                    && (workload.may_borrow || self.round == Round::Guarantees)
+                    && (workload.borrows_now() || self.round == Round::Guarantees)
                 {
                     turns.push((position, id));
                 }
@@ -148,7 +149,7 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
         let balance = self.state.accounts.balance(account, pool);
         let mode = match self.round {
             Round::Borrowers => QuotaMode::Borrowing,
-            Round::Guarantees if balance.used < balance.guaranteed => QuotaMode::guaranteed_by(account),
+            Round::Guarantees if balance.used < balance.guaranteed => QuotaMode::covered_by(account),
             Round::Guarantees => return false,
         };
         let seeker = Seeker { id, pool, mode };
@@ -219,7 +220,7 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
     fn idle_candidates(&self, nodes: &[NodeId]) -> Vec<Candidate> {
         let may_change =
             |node: &NodeId| is_idle(self.state, *node) && self.changes.may_change(self.state, self.timer, *node);
-        let candidate = |node| Candidate { cost: VictimCost::NOTHING, node, victims: Vec::new() };
+        let candidate = |node| Candidate { cost: VictimCost::default(), node, victims: Vec::new() };
         nodes.iter().copied().filter(may_change).map(candidate).collect()
     }
 
@@ -233,14 +234,20 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
                 .flat_map(|(id, workload)| workload.pods.iter().map(move |&pod| (pod, id)))
                 .collect()
         });
-        let preemptor = Preemptor { workload: &self.workloads.pending[seeker.id], mode: seeker.mode, nominee: None };
+        let preemptor = Preemptor {
+            workload: &self.workloads.pending[seeker.id],
+            mode: seeker.mode,
+            may_take_own_work: true,
+            may_take_from_borrowers: false,
+            nominee: None,
+        };
         let candidate = |&node: &NodeId| {
             if !self.changes.may_change(state, self.timer, node) || state.nodes[node].has_unmanaged_processes() {
                 return None;
             }
             let victims: BTreeSet<_> =
                 state.gpu_pods_on(node).map(|pod| workload_of.get(&pod).copied()).collect::<Option<_>>()?;
-            let mut cost = VictimCost::NOTHING;
+            let mut cost = VictimCost::default();
             for &victim in &victims {
                 cost = cost + preemptor.cost(state, self.decisions, victim, &admitted[victim])?;
             }
@@ -275,7 +282,7 @@ impl<'p, 'a> LayoutChoice<'p, 'a> {
             self.changes.begin(self.state, &mut self.decisions.ledger, node, layout.clone(), nominee);
             leaving.extend(victims);
         }
-        let victims = Victims { of: seeker.id, pool: seeker.pool, ids: leaving, nominee: None };
+        let victims = Victims { of: seeker.id, pool: seeker.pool, mode: seeker.mode, ids: leaving, nominee: None };
         evictions::preempt(self.state, self.workloads, self.decisions, victims);
         true
     }

@@ -1,11 +1,13 @@
 //! Turns a finished pass into a plan.
 
 mod orders;
+mod reasons;
 mod releases;
 mod usage;
 mod waiting;
 
-pub(crate) use orders::orders;
+pub(crate) use orders::{nominated_nodes, orders};
+pub(crate) use reasons::explain_waits;
 pub(crate) use releases::record_releases;
 pub(crate) use usage::usage;
-pub(crate) use waiting::{release_held_room, waiting};
+pub(crate) use waiting::waiting;

@@ -1,13 +1,14 @@
 //! The writes to pods that the ledger calls for.
 
+use sublet_api::WaitReason;
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{PodId, PodState, Snapshot, Terms};
+use sublet_cluster::{PodId, Snapshot, Terms};
 
 use crate::deadlines::run_time;
 use crate::decisions::Decisions;
 use crate::plan::Order;
 use crate::timer::Timer;
-use crate::workloads::{Status, Workloads};
+use crate::workloads::{Progress, Status, Workloads};
 
 /// One plan has no more of these, so that an upgrade holds up no eviction.
 const MAX_RECORDS: usize = 32;
@@ -33,6 +34,26 @@ pub(crate) fn orders<'a>(
     orders
 }
 
+/// This needs the nominees' allocations. Only where a pod without GPUs could take their room is the scheduler told.
+pub(crate) fn nominated_nodes<'a>(
+    snapshot: &'a Snapshot,
+    state: &ClusterState,
+    workloads: &Workloads,
+) -> Vec<Order<'a>> {
+    let mut orders = Vec::new();
+    for workload in workloads.pending.iter().filter(|workload| workload.progress != Progress::Started) {
+        let is_nominee = workloads.has_unqueued_rivals && workload.reason() == Some(&WaitReason::Reclaiming);
+        for &id in workload.pods.iter().filter(|&&pod| is_nominee || state.summary(pod).is_nominated) {
+            let node = state.allocation(id).and_then(|allocation| allocation.node).map(|node| &state.nodes[node]);
+            let node = node.filter(|info| !state.nodes.pools[info.pool].is_elastic).map(|info| info.node.name.clone());
+            if node != snapshot.pod(id).nominated_node {
+                orders.push(Order::Nominate { pod: snapshot.pod(id), node });
+            }
+        }
+    }
+    orders
+}
+
 fn releases<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Vec<Order<'a>> {
     let mut orders = Vec::new();
     for release in &decisions.ledger.releases {
@@ -43,7 +64,8 @@ fn releases<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decisi
                 Order::Abandon { pod, mark: release.at }
             } else {
                 let (pin, terms) = (release.pods[&pod.uid].clone(), present_terms(state, id));
-                Order::Release { pod, pin, at: release.at, replacement: release.replacement, terms }
+                let beside = state.allocation(id).and_then(|it| state.rival_on(id, it.node?));
+                Order::Release { pod, pin, at: release.at, replacement: release.replacement, terms, beside }
             });
         }
     }
@@ -75,17 +97,20 @@ fn evictions<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decis
 fn records<'a>(snapshot: &'a Snapshot, state: &ClusterState, workloads: &Workloads) -> Vec<Order<'a>> {
     let mut records = Vec::new();
     for workload in workloads.admitted.iter().filter(|it| it.status == Status::Running && it.since.is_some()) {
-        let is_spared = workload.covered_by.is_some() && run_time::may_be_spared(state, workload);
+        let is_spared = workload.is_guaranteed(state) && run_time::may_be_spared(state, workload);
         for &id in &workload.pods {
             let (pod, Some(allocation)) = (snapshot.pod(id), state.allocation(id)) else { continue };
-            if pod.released.is_none() || !matches!(pod.state, PodState::Bound(_)) || allocation.node.is_none() {
+            if pod.released.is_none() || !state.demand(id).uses_gpus() {
                 continue;
             }
             let pool = &state.nodes.pools[allocation.pool].name;
             let terms = match &pod.terms {
                 None => present_terms(state, id),
+                Some(old) if old.capacity != allocation.capacity => {
+                    Some(Terms { capacity: allocation.capacity, ..old.clone() })
+                }
                 Some(old) if is_spared && !old.is_spared => Some(Terms { is_spared, ..old.clone() }),
-                Some(old) if old.pool.as_ref().is_some_and(|former| former != pool) => {
+                Some(old) if allocation.node.is_some() && old.pool.as_ref().is_some_and(|former| former != pool) => {
                     Some(Terms { pool: Some(pool.clone()), ..old.clone() })
                 }
                 Some(_) => None,
@@ -106,6 +131,7 @@ fn present_terms(state: &ClusterState, pod: PodId) -> Option<Terms> {
     let (demand, allocation) = (state.demand(pod), state.allocation(pod)?);
     let class = demand.demand.class.filter(|_| demand.uses_gpus())?;
     Some(Terms {
+        capacity: allocation.capacity,
         pool: allocation.node.map(|_| state.nodes.pools[allocation.pool].name.clone()),
         max_run_seconds: state.max_run_seconds(state.account_of(pod)?, class),
         is_spared: false,

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use sublet_api::WaitReason;
-use sublet_cluster::AccountId;
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{Allocation, ClusterState};
+use sublet_cluster::{AccountId, Capacity};
 
 use crate::decisions::Decisions;
 use crate::ledger::{Release, encoded_len};
@@ -34,8 +34,14 @@ pub(crate) fn record_releases(
     for (id, replacement) in started {
         let workload = &mut workloads.pending[id];
         if in_flight < batch {
+            workload.pods.sort_by_key(|&pod| &state.pod(pod).uid);
             let pods = workload.pods.iter().map(|&pod| (decisions.register(pod), state.pin(pod))).collect();
-            let release = Release { at: now, pods, replacement, abandoned: false };
+            let tied = |allocation: &Allocation| match allocation.capacity {
+                Capacity::Guaranteed(cards) => Some(cards),
+                _ => None,
+            };
+            let ties = state.allocations(workload.pods.iter().copied()).map(tied).collect();
+            let release = Release { at: now, pods, ties, replacement, abandoned: false };
             let bytes = decisions.bytes + encoded_len(&release) + 1;
             if bytes <= decisions.ledger.budget().for_releases() {
                 in_flight += workload.pods.len();

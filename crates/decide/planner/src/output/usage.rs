@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::shortage;
 use sublet_cluster::{AccountId, PoolId, Snapshot};
 use sublet_gpu::Gpus;
 
-use crate::plan::Usage;
+use crate::plan::{PoolUsage, Usage};
 
 /// It leaves out what waits.
 pub(crate) fn usage<'a>(snapshot: &'a Snapshot, state: &ClusterState) -> BTreeMap<&'a str, Usage> {
@@ -18,6 +19,18 @@ pub(crate) fn usage<'a>(snapshot: &'a Snapshot, state: &ClusterState) -> BTreeMa
         usage.held = account.total;
         usage.borrowed = account.pools.values().map(|balance| balance.borrowed()).sum();
         usage.lent = account.pools.keys().filter_map(|&pool| lent.get(&(id, pool))).copied().sum();
+        for (&pool, balance) in account.pools.iter().filter(|(_, it)| it.guaranteed + it.used > Gpus::ZERO) {
+            usage.pools.push(PoolUsage {
+                name: state.nodes.pools[pool].name.clone(),
+                guaranteed: balance.guaranteed.whole_cards(),
+                held: balance.used,
+                borrowed: balance.borrowed(),
+                lent: lent.get(&(id, pool)).copied().unwrap_or_default(),
+                largest_block: state.blocks.largest_block(account.children.last().copied().unwrap_or(id), pool),
+                shortage: shortage(state, id, pool),
+                free: None,
+            });
+        }
         usage.over_limit = spec.gpus.limit.map_or(Gpus::ZERO, |limit| account.total.saturating_sub(Gpus::cards(limit)));
     }
     usages

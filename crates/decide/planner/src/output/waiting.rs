@@ -5,59 +5,18 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use sublet_api::WaitReason;
-use sublet_cluster::state::{ClusterState, QuotaMode};
-use sublet_cluster::{AccountId, Pod, PodId, PoolId, Snapshot};
+use sublet_cluster::state::{ClusterState, Pool, QuotaMode};
+use sublet_cluster::views::Shortage;
+use sublet_cluster::{Pod, PodId, PoolId, Snapshot};
 use sublet_gpu::Gpus;
+use typed_index_collections::TiVec;
 
-use crate::plan::Usage;
-use crate::quota::is_within;
-use crate::start::could_borrow;
-use crate::workloads::{Pending, Progress, Workloads};
+use crate::plan::{PoolUsage, Usage};
+use crate::rights::{is_within, may_fit_in_blocks};
+use crate::workloads::{Pending, Progress, TenantQueue, Workloads};
 
 /// Only so many workloads at the head of a line decide whether their tenant is owed room.
 const HEAD_OF_THE_LINE: usize = 16;
-
-/// Lets go of the held room. Work that would have fitted but for it is told so, since those GPUs look idle.
-pub(crate) fn release_held_room(state: &mut ClusterState, workloads: &mut Workloads) {
-    if workloads.holding_room.is_empty() {
-        return;
-    }
-    for id in std::mem::take(&mut workloads.holding_room) {
-        state.forget_all(&workloads.pending[id].pods);
-    }
-    workloads.failures.clear();
-    let (mut known, room_held) = (HashMap::new(), Arc::new(WaitReason::RoomHeld));
-    let askers: BTreeMap<_, _> =
-        workloads.queues.iter().map(|(&id, queue)| (id, asker(state, id, &queue.pools))).collect();
-    for id in workloads.pending.keys() {
-        let workload = &workloads.pending[id];
-        if workload.progress != Progress::InLine || workload.reason() != Some(&WaitReason::NoRoom) {
-            continue;
-        }
-        let fits = match workload.equivalence {
-            Some(class) => {
-                *known.entry((askers[&workload.account], class)).or_insert_with(|| could_borrow(state, workloads, id))
-            }
-            None => could_borrow(state, workloads, id),
-        };
-        if fits {
-            workloads.pending[id].reason = Some(room_held.clone());
-        }
-    }
-}
-
-/// The root stands for all accounts that may borrow whatever is idle, since like work of theirs gets the same answer.
-fn asker(state: &ClusterState, account: AccountId, open: &[PoolId]) -> AccountId {
-    let lends_all = |&pool: &PoolId| {
-        state.nodes.pools[pool].policy.real_time_headroom == 0
-            && state.accounts.balance(AccountId::ROOT, pool).unlent() == Gpus::ZERO
-    };
-    let is_unbounded = state.accounts[account].enforces_gpus
-        && !state.accounts.has_limits(account)
-        && open.len() == state.nodes.pools.len()
-        && open.iter().all(lends_all);
-    if is_unbounded { AccountId::ROOT } else { account }
-}
 
 /// Each tenant's waiting pods, in the order of its line. It adds what they ask for to `usage`.
 pub(crate) fn waiting<'a>(
@@ -67,6 +26,9 @@ pub(crate) fn waiting<'a>(
     usage: &mut BTreeMap<&'a str, Usage>,
 ) -> BTreeMap<&'a str, Vec<(&'a Pod, Arc<WaitReason>)>> {
     let (mut waiting, no_node) = (BTreeMap::new(), Arc::new(WaitReason::NoNode));
+    let most_on_one_node =
+        |pool: &Pool| pool.nodes.iter().map(|&node| state.nodes[node].idle).max().unwrap_or_default();
+    let free: TiVec<PoolId, _> = state.nodes.pools.iter().map(|pool| (pool.idle, most_on_one_node(pool))).collect();
     for (&account, queue) in &workloads.queues {
         let Some((tenant, _)) = snapshot.tenants.get_key_value(&state.accounts[account].tenant) else { continue };
         let line = || queue.line.iter().map(|&id| &workloads.pending[id]);
@@ -81,9 +43,49 @@ pub(crate) fn waiting<'a>(
                 pods.push((snapshot.pod(pod), workload.reason.as_ref().unwrap_or(&no_node).clone()));
             }
         }
+        if !pods.is_empty() {
+            describe_pools(state, workloads, queue, &free, usage);
+        }
         waiting.insert(tenant.as_str(), pods);
     }
     waiting
+}
+
+/// Adds what the tenant's waiting work needs to know of the pools that are open to it.
+fn describe_pools(
+    state: &ClusterState,
+    workloads: &Workloads,
+    queue: &TenantQueue,
+    free: &TiVec<PoolId, (Gpus, Gpus)>,
+    usage: &mut Usage,
+) {
+    for &id in &queue.pools {
+        let pool = &state.nodes.pools[id];
+        if pool.capacity == Gpus::ZERO || pool.is_elastic {
+            continue;
+        }
+        let position = usage.pools.iter().position(|it| it.name == pool.name).unwrap_or_else(|| {
+            usage.pools.push(PoolUsage { name: pool.name.clone(), ..PoolUsage::default() });
+            usage.pools.len() - 1
+        });
+        let row = &mut usage.pools[position];
+        row.free = Some(free[id]);
+        let mut head = queue.line.iter().take(HEAD_OF_THE_LINE).map(|&id| &workloads.pending[id]);
+        let is_kept_out = |it: &Pending| {
+            it.progress != Progress::Started
+                && matches!(it.reason(), Some(WaitReason::Separation(_)))
+                && is_due(state, it, id)
+        };
+        if pool.policy.mix_real_time_and_training == Some(false) && head.any(is_kept_out) {
+            row.shortage.get_or_insert(Shortage::Separation { pool: pool.name.clone() });
+        }
+    }
+}
+
+/// Whether a workload would start on its tenant's own cluster, as far as numbers tell.
+pub(super) fn is_due(state: &ClusterState, workload: &Pending, pool: PoolId) -> bool {
+    is_within(state, workload, &[pool], QuotaMode::covered_by(workload.account))
+        && may_fit_in_blocks(state, workload, pool)
 }
 
 fn least_value(state: &ClusterState, pod: PodId, pools: &[PoolId]) -> Gpus {
@@ -103,8 +105,5 @@ fn is_owed(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> bool {
         Some(NodeCap { .. }) | None => false,
         Some(reason) => reason.is_for_room(),
     };
-    let own = QuotaMode::guaranteed_by(workload.account);
-    workload.progress != Progress::Started
-        && lacks_room
-        && pools.iter().any(|&pool| is_within(state, workload, &[pool], own))
+    workload.progress != Progress::Started && lacks_room && pools.iter().any(|&pool| is_due(state, workload, pool))
 }

@@ -5,26 +5,23 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Add;
 
 use smallvec::SmallVec;
 use sublet_cluster::state::{Allocation, ClusterState, PlacementRequest, QuotaMode, Rejection, Trial};
-use sublet_cluster::{DemandId, NodeId, PodId, PoolId, id};
+use sublet_cluster::{DemandId, NodeId, PodId, PoolId};
 use sublet_gpu::Gpus;
-use typed_index_collections::{TiSlice, TiVec};
+use typed_index_collections::TiVec;
 
+use super::allowances::Spent;
+use super::candidates::{CandidateId, Candidates};
+use super::cost::Cost;
 use crate::placement::{self, Scope};
-use crate::workloads::{Admitted, AdmittedId, Pending};
+use crate::workloads::{AdmittedId, Pending};
 
 /// These bound one search. Within them it is exact for one pod.
 const MAX_NODES: usize = 16;
 const MAX_STEPS: usize = 512;
 const MAX_DOMAINS: usize = 16;
-
-/// What it costs to lose a workload. The default is nothing, which is the cost of what leaves anyway.
-pub(crate) trait Cost: Copy + Default + Ord + Add<Output = Self> {}
-
-impl<C: Copy + Default + Ord + Add<Output = Self>> Cost for C {}
 
 pub(crate) struct Found<C> {
     pub(crate) allocations: Vec<(PodId, Allocation)>,
@@ -32,37 +29,16 @@ pub(crate) struct Found<C> {
     pub(crate) cost: C,
 }
 
-id!(
-    /// A cheaper candidate has a lower id.
-    CandidateId
-);
-
-struct Candidate<'p, C> {
-    cost: C,
-    id: AdmittedId,
-    workload: &'p Admitted,
-}
-
-struct Candidates<'p, C> {
-    all: TiVec<CandidateId, Candidate<'p, C>>,
-    /// Each node has its candidates in their order, with the GPUs that they have there.
-    by_node: TiVec<NodeId, SmallVec<[(CandidateId, Gpus); 4]>>,
-}
-
 /// The `nominated` allocations are kept if they can be. It leaves the state as it was.
 pub(crate) fn find_victims<C: Cost>(
     state: &mut ClusterState,
-    admitted: &TiSlice<AdmittedId, Admitted>,
     workload: &Pending,
     pools: &[PoolId],
     mode: QuotaMode,
-    costs: Vec<(C, AdmittedId)>,
+    candidates: &Candidates<C>,
     nominated: Option<&[(PodId, Allocation)]>,
 ) -> Option<Found<C>> {
-    let candidates = Candidates::new(state, admitted, costs);
-    if let Some(allocations) = nominated
-        && let Some(found) = Search::new(state, workload, mode, &candidates).keep(allocations)
-    {
+    if let Some(found) = nominated.and_then(|seats| victims_on(state, workload, mode, candidates, seats)) {
         return Some(found);
     }
     // The domains that would have most to offer come first, and among them those that have most already.
@@ -74,32 +50,22 @@ pub(crate) fn find_victims<C: Cost>(
     if workload.topology(state).is_none_or(|(_, is_required)| !is_required) {
         scopes.push(Scope::of_pools(pools));
     }
-    let in_each = scopes.iter().filter_map(|scope| Search::new(state, workload, mode, &candidates).run(scope));
+    let one_model_each =
+        |scope: Scope| Some(scope.for_each_model(state, workload)).filter(|it| !it.is_empty()).unwrap_or(vec![scope]);
+    let scopes: Vec<_> = scopes.into_iter().flat_map(one_model_each).collect();
+    let in_each = scopes.iter().filter_map(|scope| Search::new(state, workload, mode, candidates).run(scope));
     in_each.min_by_key(|found| found.cost)
 }
 
-impl<'p, C: Cost> Candidates<'p, C> {
-    fn new(state: &ClusterState, admitted: &'p TiSlice<AdmittedId, Admitted>, mut costs: Vec<(C, AdmittedId)>) -> Self {
-        costs.sort_unstable();
-        let by_node = state.nodes.ids().map(|_| SmallVec::new()).collect();
-        let mut this = Self { all: TiVec::with_capacity(costs.len()), by_node };
-        for (cost, id) in costs {
-            let candidate = this.all.push_and_get_key(Candidate { cost, id, workload: &admitted[id] });
-            for allocation in state.allocations(admitted[id].pods_to_go()) {
-                for node in allocation.nodes() {
-                    match this.by_node[node].last_mut() {
-                        Some((last, gpus)) if *last == candidate => *gpus += allocation.gpus,
-                        _ => this.by_node[node].push((candidate, allocation.gpus)),
-                    }
-                }
-            }
-        }
-        this
-    }
-
-    fn cost_of<'c>(&self, candidates: impl IntoIterator<Item = &'c CandidateId>) -> C {
-        candidates.into_iter().map(|&candidate| self.all[candidate].cost).fold(C::default(), Add::add)
-    }
+/// The victims that a workload needs for the nodes of these allocations, and no others.
+pub(super) fn victims_on<C: Cost>(
+    state: &mut ClusterState,
+    workload: &Pending,
+    mode: QuotaMode,
+    candidates: &Candidates<C>,
+    seats: &[(PodId, Allocation)],
+) -> Option<Found<C>> {
+    Search::new(state, workload, mode, candidates).keep(seats)
 }
 
 struct Search<'p, C> {
@@ -108,6 +74,8 @@ struct Search<'p, C> {
     mode: QuotaMode,
     candidates: &'p Candidates<'p, C>,
     taken: BTreeSet<CandidateId>,
+    /// The victims that are chosen for good have taken this from the allowances.
+    spent: Spent,
     /// These pods are out. Each has its allocation, and the number of taken candidates that it is in.
     removed: BTreeMap<PodId, (Option<Allocation>, u32)>,
     estimates: Estimates<C>,
@@ -134,7 +102,10 @@ struct Best<C> {
 /// The search of the subsets of one node's candidates.
 struct Subsets<'b, C> {
     pod: PodId,
+    scope: &'b Scope,
     node: NodeId,
+    /// The node costs this much whoever goes, for the blocks that the pod would tie.
+    base: C,
     /// These candidates are out for good on the present branch.
     victims: Vec<CandidateId>,
     steps_left: usize,
@@ -149,7 +120,16 @@ impl<'p, C: Cost> Search<'p, C> {
         candidates: &'p Candidates<'p, C>,
     ) -> Self {
         let (taken, removed) = (BTreeSet::new(), BTreeMap::new());
-        Self { state: Trial::begin(state), workload, mode, candidates, taken, removed, estimates: Estimates::default() }
+        Self {
+            state: Trial::begin(state),
+            workload,
+            mode,
+            candidates,
+            taken,
+            spent: Spent::default(),
+            removed,
+            estimates: Estimates::default(),
+        }
     }
 
     fn run(mut self, scope: &Scope) -> Option<Found<C>> {
@@ -157,7 +137,7 @@ impl<'p, C: Cost> Search<'p, C> {
             self.place(pod, scope)?;
         }
         let allocations = self.state.forget_all(&self.workload.pods);
-        Some(self.finish(allocations))
+        self.finish(&allocations)
     }
 
     fn keep(mut self, allocations: &[(PodId, Allocation)]) -> Option<Found<C>> {
@@ -170,13 +150,15 @@ impl<'p, C: Cost> Search<'p, C> {
         for candidate in self.candidates.all.keys() {
             self.take(candidate);
         }
-        self.are_allowed(allocations).then(|| self.finish(allocations.to_vec()))
+        self.allocate_anew(allocations)?;
+        self.finish(allocations)
     }
 
-    fn finish(mut self, allocations: Vec<(PodId, Allocation)>) -> Found<C> {
-        self.spare_the_needless(&allocations);
+    fn finish(mut self, allocations: &[(PodId, Allocation)]) -> Option<Found<C>> {
+        self.spare_the_needless(allocations);
         let victims = self.taken.iter().map(|&candidate| self.candidates.all[candidate].id).collect();
-        Found { allocations, victims, cost: self.candidates.cost_of(&self.taken) }
+        let cost = self.candidates.cost_of(&Spent::default(), self.taken.iter());
+        Some(Found { allocations: self.allocate_anew(allocations)?, victims, cost }).filter(|_| !cost.is_forbidden())
     }
 
     /// Puts back each victim that the allocations can do without. The dearest is tried first.
@@ -192,14 +174,14 @@ impl<'p, C: Cost> Search<'p, C> {
         }
         // Room on the nodes nearly always decides. Then one look at the whole gang serves for all victims.
         let spared = self.spare(&costly, |search, candidate| search.fit_beside(candidate, &by_node));
-        if spared.is_empty() || self.are_allowed(allocations) {
+        if spared.is_empty() || self.allocate_anew(allocations).is_some() {
             return;
         }
         for candidate in spared {
             self.take(candidate);
         }
         self.spare(&costly, |search, candidate| {
-            search.fit_beside(candidate, &by_node) && search.are_allowed(allocations)
+            search.fit_beside(candidate, &by_node) && search.allocate_anew(allocations).is_some()
         });
     }
 
@@ -231,17 +213,15 @@ impl<'p, C: Cost> Search<'p, C> {
         true
     }
 
-    fn are_allowed(&mut self, allocations: &[(PodId, Allocation)]) -> bool {
-        let mut trial = Trial::begin(&mut self.state);
-        for (pod, allocation) in allocations {
-            // A pod's share of a DRA claim depends on who else is in place now.
-            let present = trial.allocation_on(*pod, allocation.node);
-            if placement::request(&trial, self.workload, *pod, self.mode).check(&trial, &present).is_err() {
-                return false;
-            }
-            trial.assume(*pod, allocation.clone());
+    /// The allocations that the pods would get on the same nodes now, if they may all have those.
+    fn allocate_anew(&mut self, allocations: &[(PodId, Allocation)]) -> Option<Vec<(PodId, Allocation)>> {
+        let (mut trial, mut present) = (Trial::begin(&mut self.state), Vec::new());
+        for &(pod, Allocation { node, .. }) in allocations {
+            let allocation = placement::request(&trial, self.workload, pod, self.mode).allocate(&trial, node).ok()?;
+            trial.assume(pod, allocation.clone());
+            present.push((pod, allocation));
         }
-        true
+        Some(present)
     }
 
     /// This is for a candidate that is not taken.
@@ -252,11 +232,12 @@ impl<'p, C: Cost> Search<'p, C> {
 
     fn choose_victim(&mut self, candidate: CandidateId) {
         self.estimates.outdated.extend(self.nodes_of(candidate));
+        self.candidates.allowances.spend(&mut self.spent, self.candidates.all[candidate].id);
         self.take(candidate);
     }
 
-    fn request(&self, pod: PodId) -> PlacementRequest {
-        placement::request(&self.state, self.workload, pod, self.mode)
+    fn request(&self, pod: PodId, scope: &Scope) -> PlacementRequest {
+        scope.request(&self.state, self.workload, pod, self.mode)
     }
 
     /// Returns `None` if no choice of victims makes room for the pod.
@@ -265,7 +246,7 @@ impl<'p, C: Cost> Search<'p, C> {
             let candidate = self.candidates.all.keys().find(|&candidate| self.would_ease(candidate, &rejection))?;
             self.choose_victim(candidate);
         }
-        let request = self.request(pod);
+        let request = self.request(pod, scope);
         let allocation =
             match placement::find_allocation(&mut self.state, self.workload, &request, scope, &[], |_| false) {
                 Ok(allocation) => allocation,
@@ -274,7 +255,7 @@ impl<'p, C: Cost> Search<'p, C> {
                     for candidate in victims {
                         self.choose_victim(candidate);
                     }
-                    self.state.allocation_on(pod, Some(node))
+                    self.request(pod, scope).allocate(&self.state, Some(node)).ok()?
                 }
             };
         self.estimates.outdated.extend(allocation.node);
@@ -284,7 +265,7 @@ impl<'p, C: Cost> Search<'p, C> {
 
     /// The first pool's rejection, if no pool's budgets allow the pod.
     fn budget_rejection(&self, pod: PodId, scope: &Scope) -> Option<Rejection> {
-        let (request, mut first) = (self.request(pod), None);
+        let (request, mut first) = (self.request(pod, scope), None);
         for &pool in &scope.pools {
             match placement::check_budgets(&self.state, self.workload, &request, pool) {
                 Some(Ok(_)) => return None,
@@ -304,36 +285,38 @@ impl<'p, C: Cost> Search<'p, C> {
     }
 
     /// The cost of the cheapest candidate on a node that is enough alone, or of the cheapest few that are together.
-    fn estimate(&self, pod: PodId, node: NodeId, scope: &Scope) -> Option<C> {
+    fn estimate(&self, request: &PlacementRequest, node: NodeId, scope: &Scope) -> Option<C> {
         if self.candidates.by_node[node].is_empty() || !scope.has(&self.state, node) {
             return None;
         }
-        let (demand, nodes) = (self.state.demand(pod), &self.state.nodes);
+        let (demand, nodes) = (self.state.demand(request.pod), &self.state.nodes);
         let missing = nodes.value_on(demand, node).saturating_sub(nodes[node].idle);
-        let (mut alone, mut together) = (None, None);
-        let (mut sum_of_costs, mut sum_of_gpus) = (C::default(), Gpus::ZERO);
-        for &(candidate, gpus) in &self.candidates.by_node[node] {
-            if self.taken.contains(&candidate) {
-                continue;
-            }
-            let cost = self.candidates.all[candidate].cost;
-            if together.is_none() {
-                sum_of_costs = sum_of_costs + cost;
-                sum_of_gpus += gpus;
-                together = (sum_of_gpus >= missing).then_some(sum_of_costs);
+        let (mut alone, mut together, mut sum) = (None, SmallVec::<[_; 8]>::new(), Gpus::ZERO);
+        for &(candidate, gpus) in self.candidates.by_node[node].iter().filter(|(it, _)| !self.taken.contains(it)) {
+            if sum < missing {
+                together.push(candidate);
+                sum += gpus;
             }
             if gpus >= missing {
-                alone = Some(cost);
+                alone = Some(self.cost_of([candidate].iter()));
                 break;
             }
         }
-        alone.into_iter().chain(together).min().filter(|_| nodes.suits(demand, node))
+        let together = (!together.is_empty() && sum >= missing).then(|| self.cost_of(together.iter()));
+        let least = alone.into_iter().chain(together).min().filter(|_| nodes.suits(demand, node))?;
+        let may_change = self.candidates.has_guaranteed_work && request.is_of_its_model(&self.state, node);
+        Some(least + C::of_tying(request.cards_to_tie(&self.state, node).or(may_change.then_some(0))?))
+    }
+
+    fn cost_of<'c>(&self, candidates: impl Iterator<Item = &'c CandidateId> + Clone) -> C {
+        self.candidates.cost_of(&self.spent, candidates)
     }
 
     fn update_estimates(&mut self, pod: PodId, scope: &Scope) {
-        let demand = Some(self.state.demand_id(pod));
+        let (demand, request) = (Some(self.state.demand_id(pod)), self.request(pod, scope));
         if self.estimates.demand != demand {
-            let by_node: TiVec<_, _> = self.state.nodes.ids().map(|node| self.estimate(pod, node, scope)).collect();
+            let by_node: TiVec<_, _> =
+                self.state.nodes.ids().map(|node| self.estimate(&request, node, scope)).collect();
             let cheapest_first = by_node.iter_enumerated().filter_map(|(node, cost)| Some(((*cost)?, node))).collect();
             self.estimates = Estimates { demand, by_node, cheapest_first, outdated: Vec::new() };
         }
@@ -341,7 +324,7 @@ impl<'p, C: Cost> Search<'p, C> {
             if let Some(former) = self.estimates.by_node[node].take() {
                 self.estimates.cheapest_first.remove(&(former, node));
             }
-            if let Some(estimate) = self.estimate(pod, node, scope) {
+            if let Some(estimate) = self.estimate(&request, node, scope) {
                 self.estimates.by_node[node] = Some(estimate);
                 self.estimates.cheapest_first.insert((estimate, node));
             }
@@ -355,12 +338,13 @@ impl<'p, C: Cost> Search<'p, C> {
         for &(_, node) in &promising {
             let mut here: Vec<_> = self.candidates.by_node[node].iter().rev().map(|(it, _)| *it).collect();
             here.retain(|candidate| !self.taken.contains(candidate));
+            let base = C::of_tying(self.request(pod, scope).cards_to_tie(&self.state, node).unwrap_or(0));
             for &candidate in &here {
                 self.take(candidate);
             }
-            if self.is_allowed_on(pod, node) {
-                let steps_left = MAX_STEPS.max(here.len());
-                self.try_subsets(&mut Subsets { pod, node, victims: Vec::new(), steps_left, best: &mut best }, &here);
+            if self.request(pod, scope).allocate(&self.state, Some(node)).is_ok() {
+                let (victims, steps_left) = (Vec::new(), MAX_STEPS.max(here.len()));
+                self.try_subsets(&mut Subsets { pod, scope, node, base, victims, steps_left, best: &mut best }, &here);
                 searched += 1;
             }
             for &candidate in &here {
@@ -377,12 +361,12 @@ impl<'p, C: Cost> Search<'p, C> {
     /// The pod fits while all of `undecided` and the victims are out. This tries each of `undecided` in and out, with
     /// the dearest first.
     fn try_subsets(&mut self, subsets: &mut Subsets<C>, undecided: &[CandidateId]) {
-        let cost = self.candidates.cost_of(&subsets.victims);
+        let cost = subsets.base + self.cost_of(subsets.victims.iter());
         if subsets.best.as_ref().is_some_and(|best| best.cost <= cost) {
             return;
         }
         let Some((&candidate, rest)) = undecided.split_first().filter(|_| subsets.steps_left > 0) else {
-            let cost = cost + self.candidates.cost_of(undecided);
+            let cost = subsets.base + self.cost_of(subsets.victims.iter().chain(undecided));
             if subsets.best.as_ref().is_none_or(|best| cost < best.cost) {
                 *subsets.best =
                     Some(Best { cost, node: subsets.node, victims: [&subsets.victims, undecided].concat() });
@@ -391,17 +375,13 @@ impl<'p, C: Cost> Search<'p, C> {
         };
         subsets.steps_left -= 1;
         self.put_back(candidate);
-        if self.is_allowed_on(subsets.pod, subsets.node) {
+        if self.request(subsets.pod, subsets.scope).allocate(&self.state, Some(subsets.node)).is_ok() {
             self.try_subsets(subsets, rest);
         }
         self.take(candidate);
         subsets.victims.push(candidate);
         self.try_subsets(subsets, rest);
         subsets.victims.pop();
-    }
-
-    fn is_allowed_on(&self, pod: PodId, node: NodeId) -> bool {
-        self.request(pod).check_on(&self.state, node).is_ok()
     }
 
     fn take(&mut self, candidate: CandidateId) {

@@ -96,6 +96,11 @@ fn a_guarantee_that_moves_with_its_nodes_goes_on_covering_and_a_lowered_one_is_l
     moved.tenant("a", json!({"gpus": {"pools": {"p": {"guaranteed": 8}}}}));
     assert_eq!(harms(&before, &moved), []);
     lowered.tenant("a", json!({"gpus": {"guaranteed": 4}}));
+    assert_eq!(harms(&before, &lowered), [], "work that may not borrow stays guaranteed");
+    let mut before = before;
+    for world in [&mut before, &mut lowered] {
+        world.pod("kept").annotate("sublet.dev/borrow", "true");
+    }
     assert_eq!(harms(&before, &lowered), [("kept".into(), Effect::Unprotect)]);
 }
 

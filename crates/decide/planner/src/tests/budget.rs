@@ -86,7 +86,7 @@ fn the_largest_gang_reclaims_from_one_gpu_borrowers_within_the_budget() {
     for number in 0..=size {
         world.node(&node(number), 8);
     }
-    world.running("b", "b", "", 1).annotate("sublet.dev/terms", "{}");
+    world.running("b", "b", "", 1).annotate("sublet.dev/terms", r#"{"capacity": "borrowed"}"#);
     world.waiting("a", "g", 8).member("g", size as u32);
     let snapshot = world.snapshot();
     let [waiter, borrower] = &snapshot.pods[..] else { unreachable!() };

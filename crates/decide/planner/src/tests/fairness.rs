@@ -33,7 +33,7 @@ fn idle_gpus_are_lent_by_weight_beyond_the_guarantees() {
     ["last", "a", "b"].into_iter().for_each(|tenant| backlog(&mut world, tenant, 16));
     world.step();
     assert_eq!(world.held(["a", "b", "last"]), [9.0, 7.0, 0.0]);
-    let (b, idle) = (world.usage["b"], world.usage["idle"]);
+    let (b, idle) = (&world.usage["b"], &world.usage["idle"]);
     assert_eq!([b.borrowed, b.waiting, b.lent, idle.lent].map(|gpus| gpus.rounded()), [3.0, 9.0, 0.0, 10.0]);
 }
 
@@ -139,8 +139,14 @@ fn small_work_passes_a_big_job_until_that_is_old() {
         world.pass(600);
         assert!(world.wake <= Some(world.now));
         world.waiting(tenant, "third", 1);
-        assert_eq!(world.step(), json!({"big": "Draining", "third": "RoomHeld"}));
-        ["first", "second"].into_iter().for_each(|pod| world.remove(pod));
+        assert_eq!(world.step(), json!({"big": "Draining", "third": "n1"}), "the held room is lent");
+        world.remove("first");
+        assert_eq!(world.step(), json!({"big": "Draining"}), "nothing is evicted while older work is in the way");
+        world.remove("second");
+        world.pass(60);
+        let cause = if tenant == "a" { "evicted: Preempted" } else { "evicted: Reclaimed" };
+        assert_eq!(world.step(), json!({"big": "Reclaiming", "third": cause}));
+        world.restart_evicted();
         assert_eq!(world.step(), json!({"big": "n1", "third": "NoRoom"}));
     }
 }
@@ -166,8 +172,13 @@ fn a_tenants_budget_is_held_for_its_old_work_too() {
     world.waiting("a", "big", 8);
     world.pass(600);
     world.waiting("a", "small", 1);
-    assert_eq!(world.step(), json!({"big": "GpuLimit", "small": "Behind"}));
-    world.remove("first");
+    world.waiting("a", "careful", 1).annotate("sublet.dev/borrow", "false");
+    assert_eq!(world.step(), json!({"big": "GpuLimit", "small": "n0", "careful": "Behind"}));
+    assert_eq!(world.labelled("borrowed"), ["small"], "it would be within the guarantee, but has only been lent that");
+    ["first", "careful"].into_iter().for_each(|pod| world.remove(pod));
+    world.pass(60);
+    assert_eq!(world.step(), json!({"big": "Reclaiming", "small": "evicted: Preempted"}));
+    world.restart_evicted();
     assert_eq!(world.step(), json!({"big": "n0", "small": "GpuLimit"}));
 }
 

@@ -130,7 +130,7 @@ fn a_pod_follows_its_bound_volume_and_waits_for_a_missing_one() {
         claim("zonal", json!({"volumeName": "old"}), "Bound"),
         claim("late", json!({"storageClassName": "late"}), "Pending"),
         claim("early", json!({"storageClassName": "early"}), "Pending"),
-        json!({"kind": "StorageClass", "metadata": {"name": "late"}}),
+        json!({"kind": "StorageClass", "metadata": {"name": "late"}, "volumeBindingMode": "WaitForFirstConsumer"}),
         json!({"kind": "PersistentVolume", "metadata": {"name": "disk"}, "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": terms}}}}),
         json!({"kind": "PersistentVolume", "metadata": {"name": "old", "labels": {"topology.kubernetes.io/zone": "y__z"}}}),
     ];

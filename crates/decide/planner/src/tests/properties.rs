@@ -6,6 +6,7 @@ use sublet_workload::text;
 
 use super::random::*;
 use super::*;
+use crate::Ledger;
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
@@ -15,8 +16,11 @@ proptest! {
         mut world in cluster(),
         events in prop::collection::vec(event(), 1..40),
     ) {
-        world.settings = json!({"queue": {"holdRoomAfterSeconds": 1_000_000}});
+        world.settings["queue"] = json!({"holdRoomAfterSeconds": 1_000_000});
         play(&mut world, events)?;
+        settle(&mut world)?;
+        // The longest pause is over.
+        world.pass(7200);
         settle(&mut world)?;
         prop_assert_eq!(objects(&world).unmet_guarantees(), [""; 0], "{}", world.step());
     }
@@ -33,7 +37,8 @@ proptest! {
         play(&mut world, events)?;
         world.restart_evicted();
         let first = world.step_where(|_| false);
-        let ledger = world.ledger.clone();
+        // A change of capacity is written whatever else is.
+        let ledger = Ledger { capacities: Default::default(), ..world.ledger.clone() };
         let acts = |outcome: &Value| {
             let all = outcome.as_object().unwrap().clone().into_iter();
             all.filter(|(_, outcome)| is_eviction(outcome) || !text(outcome).starts_with(char::is_uppercase)).collect::<Value>()
@@ -47,7 +52,7 @@ proptest! {
         nodes in prop::collection::vec(prop::collection::vec((1..5u32, 1..20u32), 0..6), 1..4),
         (gpus, cpus) in (1..9u32, 1..50u32),
     ) {
-        let mut world = world(json!({"gpus": {"guaranteed": 8}}), &[]);
+        let mut world = world(json!({"gpus": {"guaranteed": gpus}}), &[]);
         world.tenant("b", json!({}));
         let mut fewest = None;
         for (n, pods) in nodes.iter().enumerate() {

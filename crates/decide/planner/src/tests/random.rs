@@ -42,8 +42,11 @@ pub(super) fn event() -> impl Strategy<Value = Event> {
 pub(super) fn cluster() -> impl Strategy<Value = World> {
     let rarely = |range: std::ops::Range<u32>| prop::option::weighted(0.2, range);
     let budget = (0..12u32, rarely(0..12), rarely(2..8), rarely(0..6), 0..3u32, rarely(20..150));
-    (prop::collection::vec(prop::sample::select(&[4, 8, 8][..]), 1..5), prop::collection::vec(budget, 5), rarely(1..4)).prop_map(|(nodes, budgets, batch)| {
+    (prop::collection::vec(prop::sample::select(&[4, 8, 8][..]), 1..5), prop::collection::vec(budget, 5), rarely(1..4), any::<bool>()).prop_map(|(nodes, budgets, batch, is_strict)| {
         let mut world = world(json!({}), &nodes);
+        if is_strict {
+            world.settings = json!({"defaultPool": {"mixRealTimeAndTraining": false}});
+        }
         world.batch = batch.map(|batch| batch as usize);
         for (name, &(own, above, per_node, lends, weight, cpu)) in TENANTS.iter().zip(&budgets) {
             let guaranteed = if *name == "org" { own / 4 + budgets[3].0 + budgets[4].0 } else { own };
@@ -59,12 +62,13 @@ pub(super) fn cluster() -> impl Strategy<Value = World> {
 impl std::fmt::Debug for World {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let gpus: Vec<_> = self.nodes.iter().map(|node| &node["status"]["allocatable"]["nvidia.com/gpu"]).collect();
-        write!(f, "{}", json!({"nodes": gpus, "tenants": self.tenants, "batch": self.batch}))
+        write!(f, "{}", json!({"nodes": gpus, "tenants": self.tenants, "batch": self.batch, "settings": self.settings}))
     }
 }
 
 pub(super) fn objects(world: &World) -> Objects<'_> {
-    Objects { tenants: &world.tenants, nodes: &world.nodes, pods: &world.pods }
+    let keeps_classes_apart = world.settings["defaultPool"]["mixRealTimeAndTraining"] == false;
+    Objects { tenants: &world.tenants, nodes: &world.nodes, pods: &world.pods, keeps_classes_apart }
 }
 
 pub(super) fn is_eviction(outcome: &Value) -> bool {
@@ -81,21 +85,10 @@ pub(super) fn landing(mut bits: u32) -> impl FnMut(&str) -> bool {
 pub(super) fn check_victims(before: &World, outcome: &Value) -> Result<(), TestCaseError> {
     let is_victim = |pod: &&Value| text(&outcome[text(&pod["metadata"]["name"])]).starts_with("evicted: Re");
     for pod in before.pods.iter().filter(is_victim) {
-        let may_go = objects(before).may_evict(pod) || objects(&with_stuck_pods_staying(before)).may_evict(pod);
+        let may_go = objects(before).may_evict(pod);
         prop_assert!(may_go, "{} may not be evicted: {}", pod["metadata"]["name"], outcome);
     }
     Ok(())
-}
-
-/// A pod that outlasts its grace period by a minute uses up its tenant's guarantee. The checker has no clock to see that by.
-fn with_stuck_pods_staying(world: &World) -> World {
-    let mut world = world.clone();
-    for metadata in world.pods.iter_mut().map(|pod| &mut pod["metadata"]) {
-        if Time::read(&metadata["deletionTimestamp"]).is_some_and(|end| end.after(60) <= world.now) {
-            *metadata = json!({"namespace": metadata["namespace"], "name": metadata["name"]});
-        }
-    }
-    world
 }
 
 /// One pass, and all that has to hold after each. Says whether it wrote to a pod.

@@ -196,7 +196,8 @@ fn a_tenant_does_not_evict_its_own_work_for_what_can_borrow() {
 fn a_tenant_above_its_guarantee_evicts_nobody() {
     let mut world = lending(3, &[6]);
     world.tenant("c", json!({"gpus": {"guaranteed": 3}}));
-    world.running("a", "big", "n0", 5);
+    world.running("a", "own", "n0", 3);
+    world.running("a", "beyond", "n0", 2);
     world.running("b", "small", "n0", 1);
     world.waiting("a", "more", 1);
     assert_eq!(world.step(), json!({"more": "NoRoom"}));
@@ -228,8 +229,9 @@ fn a_victim_that_never_stops_is_not_waited_for() {
 fn a_pod_uses_up_the_guarantee_once_it_is_stuck_in_deletion() {
     let mut world = lending(8, &[8, 8]);
     world.tenant("b", json!({"gpus": {"guaranteed": 8}}));
-    let ends = world.now.to_string();
-    world.running("b", "stuck", "n0", 8)["metadata"]["deletionTimestamp"] = json!(ends);
+    world.running("b", "stuck", "n0", 8);
+    world.step();
+    world.pod("stuck")["metadata"]["deletionTimestamp"] = json!(world.now.to_string());
     world.running("b", "successor", "n1", 8);
     world.waiting("a", "own", 8);
     assert_eq!(world.step(), json!({"own": "Reclaiming"}));

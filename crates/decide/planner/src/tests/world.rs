@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS};
+use sublet_api::names::label::CAPACITY;
 use sublet_api::{GpuPool, Pools, SettingsSpec};
 use sublet_cluster::*;
 use sublet_gpu::mig::{self, Phase};
@@ -116,6 +117,9 @@ impl World {
             if let Some(annotations) = old["metadata"]["annotations"].as_object_mut() {
                 annotations.retain(|key, _| ![RELEASED, REPLACEMENT, ABANDONED, POOL, TERMS].contains(&key.as_str()));
             }
+            if let Some(labels) = old["metadata"]["labels"].as_object_mut() {
+                labels.remove(CAPACITY);
+            }
             for field in ["labels", "annotations", "ownerReferences"] {
                 new["metadata"][field] = old["metadata"][field].take();
             }
@@ -157,7 +161,7 @@ impl World {
             disruption_budgets: self.all("PodDisruptionBudget", DisruptionBudget::from_object),
             volume_claims: self.all("PersistentVolumeClaim", VolumeClaim::from_object),
             volumes: self.all("PersistentVolume", |volume| Some(Volume::from_object(volume))),
-            late_binding_classes: self.all("StorageClass", |_| Some(())),
+            late_binding_classes: self.all("StorageClass", StorageClass::from_object),
             gpu_reports: self
                 .all("GpuNode", |node| Some(GpuReport::new(&serde_json::from_value(node.clone()).unwrap()))),
         };
@@ -180,7 +184,8 @@ impl World {
         self.messages.clear();
         for order in &plan.orders {
             match order {
-                Order::Release { pod, pin, at, replacement, terms } => {
+                Order::Release { pod, pin, at, replacement, terms, beside } => {
+                    self.messages.extend(beside.map(|class| format!("{} is beside {class}", pod.name)));
                     outcome[&pod.name] = match pin {
                         Some(Pin::Hostname(node) | Pin::Name(node)) => json!(node),
                         Some(pin) => json!(pin),
@@ -191,7 +196,7 @@ impl World {
                             .pod(&pod.name)
                             .annotate(RELEASED, &at.to_string())
                             .annotate(REPLACEMENT, &replacement.to_string())
-                            .annotate(TERMS, &json!(terms).to_string());
+                            .record(terms.as_ref());
                         raw["spec"]["schedulingGates"] = json!([]);
                         for (field, value) in
                             pin.iter().flat_map(|pin| pin.spec_patch(&pod.demand, pools).as_object().cloned().unwrap())
@@ -200,7 +205,9 @@ impl World {
                         }
                         match pin {
                             Some(Pin::Pool(pool)) => _ = raw.annotate(POOL, pool),
-                            Some(Pin::Hostname(node) | Pin::Name(node)) if raw["status"].is_null() => bind(raw, node),
+                            Some(Pin::Hostname(node) | Pin::Name(node)) if is_untouched(&raw["status"]) => {
+                                bind(raw, node)
+                            }
                             _ => {}
                         }
                     }
@@ -217,7 +224,8 @@ impl World {
                         }
                     }
                 }
-                Order::Record { pod, terms } => _ = self.pod(&pod.name).annotate(TERMS, &json!(terms).to_string()),
+                Order::Nominate { pod, node } => self.pod(&pod.name)["status"]["nominatedNodeName"] = json!(node),
+                Order::Record { pod, terms } => _ = self.pod(&pod.name).record(Some(terms)),
                 Order::ShortenGrace { pod, grace } => outcome[&pod.name] = json!(format!("hurried to {grace} s")),
                 Order::Abandon { pod, mark } => {
                     outcome[&pod.name] = json!("abandoned");
@@ -238,7 +246,7 @@ impl World {
             }
         }
         self.warnings = plan.warnings.iter().map(|(pod, w)| format!("{}: {}", pod.name, w.concern.code())).collect();
-        self.usage = plan.usage.iter().map(|(name, usage)| (name.to_string(), *usage)).collect();
+        self.usage = plan.usage.iter().map(|(name, usage)| (name.to_string(), usage.clone())).collect();
         (self.ledger, self.wake) = (plan.ledger, plan.wake);
         outcome
     }
@@ -248,10 +256,21 @@ impl World {
         of_kind.filter_map(|other| Some(Named::after(other, read(other)?))).collect()
     }
 
+    /// The pods with this value of the label `sublet.dev/capacity`.
+    pub(super) fn labelled(&self, capacity: &str) -> Vec<&str> {
+        let pods = self.pods.iter().filter(|pod| pod["metadata"]["labels"][CAPACITY] == capacity);
+        pods.map(|pod| text(&pod["metadata"]["name"])).collect()
+    }
+
     /// The GPUs that each of these tenants holds.
     pub(super) fn held<const N: usize>(&self, tenants: [&str; N]) -> [f64; N] {
         tenants.map(|tenant| self.usage[tenant].held.rounded())
     }
+}
+
+/// A test gives a pod a status to keep the scheduler from binding it.
+fn is_untouched(status: &Value) -> bool {
+    status.as_object().is_none_or(|fields| fields.keys().eq(["nominatedNodeName"]))
 }
 
 fn bind(pod: &mut Value, node: &str) {
@@ -263,6 +282,7 @@ fn bind(pod: &mut Value, node: &str) {
 pub(super) trait Edit {
     fn annotate(&mut self, key: &str, value: &str) -> &mut Self;
     fn label(&mut self, key: &str, value: &str) -> &mut Self;
+    fn record(&mut self, terms: Option<&Terms>) -> &mut Self;
     fn class(&mut self, class: &str) -> &mut Self;
     fn cpus(&mut self, cpus: u32) -> &mut Self;
     fn owner(&mut self, kind: &str, name: &str) -> &mut Self;
@@ -281,6 +301,11 @@ impl Edit for Value {
     fn label(&mut self, key: &str, value: &str) -> &mut Self {
         self["metadata"]["labels"][key] = json!(value);
         self
+    }
+
+    fn record(&mut self, terms: Option<&Terms>) -> &mut Self {
+        let Some(terms) = terms else { return self };
+        self.annotate(TERMS, &json!(terms).to_string()).label(CAPACITY, terms.capacity.name())
     }
 
     fn class(&mut self, class: &str) -> &mut Self {

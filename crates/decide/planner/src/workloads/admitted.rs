@@ -1,13 +1,10 @@
 use smallvec::SmallVec;
 use sublet_api::WorkloadClass;
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{AccountId, PodId, Time, id};
+use sublet_cluster::{AccountId, PodId, PoolId, QueueKey, Time, id};
 use sublet_gpu::Gpus;
 
 use crate::decisions::{Decisions, EvictionId};
-
-/// A pod that is still there this long after its grace period is not counted on to leave.
-pub(crate) const STUCK_SECONDS: u32 = 60;
 
 id!(pub(crate) AdmittedId);
 
@@ -28,12 +25,14 @@ pub(crate) struct Admitted {
     /// The queue released it at this time. Without one, it is never evicted.
     pub(crate) since: Option<Time>,
     pub(crate) status: Status,
-    /// This is the nearest account whose guarantee covers it. One that borrows from everyone has none.
+    /// This is the nearest account whose guarantee covers it by number. One that borrows from everyone has none.
     pub(crate) covered_by: Option<AccountId>,
     /// Its Tenant is deleted.
     pub(crate) is_orphaned: bool,
     /// Its class does not protect it, since its Tenant was deleted long ago or it went around the queue.
-    has_lost_protection: bool,
+    pub(crate) has_lost_protection: bool,
+    /// It starts in this pass.
+    pub(crate) is_new: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +51,9 @@ impl Admitted {
         let with_gpus = || pods.iter().copied().filter(|&pod| state.demand(pod).uses_gpus());
         // `None` is the least, so one pod that predates us protects its gang.
         let since = with_gpus().map(|pod| decisions.released_at(state, pod)).min();
-        let since = since.unwrap_or_else(|| decisions.released_at(state, pods[0]));
+        let summary = state.summary(pods[0]);
+        let admitted = summary.yields_cpu.then_some(summary.queue_key.created);
+        let since = since.unwrap_or_else(|| decisions.released_at(state, pods[0]).or(admitted));
         if status == Status::Running && pods.iter().any(|pod| decisions.frozen.contains(pod)) {
             status = Status::Frozen;
         }
@@ -68,6 +69,7 @@ impl Admitted {
             gpus: state.allocations(pods.iter().copied()).map(|allocation| allocation.gpus).sum(),
             since: since.filter(|_| account.is_some_and(|account| state.accounts[account].enforces_gpus)),
             status,
+            is_new: false,
             covered_by: None,
             is_orphaned: protected_until.is_some(),
             has_lost_protection: protected_until.is_some_and(|until| until <= state.now)
@@ -80,19 +82,60 @@ impl Admitted {
         self.pods.iter().chain(&self.elastic_pods).copied()
     }
 
-    pub(crate) fn is_preemptible(&self) -> bool {
+    pub(crate) fn pods_with_gpus(&self, state: &ClusterState) -> impl Iterator<Item = PodId> {
+        self.pods.iter().copied().filter(|&pod| state.demand(pod).uses_gpus())
+    }
+
+    pub(crate) fn gpus_in(&self, state: &ClusterState, pool: PoolId) -> Gpus {
+        state.allocations(self.pods.iter().copied()).filter(|it| it.pool == pool).map(|it| it.gpus).sum()
+    }
+
+    /// The pool of its first GPU.
+    pub(crate) fn pool(&self, state: &ClusterState) -> Option<PoolId> {
+        state.allocations(self.pods.iter().copied()).find(|it| it.has_gpus()).map(|it| it.pool)
+    }
+
+    /// Its place in its tenant's line, if it still waited.
+    pub(crate) fn key(&self, state: &ClusterState) -> Option<QueueKey> {
+        self.pods.iter().map(|&pod| state.summary(pod).queue_key).min()
+    }
+
+    pub(crate) fn is_guaranteed(&self, state: &ClusterState) -> bool {
+        state.allocations(self.pods.iter().copied()).any(|allocation| allocation.capacity.is_guaranteed())
+    }
+
+    pub(crate) fn may_borrow(&self, state: &ClusterState) -> bool {
+        self.pods_with_gpus(state).all(|pod| state.demand(pod).demand.may_borrow || state.summary(pod).is_unqueued)
+    }
+
+    pub(crate) fn may_be_promoted(&self) -> bool {
+        self.status == Status::Running || self.is_new
+    }
+
+    /// Whether it has GPUs, and anyone could ever have it evicted for those.
+    pub(crate) fn is_preemptible(&self, state: &ClusterState) -> bool {
         self.since.is_some()
-            && self.class.is_some_and(|class| class != WorkloadClass::RealTime || self.has_lost_protection)
+            && self.class.is_some_and(|class| class != WorkloadClass::RealTime || !self.is_guaranteed(state))
+    }
+
+    /// Whether nothing is lost with it but the work since its last checkpoint.
+    pub(crate) fn is_replaceable(&self, state: &ClusterState) -> bool {
+        self.class != Some(WorkloadClass::Interactive) && self.pods.iter().all(|&pod| state.summary(pod).is_made_again)
+    }
+
+    /// When it has to have ended, if anything says so.
+    pub(crate) fn latest_end(&self, state: &ClusterState) -> Option<Time> {
+        Some(self.since?.after(super::time_limit(state, self.account?, self.class?, &self.pods)?))
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
         matches!(self.status, Status::Terminating | Status::Evicting(_))
     }
 
-    /// Services and pods that are stuck would be waited for in vain.
+    /// Services, notebooks and pods that are stuck would be waited for in vain.
     pub(crate) fn will_end(&self, state: &ClusterState) -> bool {
         let pod = state.summary(self.pods[0]);
-        self.is_leaving() || !pod.is_endless && pod.ends.is_none()
+        self.is_leaving() || pod.ends.is_none() && (!pod.is_endless || self.latest_end(state).is_some())
     }
 
     /// Whether its tenant keeps interactive work from being evicted for its own higher classes.
@@ -103,7 +146,8 @@ impl Admitted {
 
     /// When it has had its minimum run time.
     pub(crate) fn end_of_min_run(&self, state: &ClusterState) -> Time {
-        let allocations = state.allocations(self.pods.iter().copied()).filter(|allocation| allocation.has_gpus());
+        let is_lone = self.pods.len() == 1;
+        let allocations = state.allocations(self.pods.iter().copied()).filter(|it| it.has_gpus() || is_lone);
         let min_run = allocations.map(|allocation| state.nodes.pools[allocation.pool].policy.min_run()).max();
         self.since.unwrap_or_default().after(min_run.unwrap_or(0))
     }

@@ -1,14 +1,18 @@
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_api::WaitReason;
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{AccountId, DemandId, PoolId};
+use sublet_cluster::{AccountId, DemandId, PoolId, Time};
 use typed_index_collections::TiVec;
 
 use super::admitted::{Admitted, AdmittedId, Status};
 use super::pending::{EquivalenceClass, Pending, PendingId, Progress};
 use super::queue::TenantQueue;
+use crate::decisions::Decisions;
+use crate::fair_share::{FairShares, is_below_proportion};
+use crate::held_room::{Hold, Needed, Seats};
 
 #[derive(Default)]
 pub(crate) struct Workloads {
@@ -18,11 +22,16 @@ pub(crate) struct Workloads {
     pub(crate) queues: BTreeMap<AccountId, TenantQueue>,
     /// These start in this pass, in this order. The flag says that one passes the guarantee as a replacement.
     pub(crate) started: Vec<(PendingId, bool)>,
-    /// These have allocations only to hold room.
-    pub(crate) holding_room: Vec<PendingId>,
-    /// Another tenant's guarantee could evict these, or they are leaving anyway. It is `None` until that is needed.
+    /// These are not guaranteed, or are leaving anyway. It is `None` until that is needed.
     pub(crate) over_quota: Option<Vec<AdmittedId>>,
     pub(crate) failures: FailureCache,
+    pub(crate) shares: FairShares,
+    /// This says whether any borrower has run long enough to be rebalanced, and when the last one started.
+    pub(crate) borrowers_ages: OnceCell<(bool, Option<Time>)>,
+    /// These pools have fewer GPUs than are guaranteed, and a tenant below its proportion has found no room there.
+    pub(crate) contested: BTreeSet<PoolId>,
+    /// Some pod without GPUs could take room that is being freed, since it does not wait for the queue.
+    pub(crate) has_unqueued_rivals: bool,
 }
 
 /// What need not be tried twice. Room only shrinks during the turns, so a failure stays one until room is let go.
@@ -53,6 +62,25 @@ impl Workloads {
             self.admitted_by_account.entry(account).or_default().push(self.admitted.next_key());
         }
         self.admitted.push_and_get_key(workload)
+    }
+
+    /// Work whose release is in the ledger counts as running from then on, as it will in the next pass.
+    pub(crate) fn thaw_released(&mut self, decisions: &Decisions) {
+        for workload in self.admitted.iter_mut().rev().take_while(|workload| workload.is_new) {
+            if workload.core.is_none() && decisions.in_flight.contains_key(&workload.pods[0]) {
+                workload.status = Status::Running;
+                self.over_quota = None;
+            }
+        }
+    }
+
+    pub(crate) fn accounts_with_admitted(&self) -> impl Iterator<Item = AccountId> {
+        self.admitted_by_account.keys().copied()
+    }
+
+    /// Whether an account gets no more of its guarantee now, since the pool is short and another has less of its own.
+    pub(crate) fn must_stand_back(&self, state: &ClusterState, account: AccountId, pool: PoolId) -> bool {
+        self.contested.contains(&pool) && !is_below_proportion(state, account, pool)
     }
 
     pub(crate) fn admitted_ids_in(&self, account: AccountId) -> &[AdmittedId] {
@@ -86,9 +114,9 @@ impl Workloads {
         !is_blocked
     }
 
-    /// Stops a workload whose allocations stay, so that nothing else takes that room in this pass.
-    pub(crate) fn hold_room_for(&mut self, id: PendingId, reason: WaitReason) {
-        self.holding_room.push(id);
+    /// Stops a workload whose allocations stay, so that they hold the room.
+    pub(crate) fn hold_room_for(&mut self, id: PendingId, needed: Needed, reason: WaitReason) {
+        self.queue_of_mut(id).holds.push(Hold { owner: id, seats: Seats::Nodes, needed });
         self.pending[id].stop(reason);
     }
 }

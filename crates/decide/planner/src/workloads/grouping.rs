@@ -7,10 +7,10 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use sublet_api::{EvictionReason, WaitReason, WorkloadClass};
 use sublet_cluster::gangs::{Gang, GangPod, LineKey};
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{ClusterState, STUCK_SECONDS};
 use sublet_cluster::{AccountId, PodId, PodState};
 
-use super::admitted::{Admitted, AdmittedId, STUCK_SECONDS, Status};
+use super::admitted::{Admitted, AdmittedId, Status};
 use super::all::Workloads;
 use super::pending::{EquivalenceClass, Pending, PendingId, Progress};
 use crate::decisions::Decisions;
@@ -52,16 +52,23 @@ impl Grouping<'_> {
             }
             if let (Some(allocation), Some(end)) = (allocation, summary.ends) {
                 if allocation.has_gpus() || allocation.node.is_some() {
+                    self.workloads.has_unqueued_rivals |= summary.yields_cpu;
                     let lingers = pod.grace_seconds > state.max_grace_seconds(id).max(1)
                         || self.timer.poll(end.after(STUCK_SECONDS)).is_ready();
                     self.add_admitted(&[id], if lingers { Status::Frozen } else { Status::Terminating });
                 }
             } else if let Some(&eviction) = eviction {
+                self.workloads.has_unqueued_rivals |= summary.yields_cpu;
                 evictions.entry(eviction).or_default().push(id);
             } else if is_in_a_gang {
                 continue;
             } else if allocation.is_some_and(|allocation| allocation.has_gpus()) {
                 self.add_admitted(&[id], Status::Running);
+            } else if let Some(allocation) = allocation.filter(|_| summary.yields_cpu) {
+                self.workloads.has_unqueued_rivals |= allocation.node.is_some() || !summary.is_bound;
+                if allocation.node.is_some() {
+                    self.add_admitted(&[id], Status::Running);
+                }
             } else if let Some(account) = account.filter(|_| allocation.is_none() && summary.waits) {
                 // Without a tenant there is no budget, and the pod stays where it is.
                 self.add_pending(account, smallvec![id], Vec::new(), None);
@@ -130,6 +137,7 @@ impl Grouping<'_> {
         let with_gpus = || pods.iter().map(|&pod| state.demand(pod)).filter(|it| it.uses_gpus()).map(|it| &it.demand);
         let backoff = self.decisions.backoff(first);
         let pause = backoff.filter(|backoff| backoff.cause != EvictionReason::ReplacementOverdue);
+        let borrowing_pause = self.decisions.borrowing_pause(first).filter(|it| self.timer.poll(it.until).is_pending());
         let is_plain = |&pod: &PodId| {
             state.demand_id(pod) == demand
                 && !state.summary(pod).has_volume_claims
@@ -137,9 +145,11 @@ impl Grouping<'_> {
                 && !state.demand(pod).has_pod_affinity()
         };
         let has_equals = pods.iter().all(is_plain)
-            && (peers.is_empty() || state.demand(pods[0]).demand.topology.is_none())
+            && (peers.is_empty() || state.demand(pods[0]).demand.topology.is_none() && state.nodes.models.len() == 1)
             && after.is_none()
             && pause.is_none()
+            && borrowing_pause.is_none()
+            && !self.decisions.has_a_reclaim_pause(first)
             && !state.has_anti_affinity_in(account);
 
         let mut obstacle = pods.iter().find_map(|&pod| self.obstacle_of(pod));
@@ -156,6 +166,7 @@ impl Grouping<'_> {
             after,
             class: with_gpus().filter_map(|demand| demand.class).max(),
             may_borrow: with_gpus().all(|demand| demand.may_borrow),
+            is_paused: borrowing_pause.is_some(),
             uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
             since: pods.iter().map(|&pod| state.summary(pod).queue_key.created).min().unwrap_or_default(),
             is_of_a_service: state.summary(pods[0]).is_of_a_service,

@@ -3,7 +3,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use sublet_api::{WaitReason, WorkloadClass};
 use sublet_cluster::state::{ClusterState, QuotaMode};
-use sublet_cluster::{AccountId, DemandId, PodId, Time, id};
+use sublet_cluster::{AccountId, DemandId, PodId, PoolId, QueueKey, Time, id};
+use sublet_gpu::Gpus;
 
 use super::admitted::AdmittedId;
 
@@ -25,6 +26,8 @@ pub(crate) struct Pending {
     /// This is the lowest class among its pods with GPUs.
     pub(crate) class: Option<WorkloadClass>,
     pub(crate) may_borrow: bool,
+    /// It has been reclaimed too often, and borrows nothing for now.
+    pub(crate) is_paused: bool,
     /// It has GPUs, and the queue hands them out.
     pub(crate) uses_gpus: bool,
     pub(crate) is_of_a_service: bool,
@@ -56,6 +59,29 @@ pub(crate) enum Progress {
 impl Pending {
     pub(crate) fn reason(&self) -> Option<&WaitReason> {
         self.reason.as_deref()
+    }
+
+    pub(crate) fn borrows_now(&self) -> bool {
+        self.may_borrow && !self.is_paused
+    }
+
+    pub(crate) fn key(&self, state: &ClusterState) -> Option<QueueKey> {
+        self.pods.iter().map(|&pod| state.summary(pod).queue_key).min()
+    }
+
+    /// The least that it can count in a pool. Returns `None` if it cannot run there.
+    pub(crate) fn least_gpus(&self, state: &ClusterState, pool: PoolId) -> Option<Gpus> {
+        self.pods.iter().map(|&pod| Some(state.least_allocation(pod, pool)?.gpus)).sum()
+    }
+
+    /// When it would have ended at the latest if it started now.
+    pub(crate) fn latest_end(&self, state: &ClusterState) -> Option<Time> {
+        Some(state.now.after(super::time_limit(state, self.account, self.class?, &self.pods)?))
+    }
+
+    /// From this time on it has waited long, and room is held for it.
+    pub(crate) fn holds_from(&self, state: &ClusterState) -> Time {
+        self.since.after(state.snapshot.settings.queue.hold_room_after())
     }
 
     /// Keeps the reason that came closest to a start.

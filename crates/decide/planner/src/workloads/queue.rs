@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use sublet_cluster::PoolId;
 
 use super::pending::{EquivalenceClass, PendingId};
+use crate::held_room::Hold;
 
 /// One tenant's pending workloads.
 #[derive(Default)]
@@ -15,19 +16,9 @@ pub(crate) struct TenantQueue {
     pub(crate) next: usize,
     /// These classes have failed in this round. Each comes with its first workload.
     pub(crate) failed: BTreeMap<EquivalenceClass, PendingId>,
-    pub(crate) blocks: Vec<HeadOfLineBlock>,
-    pub(crate) has_a_reservation: bool,
-    /// Some of its work found no place within the guarantee, and may borrow.
-    pub(crate) has_a_borrower: bool,
-}
-
-/// Keeps the work behind a position in line from using a budget that the workload there waits for.
-pub(crate) struct HeadOfLineBlock {
-    pub(crate) position: usize,
-    /// `None` stands for all pools.
-    pub(crate) pool: Option<PoolId>,
-    pub(crate) stops_borrowing: bool,
-    pub(crate) stops_cpu_pods: bool,
+    pub(crate) holds: Vec<Hold>,
+    /// This is the first of its workloads that has found no place within the guarantee, and may borrow.
+    pub(crate) first_borrower: Option<PendingId>,
 }
 
 impl TenantQueue {

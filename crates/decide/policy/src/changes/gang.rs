@@ -1,6 +1,10 @@
 use serde_json::json;
 use sublet_api::Wall;
-use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, UNQUEUED, UNTRACKED};
+use sublet_api::names::annotation::{
+    ABANDONED, ADMITTED, MEMBER_OF, RELEASED, REPLACEMENT, TERMS, UNQUEUED, UNTRACKED,
+};
+use sublet_api::names::label;
+use sublet_workload::pointer;
 
 use super::annotation_path;
 use crate::patch::Patch;
@@ -10,7 +14,8 @@ use crate::rule::Rule;
 pub(super) const RULE: Rule = Rule::new(
     "gang",
     Wall::Gpus,
-    "writes a pod's gang on it, and asks autoscalers not to move it unless it says otherwise",
+    "writes a pod's gang on it, and asks autoscalers not to move it unless it says otherwise; marks a pod without GPUs as \
+     one that yields to a guarantee",
 )
 .always();
 
@@ -20,8 +25,14 @@ const STAY: [(&str, &str); 2] =
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     // The queue trusts these, and a file that was saved from a running pod has them.
-    for key in [RELEASED, POOL, REPLACEMENT, ABANDONED, UNQUEUED, UNTRACKED] {
+    for key in [RELEASED, TERMS, REPLACEMENT, ABANDONED, UNQUEUED, UNTRACKED] {
         patch.discard(&annotation_path(key));
+    }
+    patch.discard(&pointer("/metadata/labels", label::CAPACITY));
+    if pod.uses_gpus {
+        patch.discard(&annotation_path(ADMITTED));
+    } else {
+        patch.set(&annotation_path(ADMITTED), json!("true"));
     }
     let Some(membership) = pod.membership() else { return patch.discard(&annotation_path(MEMBER_OF)) };
     patch.set(&annotation_path(MEMBER_OF), json!(json!(membership).to_string()));
@@ -51,8 +62,14 @@ mod tests {
 
     #[test]
     fn what_the_queue_trusts_cannot_be_brought_along() {
-        let saved = with(gpu_pod(Some("training")), "/metadata/annotations", json!({MEMBER_OF: "{}", POOL: "burst"}));
-        let annotations = &Case::new(json!({})).mutated(&saved)["metadata"]["annotations"];
-        assert!(annotations[MEMBER_OF].is_null() && annotations[POOL].is_null(), "{annotations}");
+        let saved = with(gpu_pod(Some("training")), "/metadata/annotations", json!({MEMBER_OF: "{}", TERMS: "{}"}));
+        let saved = with(saved, "/metadata/labels/sublet.dev~1capacity", "guaranteed");
+        let metadata = &Case::new(json!({})).mutated(&saved)["metadata"];
+        let kept = [
+            &metadata["annotations"][MEMBER_OF],
+            &metadata["annotations"][TERMS],
+            &metadata["labels"][label::CAPACITY],
+        ];
+        assert!(kept.iter().all(|value| value.is_null()), "{metadata}");
     }
 }

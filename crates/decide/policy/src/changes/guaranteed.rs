@@ -62,7 +62,8 @@ mod tests {
         let resources = json!({"limits": {"nvidia.com/gpu": 1, "memory": "100Gi"}, "requests": {"memory": "8Gi"}});
         let pod = with(asking("real-time", 1, json!({})), "/spec/containers/0/resources", resources);
         assert_eq!(
-            Case::new(json!({"classes": ["real-time"], "quota": {"memory": "64Gi"}})).refusals(&pod),
+            Case::new(json!({"classes": ["real-time"], "gpus": {"guaranteed": 1}, "quota": {"memory": "64Gi"}}))
+                .refusals(&pod),
             ["over-quota"]
         );
     }

@@ -1,7 +1,7 @@
 //! The smallest card or slice that fits a pod. It is chosen at creation, since a gated pod's
 //! resources are frozen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::Compute;
 use sublet_gpu::{Device, Gpus, Need, Quantity, Sharing, resource};
@@ -49,7 +49,11 @@ impl Hardware {
             pools.is_open_to(&shape.group.pool, context.lineage)
                 && class.is_none_or(|class| pools.runs(&shape.group.pool, class))
         };
-        let open: Vec<_> = self.0.iter().filter(is_open).collect();
+        let mut open: Vec<_> = self.0.iter().filter(is_open).collect();
+        if !open.is_empty() && !open.iter().any(|shape| pod.names_pool(&shape.group.pool)) {
+            return Err(Misfit::pool(pod, &open));
+        }
+        open.retain(|shape| pod.names_pool(&shape.group.pool));
         let selected: Vec<_> = open.iter().copied().filter(|shape| shape.may_match(pod.spec())).collect();
         // The label may be that of a node that is yet to come, so it is no reason to refuse.
         let selects_nothing = selected.is_empty();
@@ -76,7 +80,11 @@ impl Hardware {
             offers.keep(fits, |left| Misfit::compute(pod, resource, asked, left))?;
         }
 
-        let rank = |offer: &&Offer<'a>| (!offer.is_within_budget(pod), offer.memory(), offer.value(), offer.kind());
+        // A slice that it could only borrow is worse than a card of its own.
+        let rank = |offer: &&Offer<'a>| {
+            let is_beyond_guarantee = offer.value() > Gpus::cards(offer.guarantee(pod));
+            (!offer.is_within_budget(pod), is_beyond_guarantee, offer.memory(), offer.value(), offer.kind())
+        };
         let Some(best) = offers.0.iter().min_by_key(rank).cloned() else { return Ok(None) };
         let (sharing, name) = best.kind();
         offers.0.retain(|offer| offer.kind() == best.kind());
@@ -138,6 +146,10 @@ impl<'a> Offer<'a> {
         kinds.max().unwrap_or((Sharing::Whole, resource::GPU))
     }
 
+    fn guarantee(&self, pod: &Pod) -> u32 {
+        pod.context.spec.gpus.guaranteed_in(&self.shape.group.pool)
+    }
+
     fn pool_limit(&self, pod: &Pod) -> Option<u32> {
         pod.context.spec.gpus.pools.get(self.shape.group.pool.as_ref())?.limit
     }
@@ -165,6 +177,44 @@ impl<'a> Choice<'a> {
         self.offers.iter().map(|offer| Some((offer.shape.group.pool.as_ref(), offer.pool_limit(pod)?))).collect()
     }
 
+    /// The tenant's guarantee in each pool that could serve the pod.
+    pub(crate) fn guarantees(&self, pod: &Pod) -> BTreeMap<&'a str, u32> {
+        self.offers.iter().map(|offer| (offer.shape.group.pool.as_ref(), offer.guarantee(pod))).collect()
+    }
+
+    /// The GPUs of the largest block that the tenant has for the pod. Returns `None` if it has no guarantee there, or
+    /// has one in an elastic pool, which is only a number.
+    pub(crate) fn largest_block(&self, pod: &Pod) -> Option<u32> {
+        let block = |offer: &Offer| {
+            let (guaranteed, node) = (offer.guarantee(pod), offer.shape.group.inventory.total().cards_touched());
+            Some(if guaranteed >= node { node } else { 1 << guaranteed.checked_ilog2()? })
+        };
+        let is_elastic = |offer: &Offer| offer.shape.labels.is_none() && offer.guarantee(pod) > 0;
+        self.offers.iter().filter_map(block).max().filter(|_| !self.offers.iter().any(is_elastic))
+    }
+
+    /// A pool in which the tenant has a guarantee, and which has models of card that the pod cannot get. There is none
+    /// if another such pool serves it with all of its models.
+    pub(crate) fn partly_usable_pool(&self, pod: &Pod) -> Option<&'a str> {
+        let is_offered = |shape: &GroupSummary| {
+            self.offers
+                .iter()
+                .any(|offer| (&offer.shape.group.pool, offer.shape.model()) == (&shape.group.pool, shape.model()))
+        };
+        let shapes = &pod.context.cluster_info.hardware.0;
+        let is_partly_usable = |pool: &str| shapes.iter().any(|shape| shape.group.pool == pool && !is_offered(shape));
+        let mut pools = self.guarantees(pod).into_iter().filter(|(_, gpus)| *gpus > 0).map(|(pool, _)| pool).peekable();
+        let first = *pools.peek()?;
+        pools.all(is_partly_usable).then_some(first)
+    }
+
+    /// The most such pods that one model of card could hold.
+    pub(crate) fn places_on_one_model(&self, pod: &Pod) -> u64 {
+        let models: BTreeSet<_> = self.offers.iter().map(|offer| offer.shape.model()).collect();
+        let on = |model| Self::places_on(self.offers.iter().filter(|offer| offer.shape.model() == model), pod, &[]);
+        models.into_iter().map(on).max().unwrap_or(0)
+    }
+
     /// How many such pods its pools could hold if they were empty.
     pub(crate) fn places(&self, pod: &Pod) -> u64 {
         self.places_within(pod, &[])
@@ -172,6 +222,10 @@ impl<'a> Choice<'a> {
 
     /// The same, where these of its requests count besides its devices.
     pub(crate) fn places_within(&self, pod: &Pod, resources: &[&str]) -> u64 {
+        Self::places_on(self.offers.iter(), pod, resources)
+    }
+
+    fn places_on<'o>(offers: impl Iterator<Item = &'o Offer<'o>>, pod: &Pod, resources: &[&str]) -> u64 {
         let cap = pod.context.spec.gpus.max_per_node.map(Gpus::cards);
         let places = |offer: &Offer| {
             let by_devices = offer.devices.iter().map(|(_, device, count)| device.count / count.max(&1));
@@ -182,7 +236,7 @@ impl<'a> Choice<'a> {
             on_a_node.unwrap_or(0).saturating_mul(offer.shape.nodes)
         };
         let mut by_origin = BTreeMap::<usize, u64>::new();
-        for offer in &self.offers {
+        for offer in offers {
             let most = by_origin.entry(offer.shape.origin).or_default();
             *most = places(offer).max(*most);
         }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use sublet_api::names::annotation::POOL;
 use sublet_gpu::{Device, Need, Quantity, Sharing, resource};
 
 use super::GroupSummary;
@@ -32,6 +33,18 @@ impl Misfit {
                 ),
             };
         Self { field: pod.place_of_gpus(), message, fix }
+    }
+
+    pub(super) fn pool(pod: &Pod, open: &[&GroupSummary]) -> Self {
+        let names = one_of(open.iter().map(|shape| shape.group.pool.as_ref())).unwrap_or_default();
+        Self {
+            field: pod.place_of("annotations", POOL),
+            message: format!(
+                "{POOL} names no pool with GPUs that is open to tenant {} for this class",
+                pod.context.tenant
+            ),
+            fix: format!("name {names}, or remove the annotation"),
+        }
     }
 
     pub(super) fn sharing(pod: &Pod, offers: &[Offer]) -> Self {

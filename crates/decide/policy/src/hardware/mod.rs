@@ -102,6 +102,11 @@ impl GroupSummary {
         }
     }
 
+    /// The product name of its cards.
+    fn model(&self) -> &str {
+        self.group.inventory.devices().next().map_or("", |(_, device)| &device.card.product)
+    }
+
     fn in_layout(&self, layout: &Layout, like: NodeHardware, pools: &Pools) -> Self {
         let most =
             pools.mig_on_demand(&self.group.pool).and_then(|policy| policy.max_nodes).filter(|_| !layout.is_whole());

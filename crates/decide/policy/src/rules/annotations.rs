@@ -1,6 +1,7 @@
 //! Our own labels and annotations, which are easy to mistype and would then do nothing.
 
 use sublet_api::names::{annotation, label};
+use sublet_api::{is_subdomain, pool_list};
 use sublet_gpu::Need;
 use sublet_workload::FleetRequest;
 
@@ -32,8 +33,13 @@ fn check(pod: &Pod, found: &mut Findings) {
     if let Some(value) = pod.annotation(annotation::PRIORITY).filter(|value| value.parse::<i32>().is_err()) {
         unreadable("annotations", annotation::PRIORITY, value, "10 or -5");
     }
-    if let Some(value) = pod.annotation(annotation::BORROW).filter(|value| value.parse::<bool>().is_err()) {
-        unreadable("annotations", annotation::BORROW, value, "\"false\"");
+    for (key, example) in [(annotation::BORROW, "\"false\""), (annotation::MIX_MODELS, "\"true\"")] {
+        if let Some(value) = pod.annotation(key).filter(|value| value.parse::<bool>().is_err()) {
+            unreadable("annotations", key, value, example);
+        }
+    }
+    if let Some(list) = pod.annotation(annotation::POOL).filter(|list| !pool_list(list).all(is_subdomain)) {
+        unreadable("annotations", annotation::POOL, list, "h100 or h100,a100");
     }
     for key in [annotation::TOPOLOGY, annotation::PREFERRED_TOPOLOGY] {
         if let Some(value) = pod.annotation(key).filter(|value| !sublet_api::is_label_key(value)) {
@@ -49,14 +55,15 @@ fn check(pod: &Pod, found: &mut Findings) {
 }
 
 fn warn_of_slips(pod: &Pod, found: &mut Findings) {
-    use annotation::{ABANDONED, CLAIMS, DEVICE, MEMBER_OF, POOL, RELEASED, REPLACED, REPLACEMENT, SUBMITTER};
+    use annotation::{ABANDONED, CLAIMS, DEVICE, MEMBER_OF, RELEASED, REPLACED, REPLACEMENT, SUBMITTER};
     let ours = [
         DEVICE,
         CLAIMS,
         REPLACED,
         MEMBER_OF,
         RELEASED,
-        POOL,
+        annotation::TERMS,
+        annotation::ADMITTED,
         REPLACEMENT,
         ABANDONED,
         SUBMITTER,

@@ -35,7 +35,7 @@ mod tests {
     fn a_pod_gets_the_cap_and_may_only_ask_for_less() {
         let (case, key) =
             (Case::new(json!({"network": {"bandwidth": {"egress": "1G"}}})), "kubernetes.io/egress-bandwidth");
-        assert_eq!(case.mutated(&pod(json!({})))["metadata"]["annotations"], json!({key: "1G"}));
+        assert_eq!(case.mutated(&pod(json!({})))["metadata"]["annotations"][key], "1G");
         let asking = |value| with(pod(json!({})), "/metadata/annotations", json!({key: value}));
         assert_eq!(case.mutated(&asking("10M"))["metadata"]["annotations"], json!({key: "10M"}));
         assert_eq!(["10M", "2G", "0"].map(|value| case.refusals(&asking(value)).len()), [0, 1, 1]);

@@ -1,5 +1,6 @@
 //! Pods that have to run together can be too large together.
 
+use sublet_api::names::annotation::MIX_MODELS;
 use sublet_gpu::Gpus;
 use sublet_workload::{Gang, PodSet, ResourceClaimRef, Source};
 
@@ -58,6 +59,17 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
             } else if (1..count).contains(&places) {
                 let message = format!("{count} such pods have to run at once, and its pools have places for {places}");
                 found.add(&NODES, pod.place_of_gpus(), message, FIX).size = Some(value.thousandths());
+            } else if pod.annotation(MIX_MODELS) != Some("true")
+                && (1..count).contains(&choice.places_on_one_model(pod))
+            {
+                let most = choice.places_on_one_model(pod);
+                let message = format!(
+                    "{count} such pods have to run at once on one model of card, and none has places for more than {most}"
+                );
+                let fix = format!(
+                    "use fewer pods; or, if they may run on different models, set the annotation {MIX_MODELS} to \"true\""
+                );
+                found.add(&NODES, pod.place_of_gpus(), message, fix).size = Some(value.thousandths());
             }
         }
     }

@@ -17,6 +17,7 @@ pub(crate) mod fleet;
 mod gang_size;
 mod gpu_count;
 mod gpu_memory_required;
+mod guarantee;
 mod hardware;
 mod host_devices;
 mod mesh_opt_out;
@@ -63,6 +64,7 @@ pub(crate) const CHECKS: &[Check] = &[
     quantity::CHECK,
     pod_size::CHECK,
     gang_size::CHECK,
+    guarantee::CHECK,
     rollout::CHECK,
     failure_policy::CHECK,
     backlog::CHECK,

@@ -30,8 +30,10 @@ mod tests {
 
     #[test]
     fn no_default_stands_in_for_the_limit() {
-        let case =
-            Case::new(json!({"classes": ["real-time"], "containers": {"max": {"memory": "1Ti"}}})).mixed_cluster();
+        let case = Case::new(
+            json!({"classes": ["real-time"], "gpus": {"guaranteed": 1}, "containers": {"max": {"memory": "1Ti"}}}),
+        )
+        .mixed_cluster();
         let pod = gpu_pod(Some("real-time"));
         assert_eq!(case.refusals(&case.mutated(&pod)), ["real-time-memory"]);
         assert_eq!(case.refusals(&with(pod, "/spec/resources/limits/memory", "1Gi")), NONE);

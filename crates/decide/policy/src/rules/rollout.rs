@@ -1,8 +1,6 @@
 //! Work that is accepted, but would later wait for ever. These are warnings: budgets change.
 
-use sublet_api::names::annotation::BORROW;
 use sublet_gpu::Gpus;
-use sublet_workload::{Gang, Source};
 
 use super::prelude::*;
 
@@ -12,22 +10,22 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
     let Some(pod) = pods.iter().find(|pod| pod.uses_gpus && context.lookups.owners.is_empty()) else { return };
     let (spec, budget, tenant) = (&object["spec"], &context.spec.gpus, context.tenant);
     let is_deployment = object["kind"] == "Deployment";
-    let stays_within = pod.is_real_time() || pod.annotation(BORROW) == Some("false");
-    if !is_deployment && !stays_within {
+    let stays_within = !pod.may_borrow();
+    if !is_deployment {
         return;
     }
-    let replicas = if is_deployment { spec["replicas"].as_u64().unwrap_or(1) } else { pods_at_once(object, pod) };
+    let replicas = spec["replicas"].as_u64().unwrap_or(1);
     let each = pod.value(|_| true);
 
     let guaranteed = budget.guaranteed_in_all();
-    if stays_within && each.times(replicas) > Gpus::cards(guaranteed) {
+    if stays_within && each <= Gpus::cards(guaranteed) && each.times(replicas) > Gpus::cards(guaranteed) {
         let all = each.times(replicas);
         return found.warn(format!(
             "It needs {all} GPUs and may not borrow, and tenant {tenant} is guaranteed {guaranteed}, so some of it \
-             will wait; ask an admin to raise gpus.guaranteed."
+             will wait; ask an admin to raise gpus.guaranteed, or set sublet.dev/borrow to \"true\"."
         ));
     }
-    if !is_deployment || replicas == 0 || !needs_a_surge(&spec["strategy"], replicas) {
+    if replicas == 0 || !needs_a_surge(&spec["strategy"], replicas) {
         return;
     }
     let surged = replicas.saturating_add(1);
@@ -48,12 +46,6 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         "A rolling update would hang: it starts one more pod before it stops one, and that passes {bound}. \
          Set strategy.rollingUpdate.maxUnavailable to 1, or ask an admin for more room."
     ));
-}
-
-fn pods_at_once(object: &Value, pod: &Pod) -> u64 {
-    let mut members = Gang::all_in(object).into_iter().flat_map(|gang| gang.0);
-    let own = members.find(|member| matches!(&member.source, Source::Template(at) if *at == pod.template.pointer));
-    own.map_or(1, |member| member.count)
 }
 
 /// Whether no old pod may stop before a new one is ready. The default of 25% rounds down.
@@ -100,10 +92,7 @@ mod tests {
     #[test]
     fn work_that_may_not_borrow_is_warned_of_beyond_the_guarantee() {
         assert!(warnings(json!({"guaranteed": 1}), &service(2)).contains("needs 2 GPUs and may not borrow"));
-        let pod = asking("training", 2, json!({"borrow": "false"}));
-        let gang = |pods| job(pods, with(pod.clone(), "/spec/containers/0/resources/limits/memory", "1Gi"));
-        let case = Case::new(json!({"gpus": {"guaranteed": 4}}));
-        assert_eq!(case.warnings(&gang(2)), "");
-        assert!(case.warnings(&gang(3)).contains("needs 6 GPUs and may not borrow"));
+        let borrowing = with(service(2), "/spec/template/metadata/annotations/sublet.dev~1borrow", "true");
+        assert!(!warnings(json!({"guaranteed": 1}), &borrowing).contains("may not borrow"));
     }
 }

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use sublet_api::WorkloadClass;
-use sublet_api::names::annotation::{BORROW, CLAIMS, DEVICE, PREFERRED_TOPOLOGY, TOPOLOGY};
-use sublet_gpu::{Need, Quantity, quantities};
+use sublet_api::names::annotation::{BORROW, CLAIMS, DEVICE, MIX_MODELS, POOL, PREFERRED_TOPOLOGY, TOPOLOGY};
+use sublet_gpu::{Need, Needs, Quantity, quantities};
 use sublet_workload::{Resources, Template, items, text};
 
 use super::affinity::PodAffinity;
@@ -23,6 +23,10 @@ pub struct Demand {
     pub(crate) host_ports: Vec<HostPort>,
     pub(crate) affinity: PodAffinity,
     pub may_borrow: bool,
+    /// It may use only these pools.
+    pub pools: Option<Vec<String>>,
+    /// The like pods of its gang may run on different models of card.
+    pub mixes_models: bool,
     /// This is a node label, and whether one value of it is required and not just preferred.
     pub topology: Option<(String, bool)>,
     /// The pod has a constraint that only the scheduler can judge.
@@ -53,6 +57,12 @@ impl Demand {
         self.constraints.allow(node)
     }
 
+    /// Whether free GPUs of its pool may be of no use to it, since it names nodes or cards.
+    pub fn is_choosy(&self) -> bool {
+        let selection = &self.constraints.selection;
+        !selection.labels.is_empty() || selection.terms.is_some() || self.constraints.needs != Needs::default()
+    }
+
     /// The same for a raw pod, or a template.
     pub fn raw_pod_allows(pod: &Value, node: &Node) -> bool {
         Constraints::of(pod).allow(node)
@@ -64,7 +74,7 @@ impl Demand {
         let ports = template.containers().flat_map(|container| items(&container.value["ports"]));
         let ports: Value = ports.filter(|port| port["hostPort"].as_u64() > Some(0)).cloned().collect();
         let needs = Need::ANNOTATIONS.map(|(key, _)| key);
-        let keys = [BORROW, CLAIMS, DEVICE, TOPOLOGY, PREFERRED_TOPOLOGY].into_iter().chain(needs);
+        let keys = [BORROW, CLAIMS, DEVICE, MIX_MODELS, POOL, TOPOLOGY, PREFERRED_TOPOLOGY].into_iter().chain(needs);
         let annotations: Value =
             keys.filter_map(|key| Some((key, pod["metadata"]["annotations"].get(key)?.clone()))).collect();
         let mut key = json!({
@@ -109,7 +119,9 @@ impl Demand {
                 .unwrap_or_default(),
             constraints: Constraints::of(key),
             host_ports: items(&key["ports"]).iter().map(host_port).collect(),
-            may_borrow: class != Some(WorkloadClass::RealTime) && annotation(BORROW) != Some("false"),
+            may_borrow: WorkloadClass::may_borrow(class, annotation(BORROW)),
+            pools: annotation(POOL).map(|list| sublet_api::pool_list(list).map(String::from).collect()),
+            mixes_models: annotation(MIX_MODELS) == Some("true"),
             topology: topology(TOPOLOGY, true).or_else(|| topology(PREFERRED_TOPOLOGY, false)),
             is_opaque: key["opaque"] == true || affinity.is_partly_unknown,
             selector_is_owned: key["selectorIsOwned"] == true,

@@ -12,7 +12,7 @@ use super::job::Job;
 use super::namespace::Namespace;
 use super::node::Node;
 use super::pod::Pod;
-use super::volume::{Volume, VolumeClaim};
+use super::volume::{StorageClass, Volume, VolumeClaim};
 
 #[derive(Debug, PartialEq)]
 pub struct Named<T> {
@@ -63,9 +63,10 @@ impl<T> Lister<T> {
         self.0.iter().map(Arc::as_ref)
     }
 
-    fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &T> {
+    fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = (usize, &T)> {
         let first = self.0.partition_point(|object| *object.namespace < *namespace);
-        self.0[first..].iter().take_while(move |object| object.namespace == namespace).map(|object| &object.value)
+        let objects = self.0[first..].iter().take_while(move |object| object.namespace == namespace);
+        (first..).zip(objects.map(|object| &object.value))
     }
 }
 
@@ -95,8 +96,8 @@ pub struct Listers {
     pub disruption_budgets: Lister<DisruptionBudget>,
     pub volume_claims: Lister<VolumeClaim>,
     pub volumes: Lister<Volume>,
-    /// These storage classes make a volume only once its pod has a node.
-    pub late_binding_classes: Lister<()>,
+    /// These storage classes bind a claim only once its pod has a node.
+    pub late_binding_classes: Lister<StorageClass>,
     /// Each is named after its node.
     pub gpu_reports: Lister<GpuReport>,
     /// These are the namespaces with a tenant's label.
@@ -130,7 +131,7 @@ impl Listers {
                 Some(VolumeClaim::Bound(volume)) if let Some(volume) = self.volumes.get("", volume) => {
                     affinity.volumes.push(volume.clone());
                 }
-                Some(VolumeClaim::Pending { class }) if self.late_binding_classes.get("", class).is_some() => {
+                Some(VolumeClaim::Pending { class }) if self.binds_late(class) => {
                     affinity.is_opaque = true;
                 }
                 _ => return Err(WaitReason::Volume(name.clone())),
@@ -139,8 +140,22 @@ impl Listers {
         Ok(affinity)
     }
 
-    /// Whether a disruption budget would refuse the pod's eviction now.
-    pub fn is_protected(&self, pod: &Pod) -> bool {
-        self.disruption_budgets.in_namespace(&pod.namespace).any(|budget| budget.selects(&pod.labels))
+    /// The disruption budgets that count a pod. Each comes with a number that tells it from all others.
+    pub fn disruption_budgets_of<'s>(&'s self, pod: &'s Pod) -> impl Iterator<Item = (usize, &'s DisruptionBudget)> {
+        self.disruption_budgets.in_namespace(&pod.namespace).filter(|(_, budget)| budget.selects(&pod.labels))
+    }
+
+    /// The volumes of a class that no claim is bound to.
+    pub fn available_volumes(&self, class: &str) -> impl Iterator<Item = &Volume> {
+        self.volumes.iter().map(|volume| &volume.value).filter(move |volume| volume.is_available_in(class))
+    }
+
+    /// Whether a claim of this class can get a volume once its pod has a node.
+    fn binds_late(&self, class: &str) -> bool {
+        match self.late_binding_classes.get("", class) {
+            Some(StorageClass::Provisions) => true,
+            Some(StorageClass::Static) => self.available_volumes(class).next().is_some(),
+            None => false,
+        }
     }
 }

@@ -24,6 +24,6 @@ pub use listers::{Lister, Listers, Named};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pin::Pin;
-pub use pod::{Owner, Pod, PodReader, PodState, Terms};
+pub use pod::{Capacity, Owner, Pod, PodReader, PodState, Terms};
 pub use summary::{PodSummary, QueueKey};
-pub use volume::{Volume, VolumeClaim};
+pub use volume::{StorageClass, Volume, VolumeClaim};

@@ -8,6 +8,7 @@ use sublet_api::names::annotation;
 use sublet_workload::{HOSTNAME, NodeSelection, items, text};
 
 use super::demand::Demand;
+use super::pod::Terms;
 
 /// A pin holds for good, and reserves nothing: the stock scheduler still binds the pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,11 +79,14 @@ impl Pin {
             term.match_expressions.as_ref()?.last().filter(|e| e.operator == "In" && e.key == HOSTNAME)?.values.as_ref()
         });
         let is_ours = annotations[annotation::RELEASED].is_string();
-        match text(&annotations[annotation::POOL]) {
-            "" => (name.and_then(|mut names| names.pop()).map(Self::Name))
-                .or_else(|| selector.get(HOSTNAME).cloned().map(Self::Hostname))
-                .or(hostnames.filter(|_| is_ours).map(Self::AnyOf)),
-            pool => Some(Self::Pool(pool.into())),
-        }
+        let pool = match serde_json::from_str::<Terms>(text(&annotations[annotation::TERMS])) {
+            Ok(terms) => terms.pool,
+            // 0.1.0 stored only this.
+            Err(_) => annotations[annotation::POOL].as_str().map(String::from),
+        };
+        (name.and_then(|mut names| names.pop()).map(Self::Name))
+            .or_else(|| selector.get(HOSTNAME).cloned().map(Self::Hostname))
+            .or(hostnames.filter(|_| is_ours).map(Self::AnyOf))
+            .or(pool.filter(|_| is_ours).map(Self::Pool))
     }
 }

@@ -43,12 +43,42 @@ pub struct Pod {
     pub is_unqueued: bool,
     /// This is the mark of the last decision about it that was given up.
     pub abandoned: Option<Time>,
+    /// It has no GPUs, and came through admission. Any other pod without GPUs is never evicted by itself.
+    pub is_admitted: bool,
+    pub restarts_always: bool,
+    /// This is its `activeDeadlineSeconds`.
+    pub time_limit: Option<u32>,
+    /// The scheduler keeps room on this node for the waiting pod.
+    pub nominated_node: Option<String>,
+}
+
+/// By which right a pod holds its room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Capacity {
+    /// While the pod is there, this many cards of its tenant's blocks are tied to its node. With 0 it lies outside them.
+    Guaranteed(u32),
+    Borrowed,
+    /// The pod is in no guarantee, and yet cannot be made to leave.
+    Fixed,
+}
+
+impl Capacity {
+    pub fn is_guaranteed(self) -> bool {
+        matches!(self, Self::Guaranteed(_))
+    }
+
+    /// The value of the pod's label.
+    pub fn name(self) -> &'static str {
+        if self.is_guaranteed() { "guaranteed" } else { "borrowed" }
+    }
 }
 
 /// What held when a pod was released. Guaranteed work goes on under these after an admin's change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Terms {
+    pub capacity: Capacity,
     /// This is `None` where the scheduler chose the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
@@ -175,6 +205,13 @@ impl PodReader {
             is_replacement: annotated(annotation::REPLACEMENT) == "true",
             is_unqueued: annotated(annotation::UNQUEUED) == "true" && !waits,
             abandoned: Time::read(annotated(annotation::ABANDONED)),
+            is_admitted: annotated(annotation::ADMITTED) == "true",
+            restarts_always: spec["restartPolicy"] == "Always",
+            time_limit: spec["activeDeadlineSeconds"].as_u64().map(|s| s.try_into().unwrap_or(u32::MAX)),
+            nominated_node: status["nominatedNodeName"]
+                .as_str()
+                .filter(|node| waits && !node.is_empty())
+                .map(String::from),
             membership,
             state,
             ends,

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 
 use sublet_api::WorkloadClass;
 
-use super::pod::{Pod, PodState};
+use super::pod::{Capacity, Pod, PodState};
 use crate::ids::PodId;
 use crate::time::Time;
 
@@ -15,6 +15,9 @@ pub struct PodSummary {
     pub queue_key: QueueKey,
     pub released: Option<Time>,
     pub ends: Option<Time>,
+    /// This is `None` until the queue has recorded it.
+    pub capacity: Option<Capacity>,
+    pub time_limit: Option<u32>,
     pub waits: bool,
     pub is_blocked: bool,
     pub is_bound: bool,
@@ -22,9 +25,13 @@ pub struct PodSummary {
     pub is_of_a_service: bool,
     /// It is meant to run until someone stops it.
     pub is_endless: bool,
+    /// An owner makes it again if it is evicted.
+    pub is_made_again: bool,
+    /// It has no GPUs, and can be evicted by itself. A DaemonSet's pod would be back on its node at once.
+    pub yields_cpu: bool,
+    pub is_nominated: bool,
     pub is_replacement: bool,
     pub is_unqueued: bool,
-    pub has_terms: bool,
     pub has_volume_claims: bool,
 }
 
@@ -36,15 +43,22 @@ impl PodSummary {
             queue_key: QueueKey::new(id, pod),
             released: pod.released,
             ends: pod.ends,
+            capacity: pod.terms.as_ref().map(|terms| terms.capacity),
+            time_limit: pod.time_limit,
             waits: pod.waits(),
             is_blocked: matches!(pod.state, PodState::Blocked(_)),
             is_bound: matches!(pod.state, PodState::Bound(_)),
             is_in_a_gang: pod.membership.is_some(),
             is_of_a_service: owner == "ReplicaSet",
-            is_endless: OWNERS_OF_ENDLESS_PODS.contains(&owner),
+            is_endless: pod.time_limit.is_none()
+                && (pod.restarts_always
+                    || pod.demand.class == Some(WorkloadClass::Interactive)
+                    || OWNERS_OF_ENDLESS_PODS.contains(&owner)),
+            is_made_again: pod.owner.is_some(),
+            yields_cpu: pod.is_admitted && pod.membership.is_none() && owner != "DaemonSet",
+            is_nominated: pod.nominated_node.is_some(),
             is_replacement: pod.is_replacement,
             is_unqueued: pod.is_unqueued,
-            has_terms: pod.terms.is_some(),
             has_volume_claims: !pod.volume_claims.is_empty(),
         }
     }

@@ -26,9 +26,29 @@ impl VolumeClaim {
     }
 }
 
-/// Where a PersistentVolume can be used. A node has to match each selection.
+/// A storage class that binds a claim only once its pod has a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StorageClass {
+    Provisions,
+    /// It has only the volumes that an admin has made.
+    Static,
+}
+
+impl StorageClass {
+    pub fn from_object(class: &Value) -> Option<Self> {
+        let kind = if class["provisioner"] == "kubernetes.io/no-provisioner" { Self::Static } else { Self::Provisions };
+        (class["volumeBindingMode"] == "WaitForFirstConsumer").then_some(kind)
+    }
+}
+
+/// A PersistentVolume.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Volume(Arc<[NodeSelection]>);
+pub struct Volume {
+    /// It can be used on the nodes that match each of these.
+    selections: Arc<[NodeSelection]>,
+    /// This is its storage class, as long as no claim is bound to it.
+    available_in: Option<String>,
+}
 
 impl Volume {
     pub fn from_object(volume: &Value) -> Self {
@@ -47,10 +67,20 @@ impl Volume {
             Some(vec![term("In", Some(values)), term("DoesNotExist", None)])
         });
         let all_terms = affinity.map(|required| required.node_selector_terms).into_iter().chain(zones);
-        Self(all_terms.map(|terms| NodeSelection { terms: Some(terms), ..NodeSelection::default() }).collect())
+        let is_taken = matches!(text(&volume["status"]["phase"]), "Bound" | "Released" | "Failed");
+        Self {
+            selections: all_terms
+                .map(|terms| NodeSelection { terms: Some(terms), ..NodeSelection::default() })
+                .collect(),
+            available_in: (!is_taken).then(|| text(&volume["spec"]["storageClassName"]).into()),
+        }
+    }
+
+    pub(super) fn is_available_in(&self, class: &str) -> bool {
+        self.available_in.as_deref() == Some(class)
     }
 
     pub(super) fn can_be_used_on(&self, node: &Node) -> bool {
-        self.0.iter().all(|selection| node.matches(selection))
+        self.selections.iter().all(|selection| node.matches(selection))
     }
 }

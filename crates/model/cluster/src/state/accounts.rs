@@ -11,6 +11,7 @@ use sublet_gpu::{Gpus, Quantity};
 use typed_index_collections::TiVec;
 
 use super::allocation::{Allocation, Charge};
+use super::blocks::Reach;
 use super::deleted_tenants::deleted_tenants;
 use crate::ids::{AccountId, NodeId, PoolId};
 use crate::snapshot::Snapshot;
@@ -20,21 +21,40 @@ use crate::time::Time;
 /// guarantee by that much.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QuotaMode {
-    /// The work is within the guarantee of its own account, or of an ancestor's.
+    /// The work becomes guaranteed. With `mixes_classes`, real-time work and training may share a node for it.
     Guaranteed {
-        account: AccountId,
+        reach: Reach,
+        mixes_classes: bool,
         credit: Gpus,
     },
-    /// The work is real-time, and its tenant's other work may become borrowers to make way.
-    NonPreemptible {
+    /// The work borrows its place, but by number it is within the guarantee of its own account or of an ancestor's.
+    Covered {
+        account: AccountId,
         credit: Gpus,
     },
     Borrowing,
 }
 
 impl QuotaMode {
-    pub fn guaranteed_by(account: AccountId) -> Self {
-        Self::Guaranteed { account, credit: Gpus::ZERO }
+    pub const IN_BLOCKS: Self = Self::guaranteed(Reach::Blocks);
+
+    pub const fn guaranteed(reach: Reach) -> Self {
+        Self::Guaranteed { reach, mixes_classes: false, credit: Gpus::ZERO }
+    }
+
+    pub fn covered_by(account: AccountId) -> Self {
+        Self::Covered { account, credit: Gpus::ZERO }
+    }
+
+    pub fn is_guaranteed(self) -> bool {
+        matches!(self, Self::Guaranteed { .. })
+    }
+
+    pub fn credit(self) -> Gpus {
+        match self {
+            Self::Guaranteed { credit, .. } | Self::Covered { credit, .. } => credit,
+            Self::Borrowing => Gpus::ZERO,
+        }
     }
 }
 
@@ -43,6 +63,8 @@ impl QuotaMode {
 pub struct Balance {
     pub guaranteed: Gpus,
     pub used: Gpus,
+    /// This part of `used` is guaranteed work.
+    pub in_guarantee: Gpus,
     /// This part of `used` can never become borrowed.
     pub non_preemptible: Gpus,
     /// This part of `guaranteed` is never lent.
@@ -275,6 +297,9 @@ impl Accounts {
             let former = balance.unlent();
             balance.unlent_below = (balance.unlent_below + unlent_after).saturating_sub(unlent_before);
             book(&mut balance.used);
+            if allocation.capacity.is_guaranteed() {
+                book(&mut balance.in_guarantee);
+            }
             if allocation.is_non_preemptible {
                 book(&mut balance.non_preemptible);
             }
@@ -335,8 +360,8 @@ impl Accounts {
     /// The account whose guarantee has no room for this much more, if the mode needs that.
     pub fn lacks_guarantee(&self, own: AccountId, pool: PoolId, gpus: Gpus, mode: QuotaMode) -> Option<AccountId> {
         let (account, held, credit) = match mode {
-            QuotaMode::Guaranteed { account, credit } => (account, self.balance(account, pool).used, credit),
-            QuotaMode::NonPreemptible { credit } => (own, self.balance(own, pool).non_preemptible, credit),
+            QuotaMode::Guaranteed { credit, .. } => (own, self.balance(own, pool).in_guarantee, credit),
+            QuotaMode::Covered { account, credit } => (account, self.balance(account, pool).used, credit),
             QuotaMode::Borrowing => return None,
         };
         (gpus > Gpus::ZERO && held + gpus > self.balance(account, pool).guaranteed + credit).then_some(account)

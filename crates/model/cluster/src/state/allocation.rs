@@ -1,6 +1,7 @@
 use sublet_gpu::Gpus;
 
 use crate::ids::{NodeId, PoolId};
+use crate::objects::Capacity;
 
 /// Where a pod is, and what it counts there. It is the same for the device plugin's GPUs and for those of DRA claims.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,6 +12,7 @@ pub struct Allocation {
     pub alternatives: Vec<NodeId>,
     pub pool: PoolId,
     pub gpus: Gpus,
+    pub capacity: Capacity,
     /// The pod can never become a borrower.
     pub is_non_preemptible: bool,
 }

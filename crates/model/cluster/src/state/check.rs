@@ -5,11 +5,12 @@ use sublet_gpu::Gpus;
 
 use super::accounts::{QuotaMode, Rejection};
 use super::allocation::Allocation;
+use super::blocks::Reach;
 use super::cluster_state::ClusterState;
 use super::gpu_health;
 use super::pod_affinity::AllowedDomains;
-use crate::ids::{AccountId, NodeId, PodId};
-use crate::objects::VolumeAffinity;
+use crate::ids::{AccountId, ModelId, NodeId, PodId};
+use crate::objects::{Capacity, VolumeAffinity};
 
 /// All that a waiting pod asks of the cluster just now. It is out of date once another pod has moved.
 pub struct PlacementRequest {
@@ -19,28 +20,69 @@ pub struct PlacementRequest {
     mode: Option<QuotaMode>,
     volumes: VolumeAffinity,
     domains: AllowedDomains,
+    /// The pod has to get a card of this model.
+    pub model: Option<ModelId>,
 }
 
 impl PlacementRequest {
     pub fn new(state: &ClusterState, pod: PodId, account: AccountId, mode: Option<QuotaMode>) -> Self {
         let volumes = state.volume_affinity(pod).unwrap_or_default();
-        Self { pod, account, mode, volumes, domains: AllowedDomains::of(state, pod) }
+        Self { pod, account, mode, volumes, domains: AllowedDomains::of(state, pod), model: None }
     }
 
-    /// Every allocation is checked here. One without a node meets only the budgets. One with a node has to be on a node
-    /// that suits the pod.
-    pub fn check(&self, state: &ClusterState, allocation: &Allocation) -> Result<(), Rejection> {
-        let Some(node) = allocation.node else { return self.check_budgets(state, allocation) };
-        if !state.nodes.fits(state.demand(self.pod), node) {
-            return Err(WaitReason::NoRoom.into());
+    pub fn account(&self) -> AccountId {
+        self.account
+    }
+
+    /// Whether the pod's place has to be safe for the tenants' blocks.
+    pub fn minds_blocks(&self) -> bool {
+        matches!(self.mode, Some(QuotaMode::Guaranteed { reach, .. }) if reach < Reach::Anywhere)
+    }
+
+    pub fn keeps_to_blocks(&self) -> bool {
+        matches!(self.mode, Some(QuotaMode::Guaranteed { reach: Reach::Blocks, .. }))
+    }
+
+    /// Every allocation is made here or in `allocate`. This one has no node, and meets only the budgets.
+    pub fn within_budgets(&self, state: &ClusterState, mut allocation: Allocation) -> Result<Allocation, Rejection> {
+        self.check_budgets(state, &allocation)?;
+        if self.mode.is_some_and(QuotaMode::is_guaranteed) && state.demand(self.pod).uses_gpus() {
+            allocation.capacity = Capacity::Guaranteed(0);
         }
-        self.check_budgets(state, allocation)?;
-        Ok(self.check_node(state, allocation, node)?)
+        Ok(allocation)
     }
 
-    /// Checks the allocation that the pod would get on a node.
-    pub fn check_on(&self, state: &ClusterState, node: NodeId) -> Result<(), WaitReason> {
-        self.check(state, &state.allocation_on(self.pod, Some(node))).map_err(|rejection| rejection.reason)
+    /// The allocation that the pod gets on a node that suits it, or on none.
+    pub fn allocate(&self, state: &ClusterState, node: Option<NodeId>) -> Result<Allocation, WaitReason> {
+        if node.is_some_and(|node| !state.nodes.fits(state.demand(self.pod), node)) {
+            return Err(WaitReason::NoRoom);
+        }
+        let mut allocation = self.within_budgets(state, state.allocation_on(self.pod, node)).map_err(|it| it.reason)?;
+        let Some(node) = node else { return Ok(allocation) };
+        if let Some(QuotaMode::Guaranteed { reach, .. }) = self.mode {
+            allocation.capacity = state.guaranteed_on(self.pod, node, reach).ok_or(WaitReason::NoRoom)?;
+        }
+        self.check_node(state, &allocation, node)?;
+        Ok(allocation)
+    }
+
+    /// The cards that the pod would add to those that its tenant has tied to a node. Returns `None` if the node is of
+    /// the wrong model, or the pod could not be guaranteed there even without any borrower.
+    pub fn cards_to_tie(&self, state: &ClusterState, node: NodeId) -> Option<u32> {
+        if !self.is_of_its_model(state, node) {
+            return None;
+        }
+        let Some(QuotaMode::Guaranteed { reach, .. }) = self.mode else { return Some(0) };
+        Some(self.newly_tied(state, node, state.guaranteed_on(self.pod, node, reach)?))
+    }
+
+    pub fn newly_tied(&self, state: &ClusterState, node: NodeId, capacity: Capacity) -> u32 {
+        let Capacity::Guaranteed(tied) = capacity else { return 0 };
+        tied.saturating_sub(state.blocks.cards_held(self.account, node))
+    }
+
+    pub fn is_of_its_model(&self, state: &ClusterState, node: NodeId) -> bool {
+        self.model.is_none_or(|model| state.nodes.model(node) == model)
     }
 
     fn check_budgets(&self, state: &ClusterState, allocation: &Allocation) -> Result<(), Rejection> {
@@ -65,8 +107,8 @@ impl PlacementRequest {
 
     fn borrows(&self, state: &ClusterState, allocation: &Allocation) -> bool {
         match self.mode {
-            None | Some(QuotaMode::NonPreemptible { .. }) => false,
-            Some(QuotaMode::Guaranteed { account, .. }) => account != self.account,
+            None | Some(QuotaMode::Guaranteed { .. }) => false,
+            Some(QuotaMode::Covered { account, .. }) => account != self.account,
             Some(QuotaMode::Borrowing) => {
                 let own = state.accounts.balance(self.account, allocation.pool);
                 own.used + allocation.gpus > own.guaranteed
@@ -80,11 +122,16 @@ impl PlacementRequest {
         if self.borrows(state, allocation) && self.takes_headroom(state, node) {
             return Err(not_lent(state, allocation));
         }
+        if !self.is_of_its_model(state, node) {
+            return Err(WaitReason::OneModel);
+        }
         if pool.is_elastic {
             return state.accounts.check_node_cap(self.account, None, info.node.inventory.total());
         }
         state.accounts.check_node_cap(self.account, Some(node), allocation.gpus)?;
-        if let Some(rival) = info.rival_of(demand.class_on_node()).filter(|_| pool.keeps_classes_apart()) {
+        let may_mix = matches!(self.mode, Some(QuotaMode::Guaranteed { mixes_classes: true, .. }))
+            && pool.policy.mix_real_time_and_training.is_none();
+        if let Some(rival) = state.rival_on(self.pod, node).filter(|_| !may_mix) {
             return Err(WaitReason::Separation(rival.name()));
         }
         let taken_ports = || info.pods.iter().flat_map(|&other| &state.demand(other).demand.host_ports);

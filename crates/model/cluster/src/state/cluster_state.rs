@@ -12,12 +12,24 @@ use typed_index_collections::TiVec;
 
 use super::accounts::Accounts;
 use super::allocation::{Allocation, Charge};
+use super::blocks::{Amount, Blocks, Reach};
 use super::demands::DemandInfo;
 use super::nodes::Nodes;
 use crate::ids::{AccountId, DemandId, NodeId, PodId, PoolId};
-use crate::objects::{Node, Pin, Pod, PodState, PodSummary, Relation, VolumeAffinity};
+use crate::objects::{Capacity, Node, Pin, Pod, PodState, PodSummary, Relation, VolumeAffinity};
 use crate::snapshot::Snapshot;
 use crate::time::Time;
+
+/// A pod that is still there this long after its grace period is not counted on to leave.
+pub const STUCK_SECONDS: u32 = 60;
+
+/// What the queue has decided, and the snapshot does not show yet.
+#[derive(Default)]
+pub struct Decided {
+    /// These pods count as released.
+    pub pins: BTreeMap<PodId, Option<Pin>>,
+    pub capacities: BTreeMap<PodId, Capacity>,
+}
 
 #[derive(Clone)]
 struct PodInfo {
@@ -48,6 +60,7 @@ pub struct ClusterState {
     pub now: Time,
     pub nodes: Nodes,
     pub accounts: Accounts,
+    pub blocks: Blocks,
     summaries: TiVec<PodId, PodSummary>,
     pods: TiVec<PodId, PodInfo>,
     demands: TiVec<DemandId, DemandInfo>,
@@ -67,16 +80,17 @@ pub struct ClusterState {
 impl ClusterState {
     /// Every pod that is bound or released is in its place.
     pub fn new(snapshot: &Arc<Snapshot>, now: Time) -> Self {
-        Self::with_releases(snapshot, now, &BTreeMap::new())
+        Self::with_decisions(snapshot, now, &Decided::default())
     }
 
-    /// `releases` are the pods that count as released, though the snapshot still shows them behind the gate.
-    pub fn with_releases(snapshot: &Arc<Snapshot>, now: Time, releases: &BTreeMap<PodId, Option<Pin>>) -> Self {
+    pub fn with_decisions(snapshot: &Arc<Snapshot>, now: Time, decided: &Decided) -> Self {
+        let (nodes, accounts, releases) = (Nodes::new(snapshot), Accounts::new(snapshot, now), &decided.pins);
         let mut state = Self {
             snapshot: snapshot.clone(),
             now,
-            nodes: Nodes::new(snapshot),
-            accounts: Accounts::new(snapshot, now),
+            blocks: Blocks::new(&nodes, &accounts),
+            nodes,
+            accounts,
             summaries: TiVec::with_capacity(snapshot.pods.len()),
             pods: TiVec::with_capacity(snapshot.pods.len()),
             demands: TiVec::new(),
@@ -90,6 +104,9 @@ impl ClusterState {
         };
         let mut in_place = state.add_pods(snapshot);
         state.nodes.learn_mix(&state.demands);
+        for (&pod, &capacity) in &decided.capacities {
+            state.summaries[pod].capacity = Some(capacity);
+        }
         in_place.extend(releases.keys());
         in_place.sort_unstable();
         in_place.dedup();
@@ -221,6 +238,13 @@ impl ClusterState {
         free
     }
 
+    /// An account's guarantee, less its part of what the pool lacks.
+    pub fn proportion(&self, account: AccountId, pool: PoolId) -> Gpus {
+        let (has, missing) = (self.nodes.pools[pool].capacity, Gpus::cards(1).times(self.blocks.missing_cards(pool)));
+        let guaranteed = self.accounts.balance(account, pool).guaranteed;
+        if missing == Gpus::ZERO { guaranteed } else { guaranteed.scaled(has, has + missing) }
+    }
+
     pub fn max_run_seconds(&self, account: AccountId, class: WorkloadClass) -> Option<u32> {
         self.accounts.spec(account)?.rules.max_run_seconds.get(class)
     }
@@ -241,13 +265,40 @@ impl ClusterState {
             None => (PoolId::DEFAULT, demand.value_by_name()),
         };
         let predates_us = pod.released.is_none() && !pod.waits;
-        Allocation {
-            node,
-            alternatives: Vec::new(),
-            pool,
-            gpus: devices + self.uncharged_claims(id),
-            is_non_preemptible: !demand.demand.may_borrow && !pod.is_unqueued || predates_us,
+        let is_non_preemptible = !demand.demand.may_borrow && !pod.is_unqueued || predates_us;
+        let is_stuck = pod.ends.is_some_and(|end| end.after(STUCK_SECONDS) <= self.now);
+        let capacity = match (self.account_of(id).map(|account| self.accounts[account].enforces_gpus), pod.capacity) {
+            (None, _) => Capacity::Fixed,
+            (Some(true), _) if !demand.uses_gpus() && pod.yields_cpu && !is_stuck => Capacity::Borrowed,
+            _ if !demand.uses_gpus() => Capacity::Fixed,
+            (_, Some(Capacity::Guaranteed(tied))) => Capacity::Guaranteed(tied),
+            _ if is_stuck => Capacity::Fixed,
+            (Some(false), _) => Capacity::Guaranteed(0),
+            (_, None) if is_non_preemptible => Capacity::Guaranteed(0),
+            _ => Capacity::Borrowed,
+        };
+        let gpus = devices + self.uncharged_claims(id);
+        Allocation { node, alternatives: Vec::new(), pool, gpus, capacity, is_non_preemptible }
+    }
+
+    /// The capacity that a pod would have as guaranteed work on a node, if it can be that. Only the blocks are asked.
+    pub fn guaranteed_on(&self, pod: PodId, node: NodeId, reach: Reach) -> Option<Capacity> {
+        let demand = self.demand(pod);
+        let amount = Amount::new(self.nodes.value_on(demand, node), demand.compute);
+        self.blocks.tie_for(self.account_of(pod)?, node, amount, reach).map(Capacity::Guaranteed)
+    }
+
+    /// Changes only by which right a pod holds its room.
+    pub fn set_capacity(&mut self, pod: PodId, capacity: Capacity) {
+        if let Some(allocation) = self.allocation(pod).filter(|allocation| allocation.capacity != capacity) {
+            self.assume(pod, Allocation { capacity, ..allocation.clone() });
         }
+    }
+
+    /// The class on a node that a pod is meant to keep away from.
+    pub fn rival_on(&self, pod: PodId, node: NodeId) -> Option<WorkloadClass> {
+        let info = &self.nodes[node];
+        info.rival_of(self.demand(pod).class_on_node()).filter(|_| self.nodes.pools[info.pool].keeps_classes_apart())
     }
 
     /// The smallest allocation that a pod could get in a pool, with no node yet. Returns `None` if no node there could
@@ -264,7 +315,8 @@ impl ClusterState {
     /// The pool that a pod was released in, if its node is now in another and its guarantee has not moved along.
     /// It goes on counting there, so that a new pool around a busy node makes no borrower of guaranteed work.
     fn former_pool(&self, pod: PodId, present: PoolId) -> Option<PoolId> {
-        if !self.summary(pod).has_terms {
+        // Only the pods of a cluster with several pools are looked at, which spares most the cache miss.
+        if self.nodes.pools.len() == 1 {
             return None;
         }
         let name = self.pod(pod).terms.as_ref()?.pool.as_deref()?;
@@ -356,12 +408,16 @@ impl ClusterState {
         former
     }
 
-    /// Every allocation is charged here: to its nodes, to its accounts and to the DRA claims that it shares.
+    /// Every allocation is charged here: to its nodes, to the blocks, to its accounts and to the DRA claims that it shares.
     fn charge(&mut self, pod: PodId, allocation: &Allocation, charge: Charge) {
         let PodInfo { account, demand, .. } = self.pods[pod];
         let demand = &self.demands[demand];
         for node in allocation.nodes() {
             self.nodes.charge(node, pod, demand, charge);
+        }
+        if let Some(node) = allocation.node.filter(|_| allocation.capacity != Capacity::Borrowed) {
+            let amount = Amount::new(self.nodes.value_on(demand, node), demand.compute);
+            self.blocks.charge(account, node, allocation.capacity, amount, charge);
         }
         if let Some(account) = account {
             self.accounts.charge(account, allocation, demand.compute, charge);
@@ -407,7 +463,7 @@ impl ClusterState {
 
     /// This has to come before `Nodes::best`.
     pub fn prepare_to_score(&mut self) {
-        self.nodes.sort_into_buckets();
+        self.nodes.sort_into_buckets(&self.blocks);
     }
 
     /// A pod's first change in a trial is enough to undo them all, which bounds the journal.

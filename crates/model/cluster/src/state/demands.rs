@@ -81,6 +81,11 @@ impl DemandInfo {
         !self.demand.resource_claims.is_empty()
     }
 
+    pub fn has_the_devices_of(&self, other: &Self) -> bool {
+        let [own, others] = [self, other].map(|it| it.devices.iter().map(|request| (request.resource, request.count)));
+        own.eq(others)
+    }
+
     pub fn has_pod_affinity(&self) -> bool {
         !self.demand.affinity.rules.is_empty()
     }

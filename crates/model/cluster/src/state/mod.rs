@@ -3,6 +3,7 @@
 
 mod accounts;
 mod allocation;
+mod blocks;
 mod check;
 mod cluster_state;
 mod deleted_tenants;
@@ -14,8 +15,9 @@ mod trial;
 
 pub use accounts::{Account, Accounts, Balance, QuotaMode, Rejection};
 pub use allocation::Allocation;
+pub use blocks::{Blocks, Reach};
 pub use check::PlacementRequest;
-pub use cluster_state::ClusterState;
+pub use cluster_state::{ClusterState, Decided, STUCK_SECONDS};
 pub use demands::{DemandInfo, DeviceRequest};
 pub use nodes::{GroupInfo, NodeInfo, Nodes, Pool};
 pub use trial::Trial;

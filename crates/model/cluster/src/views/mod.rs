@@ -3,9 +3,11 @@
 mod holdings;
 mod line;
 mod offer;
+mod shortage;
 mod understaffed;
 
 pub use holdings::{Holding, Holdings, holdings};
 pub use line::line;
 pub use offer::offer;
+pub use shortage::{Shortage, shortage};
 pub use understaffed::understaffed_jobs;

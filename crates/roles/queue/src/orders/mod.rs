@@ -11,10 +11,10 @@ use std::time::Duration;
 use kube::Client;
 use serde_json::{Value, json};
 use sublet_api::Pools;
-use sublet_api::names::annotation;
+use sublet_api::names::{annotation, label};
 use sublet_cluster::{Pin, Pod, Terms, Time};
 use sublet_planner::Order;
-use sublet_runtime::{Backoff, Problem, explain, refusal_code};
+use sublet_runtime::{Backoff, Problem, WarningEvent, explain, refusal_code};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -22,9 +22,10 @@ use tokio::time::{Instant, timeout_at};
 use self::evict::Eviction;
 use self::target::Target;
 pub(crate) use self::target::is_for_size;
-use crate::STUCK_AFTER;
 use crate::caches::{QueueSnapshot, Tracking};
+use crate::events::shared_node;
 use crate::metrics::Tally;
+use crate::{STUCK_AFTER, in_time};
 
 const CONCURRENCY: usize = 32;
 /// How long a round waits for its writes. Whatever arrives meanwhile shares the next write of the ledger.
@@ -43,7 +44,9 @@ pub(crate) struct Task {
 }
 
 enum Write {
-    Release(Target, Value),
+    /// The Event is written once the pod has been released.
+    Release(Target, Value, Option<WarningEvent>),
+    Nominate(Target, Option<String>),
     Record(Target, Value),
     Evict(Eviction),
     ShortenGrace(Target, u32),
@@ -123,14 +126,13 @@ impl Orders {
         };
         let task = |order: &Order| {
             let write = match order {
-                Order::Release { pod, pin, at, replacement, terms } => Write::Release(
+                Order::Release { pod, pin, at, replacement, terms, beside } => Write::Release(
                     target(pod, false)?,
                     release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &snapshot.cluster.pools),
+                    beside.map(|class| shared_node(pod, class)),
                 ),
-                Order::Record { pod, terms } => {
-                    let annotations = json!({annotation::TERMS: json!(terms).to_string()});
-                    Write::Record(target(pod, false)?, json!({"metadata": {"annotations": annotations}}))
-                }
+                Order::Nominate { pod, node } => Write::Nominate(target(pod, false)?, node.clone()),
+                Order::Record { pod, terms } => Write::Record(target(pod, false)?, terms_patch(Some(terms))),
                 Order::Evict { pods, cause, message, force } => Write::Evict(Eviction {
                     victims: pods
                         .iter()
@@ -215,7 +217,10 @@ impl Orders {
 impl Write {
     async fn send(self) -> kube::Result<()> {
         let (verb, pod, sent) = match self {
-            Self::Release(mut target, patch) => ("release", target.to_string(), target.patch(patch).await),
+            Self::Release(target, patch, event) => ("release", target.to_string(), release(target, patch, event).await),
+            Self::Nominate(mut target, node) => {
+                ("nominate", target.to_string(), target.patch_status(json!({"nominatedNodeName": node})).await)
+            }
             Self::Record(mut target, patch) => ("record", target.to_string(), target.patch(patch).await),
             Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
             Self::ShortenGrace(target, grace) => ("shorten-grace", target.to_string(), target.delete(grace).await),
@@ -231,6 +236,23 @@ impl Write {
     }
 }
 
+async fn release(mut target: Target, patch: Value, event: Option<WarningEvent>) -> kube::Result<()> {
+    target.patch(patch).await?;
+    if let Some(event) = event
+        && let Err(error) = in_time(event.make(target.api.clone().into_client())).await
+    {
+        tracing::warn!(error = explain(&error), "cannot write the Event of a release");
+    }
+    Ok(())
+}
+
+fn terms_patch(terms: Option<&Terms>) -> Value {
+    json!({"metadata": {
+        "labels": {label::CAPACITY: terms.map(|terms| terms.capacity.name())},
+        "annotations": {annotation::TERMS: terms.map(|terms| json!(terms).to_string())},
+    }})
+}
+
 fn release_patch(
     pod: &Pod,
     pin: Option<&Pin>,
@@ -242,11 +264,13 @@ fn release_patch(
     let mut spec = pin.map_or(json!({}), |pin| pin.spec_patch(&pod.demand, pools));
     // At this version of the pod, ours is the only gate.
     spec["schedulingGates"] = Value::Null;
-    let annotations = json!({
-        annotation::RELEASED: at.to_string(),
-        annotation::POOL: if let Some(Pin::Pool(pool)) = pin { Some(pool) } else { None },
-        annotation::TERMS: terms.map(|terms| json!(terms).to_string()),
-        annotation::REPLACEMENT: replacement.then_some("true"),
-    });
-    json!({"metadata": {"annotations": annotations}, "spec": spec})
+    let mut patch = terms_patch(terms);
+    let annotations = &mut patch["metadata"]["annotations"];
+    annotations[annotation::RELEASED] = json!(at.to_string());
+    annotations[annotation::REPLACEMENT] = json!(replacement.then_some("true"));
+    if let Some(Pin::Pool(pool)) = pin.filter(|_| pod.demand.pools.is_none()) {
+        annotations[annotation::POOL] = json!(pool);
+    }
+    patch["spec"] = spec;
+    patch
 }

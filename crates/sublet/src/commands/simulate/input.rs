@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use sublet_api::names::DEFAULT_POOL;
 use sublet_api::{TenantSpec, WorkloadClass};
 use sublet_cluster::packing::{Size, WHOLE};
 use sublet_manifest::{Column, Row, Table};
-use sublet_simulator::{Job, Scenario, guarantees_by_use, nodes_for, openb};
+use sublet_simulator::{Compute, Job, NodeShape, Scenario, guarantees_by_use, nodes_for, openb};
 
 use super::Simulate;
 use crate::config;
@@ -20,18 +21,27 @@ const CLASS: Column = &["class"];
 const NODES: Column = &["nodes", "node_num"];
 const CPU: Column = &["cpu_milli"];
 const MEMORY: Column = &["memory_mib"];
+const CPUS: Column = &["cpus", "cpu"];
+const GIBIBYTES: Column = &["memory_gib"];
+const POOL: Column = &["pool"];
 const SHARE: Column = &["gpu_milli"];
 
 const MAX_NODES: u64 = 20_000;
+const MAX_POOLS: usize = 100;
 const MAX_TENANTS: usize = 10_000;
 const MAX_GPUS: u64 = 4096;
 /// Enough for seconds since 1970, and too few for milliseconds.
 const MAX_SECONDS: u64 = 10_000_000_000;
+const MAX_CPUS_OR_GIBIBYTES: u64 = 1_000_000;
 const MAX_UNITS: u64 = 1 << 40;
 
 pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     let trace = Table::read(&flags.trace, &[TENANT, SUBMITTED, DURATION, GPUS])?;
-    let jobs = trace.rows().map(|row| job(&row)).collect::<Result<Vec<_>>>()?;
+    let count = flags.nodes.as_ref().and_then(|nodes| nodes.to_str()?.parse::<u64>().ok());
+    let listed =
+        flags.nodes.as_ref().filter(|_| count.is_none()).map(|file| nodes(file, flags.gpus_per_node)).transpose()?;
+    let cluster = Known::of(listed.as_ref().map_or(&[], |(nodes, _)| nodes));
+    let jobs = trace.rows().map(|row| job(&row, &cluster)).collect::<Result<Vec<_>>>()?;
     let is_total = |job: &Job| job.tenant.eq_ignore_ascii_case("total");
     if let Some(last) = trace.rows().last().filter(|_| jobs.iter().position(is_total) == Some(jobs.len() - 1)) {
         return Err(last.error("this row is a total, and no job; remove it").into());
@@ -43,16 +53,19 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     }
     let mut scenario = Scenario { lost_seconds: flags.lost_seconds, ..Scenario::default() };
     if !flags.tenants.is_empty() {
-        let (tree, cluster) = config::resolve(&config::read(&flags.tenants, false)?)?;
+        let (tree, config) = config::resolve(&config::read(&flags.tenants, false)?)?;
         config::warn_of_narrowing(&tree);
-        scenario.settings = cluster.environment.settings;
+        scenario.pools = config.environment.pools.specs().map(|(name, spec)| (name.into(), spec.clone())).collect();
+        scenario.settings = config.environment.settings;
         scenario.tenants =
             tree.iter().filter_map(|(name, found)| Some((name.into(), found.in_force.clone()?))).collect();
     }
-    for (name, spec) in scenario.tenants.iter_mut().filter(|(_, spec)| !spec.gpus.pools.is_empty()) {
+    for (name, spec) in
+        scenario.tenants.iter_mut().filter(|(_, spec)| cluster.pools.is_empty() && !spec.gpus.pools.is_empty())
+    {
         (spec.gpus.guaranteed, spec.gpus.pools) = (spec.gpus.guaranteed_in_all(), BTreeMap::new());
         eprintln!(
-            "warning: a replay has one pool, so tenant {name} is guaranteed {} GPUs in that",
+            "warning: --nodes names no pools, so tenant {name} is guaranteed {} GPUs in the one pool",
             spec.gpus.guaranteed
         );
     }
@@ -65,19 +78,19 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     }
 
     let roots = scenario.tenants.values().filter(|spec| spec.parent.is_none());
-    let guaranteed: u64 = roots.map(|spec| u64::from(spec.gpus.guaranteed)).sum();
+    let guaranteed: u64 = roots.map(|spec| u64::from(spec.gpus.guaranteed_in_all())).sum();
     let alike = |count: u64| {
         ensure!(
             (1..=MAX_NODES).contains(&count),
             "that makes {count} nodes; give --nodes a number from 1 to {MAX_NODES}"
         );
-        Ok((vec![flags.gpus_per_node; count as usize], BTreeMap::new()))
+        Ok((vec![NodeShape::with_gpus(flags.gpus_per_node); count as usize], BTreeMap::new()))
     };
-    let (nodes, mut owned) = match &flags.nodes {
-        Some(nodes) if let Some(count) = nodes.to_str().and_then(|count| count.parse().ok()) => alike(count)?,
-        Some(file) => nodes(file, flags.gpus_per_node)?,
-        None if guaranteed > 0 => alike(guaranteed.div_ceil(flags.gpus_per_node.into()))?,
-        None => alike(nodes_for(&jobs, flags.gpus_per_node) as u64)?,
+    let (nodes, mut owned) = match (listed, count) {
+        (Some(listed), _) => listed,
+        (_, Some(count)) => alike(count)?,
+        _ if guaranteed > 0 => alike(guaranteed.div_ceil(flags.gpus_per_node.into()))?,
+        _ => alike(nodes_for(&jobs, flags.gpus_per_node) as u64)?,
     };
     scenario.nodes = nodes;
     if guaranteed > scenario.gpus() {
@@ -85,21 +98,73 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     }
     if scenario.tenants.is_empty() {
         if owned.is_empty() {
-            owned = guarantees_by_use(&jobs, scenario.gpus());
+            owned = shares_of_each_pool(&jobs, &scenario.nodes);
         }
-        for name in owned.keys().chain(jobs.iter().map(|job| &job.tenant)) {
-            let spec: &mut TenantSpec = scenario.tenants.entry(name.clone()).or_default();
-            spec.gpus.guaranteed = owned.get(name).copied().unwrap_or(0);
+        for job in &jobs {
+            scenario.tenants.entry(job.tenant.clone()).or_default();
+        }
+        for ((name, pool), gpus) in owned {
+            let spec: &mut TenantSpec = scenario.tenants.entry(name).or_default();
+            if pool == DEFAULT_POOL {
+                spec.gpus.guaranteed = gpus;
+            } else {
+                spec.gpus.pools.entry(pool).or_default().guaranteed = gpus;
+            }
         }
     }
     Ok(Scenario { jobs, ..scenario })
+}
+
+/// The GPUs that each tenant is guaranteed in each pool.
+type Owned = BTreeMap<(String, String), u32>;
+
+fn shares_of_each_pool(jobs: &[Job], nodes: &[NodeShape]) -> Owned {
+    let mut owned = Owned::new();
+    for pool in BTreeSet::from_iter(nodes.iter().map(|node| &node.pool)) {
+        let gpus = nodes.iter().filter(|node| node.pool == *pool).map(|node| u64::from(node.gpus)).sum();
+        let users = jobs.iter().filter(|job| job.pool.as_ref().is_none_or(|named| named == pool));
+        owned.extend(guarantees_by_use(users, gpus).into_iter().map(|(tenant, gpus)| ((tenant, pool.clone()), gpus)));
+    }
+    owned
+}
+
+/// What the nodes say of themselves. The trace's columns for anything else are skipped.
+struct Known {
+    /// This is empty if all nodes are in the default pool.
+    pools: BTreeSet<String>,
+    has_compute: bool,
+}
+
+impl Known {
+    fn of(nodes: &[NodeShape]) -> Self {
+        let mut pools: BTreeSet<_> = nodes.iter().map(|node| node.pool.clone()).collect();
+        if pools.iter().eq([DEFAULT_POOL]) {
+            pools.clear();
+        }
+        Self { pools, has_compute: nodes.iter().any(|node| node.compute != Compute::default()) }
+    }
+}
+
+/// An empty cell is 0.
+fn compute(row: &Row) -> Result<Compute> {
+    let amount = |whole: Column, units: f64, small: Column| -> Result<u64> {
+        if row.optional(whole).is_some() {
+            return Ok((row.number(whole, 0..=MAX_CPUS_OR_GIBIBYTES)? * units).round() as u64);
+        }
+        Ok(row.optional(small).map(|_| row.count(small, 0..=MAX_CPUS_OR_GIBIBYTES * 1024)).transpose()?.unwrap_or(0))
+    };
+    Ok(Compute { cpu: amount(CPUS, 1000.0, CPU)?, memory: amount(GIBIBYTES, 1024.0, MEMORY)? })
 }
 
 fn too_many_tenants(row: &Row) -> anyhow::Error {
     row.error(format!("it names more than {MAX_TENANTS} tenants; check that column, or merge some")).into()
 }
 
-fn job(row: &Row) -> Result<Job> {
+fn job(row: &Row, cluster: &Known) -> Result<Job> {
+    let pool = row.optional(POOL).filter(|_| !cluster.pools.is_empty());
+    if let Some(pool) = pool.filter(|pool| !cluster.pools.contains(*pool)) {
+        return Err(row.error(format!("--nodes lists no pool {pool:?}; add it, or correct the name")).into());
+    }
     let milliseconds = |column| row.number(column, 0..=MAX_SECONDS).map(|seconds| (seconds * 1000.0).round() as i64);
     let class = row
         .optional(CLASS)
@@ -109,19 +174,27 @@ fn job(row: &Row) -> Result<Job> {
         submitted: milliseconds(SUBMITTED)?,
         duration: milliseconds(DURATION)?,
         gpus: row.count(GPUS, 1..=MAX_GPUS)? as u32,
+        compute: if cluster.has_compute { compute(row)? } else { Compute::default() },
+        pool: pool.map(String::from),
         class: class.ok_or_else(|| row.error("class has to be real-time, training, batch-inference or interactive"))?,
     })
 }
 
-/// The GPUs of each node, and of each tenant that the file names.
-fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<u32>, BTreeMap<String, u32>)> {
+fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<NodeShape>, Owned)> {
     let (table, mut nodes, mut owned) = (Table::read(file, &[NODES])?, Vec::new(), BTreeMap::new());
+    let mut pools = BTreeSet::new();
     for row in table.rows() {
         let gpus = if table.has(GPUS) { row.count(GPUS, 1..=1024)? as u32 } else { gpus_per_node };
         let count = row.count(NODES, 0..=MAX_NODES - nodes.len() as u64)?;
-        nodes.extend((0..count).map(|_| gpus));
+        let shape =
+            NodeShape { gpus, compute: compute(&row)?, pool: row.optional(POOL).unwrap_or(DEFAULT_POOL).into() };
+        if !sublet_api::is_subdomain(&shape.pool) || pools.insert(shape.pool.clone()) && pools.len() > MAX_POOLS {
+            let fix = format!("write a pool's name in lower case, such as h100, and name at most {MAX_POOLS}");
+            return Err(row.error(format!("{:?} cannot be a pool; {fix}", shape.pool)).into());
+        }
+        nodes.extend((0..count).map(|_| shape.clone()));
         if let Some(tenant) = row.optional(TENANT) {
-            *owned.entry(tenant.into()).or_default() += gpus * count as u32;
+            *owned.entry((tenant.into(), shape.pool)).or_default() += gpus * count as u32;
         }
         if owned.len() > MAX_TENANTS {
             return Err(too_many_tenants(&row));

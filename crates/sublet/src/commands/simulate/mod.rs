@@ -7,30 +7,30 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
 use serde_json::json;
 use sublet_simulator::openb::{self, Score};
-use sublet_simulator::{Policy, plot, replay};
+use sublet_simulator::{Policy, compare, plot, replay};
 
 use crate::Answer;
 use crate::output::{self, Format};
 
 /// Replay a trace of jobs through the planner, to try a budget before applying it
 ///
-/// Compares Sublet with static quotas and with first come, first served. Needs no cluster.
+/// Compares Sublet with static quotas, with first come, first served, and with each tenant's own cluster. Needs no cluster.
 #[derive(Args)]
 pub(crate) struct Simulate {
-    /// The jobs: a CSV file with the columns tenant, submit_s, duration_s, gpus and, if you like, class
+    /// The jobs: a CSV file with the columns tenant, submit_s, duration_s, gpus and, if you like, class, pool, cpus and memory_gib
     #[arg(long, value_name = "CSV")]
     trace: PathBuf,
     /// The kind of trace
     #[arg(long, value_enum, default_value = "csv")]
     format: TraceFormat,
-    /// How many nodes, or a CSV file with the columns nodes and, if you like, gpus and tenant
+    /// How many nodes, or a CSV file with the columns nodes and, if you like, gpus, tenant, pool, cpus and memory_gib
     /// [default: enough for the guarantees, or else for the trace]
     #[arg(long, value_name = "N|CSV")]
     nodes: Option<PathBuf>,
     /// The GPUs of a node, where --nodes does not say
     #[arg(long, default_value = "8", value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     gpus_per_node: u32,
-    /// A file or folder with the Tenants and Settings to try; may be repeated
+    /// A file or folder with the Tenants, GpuPools and Settings to try; may be repeated
     /// [default: each is guaranteed its nodes in --nodes, or else its part of the trace]
     #[arg(long, value_name = "PATH")]
     tenants: Vec<PathBuf>,
@@ -71,8 +71,8 @@ impl Simulate {
         let scenario = &input::scenario(self)?;
         let trace = self.trace.display();
         let refuse = |overload| anyhow!("{trace}: {overload}; give it more nodes, or replay a part of it");
-        let [sublet, quotas, first_come] = at_once(Policy::ALL, |policy| replay(scenario, policy).map_err(refuse));
-        let outcomes = [sublet?, quotas?, first_come?];
+        let [sublet, quotas, first_come, own] = at_once(Policy::ALL, |policy| replay(scenario, policy).map_err(refuse));
+        let outcomes = compare(scenario, &[sublet?, quotas?, first_come?, own?]);
         match self.output {
             Some(format) => {
                 let (nodes, gpus) = (scenario.nodes.len(), scenario.gpus());

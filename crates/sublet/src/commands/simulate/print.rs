@@ -6,7 +6,7 @@ use sublet_simulator::{Outcome, Scenario, TenantOutcome};
 
 use crate::output;
 
-pub(super) fn policies(scenario: &Scenario, outcomes: &[Outcome; 3]) -> Result<()> {
+pub(super) fn policies(scenario: &Scenario, outcomes: &[Outcome; 4]) -> Result<()> {
     let (jobs, nodes, gpus) = (scenario.jobs.len(), scenario.nodes.len(), scenario.gpus());
     output::line(format!("Jobs: {jobs}. Nodes: {nodes}. GPUs: {gpus}."))?;
     output::line("")?;
@@ -18,7 +18,7 @@ pub(super) fn policies(scenario: &Scenario, outcomes: &[Outcome; 3]) -> Result<(
             time(outcome.waits.p95_wait_seconds),
             format!("{:.3}", outcome.fairness),
             outcome.waits.evictions.to_string(),
-            outcome.lost_gpu_hours.to_string(),
+            format!("{} ({}%)", outcome.lost_gpu_hours, outcome.lost_percent),
             outcome.waits.never_ran.to_string(),
         ]
     };
@@ -32,10 +32,17 @@ pub(super) fn policies(scenario: &Scenario, outcomes: &[Outcome; 3]) -> Result<(
         format!("{}, {:.0}%{never}", time(tenant.waits.mean_wait_seconds), tenant.fair_share_percent)
     };
     let rows = outcomes[0].tenants.iter().enumerate().map(|(row, tenant)| {
-        let [sublet, quotas, first_come] = outcomes.each_ref().map(|outcome| cell(&outcome.tenants[row]));
-        [tenant.name.clone(), tenant.guaranteed.to_string(), tenant.waits.jobs.to_string(), sublet, quotas, first_come]
+        let [sublet, quotas, first_come, own] = outcomes.each_ref().map(|outcome| cell(&outcome.tenants[row]));
+        let excess = match tenant.excess_wait_seconds {
+            Some(seconds) if seconds < 0.0 => format!("-{}", time(Some(-seconds))),
+            seconds => time(seconds),
+        };
+        let (guaranteed, jobs) = (tenant.guaranteed.to_string(), tenant.waits.jobs.to_string());
+        [tenant.name.clone(), guaranteed, jobs, sublet, quotas, first_come, own, excess]
     });
-    output::table(["TENANT", "GUARANTEED", "JOBS", "SUBLET", "STATIC QUOTAS", "FIRST COME"], rows)
+    let head = ["TENANT", "GUARANTEED", "JOBS", "SUBLET", "STATIC QUOTAS", "FIRST COME", "OWN CLUSTER", "EXCESS WAIT"];
+    output::table(head, rows)?;
+    output::line("\nThe excess wait is Sublet's over the own cluster's, for the jobs that could run there.")
 }
 
 /// Sublet's score and best fit, for the requests as they are and then for whole cards.

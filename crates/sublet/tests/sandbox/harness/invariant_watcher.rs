@@ -57,7 +57,8 @@ impl Observed {
         } else {
             self.pods.insert(uid, event["object"].take())
         };
-        let objects = Objects { tenants, nodes, pods: &self.pods.values().cloned().collect::<Vec<_>>() };
+        let pods = &self.pods.values().cloned().collect::<Vec<_>>();
+        let objects = Objects { tenants, nodes, pods, keeps_classes_apart: true };
         self.breaches.extend(objects.breaches());
         (self.split_gangs, self.states) = (objects.split_gangs(), self.states + 1);
     }

@@ -1,11 +1,14 @@
 //! Which nodes a pod fits, what it counts there, and which of them scores best.
 
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
 use sublet_api::names;
 use sublet_gpu::{Gpus, Inventory, Quantity};
 use typed_index_collections::TiVec;
 
 use super::{Bucket, GroupInfo, NodeInfo, Nodes, Pool, at_least_zero};
-use crate::ids::{GroupId, NodeId, PoolId, ResourceId};
+use crate::ids::{GroupId, ModelId, NodeId, PoolId, ResourceId};
 use crate::objects::Node;
 use crate::packing::Free;
 use crate::state::demands::DemandInfo;
@@ -35,6 +38,11 @@ impl Nodes {
         self.groups_for(demand, pool).iter().map(|&group| self.value_in_group(demand, group)).min()
     }
 
+    /// The models of card in a pool that a pod could run on.
+    pub fn models_for(&self, demand: &DemandInfo, pool: PoolId) -> impl Iterator<Item = ModelId> {
+        self.groups_for(demand, pool).iter().map(|&group| self.groups[group].model)
+    }
+
     /// Whether a pod could run on a node if that were empty.
     pub fn suits(&self, demand: &DemandInfo, id: NodeId) -> bool {
         let NodeInfo { node, pool, group, is_open, .. } = &self.all[id];
@@ -44,7 +52,8 @@ impl Nodes {
     fn groups_for<'d>(&self, demand: &'d DemandInfo, pool: PoolId) -> &'d [GroupId] {
         demand.groups[pool].get_or_init(|| {
             let Pool { name, is_elastic, groups, .. } = &self.pools[pool];
-            if !demand.demand.class.is_some_and(|class| self.snapshot.pools.runs(name, class)) {
+            let is_named = demand.demand.pools.as_ref().is_none_or(|pools| pools.contains(name));
+            if !is_named || !demand.demand.class.is_some_and(|class| self.snapshot.pools.runs(name, class)) {
                 return Vec::new();
             }
             let takes_it = |node: &Node| {
@@ -78,30 +87,54 @@ impl Nodes {
         order
     }
 
-    /// The node with the best score among those that have room and that `accept` takes.
-    pub fn best(
+    /// The best of these nodes that has room and that `rank` takes. The rank counts before the score.
+    pub fn best_among<R: Ord>(
         &self,
         demand: &DemandInfo,
         pool: PoolId,
-        within: Option<&[NodeId]>,
-        mut accept: impl FnMut(NodeId) -> bool,
-    ) -> Option<NodeId> {
+        nodes: impl Iterator<Item = NodeId>,
+        mut rank: impl FnMut(NodeId) -> Option<R>,
+    ) -> Option<(R, NodeId)> {
+        let groups = self.groups_for(demand, pool);
+        let fits = |id: &NodeId| groups.contains(&self.all[*id].group) && self.fits(demand, *id);
+        let allowed = nodes.filter(|id| fits(id) && demand.demand.allows(&self.all[*id].node));
+        self.lowest(demand, allowed.filter_map(|id| Some((rank(id)?, id))))
+    }
+
+    /// The same for a whole pool. The nodes of a bucket are alike, so `is_worth_a_look` can rule them out at once.
+    pub fn best<R: Ord>(
+        &self,
+        demand: &DemandInfo,
+        pool: PoolId,
+        is_worth_a_look: impl Fn(&BTreeSet<NodeId>) -> bool,
+        mut rank: impl FnMut(NodeId) -> Option<R>,
+    ) -> Option<(R, NodeId)> {
         debug_assert!(self.dirty.is_empty(), "the buckets are out of date");
         let groups = self.groups_for(demand, pool);
-        let least = self.least_value(demand, pool)?;
         let fits = |id: &NodeId| groups.contains(&self.all[*id].group) && self.fits(demand, *id);
-        let mut takes_it = |id: &NodeId| demand.demand.allows(&self.all[*id].node) && accept(*id);
-        let score = |id: &NodeId| self.score(demand, *id);
-        if let Some(nodes) = within {
-            return nodes.iter().copied().filter(|id| fits(id) && takes_it(id)).min_by_key(score);
-        }
-        let first =
-            Bucket { idle: least, group: 0.into(), has_real_time: false, has_training: false, free: TiVec::new() };
-        let roomy =
-            self.pools[pool].buckets.range(first..).map(|(_, nodes)| nodes).filter(|it| it.first().is_some_and(fits));
+        let first = Bucket {
+            idle: self.least_value(demand, pool)?,
+            group: 0.into(),
+            has_real_time: false,
+            has_training: false,
+            available: 0,
+            free: TiVec::new(),
+        };
+        let buckets = self.pools[pool].buckets.range(first..).map(|(_, nodes)| nodes);
+        let roomy = buckets.filter(|nodes| nodes.first().is_some_and(fits) && is_worth_a_look(nodes));
+        let mut ranked = |&id: &NodeId| demand.demand.allows(&self.all[id].node).then(|| Some((rank(id)?, id)))?;
         // The smallest device that will do may be on the emptiest node.
         let limit = if demand.demand.constraints.needs.memory().is_some() { usize::MAX } else { MAX_SCORED };
-        roomy.filter_map(|nodes| nodes.iter().copied().find(&mut takes_it)).take(limit).min_by_key(score)
+        self.lowest(demand, roomy.filter_map(|nodes| nodes.iter().find_map(&mut ranked)).take(limit))
+    }
+
+    /// A score is dear, so only the nodes of the lowest rank get one.
+    fn lowest<R: Ord>(&self, demand: &DemandInfo, ranked: impl Iterator<Item = (R, NodeId)>) -> Option<(R, NodeId)> {
+        let mut ranked: SmallVec<[_; 16]> = ranked.collect();
+        ranked.sort_unstable();
+        let equals = ranked.iter().take_while(|(rank, _)| *rank == ranked[0].0).count();
+        ranked.truncate(equals);
+        if equals == 1 { ranked.pop() } else { ranked.into_iter().min_by_key(|(_, id)| self.score(demand, *id)) }
     }
 
     /// Whether a node has enough of each resource left for a pod.

@@ -17,8 +17,9 @@ use typed_index_collections::{TiSlice, TiVec};
 
 use self::index::NodeIndex;
 use super::allocation::Charge;
+use super::blocks::Blocks;
 use super::demands::DemandInfo;
-use crate::ids::{DemandId, GroupId, NodeId, PodId, PoolId, ResourceId};
+use crate::ids::{DemandId, GroupId, ModelId, NodeId, PodId, PoolId, ResourceId};
 use crate::objects::{GpuReport, Named, Node, Pin};
 use crate::packing::Mix;
 use crate::snapshot::Snapshot;
@@ -70,12 +71,15 @@ struct Bucket {
     group: GroupId,
     has_real_time: bool,
     has_training: bool,
+    /// Blocks of this many cards can still be tied to its nodes.
+    available: u32,
     free: TiVec<ResourceId, i128>,
 }
 
 #[derive(Clone)]
 pub struct GroupInfo {
     group: NodeGroup<'static>,
+    model: ModelId,
     /// One of each device counts this much.
     values: Vec<(ResourceId, Gpus)>,
     pub nodes: Vec<NodeId>,
@@ -92,14 +96,25 @@ pub struct Pool {
     pub idle: Gpus,
     /// Real-time work could start on this part of `idle`.
     pub(super) idle_for_real_time: Gpus,
+    real_time_pods: u32,
+    training_pods: u32,
     pub nodes: Vec<NodeId>,
     groups: Vec<GroupId>,
     buckets: BTreeMap<Bucket, BTreeSet<NodeId>>,
 }
 
 impl Pool {
+    /// Whether any node has real-time work, or training. It says no for the other classes.
+    pub fn runs_now(&self, class: WorkloadClass) -> bool {
+        match class {
+            WorkloadClass::RealTime => self.real_time_pods > 0,
+            WorkloadClass::Training => self.training_pods > 0,
+            _ => false,
+        }
+    }
+
     pub(super) fn keeps_classes_apart(&self) -> bool {
-        !self.policy.mix_real_time_and_training && !self.is_elastic
+        self.policy.mix_real_time_and_training != Some(true) && !self.is_elastic
     }
 }
 
@@ -109,6 +124,8 @@ pub struct Nodes {
     all: TiVec<NodeId, NodeInfo>,
     pub pools: TiVec<PoolId, Pool>,
     groups: TiVec<GroupId, GroupInfo>,
+    /// These are the cards' product names.
+    pub models: TiVec<ModelId, String>,
     resources: HashMap<String, ResourceId>,
     /// Each node of the snapshot has an id here if it has GPUs.
     ids: Vec<Option<NodeId>>,
@@ -145,6 +162,7 @@ impl Nodes {
             all: TiVec::with_capacity(snapshot.nodes.len()),
             pools: snapshot.pools.names().map(pool).collect(),
             groups: TiVec::new(),
+            models: TiVec::new(),
             resources: FIXED_RESOURCES.into_iter().enumerate().map(|(id, name)| (name.into(), id.into())).collect(),
             ids: Vec::with_capacity(snapshot.nodes.len()),
             by_name: NodeIndex::new(&snapshot.nodes, |node| Some(&node.name)),
@@ -248,7 +266,10 @@ impl Nodes {
         }
         let group = group.into_owned();
         let values = node.inventory.devices().map(|(name, device)| (self.resource(name), device.value)).collect();
-        let group = GroupInfo { group, values, nodes: Vec::new(), layouts: Vec::new() };
+        let product = node.inventory.devices().next().map_or("", |(_, device)| &device.card.product);
+        let model = self.models.position(|known| known == product);
+        let model = model.unwrap_or_else(|| self.models.push_and_get_key(product.into()));
+        let group = GroupInfo { group, model, values, nodes: Vec::new(), layouts: Vec::new() };
         let id = self.groups.push_and_get_key(group);
         self.pools[pool].groups.push(id);
         id
@@ -270,6 +291,21 @@ impl Nodes {
 
     pub fn groups_in(&self, pool: PoolId) -> impl Iterator<Item = &GroupInfo> {
         self.pools[pool].groups.iter().map(|&group| &self.groups[group])
+    }
+
+    pub fn model(&self, node: NodeId) -> ModelId {
+        self.groups[self.all[node].group].model
+    }
+
+    /// The models of the nodes that a pool has now.
+    pub fn models_in(&self, pool: PoolId) -> BTreeSet<ModelId> {
+        self.groups_in(pool).filter(|group| !group.nodes.is_empty()).map(|group| group.model).collect()
+    }
+
+    /// What the smallest device in a pool counts.
+    pub fn smallest_device(&self, pool: PoolId) -> Gpus {
+        let values = self.groups_in(pool).flat_map(|group| &group.values).map(|(_, value)| *value);
+        values.min().unwrap_or(Gpus::cards(1))
     }
 
     pub fn pool_named(&self, name: &str) -> Option<PoolId> {
@@ -367,7 +403,11 @@ impl Nodes {
         let for_real_time = |info: &NodeInfo| if are_apart && info.training_pods > 0 { Gpus::ZERO } else { info.idle };
         pool.idle -= info.idle;
         pool.idle_for_real_time -= for_real_time(info);
+        pool.real_time_pods -= info.real_time_pods;
+        pool.training_pods -= info.training_pods;
         change(info);
+        pool.real_time_pods += info.real_time_pods;
+        pool.training_pods += info.training_pods;
         info.idle = Gpus::ZERO;
         if info.is_open {
             for &(resource, value) in &self.groups[info.group].values {
@@ -383,7 +423,7 @@ impl Nodes {
     }
 
     /// This has to come before `best`. Most changes are undone again, and then cost nothing here.
-    pub(super) fn sort_into_buckets(&mut self) {
+    pub(super) fn sort_into_buckets(&mut self, blocks: &Blocks) {
         for id in self.dirty.drain(..) {
             let info = &mut self.all[id];
             let buckets = &mut self.pools[info.pool].buckets;
@@ -393,6 +433,7 @@ impl Nodes {
                 group: info.group,
                 has_real_time: info.real_time_pods > 0,
                 has_training: info.training_pods > 0,
+                available: blocks.available(id),
                 free: info.free.clone(),
             });
             if bucket == info.bucket {

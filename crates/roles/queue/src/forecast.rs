@@ -7,21 +7,28 @@ use anyhow::{Context, Result};
 use kube::Client;
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 use sublet_cluster::Snapshot;
-use sublet_planner::{Harm, Ledger};
+use sublet_cluster::views::Shortage;
+use sublet_planner::{Harm, Ledger, harm, shortages};
 use sublet_runtime::Watches;
 use tokio::time::timeout;
 
 use crate::caches::Caches;
 use crate::now;
 
+pub struct Forecast {
+    pub harms: Vec<Harm>,
+    /// Each tenant here could not count on all of its guarantee.
+    pub shortages: Vec<(String, Shortage)>,
+}
+
 /// `tenants` has each spec that would be in force, and `deleted` the Tenants that would go.
-pub async fn harm(
+pub async fn forecast(
     client: &Client,
     tenants: impl IntoIterator<Item = (&str, &TenantSpec)>,
     deleted: impl IntoIterator<Item = &str>,
     pools: &Pools,
     settings: &SettingsSpec,
-) -> Result<Vec<Harm>> {
+) -> Result<Forecast> {
     let read = async {
         let mut caches = Caches::open(client, &Watches::default()).await;
         caches.catch_up().await;
@@ -42,5 +49,6 @@ pub async fn harm(
     for name in deleted {
         after.tenants.remove(name);
     }
-    Ok(sublet_planner::harm(&before, &Arc::new(after), &ledger, now()))
+    let after = Arc::new(after);
+    Ok(Forecast { harms: harm(&before, &after, &ledger, now()), shortages: shortages(&after, &ledger, now()) })
 }

@@ -39,24 +39,17 @@ impl Eq for Ratio {}
 /// The lowest has the next turn within its guarantee. The fields are compared in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct GuaranteeTurn {
-    /// Work that has waited long goes first.
-    is_recent: bool,
     part_in_use: Ratio,
     waits_since: Time,
     pub(crate) account: AccountId,
 }
 
 impl GuaranteeTurn {
-    /// `waits_since` and `has_waited_long` are those of the account's next workload.
-    pub(crate) fn new(state: &ClusterState, account: AccountId, waits_since: Time, has_waited_long: bool) -> Self {
+    /// `waits_since` is that of the account's next workload.
+    pub(crate) fn new(state: &ClusterState, account: AccountId, waits_since: Time) -> Self {
         let Account { pools, total, .. } = &state.accounts[account];
         let guaranteed: Gpus = pools.values().map(|balance| balance.guaranteed).sum();
-        Self {
-            is_recent: !has_waited_long,
-            part_in_use: Ratio(total.parts(), guaranteed.parts()),
-            waits_since,
-            account,
-        }
+        Self { part_in_use: Ratio(total.parts(), guaranteed.parts()), waits_since, account }
     }
 }
 

@@ -1,0 +1,85 @@
+//! Holds the nodes that will be free soonest for work that has waited long. Borrowers take those nodes last.
+
+use std::ops::Add;
+
+use sublet_api::WaitReason;
+use sublet_cluster::PoolId;
+use sublet_cluster::state::{ClusterState, QuotaMode};
+use sublet_gpu::Gpus;
+
+use super::{Hold, Needed, has_passed, has_waited_long};
+use crate::preemption::{Allowances, Candidates, Cost, find_victims};
+use crate::search_budget::{Purpose, SearchBudget};
+use crate::timer::Timer;
+use crate::workloads::{Admitted, Pending, PendingId, Status, Workloads};
+
+/// How long the work on some nodes will still take. The fields are compared in this order.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Remaining {
+    /// This is for the workload that ends last, in milliseconds.
+    time: u64,
+    gpus: Gpus,
+}
+
+impl Add for Remaining {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { time: self.time.max(other.time), gpus: self.gpus + other.gpus }
+    }
+}
+
+impl Cost for Remaining {}
+
+impl Remaining {
+    /// Work that declares no end is taken to run as long again as it has. So the longer work keeps a hold from making
+    /// progress, the sooner the hold moves.
+    fn of(state: &ClusterState, other: &Admitted, owner: &Pending) -> Option<Self> {
+        let is_lent = !other.is_guaranteed(state) && other.is_preemptible(state) && has_passed(state, other, owner);
+        if other.is_leaving() || is_lent && !state.snapshot.settings.queue.pause_evictions {
+            let gpus = if other.status == Status::Running { other.gpus } else { Gpus::ZERO };
+            return Some(Self { time: 0, gpus });
+        }
+        let age = state.now.since(other.since.unwrap_or(state.summary(other.pods[0]).queue_key.created));
+        let time = other.latest_end(state).map_or(age, |end| end.since(state.now));
+        other.will_end(state).then_some(Self { time, gpus: other.gpus })
+    }
+}
+
+/// Says whether it holds room for the workload.
+pub(crate) fn try_to_hold(
+    state: &mut ClusterState,
+    workloads: &mut Workloads,
+    (timer, searches): (&Timer, &mut SearchBudget),
+    id: PendingId,
+    pools: &[PoolId],
+    mode: QuotaMode,
+) -> bool {
+    let workload = &workloads.pending[id];
+    if pools.iter().all(|&pool| state.nodes.pools[pool].idle == Gpus::ZERO)
+        || !workload.reason().is_some_and(WaitReason::is_for_room)
+        || workloads.queue_of(id).holds.iter().any(Hold::drains)
+        || !has_waited_long(state, timer, workload)
+        || !searches.spend(state, timer, Purpose::Hold, workload)
+    {
+        return false;
+    }
+    let mut ending = Vec::new();
+    for (other_id, other) in workloads.admitted.iter_enumerated() {
+        // A hold that counts as guaranteed must not lie in another tenant's blocks.
+        let is_foreign = mode.is_guaranteed() && other.account != Some(workload.account) && other.is_guaranteed(state);
+        if Some(other_id) != workload.gang
+            && !is_foreign
+            && let Some(remaining) = Remaining::of(state, other, workload)
+        {
+            ending.push((remaining, other_id));
+        }
+    }
+    let candidates = Candidates::new(state, &workloads.admitted, ending, Allowances::default());
+    let Some(found) = find_victims(state, workload, pools, mode, &candidates, None) else { return false };
+    let mut ends = found.victims.iter().map(|&other| workloads.admitted[other].latest_end(state));
+    let latest_end = ends.try_fold(state.now, |latest, end| Some(latest.max(end?)));
+    state.assume_all(found.allocations);
+    workloads.hold_room_for(id, Needed::Later(latest_end), WaitReason::Draining);
+    true
+}

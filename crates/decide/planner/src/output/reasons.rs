@@ -1,0 +1,132 @@
+//! Tells apart the causes behind a lack of room, once the pass is over.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use sublet_api::WaitReason;
+use sublet_cluster::state::{ClusterState, QuotaMode, Reach};
+use sublet_cluster::{AccountId, PoolId};
+use sublet_gpu::Gpus;
+use typed_index_collections::TiVec;
+
+use super::waiting::is_due;
+use crate::decisions::Decisions;
+use crate::fair_share::{is_below_share, share};
+use crate::placement;
+use crate::start::has_room;
+use crate::workloads::{PendingId, Progress, Workloads};
+
+/// `has_held_room` says that room which looks idle may have been held during the turns.
+pub(crate) fn explain_waits(
+    state: &mut ClusterState,
+    workloads: &mut Workloads,
+    decisions: &Decisions,
+    has_held_room: bool,
+) {
+    let mut causes =
+        Causes { has_held_room, has_a_hog: vec![None; state.nodes.pools.len()].into(), shared: Vec::new() };
+    for account in Vec::from_iter(workloads.queues.keys().copied()) {
+        let mut known = HashMap::new();
+        for position in 0..workloads.queues[&account].line.len() {
+            let id = workloads.queues[&account].line[position];
+            let workload = &workloads.pending[id];
+            if workload.progress != Progress::InLine {
+                continue;
+            }
+            let reason = if workload.is_paused && !matches!(workload.reason(), Some(WaitReason::ReclaimPaused { .. })) {
+                let pause = decisions.borrowing_pause(state.pod(workload.pods[0]));
+                pause.map(|it| Arc::new(WaitReason::BorrowingPaused { times: it.count, until: it.until.into() }))
+            } else if !matches!(workload.reason(), Some(WaitReason::NoRoom | WaitReason::OneModel)) {
+                None
+            } else if let Some(class) = workload.equivalence {
+                known.entry(class).or_insert_with(|| causes.find(state, workloads, id)).clone()
+            } else {
+                causes.find(state, workloads, id)
+            };
+            if reason.is_some() {
+                workloads.pending[id].reason = reason;
+            }
+        }
+    }
+}
+
+struct Causes {
+    has_held_room: bool,
+    /// Some tenant holds more than its fair share of the pool.
+    has_a_hog: TiVec<PoolId, Option<bool>>,
+    /// There are few different reasons, and many workloads.
+    shared: Vec<((PoolId, Cause), Arc<WaitReason>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Full { is_due: bool },
+    Scattered,
+    UnevenShares,
+}
+
+impl Causes {
+    /// Returns `None` where the workload's own reason is the best there is.
+    fn find(&mut self, state: &mut ClusterState, workloads: &mut Workloads, id: PendingId) -> Option<Arc<WaitReason>> {
+        let (pool, gpus) = nearest_pool(state, workloads, id)?;
+        let (workload, has_enough) = (&workloads.pending[id], gpus <= state.nodes.pools[pool].idle);
+        let (account, may_borrow) = (workload.account, workload.may_borrow);
+        if has_enough && (self.has_held_room || !may_borrow) && has_room(state, workloads, id) {
+            let Workloads { pending, failures, .. } = workloads;
+            let spare = QuotaMode::guaranteed(Reach::Spare);
+            let is_held = may_borrow || placement::fits(state, failures, &pending[id], &[pool], spare);
+            let tenant = state.accounts[account].tenant.clone();
+            return Some(Arc::new(if is_held { WaitReason::RoomHeld } else { WaitReason::Guarantee { tenant } }));
+        }
+        let workload = &workloads.pending[id];
+        let cause = if has_enough {
+            let is_choosy = state.demand(workload.pods[0]).demand.is_choosy();
+            if is_choosy || workload.reason() == Some(&WaitReason::OneModel) {
+                return None;
+            }
+            Cause::Scattered
+        } else if is_due(state, workload, pool) {
+            Cause::Full { is_due: true }
+        } else if may_borrow
+            && is_below_share(state, workloads, account, pool)
+            && self.has_a_hog(state, workloads, pool)
+        {
+            Cause::UnevenShares
+        } else {
+            Cause::Full { is_due: false }
+        };
+        Some(self.reason(state, pool, cause))
+    }
+
+    fn has_a_hog(&mut self, state: &ClusterState, workloads: &Workloads, pool: PoolId) -> bool {
+        let is_a_hog = |id: AccountId| state.accounts.balance(id, pool).used > share(state, workloads, id, pool);
+        let mut tenants = state.accounts.iter().filter(|(_, account)| account.children.is_empty());
+        *self.has_a_hog[pool].get_or_insert_with(|| tenants.any(|(id, _)| is_a_hog(id)))
+    }
+
+    fn reason(&mut self, state: &ClusterState, id: PoolId, cause: Cause) -> Arc<WaitReason> {
+        if let Some((_, reason)) = self.shared.iter().find(|(key, _)| *key == (id, cause)) {
+            return reason.clone();
+        }
+        let (pool, settings) = (state.nodes.pools[id].name.clone(), &state.snapshot.settings.queue);
+        let rebalances = settings.rebalance_after().is_some() && !settings.pause_evictions;
+        let reason = Arc::new(match cause {
+            Cause::Full { is_due } => WaitReason::PoolFull { pool, is_due },
+            Cause::Scattered => WaitReason::Scattered { pool },
+            Cause::UnevenShares => WaitReason::UnevenShares { pool, rebalances },
+        });
+        self.shared.push(((id, cause), reason.clone()));
+        reason
+    }
+}
+
+/// The pool in which a workload comes nearest to a start, with what it would count there.
+fn nearest_pool(state: &ClusterState, workloads: &Workloads, id: PendingId) -> Option<(PoolId, Gpus)> {
+    let workload = &workloads.pending[id];
+    let is_open = |pool: &&PoolId| {
+        workload.may_borrow || state.accounts.balance(workload.account, **pool).guaranteed > Gpus::ZERO
+    };
+    let possible = workloads.queue_of(id).pools.iter().filter(is_open);
+    let needs = possible.filter_map(|&pool| Some((pool, workload.least_gpus(state, pool)?)));
+    needs.min_by_key(|&(pool, gpus)| gpus.saturating_sub(state.nodes.pools[pool].idle))
+}

@@ -1,0 +1,157 @@
+//! What a tenant's guarantee can never hold, or does not promise.
+
+use sublet_gpu::{Gpus, Need};
+use sublet_workload::{FleetRequest, Gang, ResourceClaimRef, Source};
+
+use super::prelude::*;
+
+const RULE: Rule = Rule::new(
+    "over-guarantee",
+    Wall::Gpus,
+    "a pod or a gang that may not borrow, and is larger than the tenant's guarantee in the pools that could run it",
+);
+pub(super) const CHECK: Check = Check(&[RULE], Subject::Object(check));
+
+fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) {
+    // The pods of work that was admitted wait instead, since a guarantee can be raised again. The fleet's work is judged
+    // by the guarantee in its member cluster.
+    if !context.lookups.owners.is_empty() || FleetRequest::of(object).is_some() {
+        return;
+    }
+    let gangs = Gang::all_in(object);
+    for pod in pods.iter().filter(|pod| pod.uses_gpus && pod.fit().is_ok()) {
+        if pod.may_borrow() || !is_refused(pod, &gangs, pods, found) {
+            warn_of_what_is_not_promised(pod, found);
+        }
+    }
+}
+
+/// Says whether it has refused the pod, or the gang that it is in.
+fn is_refused(pod: &Pod, gangs: &[Gang], pods: &[Pod], found: &mut Findings) -> bool {
+    let (tenant, budget) = (pod.context.tenant, &pod.context.spec.gpus);
+    let value_of = |pod: &Pod| pod.value(|claim| claim.kind == ResourceClaimRef::TEMPLATE);
+    let is_of = |source: &Source, pod: &Pod| matches!(source, Source::Template(at) if *at == pod.template.pointer);
+    let (mut needed, mut size, mut guarantees) = (value_of(pod), 1, pod.choice().map(|choice| choice.guarantees(pod)));
+    if let Some(gang) = gangs.iter().find(|gang| gang.0.iter().any(|set| is_of(&set.source, pod))) {
+        (needed, size) = (Gpus::ZERO, gang.size());
+        for (set, member) in gang.0.iter().filter_map(|set| Some((set, pods.iter().find(|it| is_of(&set.source, it))?)))
+        {
+            needed += value_of(member).times(set.count);
+            if let Some((all, choice)) = guarantees.as_mut().zip(member.choice()) {
+                all.extend(choice.guarantees(member));
+            }
+        }
+    }
+    // One pod lies in one pool, and a gang can span several.
+    let amounts = || guarantees.iter().flat_map(|all| all.values().copied());
+    let guaranteed = match &guarantees {
+        None => budget.guaranteed_in_all(),
+        Some(_) if size > 1 => amounts().fold(0, u32::saturating_add),
+        Some(_) => amounts().max().unwrap_or(0),
+    };
+    if needed <= Gpus::cards(guaranteed) {
+        return false;
+    }
+    let subject = if size > 1 {
+        format!("its {size} pods need {needed} GPUs at once")
+    } else {
+        format!("it needs {needed} GPUs")
+    };
+    let pools =
+        guarantees.and_then(|all| one_of(all.into_keys())).map(|names| format!(" in pool {names}")).unwrap_or_default();
+    let message = format!("{subject} and may not borrow, and tenant {tenant} is guaranteed {guaranteed}{pools}");
+    let smaller = if guaranteed > 0 { "ask for fewer GPUs, " } else { "" };
+    let fix =
+        format!("{smaller}set the annotation sublet.dev/borrow to \"true\", or ask an admin to raise that guarantee");
+    found.add(&RULE, pod.place_of_gpus(), message, fix).size = Some(needed.thousandths());
+    true
+}
+
+fn warn_of_what_is_not_promised(pod: &Pod, found: &mut Findings) {
+    let (Some(choice), tenant) = (pod.choice(), pod.context.tenant) else { return };
+    if let Some(block) = choice.largest_block(pod).filter(|block| choice.value > Gpus::cards(*block)) {
+        found.warn(format!(
+            "A pod of {} GPUs is promised nothing, since the largest block of tenant {tenant}'s guarantee has {block}; \
+             use smaller pods, or it may wait for other tenants' work.",
+            choice.value
+        ));
+    }
+    let names_a_model = pod.needs().all.iter().any(|need| matches!(need, Need::Model(_) | Need::Family(_)))
+        || pod.spec()["nodeSelector"].get("nvidia.com/gpu.product").is_some();
+    if names_a_model && let Some(pool) = choice.partly_usable_pool(pod) {
+        found.warn(format!(
+            "Pool {pool} has several models of card, and tenant {tenant}'s guarantee is for any of them, so work that \
+             names one may wait; an admin can make a GpuPool for each model."
+        ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Value;
+    use crate::fixtures::*;
+
+    /// The tenant has 12 of the H100s, and nothing of the T4s or the A100 slices.
+    fn case() -> Case {
+        let family = |name| json!({"nodeSelector": {"matchLabels": {"nvidia.com/gpu.family": name}}});
+        let pools = json!({"h100": family("hopper"), "t4": family("turing"), "a100": family("ampere")});
+        Case::new(json!({"gpus": {"pools": {"h100": {"guaranteed": 12}}}})).pools(pools).mixed_cluster()
+    }
+
+    fn careful(count: u32, mut asks: Value) -> Value {
+        asks["borrow"] = json!("false");
+        asking("interactive", count, asks)
+    }
+
+    #[test]
+    fn a_card_of_the_guarantee_is_chosen_before_a_slice_that_could_only_be_borrowed() {
+        let device = |case: &Case, asks| {
+            case.mutated(&asking("interactive", 1, asks))["metadata"]["annotations"]["sublet.dev/device"].take()
+        };
+        assert_eq!(device(&case(), json!({"gpu-memory": "3Gi"})), "whole");
+        assert_eq!(device(&case(), json!({"gpu-memory": "3Gi", "pool": "t4, a100"})), "time-sliced");
+        assert_eq!(case().refusals(&careful(1, json!({"gpu-memory": "3Gi"}))), NONE);
+    }
+
+    #[test]
+    fn what_may_not_borrow_and_can_never_fit_the_guarantee_is_refused() {
+        let elsewhere = case().refusal(&careful(1, json!({"gpu-memory": "3Gi", "gpu-model": "A100"})));
+        assert!(elsewhere.contains("may not borrow, and tenant alpha is guaranteed 0 in pool a100"), "{elsewhere}");
+        assert_eq!(case().refusals(&job(3, careful(4, json!({})))), NONE);
+        let gang = case().refusal(&job(4, careful(4, json!({}))));
+        assert!(gang.starts_with("[over-guarantee] its 4 pods need 16 GPUs at once and may not borrow"), "{gang}");
+    }
+
+    #[test]
+    fn a_pool_that_is_not_there_is_refused_with_those_that_are() {
+        let refusal = case().refusal(&asking("training", 1, json!({"pool": "h200"})));
+        assert!(
+            refusal.starts_with("[no-such-hardware] sublet.dev/pool names no pool") && refusal.contains("h100"),
+            "{refusal}"
+        );
+    }
+
+    #[test]
+    fn a_pod_beyond_the_largest_block_and_a_named_model_in_a_mixed_pool_are_warned_of() {
+        let warnings = |guaranteed: u32, pod| {
+            Case::new(json!({"gpus": {"guaranteed": guaranteed}})).mixed_cluster().warnings(&pod)
+        };
+        let pod = |count| asking("training", count, json!({}));
+        assert!(warnings(7, pod(5)).contains("the largest block of tenant alpha's guarantee has 4"));
+        for (guaranteed, count) in [(7, 4), (8, 8), (0, 8)] {
+            assert!(!warnings(guaranteed, pod(count)).contains("promised nothing"));
+        }
+        let choosy = || asking("training", 1, json!({"gpu-model": "H100"}));
+        assert!(warnings(8, choosy()).contains("Pool default has several models"));
+        assert!(!case().warnings(&choosy()).contains("several models"));
+    }
+
+    #[test]
+    fn a_gang_has_to_fit_one_model_unless_it_says_otherwise() {
+        let case = Case::new(json!({})).mixed_cluster().node("nvidia.com/gpu", 8, "gpu.product=NVIDIA-A100-SXM4-80GB");
+        assert!(case.refusal(&job(3, asking("training", 8, json!({})))).contains("on one model of card"));
+        assert_eq!(case.refusals(&job(3, asking("training", 8, json!({"mix-models": "true"})))), NONE);
+    }
+}
