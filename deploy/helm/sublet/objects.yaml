@@ -1064,6 +1064,7 @@ spec:
                   lent: 0.0
                   next: []
                   overLimit: 0.0
+                  pools: []
                   waitingGpus: 0.0
                   waitingPods: 0
                 description: What the tenant holds and waits for, a few seconds late at most.
@@ -1132,6 +1133,89 @@ spec:
                     maximum: 9.2e+18
                     minimum: -9.2e+18
                     type: number
+                  pools:
+                    default: []
+                    description: The pools in which it has a guarantee, GPUs or waiting work.
+                    items:
+                      properties:
+                        borrowed:
+                          default: 0.0
+                          description: The part of those that is beyond the guarantee.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: number
+                        free:
+                          description: The pool's free GPUs, while the tenant's work waits.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          nullable: true
+                          type: number
+                        gpus:
+                          default: 0.0
+                          description: The GPUs that it holds there.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: number
+                        guaranteed:
+                          default: 0
+                          description: The tenant's guarantee there.
+                          format: uint32
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        largestBlock:
+                          description: The GPUs of its largest block. A larger pod is promised nothing.
+                          format: uint32
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        largestOnOneNode:
+                          description: The most of those on one node.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          nullable: true
+                          type: number
+                        lent:
+                          default: 0.0
+                          description: The part of the guarantee that others use.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: number
+                        name:
+                          default: ""
+                          description: The pool's name.
+                          maxLength: 262144
+                          type: string
+                        shortage:
+                          description: Why it cannot count on all of the guarantee.
+                          nullable: true
+                          properties:
+                            fix:
+                              description: What an admin can do about it.
+                              maxLength: 262144
+                              type: string
+                            message:
+                              description: The same, as a sentence.
+                              maxLength: 262144
+                              type: string
+                            reason:
+                              description: "`PoolTooSmall`, `BlockTaken` or `Separation`."
+                              maxLength: 262144
+                              type: string
+                          required:
+                          - fix
+                          - message
+                          - reason
+                          type: object
+                      type: object
+                    maxItems: 100000
+                    type: array
                   waitingGpus:
                     default: 0.0
                     description: The GPUs that its own waiting pods ask for.
@@ -1306,7 +1390,8 @@ spec:
                 nullable: true
                 type: integer
               mixRealTimeAndTraining:
-                description: "Lets real-time and training pods share a node. Default: false."
+                description: "Whether real-time and training pods may share a node. Default: only where a guarantee cannot be kept otherwise."
+                nullable: true
                 type: boolean
               nodeSelector:
                 description: Selects its nodes, by `matchLabels` and `matchExpressions`.
@@ -1756,7 +1841,8 @@ spec:
                     nullable: true
                     type: integer
                   mixRealTimeAndTraining:
-                    description: "Lets real-time and training pods share a node. Default: false."
+                    description: "Whether real-time and training pods may share a node. Default: only where a guarantee cannot be kept otherwise."
+                    nullable: true
                     type: boolean
                   realTimeHeadroom:
                     description: "Idle GPUs that are not lent, so that real-time work starts at once. Default: 0."
@@ -1977,6 +2063,13 @@ spec:
                     format: uint32
                     maximum: 4294967295.0
                     minimum: 1.0
+                    nullable: true
+                    type: integer
+                  rebalanceAfterSeconds:
+                    description: "After this long, borrowed work can be evicted for a tenant below its fair share. 0 turns that off. Default: 3600."
+                    format: uint32
+                    maximum: 4294967295.0
+                    minimum: 0.0
                     nullable: true
                     type: integer
                   replacementSeconds:
@@ -4957,6 +5050,9 @@ spec:
     reason: Forbidden
   - expression: "!oldObject.spec.?priorityClassName.orValue('').startsWith('sublet-') && oldObject.spec.?schedulerName.orValue('') != 'sublet-fleet' && !('sublet.dev/member-of' in variables.oldAnnotations) && !('sublet.dev/member-of' in variables.annotations) || [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels], [variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]] .all(pair, pair[0].all(key, !(key.startsWith('sublet.dev/') || key == 'workload-class') || key == 'sublet.dev/priority' && has(oldObject.spec.schedulingGates) || key in pair[1] && pair[0][key] == pair[1][key])) || authorizer.group('sublet.dev').resource('queue').check('release').allowed()"
     message: the queue reads a pod's class and its sublet.dev/ keys, so only sublet.dev/priority can be changed, and only while it waits
+    reason: Forbidden
+  - expression: "!('sublet.dev/admitted' in variables.oldAnnotations) || variables.annotations[?'sublet.dev/admitted'].orValue('') == variables.oldAnnotations['sublet.dev/admitted']"
+    message: a pod without GPUs yields to a guarantee, so sublet.dev/admitted cannot be changed
     reason: Forbidden
   - expression: "['kubernetes.io/ingress-bandwidth', 'kubernetes.io/egress-bandwidth'].all(key, !(key in variables.oldAnnotations) || key in variables.annotations && variables.oldAnnotations[key] == variables.annotations[key]) || !('network' in variables.walls)"
     message: "[bandwidth] a pod's bandwidth is set when it is made. Fix: create a new pod."

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use sublet_api::WaitReason;
 use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
 use sublet_cluster::{AccountId, PoolId, Time};
+use sublet_gpu::Gpus;
 
 use crate::decisions::Decisions;
 use crate::fair_share::{GuaranteeTurn, LendingOrder, RecentBorrowing, is_below_proportion, is_below_share};
@@ -17,8 +18,11 @@ use crate::rights::{self, Right, Yielders};
 use crate::search_budget::{Purpose, SearchBudget};
 use crate::start::{could_borrow, try_to_start, try_to_start_in};
 use crate::timer::Timer;
-use crate::workloads::{FailureCache, PendingId, Progress, Workloads};
+use crate::workloads::{FailureCache, Pending, PendingId, Progress, Workloads};
 use crate::{pauses, placement};
+
+/// So many workloads at the head of a line can go before the turns.
+const HOLDERS_A_TENANT: usize = 4;
 
 /// One round of turns.
 pub(crate) struct Admission<'p, 'a> {
@@ -66,7 +70,7 @@ impl<'p, 'a> Admission<'p, 'a> {
     pub(crate) fn lend(mut self) {
         let recent = RecentBorrowing::new(self.state, &self.decisions.stored.history);
         for pool in self.state.nodes.pools_in_order() {
-            self.start_holders(pool);
+            self.serve_holders(pool);
             self.lend_in(pool, &recent, Self::turn_to_borrow);
         }
         if !self.state.snapshot.settings.queue.pause_evictions && held_room::lend(self.state, self.workloads) {
@@ -89,29 +93,35 @@ impl<'p, 'a> Admission<'p, 'a> {
         }
     }
 
-    /// Large work that has waited long goes before the others' turns, since it could evict what they would start.
-    fn start_holders(&mut self, pool: PoolId) {
+    /// Work that has waited long goes before the others' turns, since it could evict what they would start. It starts, or
+    /// else keeps the room that is about to be free.
+    fn serve_holders(&mut self, pool: PoolId) {
         let (state, pending) = (&*self.state, &self.workloads.pending);
-        let (idle, device) = (state.nodes.pools[pool].idle, state.nodes.smallest_device(pool));
+        let has_idle_gpus = state.nodes.pools[pool].idle > Gpus::ZERO;
         let mut holders = Vec::new();
-        for queue in self.workloads.queues.values().filter(|queue| idle > device && queue.pools.contains(&pool)) {
-            let Some(&id) = queue.line.iter().find(|&&id| pending[id].progress == Progress::InLine) else { continue };
-            let workload = &pending[id];
-            if workload.uses_gpus
-                && workload.borrows_now()
-                && has_waited_long(state, self.timer, workload)
-                && workload.least_gpus(state, pool).is_some_and(|gpus| device < gpus && gpus <= idle)
-            {
-                holders.push((workload.since, id));
-            }
+        for queue in self.workloads.queues.values().filter(|queue| has_idle_gpus && queue.pools.contains(&pool)) {
+            let in_line =
+                queue.line.iter().filter(|&&id| pending[id].progress == Progress::InLine).take(HOLDERS_A_TENANT);
+            let is_large = |it: &Pending| it.least_gpus(state, pool) > Some(state.nodes.smallest_device(pool));
+            let may_hold = |it: &Pending| {
+                it.uses_gpus && it.borrows_now() && has_waited_long(state, self.timer, it) && is_large(it)
+            };
+            holders.extend(in_line.filter(|&&id| may_hold(&pending[id])).map(|&id| (pending[id].since, id)));
         }
         holders.sort_unstable();
+        let leaving =
+            self.workloads.admitted.iter_enumerated().filter(|(_, it)| !holders.is_empty() && it.is_leaving());
+        let leaving: Vec<_> = leaving.map(|(id, _)| id).collect();
         for (_, id) in holders {
-            if self.workloads.check_gang(self.state, id)
-                && could_borrow(self.state, self.workloads, id)
-                && is_below_share(self.state, self.workloads, self.workloads.pending[id].account, pool)
+            let account = self.workloads.pending[id].account;
+            if (!leaving.is_empty() || could_borrow(self.state, self.workloads, id))
+                && self.workloads.check_gang(self.state, id)
+                && is_below_share(self.state, self.workloads, account, pool)
+                && !self.start(id, &[pool], QuotaMode::Borrowing)
+                && !leaving.is_empty()
+                && self.searches.spend(self.state, self.timer, Purpose::Leavers, &self.workloads.pending[id])
             {
-                self.start(id, &[pool], QuotaMode::Borrowing);
+                draining::hold_what_is_freed(self.state, self.workloads, id, pool, &leaving);
             }
         }
     }

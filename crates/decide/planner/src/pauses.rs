@@ -11,10 +11,11 @@ use crate::decisions::Decisions;
 use crate::timer::Timer;
 use crate::workloads::Pending;
 
-const FIRST_BORROWING_PAUSE_SECONDS: u32 = 300;
-const FIRST_RECLAIM_PAUSE_SECONDS: u32 = 600;
+/// These are in seconds. A single reclaim brings no pause, since the work may well fit elsewhere.
+const AFTER_RECLAIMS: [u32; 5] = [0, 30, 120, 480, 1920];
+const AFTER_FAILED_STARTS: [u32; 4] = [600, 1200, 2400, 4800];
 /// A node can fail, or a victim get stuck, so a few of a workload's nominations may come to nothing.
-const FREE_LOST_NOMINATIONS: u32 = 2;
+const AFTER_LOST_NOMINATIONS: [u32; 6] = [0, 0, 600, 1200, 2400, 4800];
 
 /// Notes the evictions that are carried out now. One that is only decided may still be given up.
 pub(crate) fn note_evictions(state: &ClusterState, decisions: &mut Decisions) {
@@ -38,7 +39,7 @@ pub(crate) fn note_evictions(state: &ClusterState, decisions: &mut Decisions) {
             let pause = decisions.ledger.borrowing_pauses.entry(state.pod(pod).backoff_key());
             if pause.count == 0 || released > Some(pause.at) {
                 pause.at = state.now;
-                pause.count_one(state.now, 1, FIRST_BORROWING_PAUSE_SECONDS);
+                pause.count_one(state.now, &AFTER_RECLAIMS);
             }
         }
     }
@@ -54,7 +55,7 @@ pub(crate) fn note_failed_start(state: &ClusterState, decisions: &mut Decisions,
         .is_some_and(|it| (pod.created..=released).contains(&it.at) && it.until <= state.now)
     {
         let pause = pauses.entry(pod.backoff_key());
-        pause.count_one(state.now, 0, FIRST_RECLAIM_PAUSE_SECONDS);
+        pause.count_one(state.now, &AFTER_FAILED_STARTS);
         // The next try fills this in. Only a pod that waits is known with its claims and constraints.
         pause.circumstances = 0;
     }
@@ -63,7 +64,7 @@ pub(crate) fn note_failed_start(state: &ClusterState, decisions: &mut Decisions,
 /// So the planner settles, whatever makes it give up its nominations.
 pub(crate) fn note_lost_nomination(state: &ClusterState, decisions: &mut Decisions, workload: &Pending) {
     let pause = decisions.ledger.reclaim_pauses.entry(state.pod(workload.pods[0]).uid.clone());
-    pause.count_one(state.now, FREE_LOST_NOMINATIONS, FIRST_RECLAIM_PAUSE_SECONDS);
+    pause.count_one(state.now, &AFTER_LOST_NOMINATIONS);
     pause.circumstances = circumstances(state, workload.pods[0]);
 }
 

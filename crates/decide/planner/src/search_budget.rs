@@ -18,6 +18,8 @@ const WORKLOADS_A_PASS: usize = 150_000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {
     Hold,
+    /// A workload looks for room among what is leaving anyway.
+    Leavers,
     /// A borrower looks for other borrowers to evict.
     Lending,
 }

@@ -8,6 +8,8 @@ mod plot;
 mod replay;
 mod scenario;
 #[cfg(test)]
+mod targets;
+#[cfg(test)]
 mod tests;
 
 pub use measure::{Outcome, TenantOutcome, Waits, compare};

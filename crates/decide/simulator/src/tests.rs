@@ -3,7 +3,7 @@ use sublet_api::WorkloadClass;
 
 use crate::*;
 
-fn job(tenant: &str, submitted: i64, duration: i64, gpus: u32) -> Job {
+pub(crate) fn job(tenant: &str, submitted: i64, duration: i64, gpus: u32) -> Job {
     Job {
         tenant: tenant.into(),
         submitted: submitted * 1000,
@@ -15,7 +15,7 @@ fn job(tenant: &str, submitted: i64, duration: i64, gpus: u32) -> Job {
     }
 }
 
-fn outcomes(scenario: &Scenario) -> [Outcome; 4] {
+pub(crate) fn outcomes(scenario: &Scenario) -> [Outcome; 4] {
     compare(scenario, &Policy::ALL.map(|policy| replay(scenario, policy).unwrap()))
 }
 

@@ -18,7 +18,12 @@ fn story(cluster: &Cluster) -> [Team; 3] {
     });
     let [gina, bo, mei] = [("gina", 0), ("bo", 1), ("mei", 2)]
         .map(|(user, at)| teams[at].user(&format!("{user} --as-group {}", teams[at].name)));
-    let slice = |name, memory| gpu_pod(name, 1).class("interactive").annotate("sublet.dev/gpu-memory", memory);
+    let slice = |name, memory| {
+        gpu_pod(name, 1)
+            .class("interactive")
+            .annotate("sublet.dev/gpu-memory", memory)
+            .annotate("sublet.dev/pool", "default")
+    };
     mei.create(&list([
         deployment("embeddings", &gpu_pod("", 2).class("batch-inference")),
         slice("lab", "16Gi"),

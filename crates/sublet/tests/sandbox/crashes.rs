@@ -120,6 +120,8 @@ fn a_reclaim_is_finished_and_costs_no_retry_at_whichever_write_the_leader_dies()
         assert_eq!(rig.guest.admin.get("job borrower")["status"]["failed"], Value::Null, "after {write}");
         assert!(victims.iter().all(|victim| rig.guest.events(victim, "Reclaimed").len() == 1), "after {write}");
         rig.watcher.confirms();
+        // The same Job would soon have been reclaimed too often to borrow again.
+        rig.guest.clear();
         rig.owner.clear();
         writes.push(write);
     }

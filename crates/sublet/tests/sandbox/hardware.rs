@@ -46,7 +46,7 @@ fn what_can_never_run_is_refused_with_the_nearest_thing_that_could() {
 fn memory_is_filled_in_and_real_time_pods_are_guaranteed() {
     let team = Team::new(
         "memory",
-        json!({"classes": ["real-time", "training"], "containers": {"defaultRequest": {"memory": "1Gi"}}}),
+        json!({"classes": ["real-time", "training"], "gpus": {"guaranteed": 2}, "containers": {"defaultRequest": {"memory": "1Gi"}}}),
     );
     let created = team.editor.dry_run(&gpu_pod("p", 2).annotate("sublet.dev/gpu-model", "H100"));
     assert!(

@@ -26,7 +26,7 @@ fn run_shows_its_place_and_its_eviction_and_exits_with_the_jobs_status() {
     let row: Vec<_> = table.lines().nth(1).unwrap().split_whitespace().collect();
     assert_eq!(
         (&row[..5], &row[6..8]),
-        (&["train", "Queued", "training", "2", "ran-guest-editor"][..], &["no", "node"][..])
+        (&["train", "Queued", "training", "2", "ran-guest-editor"][..], &["pool", "ran"][..])
     );
     guest.sublet("logs train").fails("No pod of it has started");
 
@@ -47,8 +47,8 @@ fn run_shows_its_place_and_its_eviction_and_exits_with_the_jobs_status() {
 #[test]
 fn a_member_is_told_of_each_slip() {
     let team = Team::new("slips", json!({}));
-    let hopeless = team.sublet("run -d --class training --gpus 1 --nodes 2 --no-borrow busybox");
-    assert!(hopeless.stderr.starts_with("warning: It needs 2 GPUs and may not borrow"), "{hopeless:#?}");
+    team.sublet("run -d --class training --gpus 1 --nodes 2 --no-borrow busybox")
+        .fails("need 2 GPUs at once and may not borrow");
     team.sublet("run -d busybox").fails("--class sets that label");
     assert!(team.sublet("status").ok().contains("\nslips "));
     team.sublet("status tenant-slips").bad_input("you may read only these tenants: slips");

@@ -44,6 +44,7 @@ mod mutation;
 mod neighbours;
 mod network;
 mod odd_pods;
+mod own_cluster;
 mod placement;
 mod platforms;
 mod pools;

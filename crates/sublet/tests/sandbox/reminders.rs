@@ -14,7 +14,7 @@ fn a_job_whose_controller_never_saw_its_evicted_pod_gets_another() {
     admin.create(&list([node("n0", "one", 1), settings(json!({"defaultPool": {"minRunSeconds": 0}}))])).ok();
     let guest = Team::on(&cluster, "guest", json!({}));
     let owner = Team::on(&cluster, "owner", json!({"gpus": {"guaranteed": 1}}));
-    guest.editor.apply(&job("whole", &gpu_pod("", 1).on_nodes("one").annotate("sublet.dev/borrow", "false"))).ok();
+    guest.editor.apply(&job("whole", &gpu_pod("", 1).on_nodes("none"))).ok();
     eventually_eq(|| guest.admin.names("pods").len(), 1);
 
     // After a restart it would otherwise be blind only for a moment.

@@ -28,7 +28,7 @@ fn guarantees_in_several_pools_add_up() {
     let budget = json!({"gpus": {"guaranteed": 8, "pools": {"t4": {"guaranteed": 2}}}});
     std::fs::write(&file, list([t4, tenant("a", budget)]).to_string()).unwrap();
     let outcome = simulate(&format!("--tenants {:?} -o json", file.path()), "tenant,submit_s,duration_s,gpus\na,0,1,1");
-    assert!(outcome.stderr.contains("a replay has one pool"), "{outcome:#?}");
+    assert!(outcome.stderr.contains("--nodes names no pools"), "{outcome:#?}");
     assert_eq!(outcome.json()["policies"][0]["tenants"][0]["guaranteed"], 10);
 }
 

@@ -101,7 +101,7 @@ fn a_ledger_that_cannot_be_written_or_read_is_an_alarm_and_one_that_must_be_smal
     assert!(for_member.code == Some(1) && for_member.stdout.contains("[LedgerNotWritten]"), "{for_member:#?}");
     assert_eq!(team.gated(), ["first"]);
 
-    // Seven releases at once would not fit.
+    // Eight releases at once would not fit.
     guard_ledger(&stage, "size(object.data['ledger.json']) < 1000");
     team.editor.create(&list((0..7).map(|i| Stage::pod(&format!("more{i}"), 1)))).ok();
     eventually_eq(|| team.running().len(), 8);

@@ -15,8 +15,8 @@ const MIN_RUN_SECONDS: u32 = 60;
 const SLACK_SECONDS: u32 = 15;
 /// A reclaim may take this long.
 const RECLAIM_SECONDS: u32 = MIN_RUN_SECONDS + GRACE_SECONDS + SLACK_SECONDS;
-/// Work may be made to pause for this long after its first eviction, and for twice as long after each further one.
-const FIRST_PAUSE_SECONDS: u32 = 150;
+/// Work may be made to pause for this long after its first eviction, and for four times as long after each further one.
+const FIRST_PAUSE_SECONDS: u32 = 75;
 const MAX_PAUSE_SECONDS: u32 = 7200;
 const HOURS: u32 = 3;
 const MAX_PASSES_A_SECOND: u32 = 20;
@@ -143,7 +143,7 @@ impl Judge {
                 self.victims.push((number, nodes, world.now() + RECLAIM_SECONDS));
             }
             let earlier = self.records[number].evictions;
-            let paused_until = world.now() + (FIRST_PAUSE_SECONDS << earlier.min(8)).min(MAX_PAUSE_SECONDS);
+            let paused_until = world.now() + (FIRST_PAUSE_SECONDS << (2 * earlier.min(8))).min(MAX_PAUSE_SECONDS);
             self.records[number] = Record { evictions: earlier + 1, paused_until, ..Record::default() };
         }
         for &(number, node) in &changes.starts {

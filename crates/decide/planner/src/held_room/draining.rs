@@ -11,7 +11,7 @@ use super::{Hold, Needed, has_passed, has_waited_long};
 use crate::preemption::{Allowances, Candidates, Cost, find_victims};
 use crate::search_budget::{Purpose, SearchBudget};
 use crate::timer::Timer;
-use crate::workloads::{Admitted, Pending, PendingId, Status, Workloads};
+use crate::workloads::{Admitted, AdmittedId, Pending, PendingId, Status, Workloads};
 
 /// How long the work on some nodes will still take. The fields are compared in this order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +43,22 @@ impl Remaining {
         let age = state.now.since(other.since.unwrap_or(state.summary(other.pods[0]).queue_key.created));
         let time = other.latest_end(state).map_or(age, |end| end.since(state.now));
         other.will_end(state).then_some(Self { time, gpus: other.gpus })
+    }
+}
+
+/// Holds the room that is being freed in a pool, if that is enough for the workload.
+pub(crate) fn hold_what_is_freed(
+    state: &mut ClusterState,
+    workloads: &mut Workloads,
+    id: PendingId,
+    pool: PoolId,
+    leaving: &[AdmittedId],
+) {
+    let costs = leaving.iter().map(|&other| (Remaining::default(), other)).collect();
+    let candidates = Candidates::new(state, &workloads.admitted, costs, Allowances::default());
+    if let Some(found) = find_victims(state, &workloads.pending[id], &[pool], QuotaMode::Borrowing, &candidates, None) {
+        state.assume_all(found.allocations);
+        workloads.hold_room_for(id, Needed::AtOnce, WaitReason::Draining);
     }
 }
 
@@ -79,7 +95,14 @@ pub(crate) fn try_to_hold(
     let Some(found) = find_victims(state, workload, pools, mode, &candidates, None) else { return false };
     let mut ends = found.victims.iter().map(|&other| workloads.admitted[other].latest_end(state));
     let latest_end = ends.try_fold(state.now, |latest, end| Some(latest.max(end?)));
+    // Whatever was lent room that is about to be free would be evicted as it starts.
+    let is_imminent =
+        !found.victims.is_empty() && found.victims.iter().all(|&other| workloads.admitted[other].is_leaving());
     state.assume_all(found.allocations);
-    workloads.hold_room_for(id, Needed::Later(latest_end), WaitReason::Draining);
+    workloads.hold_room_for(
+        id,
+        if is_imminent { Needed::AtOnce } else { Needed::Later(latest_end) },
+        WaitReason::Draining,
+    );
     true
 }

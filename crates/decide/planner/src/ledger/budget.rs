@@ -11,7 +11,7 @@ use super::{Grant, Ledger};
 
 const FULL_BUDGET: usize = 896 << 10;
 /// This is enough for one pod's release or eviction.
-const LEAST_BUDGET: usize = 1 << 10;
+const LEAST_BUDGET: usize = 768;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Budget(usize);

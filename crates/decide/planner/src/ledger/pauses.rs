@@ -22,10 +22,9 @@ pub(crate) struct Pause {
 }
 
 impl Pause {
-    /// Counts one more. The first `free` bring no pause, the next one of `first_seconds`, and each later one twice the last.
-    pub(crate) fn count_one(&mut self, now: Time, free: u32, first_seconds: u32) {
-        let doublings = self.count.checked_sub(free);
-        let seconds = doublings.map_or(0, |doublings| (first_seconds << doublings.min(8)).min(LONGEST_SECONDS));
+    /// Counts one more. `schedule` has the seconds of each pause in turn, and all after those are the longest.
+    pub(crate) fn count_one(&mut self, now: Time, schedule: &[u32]) {
+        let seconds = schedule.get(self.count as usize).copied().unwrap_or(LONGEST_SECONDS);
         self.count = self.count.saturating_add(1);
         self.until = now.after(seconds);
     }

@@ -36,7 +36,7 @@ pub(crate) fn explain_waits(
             let reason = if workload.is_paused && !matches!(workload.reason(), Some(WaitReason::ReclaimPaused { .. })) {
                 let pause = decisions.borrowing_pause(state.pod(workload.pods[0]));
                 pause.map(|it| Arc::new(WaitReason::BorrowingPaused { times: it.count, until: it.until.into() }))
-            } else if !matches!(workload.reason(), Some(WaitReason::NoRoom | WaitReason::OneModel)) {
+            } else if !workload.reason().is_some_and(|it| is_vague(it) || !workload.may_borrow && it.is_for_room()) {
                 None
             } else if let Some(class) = workload.equivalence {
                 known.entry(class).or_insert_with(|| causes.find(state, workloads, id)).clone()
@@ -48,6 +48,10 @@ pub(crate) fn explain_waits(
             }
         }
     }
+}
+
+fn is_vague(reason: &WaitReason) -> bool {
+    matches!(reason, WaitReason::NoRoom | WaitReason::OneModel)
 }
 
 struct Causes {
@@ -78,7 +82,7 @@ impl Causes {
             let tenant = state.accounts[account].tenant.clone();
             return Some(Arc::new(if is_held { WaitReason::RoomHeld } else { WaitReason::Guarantee { tenant } }));
         }
-        let workload = &workloads.pending[id];
+        let workload = Some(&workloads.pending[id]).filter(|it| it.reason().is_some_and(is_vague))?;
         let cause = if has_enough {
             let is_choosy = state.demand(workload.pods[0]).demand.is_choosy();
             if is_choosy || workload.reason() == Some(&WaitReason::OneModel) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use sublet_api::names::annotation::{ABANDONED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS};
+use sublet_api::names::annotation::{ABANDONED, ADMITTED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS};
 use sublet_api::names::label::CAPACITY;
 use sublet_api::{GpuPool, Pools, SettingsSpec};
 use sublet_cluster::*;
@@ -30,6 +30,8 @@ pub(super) struct World {
     pub(super) usage: BTreeMap<String, Usage>,
     pub(super) wake: Option<Time>,
     pub(super) messages: Vec<String>,
+    /// Each waiting pod has its reason, with the advice.
+    pub(super) reasons: BTreeMap<String, String>,
     /// Each as `POD: REASON`.
     pub(super) warnings: Vec<String>,
     made: u32,
@@ -85,6 +87,25 @@ impl World {
         pod
     }
 
+    /// The waiting pods `NAME0`, `NAME1` and so on, of one Job but in no gang.
+    pub(super) fn sweep(&mut self, tenant: &str, name: &str, pods: usize, gpus: u32) -> &mut [Value] {
+        for i in 0..pods {
+            self.waiting(tenant, &format!("{name}{i}"), gpus).owner("Job", name);
+        }
+        let first = self.pods.len() - pods;
+        &mut self.pods[first..]
+    }
+
+    /// A pod without GPUs, which the scheduler has bound an hour ago.
+    pub(super) fn cpu_pod(&mut self, tenant: &str, name: &str, node: &str, cpus: u32) -> &mut Value {
+        let created = Time(self.now.0 - 3_600_000).to_string();
+        let pod = self.waiting(tenant, name, 0).annotate(ADMITTED, "true");
+        pod["metadata"]["creationTimestamp"] = json!(created);
+        pod["spec"] = json!({"containers": [{"resources": {"limits": {"cpu": cpus}}}]});
+        bind(pod, node);
+        pod
+    }
+
     /// Pods `NAME0`, `NAME1` and so on.
     pub(super) fn gang(&mut self, tenant: &str, name: &str, size: u32, gpus: u32) -> &mut [Value] {
         (0..size).for_each(|i| _ = self.waiting(tenant, &format!("{name}{i}"), gpus).member(name, size));
@@ -123,7 +144,7 @@ impl World {
             for field in ["labels", "annotations", "ownerReferences"] {
                 new["metadata"][field] = old["metadata"][field].take();
             }
-            for field in ["priorityClassName", "containers"] {
+            for field in ["priorityClassName", "containers", "volumes"] {
                 new["spec"][field] = old["spec"][field].take();
             }
         }
@@ -133,6 +154,14 @@ impl World {
     /// and for each node that is written to, its layout.
     pub(super) fn step(&mut self) -> Value {
         self.step_where(|_| true)
+    }
+
+    /// Makes a pass after the minimum run time, and returns the pods that it evicts.
+    pub(super) fn victims(&mut self) -> Vec<String> {
+        self.pass(60);
+        let outcome = self.step();
+        let evicted = outcome.as_object().unwrap().iter().filter(|(_, outcome)| text(outcome).starts_with("evicted"));
+        evicted.map(|(name, _)| name.clone()).collect()
     }
 
     /// Only the writes that pass `lands` are made.
@@ -181,6 +210,9 @@ impl World {
     fn carry_out(&mut self, plan: Plan, pools: &Pools, mut lands: impl FnMut(&str) -> bool) -> Value {
         let mut outcome = json!({});
         plan.waiting.values().flatten().for_each(|(pod, wait)| outcome[&pod.name] = json!(wait.code()));
+        let reasons =
+            plan.waiting.values().flatten().map(|(pod, it)| (pod.name.clone(), format!("{it}; {}", it.help())));
+        self.reasons = reasons.collect();
         self.messages.clear();
         for order in &plan.orders {
             match order {
@@ -286,6 +318,8 @@ pub(super) trait Edit {
     fn class(&mut self, class: &str) -> &mut Self;
     fn cpus(&mut self, cpus: u32) -> &mut Self;
     fn owner(&mut self, kind: &str, name: &str) -> &mut Self;
+    /// No two pods with this label `app` share a node.
+    fn apart(&mut self, app: &str) -> &mut Self;
     /// In a gang by its labels.
     fn member(&mut self, gang: &str, size: u32) -> &mut Self;
     /// In an owner's gang: its stage, its role and the places for that, and the size of the stage.
@@ -322,6 +356,13 @@ impl Edit for Value {
         self["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "v1", "kind": kind, "name": name, "uid": name, "controller": true}]);
         self
+    }
+
+    fn apart(&mut self, app: &str) -> &mut Self {
+        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}});
+        self["spec"]["affinity"] =
+            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+        self.label("app", app)
     }
 
     fn member(&mut self, gang: &str, size: u32) -> &mut Self {

@@ -27,7 +27,7 @@ fn a_gang_queues_borrows_and_is_reclaimed_at_no_retry_and_only_the_queue_lifts_i
             &test_pool
                 .pod("held", 8)
                 .set("/spec/schedulingGates", json!([{"name": "example.com/mine"}]))
-                .annotate("sublet.dev/borrow", "false"),
+                .set("/spec/nodeSelector/test", "none"),
         )
         .ok();
     inside.patch("pod held", json!({"spec": {"schedulingGates": null}})).ok();
