@@ -255,7 +255,7 @@ impl<'p, 'a> Admission<'p, 'a> {
     }
 
     fn hold(&mut self, id: PendingId, pools: &[PoolId], mode: QuotaMode) -> bool {
-        !self.decisions.has_a_reclaim_pause(self.state.pod(self.workloads.pending[id].pods[0]))
+        !self.workloads.pending[id].has_a_reclaim_pause
             && draining::try_to_hold(self.state, self.workloads, (self.timer, &mut self.searches), id, pools, mode)
     }
 

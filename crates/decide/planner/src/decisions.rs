@@ -239,14 +239,7 @@ impl<'a> Decisions<'a> {
 
     /// The record of the last time that a pod's work was reclaimed.
     pub(crate) fn borrowing_pause(&self, pod: &Pod) -> Option<&Pause> {
-        let pauses = &self.ledger.borrowing_pauses;
-        if pauses.is_empty() { None } else { pauses.get(&pod.backoff_key()) }
-    }
-
-    pub(crate) fn has_a_reclaim_pause(&self, pod: &Pod) -> bool {
-        let pauses = &self.ledger.reclaim_pauses;
-        let holds = |key: &str| pauses.get(key).is_some_and(|pause| self.now < pause.until);
-        !pauses.is_empty() && (holds(&pod.uid) || holds(&pod.backoff_key()))
+        self.ledger.borrowing_pauses.get(&pod.backoff_key())
     }
 
     pub(crate) fn backoff(&self, pod: &Pod) -> Option<&Backoff> {

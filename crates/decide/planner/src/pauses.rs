@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use sublet_api::{EvictionReason, WaitReason};
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{PodId, Time, VolumeClaim};
+use sublet_cluster::{Pod, PodId, Time, VolumeClaim};
 
 use crate::decisions::Decisions;
 use crate::timer::Timer;
@@ -62,10 +62,21 @@ pub(crate) fn note_failed_start(state: &ClusterState, decisions: &mut Decisions,
 }
 
 /// So the planner settles, whatever makes it give up its nominations.
-pub(crate) fn note_lost_nomination(state: &ClusterState, decisions: &mut Decisions, workload: &Pending) {
-    let pause = decisions.ledger.reclaim_pauses.entry(state.pod(workload.pods[0]).uid.clone());
+pub(crate) fn note_lost_nomination(state: &ClusterState, decisions: &mut Decisions, workload: &mut Pending) {
+    let [own_key, _] = keys(state.pod(workload.pods[0]));
+    let pause = decisions.ledger.reclaim_pauses.entry(own_key);
     pause.count_one(state.now, &AFTER_LOST_NOMINATIONS);
     pause.circumstances = circumstances(state, workload.pods[0]);
+    workload.has_a_reclaim_pause |= state.now < pause.until;
+}
+
+/// A pause of reclaims is for one pod, or for all that take its place.
+fn keys(pod: &Pod) -> [String; 2] {
+    [format!("{}/{}", pod.namespace, pod.uid), pod.backoff_key()]
+}
+
+pub(crate) fn has_a_reclaim_pause(state: &ClusterState, decisions: &Decisions, pod: &Pod) -> bool {
+    keys(pod).iter().filter_map(|key| decisions.ledger.reclaim_pauses.get(key)).any(|pause| state.now < pause.until)
 }
 
 /// Fails while nothing is to be evicted for a workload.
@@ -75,12 +86,11 @@ pub(crate) fn check_reclaims(
     timer: &Timer,
     workload: &Pending,
 ) -> Result<(), WaitReason> {
-    let pod = state.pod(workload.pods[0]);
-    if !decisions.has_a_reclaim_pause(pod) {
+    if !workload.has_a_reclaim_pause {
         return Ok(());
     }
     let present = circumstances(state, workload.pods[0]);
-    for key in [pod.uid.clone(), pod.backoff_key()] {
+    for key in keys(state.pod(workload.pods[0])) {
         if decisions.ledger.reclaim_pauses.get(&key).is_none_or(|pause| pause.until <= state.now) {
             continue;
         }

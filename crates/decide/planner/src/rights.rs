@@ -245,15 +245,15 @@ pub(crate) fn is_within(state: &ClusterState, workload: &Pending, pools: &[PoolI
         return workload.least_gpus(state, pool).is_some_and(|gpus| fits(pool, gpus));
     }
     // The search will show whether they all fit together.
-    let least = |pod: PodId, pool| Some(state.least_allocation(pod, pool)?.gpus);
-    let fits_somewhere = |pod: PodId| pools.iter().any(|&pool| least(pod, pool).is_some_and(|gpus| fits(pool, gpus)));
+    let fits_somewhere =
+        |pod: PodId| pools.iter().any(|&pool| state.least_gpus(pod, pool).is_some_and(|gpus| fits(pool, gpus)));
     workload.pods.iter().copied().all(fits_somewhere)
 }
 
 /// If this is false, a workload does not fit in what its tenant's blocks in a pool have left.
 pub(crate) fn may_fit_in_blocks(state: &ClusterState, workload: &Pending, pool: PoolId) -> bool {
-    let Some(largest) = state.least_allocation(workload.pods[0], pool).filter(|it| it.has_gpus()) else { return true };
+    let Some(largest) = state.least_gpus(workload.pods[0], pool) else { return true };
     let like = workload.pods.iter().filter(|&&pod| state.demand_id(pod) == state.demand_id(workload.pods[0]));
     !state.demand(workload.pods[0]).needs_a_node()
-        || state.blocks.may_hold(workload.account, pool, largest.gpus, like.count() as u64)
+        || state.blocks.may_hold(workload.account, pool, largest, like.count() as u64)
 }

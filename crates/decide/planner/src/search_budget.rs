@@ -13,7 +13,7 @@ use crate::workloads::{Pending, Workloads};
 const KINDS_A_TENANT: usize = 4;
 /// The searches of one pass look at about this many running workloads in all. Beyond that, tenants take turns, a second
 /// each. That takes a cluster of thousands of nodes.
-const WORKLOADS_A_PASS: usize = 150_000;
+const WORKLOADS_A_PASS: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Purpose {

@@ -32,7 +32,7 @@ fn story(cluster: &Cluster) -> [Team; 3] {
     .ok();
     bo.create(&list([gpu_pod("notebook", 2).class("interactive"), slice("probe", "8Gi"), slice("viewer", "4Gi")])).ok();
     eventually_eq(|| teams[1].running().len() + teams[2].running().len(), 6);
-    for (name, size, gpus) in [("pretrain", 2, 8), ("ablation", 1, 4), ("sweep", 1, 8)] {
+    for (name, size, gpus) in [("pretrain", 1, 8), ("ablation", 1, 4), ("sweep", 1, 8)] {
         let before = teams[0].running().len();
         gina.create(&gang_job(name, size, &gpu_pod("", gpus))).ok();
         eventually_eq(|| teams[0].running().len(), before + size as usize);

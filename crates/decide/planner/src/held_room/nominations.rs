@@ -81,7 +81,7 @@ pub(crate) fn renew(state: &mut ClusterState, workloads: &mut Workloads, decisio
             nominate(state, workloads, decisions, id, choice);
         } else if workloads.pending[id].progress != Progress::Started {
             workloads.pending[id].reason = None;
-            pauses::note_lost_nomination(state, decisions, &workloads.pending[id]);
+            pauses::note_lost_nomination(state, decisions, &mut workloads.pending[id]);
         }
     }
     workloads.failures.clear();

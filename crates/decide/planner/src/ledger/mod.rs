@@ -38,7 +38,7 @@ pub struct Ledger {
     /// This work has been reclaimed. The key is `Pod::backoff_key`.
     #[serde(skip_serializing_if = "Pauses::is_empty")]
     pub(crate) borrowing_pauses: Pauses,
-    /// This work has had other work evicted. The key is the same, or the UID of a nominee.
+    /// This work has had other work evicted. The key is the same, or a nominee's namespace and UID.
     #[serde(skip_serializing_if = "Pauses::is_empty")]
     pub(crate) reclaim_pauses: Pauses,
     /// These running pods have this capacity now, and do not show it yet.

@@ -43,6 +43,11 @@ impl Pauses {
         Self(remembered.map(|(key, pause)| (key.clone(), pause.clone())).collect())
     }
 
+    /// The namespaces in which some work pauses now. Each key begins with its namespace.
+    pub(crate) fn namespaces_at(&self, now: Time) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(_, pause)| now < pause.until).filter_map(|(key, _)| key.split('/').next())
+    }
+
     pub(crate) fn get(&self, key: &str) -> Option<&Pause> {
         self.0.get(key)
     }

@@ -1,7 +1,7 @@
 //! Makes the workloads and the tenants' queues from the pods.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -14,10 +14,14 @@ use super::admitted::{Admitted, AdmittedId, Status};
 use super::all::Workloads;
 use super::pending::{EquivalenceClass, Pending, PendingId, Progress};
 use crate::decisions::Decisions;
+use crate::pauses::has_a_reclaim_pause;
 use crate::timer::Timer;
 
 pub(crate) fn group(state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Workloads {
-    let mut grouping = Grouping { state, decisions, timer, workloads: Workloads::default() };
+    let pauses = [&decisions.ledger.borrowing_pauses, &decisions.ledger.reclaim_pauses];
+    let namespaces = pauses.into_iter().flat_map(|pauses| pauses.namespaces_at(state.now));
+    let with_pauses = namespaces.filter_map(|namespace| state.accounts.of_namespace(namespace)).collect();
+    let mut grouping = Grouping { state, decisions, timer, with_pauses, workloads: Workloads::default() };
     grouping.workloads.pending.reserve(state.snapshot.pods.len());
     grouping.add_pods();
     grouping.form_queues();
@@ -28,6 +32,8 @@ struct Grouping<'p> {
     state: &'p ClusterState,
     decisions: &'p Decisions<'p>,
     timer: &'p Timer,
+    /// Only these accounts' pods are looked up among the pauses.
+    with_pauses: BTreeSet<AccountId>,
     workloads: Workloads,
 }
 
@@ -137,7 +143,10 @@ impl Grouping<'_> {
         let with_gpus = || pods.iter().map(|&pod| state.demand(pod)).filter(|it| it.uses_gpus()).map(|it| &it.demand);
         let backoff = self.decisions.backoff(first);
         let pause = backoff.filter(|backoff| backoff.cause != EvictionReason::ReplacementOverdue);
-        let borrowing_pause = self.decisions.borrowing_pause(first).filter(|it| self.timer.poll(it.until).is_pending());
+        let may_pause = self.with_pauses.contains(&account);
+        let is_paused =
+            may_pause && self.decisions.borrowing_pause(first).is_some_and(|it| self.timer.poll(it.until).is_pending());
+        let has_a_reclaim_pause = may_pause && has_a_reclaim_pause(state, self.decisions, first);
         let is_plain = |&pod: &PodId| {
             state.demand_id(pod) == demand
                 && !state.summary(pod).has_volume_claims
@@ -148,8 +157,8 @@ impl Grouping<'_> {
             && (peers.is_empty() || state.demand(pods[0]).demand.topology.is_none() && state.nodes.models.len() == 1)
             && after.is_none()
             && pause.is_none()
-            && borrowing_pause.is_none()
-            && !self.decisions.has_a_reclaim_pause(first)
+            && !is_paused
+            && !has_a_reclaim_pause
             && !state.has_anti_affinity_in(account);
 
         let mut obstacle = pods.iter().find_map(|&pod| self.obstacle_of(pod));
@@ -166,7 +175,8 @@ impl Grouping<'_> {
             after,
             class: with_gpus().filter_map(|demand| demand.class).max(),
             may_borrow: with_gpus().all(|demand| demand.may_borrow),
-            is_paused: borrowing_pause.is_some(),
+            is_paused,
+            has_a_reclaim_pause,
             uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
             since: pods.iter().map(|&pod| state.summary(pod).queue_key.created).min().unwrap_or_default(),
             is_of_a_service: state.summary(pods[0]).is_of_a_service,

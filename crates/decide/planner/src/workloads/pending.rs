@@ -28,6 +28,8 @@ pub(crate) struct Pending {
     pub(crate) may_borrow: bool,
     /// It has been reclaimed too often, and borrows nothing for now.
     pub(crate) is_paused: bool,
+    /// Evictions for it have come to nothing, so there may be none now.
+    pub(crate) has_a_reclaim_pause: bool,
     /// It has GPUs, and the queue hands them out.
     pub(crate) uses_gpus: bool,
     pub(crate) is_of_a_service: bool,
@@ -71,7 +73,7 @@ impl Pending {
 
     /// The least that it can count in a pool. Returns `None` if it cannot run there.
     pub(crate) fn least_gpus(&self, state: &ClusterState, pool: PoolId) -> Option<Gpus> {
-        self.pods.iter().map(|&pod| Some(state.least_allocation(pod, pool)?.gpus)).sum()
+        self.pods.iter().map(|&pod| state.least_gpus(pod, pool)).sum()
     }
 
     /// When it would have ended at the latest if it started now.

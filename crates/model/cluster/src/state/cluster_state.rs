@@ -312,6 +312,14 @@ impl ClusterState {
         Some(allocation)
     }
 
+    /// What that allocation counts.
+    #[inline]
+    pub fn least_gpus(&self, pod: PodId, pool: PoolId) -> Option<Gpus> {
+        let demand = self.demand(pod);
+        let devices = if demand.needs_a_node() { self.nodes.least_value(demand, pool)? } else { Gpus::ZERO };
+        Some(if demand.has_resource_claims() { devices + self.uncharged_claims(pod) } else { devices })
+    }
+
     /// The pool that a pod was released in, if its node is now in another and its guarantee has not moved along.
     /// It goes on counting there, so that a new pool around a busy node makes no borrower of guaranteed work.
     fn former_pool(&self, pod: PodId, present: PoolId) -> Option<PoolId> {
