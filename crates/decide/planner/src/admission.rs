@@ -33,6 +33,8 @@ pub(crate) struct Admission<'p, 'a> {
     searches: SearchBudget,
     /// These are within their guarantee by number, have found no room in these pools, and cannot borrow.
     stuck: Vec<(PendingId, Vec<PoolId>)>,
+    /// These have spared their own tenant's work because they could borrow. Each has its position in its line.
+    waivers: Vec<(PendingId, usize)>,
 }
 
 impl<'p, 'a> Admission<'p, 'a> {
@@ -43,7 +45,7 @@ impl<'p, 'a> Admission<'p, 'a> {
         timer: &'p Timer,
     ) -> Self {
         let searches = SearchBudget::new(state, workloads);
-        Self { state, workloads, decisions, timer, searches, stuck: Vec::new() }
+        Self { state, workloads, decisions, timer, searches, stuck: Vec::new(), waivers: Vec::new() }
     }
 
     pub(crate) fn serve_guarantees(mut self) {
@@ -52,6 +54,13 @@ impl<'p, 'a> Admission<'p, 'a> {
         while let Some(Reverse(GuaranteeTurn { account, .. })) = turns.pop() {
             self.serve_queue(account, Self::turn_within_guarantee);
             turns.extend(self.guarantee_turn(account));
+        }
+        // Later turns may have taken the room that they were to borrow.
+        for (id, position) in std::mem::take(&mut self.waivers) {
+            if self.workloads.pending[id].progress == Progress::InLine && !could_borrow(self.state, self.workloads, id)
+            {
+                self.turn_within_guarantee(id, position);
+            }
         }
         // Nodes are held only against borrowers, so that no guaranteed work evicts anything to get round them.
         for (id, pools) in std::mem::take(&mut self.stuck) {
@@ -93,8 +102,8 @@ impl<'p, 'a> Admission<'p, 'a> {
         }
     }
 
-    /// Work that has waited long goes before the others' turns, since it could evict what they would start. It starts, or
-    /// else keeps the room that is about to be free.
+    /// Work that could evict what the others would start goes before their turns. It starts, or else keeps the room that
+    /// is about to be free.
     fn serve_holders(&mut self, pool: PoolId) {
         let (state, pending) = (&*self.state, &self.workloads.pending);
         let has_idle_gpus = state.nodes.pools[pool].idle > Gpus::ZERO;
@@ -104,7 +113,8 @@ impl<'p, 'a> Admission<'p, 'a> {
                 queue.line.iter().filter(|&&id| pending[id].progress == Progress::InLine).take(HOLDERS_A_TENANT);
             let is_large = |it: &Pending| it.least_gpus(state, pool) > Some(state.nodes.smallest_device(pool));
             let may_hold = |it: &Pending| {
-                it.uses_gpus && it.borrows_now() && has_waited_long(state, self.timer, it) && is_large(it)
+                it.has_waived_a_right
+                    || it.uses_gpus && it.borrows_now() && has_waited_long(state, self.timer, it) && is_large(it)
             };
             holders.extend(in_line.filter(|&&id| may_hold(&pending[id])).map(|&id| (pending[id].since, id)));
         }
@@ -113,10 +123,10 @@ impl<'p, 'a> Admission<'p, 'a> {
             self.workloads.admitted.iter_enumerated().filter(|(_, it)| !holders.is_empty() && it.is_leaving());
         let leaving: Vec<_> = leaving.map(|(id, _)| id).collect();
         for (_, id) in holders {
-            let account = self.workloads.pending[id].account;
+            let Pending { account, has_waived_a_right, .. } = self.workloads.pending[id];
             if (!leaving.is_empty() || could_borrow(self.state, self.workloads, id))
                 && self.workloads.check_gang(self.state, id)
-                && is_below_share(self.state, self.workloads, account, pool)
+                && (has_waived_a_right || is_below_share(self.state, self.workloads, account, pool))
                 && !self.start(id, &[pool], QuotaMode::Borrowing)
                 && !leaving.is_empty()
                 && self.searches.spend(self.state, self.timer, Purpose::Leavers, &self.workloads.pending[id])
@@ -195,6 +205,9 @@ impl<'p, 'a> Admission<'p, 'a> {
             {
                 return;
             }
+        }
+        if self.workloads.pending[id].has_waived_a_right {
+            self.waivers.push((id, position));
         }
         for pools in choices {
             if rights::is_within(self.state, &self.workloads.pending[id], &pools, QuotaMode::IN_BLOCKS) {

@@ -4,10 +4,11 @@
 //! own tenant's higher class or priority, or when the guarantee has been lowered.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use sublet_api::WorkloadClass;
-use sublet_cluster::state::{Balance, ClusterState, Reach, Trial};
-use sublet_cluster::{AccountId, Capacity, PodId, PoolId, Time};
+use sublet_cluster::state::{Allocation, Balance, ClusterState, Reach, Trial};
+use sublet_cluster::{AccountId, Capacity, NodeId, PodId, PoolId, Time};
 use sublet_gpu::Gpus;
 
 use crate::decisions::Decisions;
@@ -109,6 +110,10 @@ fn fit_into_guarantee(
     account: AccountId,
     pool: PoolId,
 ) {
+    if state.blocks.is_overdrawn(account, pool) && has_been_lowered(state, workloads, account, pool) {
+        let pods = choose_anew(state, workloads, account, pool);
+        decisions.capacity_has_changed(state, pods);
+    }
     let balance = state.accounts.balance(account, pool);
     if balance.in_guarantee > balance.protected() {
         let leaving = workloads.admitted_in(account).filter(|it| it.is_leaving() && it.is_guaranteed(state));
@@ -122,18 +127,68 @@ fn fit_into_guarantee(
         let pods = demote_down_to(state, workloads, (account, pool), most, may_go);
         decisions.capacity_has_changed(state, pods);
     }
-    // Blocks that the tenant has no guarantee left for would be kept from others in vain.
-    if state.blocks.is_overdrawn(account, pool) {
-        for &pod in workloads.admitted_in(account).flat_map(|workload| &workload.pods) {
-            if state
-                .allocation(pod)
-                .is_some_and(|it| it.pool == pool && matches!(it.capacity, Capacity::Guaranteed(1..)))
-            {
-                state.set_capacity(pod, Capacity::Guaranteed(0));
-                decisions.capacity_has_changed(state, [pod]);
-            }
-        }
+    // Blocks that the tenant has no guarantee left for would be kept from others in vain. And a block whose rest is gone
+    // is better cut anew, since that rest can then be had elsewhere.
+    let (is_overdrawn, spoilt) =
+        (state.blocks.is_overdrawn(account, pool), Vec::from_iter(state.blocks.spoilt_rooms(account, pool)));
+    if is_overdrawn || !spoilt.is_empty() {
+        let pods = untie(state, workloads, (account, pool), |node| is_overdrawn || spoilt.contains(&node));
+        decisions.capacity_has_changed(state, pods);
     }
+}
+
+/// The guaranteed pods of an account that keep blocks tied in a pool, each with its node and the cards.
+fn ties(state: &ClusterState, workloads: &Workloads, account: AccountId, pool: PoolId) -> Vec<(PodId, NodeId, u32)> {
+    let tie = |&pod: &PodId| match state.allocation(pod)? {
+        &Allocation { node: Some(node), capacity: Capacity::Guaranteed(cards @ 1..), .. }
+            if state.nodes[node].pool == pool =>
+        {
+            Some((pod, node, cards))
+        }
+        _ => None,
+    };
+    workloads.admitted_in(account).flat_map(|workload| &workload.pods).filter_map(tie).collect()
+}
+
+/// Returns the pods that then lie outside the blocks.
+fn untie(
+    state: &mut ClusterState,
+    workloads: &Workloads,
+    (account, pool): (AccountId, PoolId),
+    on: impl Fn(NodeId) -> bool,
+) -> Vec<PodId> {
+    let pods: Vec<_> = ties(state, workloads, account, pool).into_iter().filter(|it| on(it.1)).map(|it| it.0).collect();
+    for &pod in &pods {
+        state.set_capacity(pod, Capacity::Guaranteed(0));
+    }
+    pods
+}
+
+/// No more is ever tied than is guaranteed at that time.
+fn has_been_lowered(state: &ClusterState, workloads: &Workloads, account: AccountId, pool: PoolId) -> bool {
+    let mut tied: BTreeMap<NodeId, u32> = BTreeMap::new();
+    for (_, node, cards) in ties(state, workloads, account, pool) {
+        let most = tied.entry(node).or_default();
+        *most = cards.max(*most);
+    }
+    let balance = state.accounts.balance(account, pool);
+    // Work that goes on under another pool's guarantee, or under one that lapses, has no blocks here to be chosen for.
+    balance.guaranteed > Gpus::ZERO && tied.into_values().map(Gpus::cards).sum::<Gpus>() > balance.guaranteed
+}
+
+/// Fills the blocks of a lowered guarantee, by rank and by place. By number alone, the work that stays guaranteed could
+/// lie on every node, and keep what was given up from its new owner. Returns the pods that may have changed.
+fn choose_anew(state: &mut ClusterState, workloads: &Workloads, account: AccountId, pool: PoolId) -> Vec<PodId> {
+    let ids = ranked(state, workloads, account, |it| can_be_demoted(state, it) && it.pool(state) == Some(pool));
+    let mut pods = untie(state, workloads, (account, pool), |_| true);
+    for &id in &ids {
+        pods.extend(demote(state, &workloads.admitted[id]));
+    }
+    let reach = if state.blocks.missing_cards(pool) > 0 { Reach::Anywhere } else { Reach::Blocks };
+    for id in ids {
+        try_to_guarantee(state, workloads, id, reach);
+    }
+    pods
 }
 
 /// Demotes the lowest ranks until the account has at most so much guaranteed work in the pool. Returns their pods.
@@ -178,6 +233,19 @@ pub(crate) fn demote_for(
     let Some(gpus) = higher.least_gpus(state, pool) else { return Vec::new() };
     let most = state.accounts.balance(higher.account, pool).guaranteed.saturating_sub(gpus);
     demote_down_to(state, workloads, (higher.account, pool), most, |state, it| is_below(state, it, higher))
+}
+
+/// Makes a borrower of the lowest rank that is below a pending workload. Returns its pods.
+pub(crate) fn demote_next(
+    state: &mut ClusterState,
+    workloads: &Workloads,
+    higher: &Pending,
+    pools: &[PoolId],
+) -> Vec<PodId> {
+    let is_in_the_way =
+        |it: &Admitted| is_below(state, it, higher) && it.pool(state).is_some_and(|pool| pools.contains(&pool));
+    let lowest = ranked(state, workloads, higher.account, is_in_the_way).pop();
+    lowest.map(|id| demote(state, &workloads.admitted[id])).unwrap_or_default()
 }
 
 fn demote(state: &mut ClusterState, workload: &Admitted) -> Vec<PodId> {
@@ -276,7 +344,7 @@ fn promote_in(
     for id in ranked(state, workloads, account, may_try) {
         let workload = &workloads.admitted[id];
         let Some(pool) = workload.pool(state).filter(|_| decisions.may_change_capacities()) else { return };
-        let may_split = state.blocks.shortfall(pool) > 0;
+        let may_split = !workload.may_borrow(state) || state.blocks.shortfall(pool) > 0;
         if try_to_guarantee(state, workloads, id, Reach::Blocks)
             || may_split && try_to_guarantee(state, workloads, id, Reach::Spare)
         {

@@ -10,7 +10,7 @@ use crate::decisions::Decisions;
 use crate::ledger::Grant;
 use crate::preemption::gives_way;
 use crate::start::could_borrow;
-use crate::workloads::{Pending, PendingId, Status, Workloads};
+use crate::workloads::{Admitted, Pending, PendingId, Status, Workloads};
 
 /// The workload starts in the first of the modes that has room. If none has, it takes the cheapest victims of any.
 #[derive(Clone)]
@@ -61,20 +61,26 @@ pub(crate) fn to_be_guaranteed(
     let may_demote =
         !may_borrow && workloads.admitted_in(workload.account).any(|it| capacity::is_below(state, it, workload));
     let has_leavers = workloads.admitted_in(workload.account).any(|it| it.is_leaving() && it.is_guaranteed(state));
-    if !is_due && (!has_own_victims && !has_leavers || could_borrow(state, workloads, id)) {
+    if !is_due && !has_own_victims && !has_leavers {
         return Vec::new();
     }
+    let rivals = Rivals::of(state, workloads, workload, pools);
+    // Its own tenant's work is neither evicted, waited for nor disturbed for work that can just as well borrow.
+    let can_borrow = (!is_due || has_own_victims || rivals.are_its_own) && could_borrow(state, workloads, id);
     let workload = &workloads.pending[id];
+    let holds_its_guarantee = |it: &Admitted| it.is_guaranteed(state) && gives_way(state, it, workload);
+    let has_waived_a_right = can_borrow && workloads.admitted_in(workload.account).any(holds_its_guarantee);
+    let workload = &mut workloads.pending[id];
+    workload.has_waived_a_right = has_waived_a_right;
+    if !is_due && can_borrow {
+        return Vec::new();
+    }
     let mut reaches = vec![Reach::Blocks];
     if !may_borrow || pools.iter().any(|&pool| state.blocks.shortfall(pool) > 0) {
         reaches.push(Reach::Spare);
     }
-    let may_go_anywhere = !may_borrow && workload.class == Some(WorkloadClass::RealTime)
-        || credit > Gpus::ZERO
-        || pools.iter().any(|&pool| state.blocks.missing_cards(pool) > 0);
-    let rivals = Rivals::of(state, workloads, workload, pools);
-    // Its own tenant's work is neither evicted nor disturbed for work that can just as well borrow.
-    let can_borrow = (has_own_victims || rivals.are_its_own) && could_borrow(state, workloads, id);
+    // A pod that passes the guarantee to replace another would keep the place that it takes from others for good.
+    let may_go_anywhere = !may_borrow && workload.class == Some(WorkloadClass::RealTime) && credit == Gpus::ZERO;
     let may_mix = rivals.exist && !(rivals.are_its_own && can_borrow);
 
     let mode = |reach, mixes_classes| QuotaMode::Guaranteed { reach, mixes_classes, credit };
@@ -136,11 +142,16 @@ pub(crate) fn covered_modes(
     workload: &Pending,
     pools: &[PoolId],
 ) -> Vec<QuotaMode> {
-    if !workload.borrows_now() || !has_a_guarantee(state, workload.account, pools) {
+    if !has_a_guarantee(state, workload.account, pools) {
         return Vec::new();
     }
     let mut credits = vec![Gpus::ZERO, replacement_credit(state, workloads, decisions, workload, pools)];
     credits.dedup();
+    // Whatever its class, a rollout's extra pod borrows where it cannot be guaranteed. The rollout would hang otherwise.
+    if !workload.borrows_now() {
+        let is_beyond = !is_within(state, workload, pools, QuotaMode::IN_BLOCKS);
+        credits.retain(|credit| *credit > Gpus::ZERO && is_beyond);
+    }
     credits.into_iter().map(|credit| QuotaMode::Covered { account: workload.account, credit }).collect()
 }
 

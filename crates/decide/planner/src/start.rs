@@ -10,6 +10,9 @@ use crate::rights::{Right, Yielders};
 use crate::workloads::{Admitted, PendingId, Progress, Status, Workloads};
 use crate::{capacity, placement};
 
+/// Beyond those that make room by number, so many workloads may become borrowers to free a block.
+const MORE_DEMOTIONS: usize = 4;
+
 /// Starts a workload if there is room for it now. Otherwise the workload gets a reason.
 pub(crate) fn try_to_start(
     state: &mut ClusterState,
@@ -26,14 +29,17 @@ pub(crate) fn try_to_start(
     for &pool in pools {
         demoted.extend(capacity::demote_for(&mut trial, workloads, &workloads.pending[id], pool));
     }
-    let starts = |&mode: &QuotaMode| try_to_start_in(&mut trial, workloads, decisions, id, pools, mode);
-    if demoted.is_empty() || !right.modes.iter().any(starts) {
-        return false;
+    for _ in 0..=MORE_DEMOTIONS {
+        let starts = |&mode: &QuotaMode| try_to_start_in(&mut trial, workloads, decisions, id, pools, mode);
+        if !demoted.is_empty() && right.modes.iter().any(starts) {
+            decisions.capacity_has_changed(&trial, demoted);
+            workloads.over_quota = None;
+            trial.commit();
+            return true;
+        }
+        demoted.extend(capacity::demote_next(&mut trial, workloads, &workloads.pending[id], pools));
     }
-    decisions.capacity_has_changed(&trial, demoted);
-    workloads.over_quota = None;
-    trial.commit();
-    true
+    false
 }
 
 pub(crate) fn try_to_start_in(

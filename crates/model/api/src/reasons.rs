@@ -13,6 +13,8 @@ pub enum WaitReason {
     NoNode,
     #[error("it may not borrow, and does not fit in what is left of tenant {tenant}'s guarantee")]
     Guarantee { tenant: String },
+    #[error("it may not borrow, does not fit in tenant {tenant}'s blocks, and would cost another tenant one elsewhere")]
+    OutsideBlocks { tenant: String },
     #[error("it would take tenant {tenant} over its limit of {limit} GPUs")]
     GpuLimit { tenant: String, limit: u32 },
     #[error("it would take tenant {tenant} over its limit of {limit} GPUs in pool {pool}")]
@@ -42,7 +44,7 @@ pub enum WaitReason {
     #[error("pool {pool} has too few free GPUs for it")]
     PoolFull { pool: String, is_due: bool },
     #[error("pool {pool} has enough free GPUs, but they are scattered, or lack CPU or memory beside them")]
-    Scattered { pool: String },
+    Scattered { pool: String, is_due: bool },
     #[error("pool {pool} is full, and another tenant holds more than its fair share of it")]
     UnevenShares { pool: String, rebalances: bool },
     #[error("no one model of card has room for all of its like pods")]
@@ -102,6 +104,9 @@ impl WaitReason {
                 "Guarantee",
                 "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise its guarantee",
             ),
+            Self::OutsideBlocks { .. } => {
+                ("Guarantee", "use smaller pods, loosen their constraints, or set sublet.dev/borrow to \"true\"")
+            }
             Self::GpuLimit { .. } => {
                 ("GpuLimit", "ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.limit")
             }
@@ -126,10 +131,12 @@ impl WaitReason {
             Self::PoolFull { is_due: false, .. } => {
                 ("NoRoom", "ask for fewer GPUs, wait for work to end, or ask an admin for a larger guarantee")
             }
-            Self::PoolFull { is_due: true, .. } => {
+            Self::PoolFull { is_due: true, .. } | Self::Scattered { is_due: true, .. } => {
                 ("NoRoom", "ask an admin why the tenant's guarantee is not met; sublet doctor says")
             }
-            Self::Scattered { .. } => ("NoRoom", "ask for fewer GPUs, CPUs or bytes of memory in each pod"),
+            Self::Scattered { is_due: false, .. } => {
+                ("NoRoom", "ask for fewer GPUs, CPUs or bytes of memory in each pod")
+            }
             Self::UnevenShares { rebalances: true, .. } => (
                 "NoRoom",
                 "wait; work above a share can be evicted for it after queue.rebalanceAfterSeconds, if an owner makes it again",
@@ -225,7 +232,7 @@ impl EvictionReason {
     /// What its victim's owner can do about it.
     pub fn help(self) -> &'static str {
         match self {
-            Self::Reclaimed => "save checkpoints, or set sublet.dev/borrow to \"false\" to stay within the guarantee",
+            Self::Reclaimed => "save checkpoints; or, if it fits in the guarantee, set sublet.dev/borrow to \"false\"",
             Self::Preempted => "save checkpoints, or use a higher class",
             Self::NotBound => "see the scheduler's Events on the pod, and loosen its constraints",
             Self::NotReady => "see why the pod does not become ready, such as an image that cannot be pulled",

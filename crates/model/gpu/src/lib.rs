@@ -3,6 +3,7 @@
 //! server.
 
 mod amount;
+mod blocks;
 mod card;
 mod catalogue;
 mod inventory;
@@ -14,6 +15,7 @@ mod quantity;
 pub mod resource;
 
 pub use amount::Gpus;
+pub use blocks::blocks_of;
 pub use card::{Card, Version};
 pub use catalogue::{Accelerator, CardFacts, Catalogue, Nvlink};
 pub use inventory::{Device, Inventory, Sharing};

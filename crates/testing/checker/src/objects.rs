@@ -127,9 +127,13 @@ impl Objects<'_> {
         false
     }
 
+    /// Where more is guaranteed than there is, this is the tenant's proportion of what there is.
     fn own_guarantee(&self, tenant: &Value) -> u64 {
         let guaranteed = |tenant: &Value| number(&tenant["spec"]["gpus"]["guaranteed"]);
-        guaranteed(tenant).saturating_sub(self.children(tenant).map(guaranteed).sum())
+        let own = |tenant: &Value| guaranteed(tenant).saturating_sub(self.children(tenant).map(guaranteed).sum());
+        let promised: u64 = self.tenants.iter().map(own).sum();
+        let present: u64 = self.nodes.iter().map(|node| number(&node["status"]["allocatable"][GPU])).sum();
+        own(tenant) * present.min(promised) / promised.max(1)
     }
 
     fn children(&self, tenant: &Value) -> impl Iterator<Item = &Value> {

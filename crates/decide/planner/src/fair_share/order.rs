@@ -56,7 +56,8 @@ impl GuaranteeTurn {
 /// Among siblings, the lowest borrows next. The fields are compared in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Share {
-    /// A family below its guarantee lends to its own members first.
+    /// A family below its guarantee goes first, since its members would reclaim what the others start.
+    is_no_family_below_guarantee: bool,
     is_at_guarantee: bool,
     has_no_weight: bool,
     borrowed_by_weight: Ratio,
@@ -143,8 +144,10 @@ impl<'p> LendingOrder<'p> {
         let waits_since = own_work.or_else(|| Some(self.children.get(&id)?.peek()?.0.waits_since));
         let Some((parent, waits_since)) = account.parent().zip(waits_since) else { return };
         let borrowed = balance.borrowed() + self.recent.of(state, id, self.pool);
+        let is_at_guarantee = balance.used >= balance.guaranteed;
         self.children.entry(parent).or_default().push(Reverse(Share {
-            is_at_guarantee: balance.used >= balance.guaranteed,
+            is_no_family_below_guarantee: is_at_guarantee || account.children.is_empty(),
+            is_at_guarantee,
             has_no_weight: account.weight() == 0,
             borrowed_by_weight: Ratio(borrowed.parts(), account.weight().into()),
             waits_since,

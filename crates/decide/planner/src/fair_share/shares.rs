@@ -28,7 +28,8 @@ pub(crate) fn is_below_share(state: &ClusterState, workloads: &Workloads, accoun
 
 /// Whether an account has less of its guarantee than all can have, in a pool that is too small for the guarantees.
 pub(crate) fn is_below_proportion(state: &ClusterState, account: AccountId, pool: PoolId) -> bool {
-    state.accounts.balance(account, pool).in_guarantee < state.proportion(account, pool)
+    let balance = state.accounts.balance(account, pool);
+    balance.in_guarantee < balance.proportion
 }
 
 /// What each account holds or waits for, up to its limits.

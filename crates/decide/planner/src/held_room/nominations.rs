@@ -151,9 +151,13 @@ fn assume_stored(state: &mut ClusterState, workloads: &Workloads, decisions: &De
         let nominee = workloads.pending[id].nominee(state);
         for (pod, mut allocation) in allocations {
             // Until its own turn, it keeps the blocks that it would have.
-            if let Some(&Grant::Guaranteed { reach, .. }) = decisions.stored.grants.get(&nominee) {
-                let capacity = allocation.node.and_then(|node| state.guaranteed_on(pod, node, reach));
-                allocation.capacity = capacity.unwrap_or(Capacity::Guaranteed(0));
+            match decisions.stored.grants.get(&nominee).filter(|_| state.demand(pod).uses_gpus()) {
+                Some(&Grant::Guaranteed { reach, .. }) => {
+                    let capacity = allocation.node.and_then(|node| state.guaranteed_on(pod, node, reach));
+                    allocation.capacity = capacity.unwrap_or(Capacity::Guaranteed(0));
+                }
+                Some(_) => allocation.capacity = Capacity::Borrowed,
+                None => {}
             }
             state.assume(pod, allocation);
         }

@@ -13,6 +13,7 @@ use super::waiting::is_due;
 use crate::decisions::Decisions;
 use crate::fair_share::{is_below_share, share};
 use crate::placement;
+use crate::rights::is_within;
 use crate::start::has_room;
 use crate::workloads::{PendingId, Progress, Workloads};
 
@@ -23,8 +24,7 @@ pub(crate) fn explain_waits(
     decisions: &Decisions,
     has_held_room: bool,
 ) {
-    let mut causes =
-        Causes { has_held_room, has_a_hog: vec![None; state.nodes.pools.len()].into(), shared: Vec::new() };
+    let mut causes = Causes { has_held_room, surplus: vec![None; state.nodes.pools.len()].into(), shared: Vec::new() };
     for account in Vec::from_iter(workloads.queues.keys().copied()) {
         let mut known = HashMap::new();
         for position in 0..workloads.queues[&account].line.len() {
@@ -56,8 +56,8 @@ fn is_vague(reason: &WaitReason) -> bool {
 
 struct Causes {
     has_held_room: bool,
-    /// Some tenant holds more than its fair share of the pool.
-    has_a_hog: TiVec<PoolId, Option<bool>>,
+    /// Tenants hold this much of each pool beyond their fair shares.
+    surplus: TiVec<PoolId, Option<Gpus>>,
     /// There are few different reasons, and many workloads.
     shared: Vec<((PoolId, Cause), Arc<WaitReason>)>,
 }
@@ -65,7 +65,7 @@ struct Causes {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Cause {
     Full { is_due: bool },
-    Scattered,
+    Scattered { is_due: bool },
     UnevenShares,
 }
 
@@ -80,20 +80,26 @@ impl Causes {
             let spare = QuotaMode::guaranteed(Reach::Spare);
             let is_held = may_borrow || placement::fits(state, failures, &pending[id], &[pool], spare);
             let tenant = state.accounts[account].tenant.clone();
-            return Some(Arc::new(if is_held { WaitReason::RoomHeld } else { WaitReason::Guarantee { tenant } }));
+            return Some(Arc::new(if is_held {
+                WaitReason::RoomHeld
+            } else if is_within(state, &pending[id], &[pool], spare) {
+                WaitReason::OutsideBlocks { tenant }
+            } else {
+                WaitReason::Guarantee { tenant }
+            }));
         }
         let workload = Some(&workloads.pending[id]).filter(|it| it.reason().is_some_and(is_vague))?;
         let cause = if has_enough {
-            let is_choosy = state.demand(workload.pods[0]).demand.is_choosy();
+            let is_choosy = state.demand(workload.pods[0]).demand.is_choosy() || state.nodes.has_unlike_devices(pool);
             if is_choosy || workload.reason() == Some(&WaitReason::OneModel) {
                 return None;
             }
-            Cause::Scattered
+            Cause::Scattered { is_due: is_due(state, workload, pool) && state.blocks.shortfall(pool) > 0 }
         } else if is_due(state, workload, pool) {
             Cause::Full { is_due: true }
         } else if may_borrow
             && is_below_share(state, workloads, account, pool)
-            && self.has_a_hog(state, workloads, pool)
+            && gpus <= state.nodes.pools[pool].idle + self.surplus(state, workloads, pool)
         {
             Cause::UnevenShares
         } else {
@@ -102,10 +108,11 @@ impl Causes {
         Some(self.reason(state, pool, cause))
     }
 
-    fn has_a_hog(&mut self, state: &ClusterState, workloads: &Workloads, pool: PoolId) -> bool {
-        let is_a_hog = |id: AccountId| state.accounts.balance(id, pool).used > share(state, workloads, id, pool);
-        let mut tenants = state.accounts.iter().filter(|(_, account)| account.children.is_empty());
-        *self.has_a_hog[pool].get_or_insert_with(|| tenants.any(|(id, _)| is_a_hog(id)))
+    fn surplus(&mut self, state: &ClusterState, workloads: &Workloads, pool: PoolId) -> Gpus {
+        let of =
+            |id: AccountId| state.accounts.balance(id, pool).used.saturating_sub(share(state, workloads, id, pool));
+        let tenants = state.accounts.iter().filter(|(_, account)| account.children.is_empty());
+        *self.surplus[pool].get_or_insert_with(|| tenants.map(|(id, _)| of(id)).sum())
     }
 
     fn reason(&mut self, state: &ClusterState, id: PoolId, cause: Cause) -> Arc<WaitReason> {
@@ -116,7 +123,7 @@ impl Causes {
         let rebalances = settings.rebalance_after().is_some() && !settings.pause_evictions;
         let reason = Arc::new(match cause {
             Cause::Full { is_due } => WaitReason::PoolFull { pool, is_due },
-            Cause::Scattered => WaitReason::Scattered { pool },
+            Cause::Scattered { is_due } => WaitReason::Scattered { pool, is_due },
             Cause::UnevenShares => WaitReason::UnevenShares { pool, rebalances },
         });
         self.shared.push(((id, cause), reason.clone()));

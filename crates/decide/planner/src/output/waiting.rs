@@ -84,8 +84,7 @@ fn describe_pools(
 
 /// Whether a workload would start on its tenant's own cluster, as far as numbers tell.
 pub(super) fn is_due(state: &ClusterState, workload: &Pending, pool: PoolId) -> bool {
-    is_within(state, workload, &[pool], QuotaMode::covered_by(workload.account))
-        && may_fit_in_blocks(state, workload, pool)
+    is_within(state, workload, &[pool], QuotaMode::IN_BLOCKS) && may_fit_in_blocks(state, workload, pool)
 }
 
 fn least_value(state: &ClusterState, pod: PodId, pools: &[PoolId]) -> Gpus {

@@ -47,7 +47,7 @@ pub(crate) fn compute(state: &ClusterState, workloads: &mut Workloads) {
     for (account_id, account) in state.accounts.iter().rev() {
         let Some(parent) = account.parent() else { continue };
         let mut ids = std::mem::take(&mut uncovered[account_id]);
-        let has_room = |(&pool, balance): (&PoolId, &Balance)| filled[&(account_id, pool)] < balance.protected();
+        let has_room = |(&pool, balance): (&PoolId, &Balance)| filled[&(account_id, pool)] < balance.covered();
         if !account.pools.iter().any(has_room) {
             uncovered[parent].extend(ids.into_iter().filter(|&id| !workloads.admitted[id].is_orphaned));
             continue;
@@ -61,7 +61,7 @@ pub(crate) fn compute(state: &ClusterState, workloads: &mut Workloads) {
             }
             let fits = |(&pool, &gpus): (&PoolId, &Gpus)| {
                 let held = filled.get(&(account_id, pool)).copied().unwrap_or_default();
-                held + gpus <= state.accounts.balance(account_id, pool).protected()
+                held + gpus <= state.accounts.balance(account_id, pool).covered()
             };
             let has_its_core = workload.core.is_none_or(|core| workloads.admitted[core].covered_by.is_some());
             if has_its_core && amounts.iter().all(fits) {

@@ -7,7 +7,7 @@ use sublet_gpu::Gpus;
 
 use super::cost::VictimCost;
 use crate::decisions::Decisions;
-use crate::fair_share::is_below_share;
+use crate::fair_share::{is_below_proportion, is_below_share};
 use crate::held_room::{has_passed, has_waited_long};
 use crate::timer::Timer;
 use crate::workloads::{Admitted, AdmittedId, Pending, Status, Workloads};
@@ -171,7 +171,12 @@ impl Preemptor<'_> {
             victim.covered_by.is_none_or(|other| other != account && state.accounts.is_under(account, other))
         };
         match self.mode {
-            QuotaMode::Guaranteed { .. } => true,
+            // In a pool that is too small, a tenant that has its proportion leaves the others theirs.
+            QuotaMode::Guaranteed { .. } => {
+                let is_short = |&pool: &PoolId| state.blocks.missing_cards(pool) > 0;
+                let has_its_part = |pool| !is_below_proportion(state, self.workload.account, pool);
+                victim.covered_by != victim.account || !victim.pool(state).filter(is_short).is_some_and(has_its_part)
+            }
             QuotaMode::Covered { account, .. } => {
                 is_uncovered_for(account)
                     && !state.accounts.is_under(victim.account.unwrap_or(AccountId::ROOT), account)

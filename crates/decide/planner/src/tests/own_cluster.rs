@@ -259,6 +259,92 @@ fn a_job_that_could_never_run_on_the_own_cluster_yields_to_one_that_would() {
     assert_eq!(starts_on(&mut world, "fits"), "n0");
 }
 
+#[test]
+fn a_rollouts_extra_pod_borrows_its_neighbours_node_and_does_not_keep_it() {
+    let mut world = two(8, 8, &[8, 8]);
+    let replica = |world: &mut World, name: &str, revision| {
+        world.waiting("a", name, 4).class("real-time").owner("ReplicaSet", revision);
+        world.step()
+    };
+    replica(&mut world, "old0", "web-1");
+    replica(&mut world, "old1", "web-1");
+    assert_eq!(replica(&mut world, "new0", "web-2"), json!({"new0": "n1"}));
+    world.pod("old0")["metadata"]["deletionTimestamp"] = json!(world.now.after(30).to_string());
+    assert_eq!(replica(&mut world, "new1", "web-2"), json!({"new1": "Reclaiming"}));
+    world.remove("old0");
+    assert_eq!(world.step(), json!({"new1": "n0"}));
+    world.remove("old1");
+    world.waiting("b", "whole", 8);
+    assert_eq!(world.victims(), ["new0"]);
+    world.restart_evicted();
+    assert_eq!(world.step(), json!({"whole": "n1", "new0": "n0"}));
+}
+
+#[test]
+fn work_that_a_drain_has_pushed_into_others_blocks_leaves_them_afterwards() {
+    for class in ["training", "real-time"] {
+        let mut world = two(8, 8, &[8, 8, 8]);
+        world.tenant("c", json!({"gpus": {"guaranteed": 8}}));
+        world.waiting("a", "small-a", 1).class("batch-inference");
+        world.waiting("b", "small-b", 1).class("batch-inference");
+        world.node_named("n2")["spec"]["unschedulable"] = json!(true);
+        world.step();
+        for pod in world.sweep("c", "moved", 2, 4) {
+            pod.class(class);
+        }
+        assert_eq!(world.step(), json!({"moved0": "n0", "moved1": "n1"}));
+        world.node_named("n2")["spec"]["unschedulable"] = json!(false);
+        for tenant in ["a", "b"] {
+            world.sweep(tenant, tenant, 7, 1).iter_mut().for_each(|pod| _ = pod.class("batch-inference"));
+        }
+        world.victims();
+        world.restart_evicted();
+        world.step();
+        assert_eq!((world.held(["a", "b", "c"]), world.labelled("borrowed")), ([8.0; 3], vec![]), "{class}");
+    }
+}
+
+#[test]
+fn a_guarantee_that_is_moved_to_another_tenant_is_delivered() {
+    let mut world = two(16, 0, &[8, 8]);
+    world.sweep("a", "batch", 10, 1).iter_mut().for_each(|pod| _ = pod.class("batch-inference"));
+    world.step();
+    world.sweep("a", "train", 1, 6);
+    world.step();
+    world.tenant("a", json!({"gpus": {"guaranteed": 8}}));
+    world.step();
+    assert_eq!(world.labelled("guaranteed"), ["batch8", "batch9", "train0"]);
+    world.tenant("b", json!({"gpus": {"guaranteed": 8}}));
+    world.waiting("b", "whole", 8);
+    assert_eq!(world.victims().len(), 8);
+    assert_eq!(starts_on(&mut world, "whole"), "n0");
+}
+
+#[test]
+fn a_daemon_sets_pod_and_a_gangs_head_yield_their_cpus_too() {
+    let changes: [fn(&mut Value); 2] = [|pod| _ = pod.owner("DaemonSet", "agent"), |pod| _ = pod.member("ray", 2)];
+    for change in changes {
+        let mut world = two(8, 8, &[8, 8]);
+        let released = world.now.to_string();
+        world.running("a", "worker", "n0", 8).member("ray", 2);
+        world.step();
+        change(world.cpu_pod("a", "cpu", "n1", 30).annotate("sublet.dev/released", &released));
+        world.waiting("b", "whole", 8).cpus(60);
+        assert_eq!(world.victims(), ["cpu"]);
+    }
+}
+
+#[test]
+fn a_notebook_whose_block_real_time_work_needs_borrows_where_it_stands() {
+    let mut world = two(12, 12, &[8, 8, 8]);
+    world.waiting("a", "large", 6).class("interactive");
+    world.waiting("a", "small", 3).class("interactive");
+    world.step();
+    world.waiting("a", "serves", 3).class("real-time");
+    assert_eq!(world.step(), json!({"serves": "n1"}));
+    assert_eq!(world.labelled("borrowed"), ["small"]);
+}
+
 /// `n0` has T4s, and `n1` and `n2` H100s.
 fn with_two_models() -> World {
     let mut world = two(0, 24, &[8, 8, 8]);

@@ -23,9 +23,6 @@ impl Queue for World {
         self.now = Time(0).after(cluster.now);
         self.pods = std::mem::take(&mut cluster.pods);
         let outcome = self.step();
-        if std::env::var("CASE").is_ok() {
-            println!("{}: {outcome}, guaranteed {:?}", cluster.now, self.labelled("guaranteed"));
-        }
         cluster.pods = std::mem::take(&mut self.pods);
         let mut answer =
             Answer { wake: self.wake.map(|wake| (wake.0 as u64).div_ceil(1000) as u32), ..Answer::default() };
@@ -67,10 +64,4 @@ fn every_expected_failure_still_fails() {
     for (promise, case) in expected_failures() {
         assert!(play(&case).contains_key(&promise), "{promise:?} is kept in its case now; take it off the list");
     }
-}
-
-#[test]
-fn zz_case() {
-    let Ok(case) = std::env::var("CASE") else { return };
-    println!("{:?}", play(&serde_json::from_str(&case).unwrap()));
 }

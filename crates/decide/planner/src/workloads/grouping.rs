@@ -102,6 +102,15 @@ impl Grouping<'_> {
             self.add_admitted(&apart, Status::Running);
         }
         let gang = (!core.is_empty()).then(|| self.add_admitted(&core, Status::Running));
+        // A borrowed gang goes whole. Of a guaranteed one, a pod without GPUs may still lie in another tenant's block.
+        let is_guaranteed = gang.is_some_and(|gang| self.workloads.admitted[gang].is_guaranteed(state));
+        for &pod in core.iter().filter(|&&pod| state.summary(pod).yields_cpu) {
+            let is_on_a_gpu_node = state.allocation(pod).is_some_and(|allocation| allocation.node.is_some());
+            self.workloads.has_unqueued_rivals |= is_on_a_gpu_node || !state.summary(pod).is_bound;
+            if is_guaranteed && is_on_a_gpu_node {
+                self.add_admitted(&[pod], Status::Running);
+            }
+        }
         for pod in elastic {
             let worker = self.add_admitted(&[pod], Status::Running);
             let admitted = &mut self.workloads.admitted;
@@ -176,6 +185,7 @@ impl Grouping<'_> {
             class: with_gpus().filter_map(|demand| demand.class).max(),
             may_borrow: with_gpus().all(|demand| demand.may_borrow),
             is_paused,
+            has_waived_a_right: false,
             has_a_reclaim_pause,
             uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
             since: pods.iter().map(|&pod| state.summary(pod).queue_key.created).min().unwrap_or_default(),

@@ -28,6 +28,8 @@ pub(crate) struct Pending {
     pub(crate) may_borrow: bool,
     /// It has been reclaimed too often, and borrows nothing for now.
     pub(crate) is_paused: bool,
+    /// It could have its own tenant's work evicted, and has not since it can borrow.
+    pub(crate) has_waived_a_right: bool,
     /// Evictions for it have come to nothing, so there may be none now.
     pub(crate) has_a_reclaim_pause: bool,
     /// It has GPUs, and the queue hands them out.

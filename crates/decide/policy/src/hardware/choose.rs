@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::Compute;
-use sublet_gpu::{Device, Gpus, Need, Quantity, Sharing, resource};
+use sublet_gpu::{Device, Gpus, Need, Quantity, Sharing, blocks_of, resource};
 use sublet_workload::{ResourceClaimRef, Resources};
 
 use super::choice::{Choice, Misfit, Offer};
@@ -182,15 +182,16 @@ impl<'a> Choice<'a> {
         self.offers.iter().map(|offer| (offer.shape.group.pool.as_ref(), offer.guarantee(pod))).collect()
     }
 
-    /// The GPUs of the largest block that the tenant has for the pod. Returns `None` if it has no guarantee there, or
-    /// has one in an elastic pool, which is only a number.
-    pub(crate) fn largest_block(&self, pod: &Pod) -> Option<u32> {
-        let block = |offer: &Offer| {
-            let (guaranteed, node) = (offer.guarantee(pod), offer.shape.group.inventory.total().cards_touched());
-            Some(if guaranteed >= node { node } else { 1 << guaranteed.checked_ilog2()? })
-        };
-        let is_elastic = |offer: &Offer| offer.shape.labels.is_none() && offer.guarantee(pod) > 0;
-        self.offers.iter().filter_map(block).max().filter(|_| !self.offers.iter().any(is_elastic))
+    /// The tenant's blocks in each pool that could serve the pod, as pairs of a size and a count. Returns `None` if it has
+    /// a guarantee in an elastic pool, which is only a number.
+    pub(crate) fn blocks(&self, pod: &Pod) -> Option<Vec<(u32, u32)>> {
+        let mut largest_nodes = BTreeMap::<&str, (u32, u32)>::new();
+        for offer in self.offers.iter().filter(|offer| offer.guarantee(pod) > 0) {
+            offer.shape.labels.as_ref()?;
+            let (_, largest) = largest_nodes.entry(&offer.shape.group.pool).or_insert((offer.guarantee(pod), 1));
+            *largest = offer.shape.group.inventory.total().cards_touched().max(*largest);
+        }
+        Some(largest_nodes.into_values().flat_map(|(guaranteed, largest)| blocks_of(guaranteed, largest)).collect())
     }
 
     /// A pool in which the tenant has a guarantee, and which has models of card that the pod cannot get. There is none

@@ -21,7 +21,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
     let gangs = Gang::all_in(object);
     for pod in pods.iter().filter(|pod| pod.uses_gpus && pod.fit().is_ok()) {
         if pod.may_borrow() || !is_refused(pod, &gangs, pods, found) {
-            warn_of_what_is_not_promised(pod, found);
+            warn_of_what_is_not_promised(pod, &gangs, found);
         }
     }
 }
@@ -30,7 +30,6 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
 fn is_refused(pod: &Pod, gangs: &[Gang], pods: &[Pod], found: &mut Findings) -> bool {
     let (tenant, budget) = (pod.context.tenant, &pod.context.spec.gpus);
     let value_of = |pod: &Pod| pod.value(|claim| claim.kind == ResourceClaimRef::TEMPLATE);
-    let is_of = |source: &Source, pod: &Pod| matches!(source, Source::Template(at) if *at == pod.template.pointer);
     let (mut needed, mut size, mut guarantees) = (value_of(pod), 1, pod.choice().map(|choice| choice.guarantees(pod)));
     if let Some(gang) = gangs.iter().find(|gang| gang.0.iter().any(|set| is_of(&set.source, pod))) {
         (needed, size) = (Gpus::ZERO, gang.size());
@@ -67,9 +66,23 @@ fn is_refused(pod: &Pod, gangs: &[Gang], pods: &[Pod], found: &mut Findings) -> 
     true
 }
 
-fn warn_of_what_is_not_promised(pod: &Pod, found: &mut Findings) {
+fn is_of(source: &Source, pod: &Pod) -> bool {
+    matches!(source, Source::Template(at) if *at == pod.template.pointer)
+}
+
+fn warn_of_what_is_not_promised(pod: &Pod, gangs: &[Gang], found: &mut Findings) {
     let (Some(choice), tenant) = (pod.choice(), pod.context.tenant) else { return };
-    if let Some(block) = choice.largest_block(pod).filter(|block| choice.value > Gpus::cards(*block)) {
+    let blocks = choice.blocks(pod).unwrap_or_default();
+    let places: u64 =
+        blocks.iter().map(|&(size, count)| Gpus::cards(size).holds(choice.value) * u64::from(count)).sum();
+    let like = gangs.iter().flat_map(|gang| &gang.0).find(|set| is_of(&set.source, pod)).map_or(1, |set| set.count);
+    if !pod.may_borrow() && (1..like).contains(&places) {
+        found.warn(format!(
+            "Only {places} of its {like} pods fit in the blocks of tenant {tenant}'s guarantee, so it starts only where no \
+             other tenant loses a block; use smaller pods, or let it borrow."
+        ));
+    }
+    if let Some(block) = blocks.iter().map(|(size, _)| *size).max().filter(|_| places == 0) {
         found.warn(format!(
             "A pod of {} GPUs is promised nothing, since the largest block of tenant {tenant}'s guarantee has {block}; \
              use smaller pods, or it may wait for other tenants' work.",
@@ -143,6 +156,7 @@ mod tests {
         for (guaranteed, count) in [(7, 4), (8, 8), (0, 8)] {
             assert!(!warnings(guaranteed, pod(count)).contains("promised nothing"));
         }
+        assert!(case().warnings(&job(2, careful(6, json!({})))).contains("Only 1 of its 2 pods fit in the blocks"));
         let choosy = || asking("training", 1, json!({"gpu-model": "H100"}));
         assert!(warnings(8, choosy()).contains("Pool default has several models"));
         assert!(!case().warnings(&choosy()).contains("several models"));

@@ -27,7 +27,7 @@ pub struct PodSummary {
     pub is_endless: bool,
     /// An owner makes it again if it is evicted.
     pub is_made_again: bool,
-    /// It has no GPUs, and can be evicted by itself. A DaemonSet's pod would be back on its node at once.
+    /// It has no GPUs, and can be evicted for a guarantee that needs its CPU or memory.
     pub yields_cpu: bool,
     pub is_nominated: bool,
     pub is_replacement: bool,
@@ -55,7 +55,7 @@ impl PodSummary {
                     || pod.demand.class == Some(WorkloadClass::Interactive)
                     || OWNERS_OF_ENDLESS_PODS.contains(&owner)),
             is_made_again: pod.owner.is_some(),
-            yields_cpu: pod.is_admitted && pod.membership.is_none() && owner != "DaemonSet",
+            yields_cpu: pod.is_admitted,
             is_nominated: pod.nominated_node.is_some(),
             is_replacement: pod.is_replacement,
             is_unqueued: pod.is_unqueued,

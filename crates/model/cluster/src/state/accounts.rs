@@ -62,6 +62,8 @@ impl QuotaMode {
 #[derive(Clone, Copy, Default)]
 pub struct Balance {
     pub guaranteed: Gpus,
+    /// This is the guarantee, less its part of what the pool lacks.
+    pub proportion: Gpus,
     pub used: Gpus,
     /// This part of `used` is guaranteed work.
     pub in_guarantee: Gpus,
@@ -79,6 +81,11 @@ impl Balance {
     /// How much running work is safe from reclaims.
     pub fn protected(&self) -> Gpus {
         self.guaranteed + self.lapsing
+    }
+
+    /// How much running work is covered by number.
+    pub fn covered(&self) -> Gpus {
+        self.proportion + self.lapsing
     }
 
     pub fn borrowed(&self) -> Gpus {
@@ -229,6 +236,13 @@ impl Accounts {
         }
     }
 
+    /// `proportion_of` takes a pool and a guarantee there.
+    pub(super) fn set_proportions(&mut self, proportion_of: impl Fn(PoolId, Gpus) -> Gpus) {
+        for (&pool, balance) in self.all.iter_mut().flat_map(|account| &mut account.pools) {
+            balance.proportion = proportion_of(pool, balance.guaranteed);
+        }
+    }
+
     /// A parent comes before its children, and the root is the first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (AccountId, &Account)> {
         self.all.iter_enumerated()
@@ -359,12 +373,18 @@ impl Accounts {
 
     /// The account whose guarantee has no room for this much more, if the mode needs that.
     pub fn lacks_guarantee(&self, own: AccountId, pool: PoolId, gpus: Gpus, mode: QuotaMode) -> Option<AccountId> {
-        let (account, held, credit) = match mode {
-            QuotaMode::Guaranteed { credit, .. } => (own, self.balance(own, pool).in_guarantee, credit),
-            QuotaMode::Covered { account, credit } => (account, self.balance(account, pool).used, credit),
+        let (account, held, most) = match mode {
+            QuotaMode::Guaranteed { .. } => {
+                let balance = self.balance(own, pool);
+                (own, balance.in_guarantee, balance.guaranteed)
+            }
+            QuotaMode::Covered { account, .. } => {
+                let balance = self.balance(account, pool);
+                (account, balance.used, balance.proportion)
+            }
             QuotaMode::Borrowing => return None,
         };
-        (gpus > Gpus::ZERO && held + gpus > self.balance(account, pool).guaranteed + credit).then_some(account)
+        (gpus > Gpus::ZERO && held + gpus > most + mode.credit()).then_some(account)
     }
 
     /// Without a node, it checks that the scheduler may put this much on an empty one.

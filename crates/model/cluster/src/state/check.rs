@@ -46,8 +46,8 @@ impl PlacementRequest {
     /// Every allocation is made here or in `allocate`. This one has no node, and meets only the budgets.
     pub fn within_budgets(&self, state: &ClusterState, mut allocation: Allocation) -> Result<Allocation, Rejection> {
         self.check_budgets(state, &allocation)?;
-        if self.mode.is_some_and(QuotaMode::is_guaranteed) && state.demand(self.pod).uses_gpus() {
-            allocation.capacity = Capacity::Guaranteed(0);
+        if let Some(mode) = self.mode.filter(|_| state.demand(self.pod).uses_gpus()) {
+            allocation.capacity = if mode.is_guaranteed() { Capacity::Guaranteed(0) } else { Capacity::Borrowed };
         }
         Ok(allocation)
     }

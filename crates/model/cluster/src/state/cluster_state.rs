@@ -84,11 +84,16 @@ impl ClusterState {
     }
 
     pub fn with_decisions(snapshot: &Arc<Snapshot>, now: Time, decided: &Decided) -> Self {
-        let (nodes, accounts, releases) = (Nodes::new(snapshot), Accounts::new(snapshot, now), &decided.pins);
+        let (nodes, mut accounts, releases) = (Nodes::new(snapshot), Accounts::new(snapshot, now), &decided.pins);
+        let blocks = Blocks::new(&nodes, &accounts);
+        accounts.set_proportions(|pool, guaranteed| {
+            let (has, missing) = (nodes.pools[pool].capacity, Gpus::cards(1).times(blocks.missing_cards(pool)));
+            if missing == Gpus::ZERO { guaranteed } else { guaranteed.scaled(has, has + missing) }
+        });
         let mut state = Self {
             snapshot: snapshot.clone(),
             now,
-            blocks: Blocks::new(&nodes, &accounts),
+            blocks,
             nodes,
             accounts,
             summaries: TiVec::with_capacity(snapshot.pods.len()),
@@ -236,13 +241,6 @@ impl ClusterState {
             }
         }
         free
-    }
-
-    /// An account's guarantee, less its part of what the pool lacks.
-    pub fn proportion(&self, account: AccountId, pool: PoolId) -> Gpus {
-        let (has, missing) = (self.nodes.pools[pool].capacity, Gpus::cards(1).times(self.blocks.missing_cards(pool)));
-        let guaranteed = self.accounts.balance(account, pool).guaranteed;
-        if missing == Gpus::ZERO { guaranteed } else { guaranteed.scaled(has, has + missing) }
     }
 
     pub fn max_run_seconds(&self, account: AccountId, class: WorkloadClass) -> Option<u32> {

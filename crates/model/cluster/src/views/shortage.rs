@@ -13,7 +13,7 @@ pub enum Shortage {
     )]
     PoolTooSmall { pool: String, has: Gpus, missing: u64, proportion: Gpus, guaranteed: Gpus },
     #[error(
-        "no node in pool {pool} may be left for its block of {cards} GPUs, because of work that cannot be evicted: real-time work outside its blocks, pods of the platform, or pods from before adoption or an upgrade"
+        "no node in pool {pool} may be left for its block of {cards} GPUs, because of work that cannot be evicted: real-time work outside its blocks, pods of the platform, or work from before adoption, an upgrade, or a change of the guarantees or the nodes"
     )]
     BlockTaken { pool: String, cards: u32 },
     #[error(
@@ -26,7 +26,9 @@ impl Shortage {
     pub fn fix(&self) -> &'static str {
         match self {
             Self::PoolTooSmall { .. } => "bring the pool's nodes back, add some, or lower the guarantees",
-            Self::BlockTaken { .. } => "add a node, or end that work or loosen its spread, so that it leaves a node",
+            Self::BlockTaken { .. } => {
+                "add a node, or restart that work so that it moves into its blocks; a required spread keeps it outside"
+            }
             Self::Separation { .. } => "add a node, or remove mixRealTimeAndTraining from the pool",
         }
     }
@@ -49,7 +51,7 @@ pub fn shortage(state: &ClusterState, account: AccountId, pool: PoolId) -> Optio
         return None;
     }
     if missing > 0 {
-        let proportion = state.proportion(account, pool);
+        let proportion = state.accounts.balance(account, pool).proportion;
         return Some(Shortage::PoolTooSmall {
             pool: info.name.clone(),
             has: info.capacity,

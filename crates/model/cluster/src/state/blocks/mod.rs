@@ -13,12 +13,12 @@ use std::collections::BTreeSet;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 use sublet_api::Compute;
-use sublet_gpu::Gpus;
+use sublet_gpu::{Gpus, blocks_of};
 use typed_index_collections::TiVec;
 
 pub(super) use self::rooms::Amount;
 use self::rooms::NodeRooms;
-use self::sizes::{Sizes, blocks_of};
+use self::sizes::Sizes;
 use super::accounts::Accounts;
 use super::allocation::Charge;
 use super::nodes::Nodes;
@@ -130,6 +130,11 @@ impl Blocks {
     /// Whether an account keeps more from others than it is guaranteed.
     pub fn is_overdrawn(&self, account: AccountId, pool: PoolId) -> bool {
         self.tenants.get(&(account, pool)).is_some_and(|tenant| tenant.taken > tenant.guaranteed)
+    }
+
+    /// The nodes on which work that cannot be evicted has taken the free rest of an account's blocks.
+    pub fn spoilt_rooms(&self, account: AccountId, pool: PoolId) -> impl Iterator<Item = NodeId> {
+        self.open_rooms(account, pool).filter(|&node| self.nodes[node].1.is_overbooked())
     }
 
     /// The nodes on which an account has a room that is not full, or that could grow.

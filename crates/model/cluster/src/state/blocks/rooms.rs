@@ -125,6 +125,11 @@ impl NodeRooms {
         (before.gpus(), after.gpus())
     }
 
+    /// Whether more GPUs are tied and used than the node has, since some work has had to go into another's block.
+    pub(super) fn is_overbooked(&self) -> bool {
+        self.rooms.iter().map(|room| room.footprint.gpus()).sum::<Gpus>() + self.fixed.gpus() > self.allocatable.gpus()
+    }
+
     /// What would be available if an account's footprint grew. Returns `None` if it would reach into another's.
     pub(super) fn available_with(&self, account: AccountId, former: Amount, footprint: Amount) -> Option<u32> {
         let left = self.left_beside(Some(account));

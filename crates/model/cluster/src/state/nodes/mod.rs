@@ -302,6 +302,12 @@ impl Nodes {
         self.groups_in(pool).filter(|group| !group.nodes.is_empty()).map(|group| group.model).collect()
     }
 
+    /// Whether a pool has slices of several sizes, or both slices and whole cards.
+    pub fn has_unlike_devices(&self, pool: PoolId) -> bool {
+        let mut devices = self.groups_in(pool).flat_map(|group| &group.values);
+        devices.next().is_some_and(|first| devices.any(|other| other != first))
+    }
+
     /// What the smallest device in a pool counts.
     pub fn smallest_device(&self, pool: PoolId) -> Gpus {
         let values = self.groups_in(pool).flat_map(|group| &group.values).map(|(_, value)| *value);
