@@ -49,15 +49,14 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     let was_not_lent = held_room::lend(&mut state, &mut workloads);
     capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::All);
 
-    let nominated = output::nominated_nodes(snapshot, &state, &workloads);
+    let nominated = output::nominated_nodes(snapshot, &state, &workloads, &decisions);
     let has_held_room = held_room::let_go(&mut state, &mut workloads) || was_not_lent;
     output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, batch);
     output::explain_waits(&mut state, &mut workloads, &decisions, has_held_room);
     decisions.record_capacities(&state);
     pauses::note_evictions(&state, &mut decisions);
     record_history(&state, &mut decisions.ledger, &timer);
-    let mut orders = output::orders(snapshot, &state, &workloads, &decisions, &timer);
-    orders.extend(nominated);
+    let orders = output::orders(snapshot, &state, &workloads, &decisions, &timer, nominated);
     let mut usage = output::usage(snapshot, &state);
     let waiting = output::waiting(snapshot, &state, &workloads, &mut usage);
     Plan {

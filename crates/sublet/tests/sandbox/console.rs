@@ -37,7 +37,7 @@ fn story(cluster: &Cluster) -> [Team; 3] {
         gina.create(&gang_job(name, size, &gpu_pod("", gpus))).ok();
         eventually_eq(|| teams[0].running().len(), before + size as usize);
     }
-    bo.create(&gang_job("finetune", 2, &gpu_pod("", 3))).ok();
+    bo.create(&gang_job("finetune", 2, &gpu_pod("", 4))).ok();
     eventually_eq(|| teams[1].running().len(), 5);
     mei.create(&gang_job(
         "distill",

@@ -1,7 +1,9 @@
 //! The writes to pods that the ledger calls for.
 
+use std::collections::BTreeSet;
+
 use sublet_api::WaitReason;
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{Allocation, ClusterState};
 use sublet_cluster::{PodId, Snapshot, Terms};
 
 use crate::deadlines::run_time;
@@ -19,8 +21,9 @@ pub(crate) fn orders<'a>(
     workloads: &Workloads,
     decisions: &Decisions,
     timer: &Timer,
+    nominations: Vec<Order<'a>>,
 ) -> Vec<Order<'a>> {
-    let mut orders = releases(snapshot, state, decisions, timer);
+    let mut orders = releases(snapshot, state, decisions, timer, &nominations);
     orders.extend(evictions(snapshot, state, decisions, timer));
     if !snapshot.settings.queue.pause_evictions {
         for workload in workloads.admitted.iter().filter(|it| it.status == Status::Frozen && it.since.is_some()) {
@@ -31,6 +34,7 @@ pub(crate) fn orders<'a>(
         }
     }
     orders.extend(records(snapshot, state, workloads));
+    orders.extend(nominations);
     orders
 }
 
@@ -39,26 +43,52 @@ pub(crate) fn nominated_nodes<'a>(
     snapshot: &'a Snapshot,
     state: &ClusterState,
     workloads: &Workloads,
+    decisions: &Decisions,
 ) -> Vec<Order<'a>> {
+    let is_nominated = |pod: &PodId| state.summary(*pod).is_nominated;
+    let released = decisions.ledger.releases.iter().flat_map(|release| decisions.gated(release));
+    let mut pods: Vec<_> = released.filter(is_nominated).collect();
+    for workload in &workloads.pending {
+        let is_nominee = workloads.has_unqueued_rivals
+            && workload.progress != Progress::Started
+            && workload.reason() == Some(&WaitReason::Reclaiming);
+        pods.extend(workload.pods.iter().filter(|pod| is_nominee || is_nominated(pod)));
+    }
     let mut orders = Vec::new();
-    for workload in workloads.pending.iter().filter(|workload| workload.progress != Progress::Started) {
-        let is_nominee = workloads.has_unqueued_rivals && workload.reason() == Some(&WaitReason::Reclaiming);
-        for &id in workload.pods.iter().filter(|&&pod| is_nominee || state.summary(pod).is_nominated) {
-            let node = state.allocation(id).and_then(|allocation| allocation.node).map(|node| &state.nodes[node]);
-            let node = node.filter(|info| !state.nodes.pools[info.pool].is_elastic).map(|info| info.node.name.clone());
-            if node != snapshot.pod(id).nominated_node {
-                orders.push(Order::Nominate { pod: snapshot.pod(id), node });
-            }
+    for id in pods {
+        let node = state.allocation(id).and_then(|allocation| allocation.node).map(|node| &state.nodes[node]);
+        let node = node.filter(|info| !state.nodes.pools[info.pool].is_elastic).map(|info| info.node.name.clone());
+        if node != snapshot.pod(id).nominated_node {
+            orders.push(Order::Nominate { pod: snapshot.pod(id), node });
         }
     }
     orders
 }
 
-fn releases<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decisions, timer: &Timer) -> Vec<Order<'a>> {
+/// The scheduler keeps a node's room for whichever pod is nominated to it. So a release waits while a nomination is
+/// still to be moved off one of its nodes.
+fn releases<'a>(
+    snapshot: &'a Snapshot,
+    state: &ClusterState,
+    decisions: &Decisions,
+    timer: &Timer,
+    nominations: &[Order],
+) -> Vec<Order<'a>> {
+    let mut kept = BTreeSet::new();
+    for order in nominations {
+        if let Order::Nominate { pod, .. } = order {
+            kept.extend(pod.nominated_node.as_ref().and_then(|name| state.nodes.named(name)));
+        }
+    }
     let mut orders = Vec::new();
     for release in &decisions.ledger.releases {
         timer.wake_at(release.at.after(snapshot.settings.queue.bind_timeout()));
-        for id in decisions.gated(release) {
+        let pods = decisions.gated(release);
+        let is_kept = |it: &Allocation| it.nodes().any(|node| kept.contains(&node));
+        if !release.abandoned && state.allocations(pods.iter().copied()).any(is_kept) {
+            continue;
+        }
+        for id in pods {
             let pod = snapshot.pod(id);
             orders.push(if release.abandoned {
                 Order::Abandon { pod, mark: release.at }

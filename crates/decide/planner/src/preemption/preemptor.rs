@@ -113,8 +113,9 @@ impl Preemptor<'_> {
             Status::Evicting(eviction) => {
                 // Only its own evictions can still be given up for its sake.
                 let eviction = decisions.eviction(eviction);
-                if self.nominee.is_none() || eviction.nominee.as_ref() != self.nominee || decisions.has_begun(eviction)
-                {
+                let is_its_own = self.nominee.is_some() && eviction.nominee.as_ref() == self.nominee;
+                // A pod without GPUs would be swapped for its like, which may still be named, and then both would go.
+                if !is_its_own || decisions.has_begun(eviction) || victim.class.is_none() {
                     return Some(VictimCost::default());
                 }
             }

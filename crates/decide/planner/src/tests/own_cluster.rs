@@ -109,6 +109,33 @@ fn pods_without_gpus_go_last_and_only_as_far_as_they_are_in_the_way() {
 }
 
 #[test]
+fn a_pod_without_gpus_whose_eviction_is_on_its_way_is_not_swapped_for_its_like() {
+    let mut world = two(0, 8, &[8]);
+    for name in ["cpu0", "cpu1"] {
+        world.cpu_pod("a", name, "n0", 32);
+    }
+    world.waiting("b", "own", 1);
+    let first = world.step_where(|_| false);
+    assert_eq!(first.to_string().matches("evicted").count(), 1, "{first}");
+    assert_eq!(world.step_where(|_| false), first);
+}
+
+#[test]
+fn no_pod_is_released_to_a_node_that_the_scheduler_still_keeps_for_another() {
+    let mut world = two(0, 16, &[8, 8]);
+    world.gang("b", "own", 2, 8);
+    let places = world.clone().step();
+    // Each would keep the other from being bound.
+    world.pod("own0")["status"]["nominatedNodeName"] = places["own1"].clone();
+    world.pod("own1")["status"]["nominatedNodeName"] = places["own0"].clone();
+    assert_eq!(world.step(), json!({}));
+    for pod in ["own0", "own1"] {
+        assert_eq!(world.pod(pod)["status"]["nominatedNodeName"], places[pod]);
+    }
+    assert_eq!(world.step(), places);
+}
+
+#[test]
 fn no_pod_without_gpus_goes_for_a_borrower_for_its_own_tenant_or_from_before_adoption() {
     for (holder, guaranteed, is_admitted) in [("a", 0, true), ("b", 8, true), ("a", 8, false)] {
         let mut world = two(0, guaranteed, &[8]);

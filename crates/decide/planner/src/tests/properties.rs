@@ -44,7 +44,17 @@ proptest! {
             let all = outcome.as_object().unwrap().clone().into_iter();
             all.filter(|(_, outcome)| is_eviction(outcome) || !text(outcome).starts_with(char::is_uppercase)).collect::<Value>()
         };
-        prop_assert_eq!(acts(&world.step_where(|_| false)), acts(&first));
+        let second = world.step_where(|_| false);
+        // No pass evicts what it has just released. So a higher class that rests on its family's guarantee takes a second
+        // pass to preempt what has started on its tenant's own.
+        let (before, after) = (json!(ledger), json!(world.ledger));
+        let is_new = |pod: &Value| before["releases"].as_array().unwrap().iter().any(|it| it["pods"].get(text(pod)).is_some());
+        let preempts_new_work = after["evictions"].as_array().unwrap().iter().any(|it| {
+            let rests_on_its_family = after["grants"][text(&it["claimant"])]["covered"]["levelsUp"].as_u64() > Some(0);
+            it["cause"] == "Preempted" && rests_on_its_family && is_new(&it["pods"][0])
+        });
+        prop_assume!(!preempts_new_work);
+        prop_assert_eq!(acts(&second), acts(&first));
         prop_assert!(decisions(&world) == ledger, "{} then {} after {}", json!(ledger), json!(world.ledger), first);
     }
 
