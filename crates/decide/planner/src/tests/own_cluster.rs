@@ -111,9 +111,8 @@ fn pods_without_gpus_go_last_and_only_as_far_as_they_are_in_the_way() {
 #[test]
 fn a_pod_without_gpus_whose_eviction_is_on_its_way_is_not_swapped_for_its_like() {
     let mut world = two(0, 8, &[8]);
-    for name in ["cpu0", "cpu1"] {
-        world.cpu_pod("a", name, "n0", 32);
-    }
+    let created = world.cpu_pod("a", "cpu0", "n0", 32)["metadata"]["creationTimestamp"].clone();
+    world.cpu_pod("a", "cpu1", "n0", 32)["metadata"]["creationTimestamp"] = created;
     world.waiting("b", "own", 1);
     let first = world.step_where(|_| false);
     assert_eq!(first.to_string().matches("evicted").count(), 1, "{first}");
