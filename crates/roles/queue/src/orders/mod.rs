@@ -45,7 +45,7 @@ pub(crate) struct Task {
 
 enum Write {
     /// The Event is written once the pod has been released.
-    Release(Target, Value, Option<WarningEvent>),
+    Release(Target, Value, Option<Box<WarningEvent>>),
     Nominate(Target, Option<String>),
     Record(Target, Value),
     Evict(Eviction),
@@ -129,7 +129,7 @@ impl Orders {
                 Order::Release { pod, pin, at, replacement, terms, beside } => Write::Release(
                     target(pod, false)?,
                     release_patch(pod, pin.as_ref(), *at, *replacement, terms.as_ref(), &snapshot.cluster.pools),
-                    beside.map(|class| shared_node(pod, class)),
+                    beside.map(|class| Box::new(shared_node(pod, class))),
                 ),
                 Order::Nominate { pod, node } => Write::Nominate(target(pod, false)?, node.clone()),
                 Order::Record { pod, terms } => Write::Record(target(pod, false)?, terms_patch(Some(terms))),
@@ -236,7 +236,7 @@ impl Write {
     }
 }
 
-async fn release(mut target: Target, patch: Value, event: Option<WarningEvent>) -> kube::Result<()> {
+async fn release(mut target: Target, patch: Value, event: Option<Box<WarningEvent>>) -> kube::Result<()> {
     target.patch(patch).await?;
     if let Some(event) = event
         && let Err(error) = in_time(event.make(target.api.clone().into_client())).await
