@@ -119,12 +119,8 @@ fn work_that_may_not_borrow_is_refused_where_its_guarantee_can_never_hold_it() {
         .set("/spec/nodeSelector", Value::Null)
         .annotate("sublet.dev/borrow", "false")
         .annotate("sublet.dev/pool", "careful");
-    eventually(|| {
-        owner
-            .editor
-            .dry_run(&gang_job("large", 2, &careful))
-            .failure("tenant careful-owner is guaranteed 4 in pool careful")
-    });
+    let (large, reason) = (gang_job("large", 2, &careful), "tenant careful-owner is guaranteed 4 in pool careful");
+    eventually(|| owner.editor.dry_run(&large).failure(reason)).forbidden(reason);
     owner.editor.apply(&gang_job("fits", 1, &careful)).ok();
     owner.editor.sees("pods", "/items/0/spec/nodeName", "careful-0");
     owner.editor.sees("pods", "/items/0/metadata/annotations/sublet.dev~1pool", "careful");
