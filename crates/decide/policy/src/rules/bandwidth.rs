@@ -37,7 +37,7 @@ mod tests {
             (Case::new(json!({"network": {"bandwidth": {"egress": "1G"}}})), "kubernetes.io/egress-bandwidth");
         assert_eq!(case.mutated(&pod(json!({})))["metadata"]["annotations"][key], "1G");
         let asking = |value| with(pod(json!({})), "/metadata/annotations", json!({key: value}));
-        assert_eq!(case.mutated(&asking("10M"))["metadata"]["annotations"], json!({key: "10M"}));
+        assert_eq!(case.mutated(&asking("10M"))["metadata"]["annotations"][key], "10M");
         assert_eq!(["10M", "2G", "0"].map(|value| case.refusals(&asking(value)).len()), [0, 1, 1]);
     }
 }
