@@ -65,3 +65,21 @@ fn every_expected_failure_still_fails() {
         assert!(play(&case).contains_key(&promise), "{promise:?} is kept in its case now; take it off the list");
     }
 }
+
+#[test]
+fn a_gang_that_outgrows_a_small_block_in_memory_takes_a_larger_one_on_the_same_model() {
+    let scenario = json!({
+        "nodes": [
+            {"cards": 8, "cpus": 64, "gibibytes": 560, "pool": 0, "is_newer_model": true},
+            {"cards": 8, "cpus": 64, "gibibytes": 560, "pool": 0},
+        ],
+        "pools": [{"devices": "Cards"}],
+        "tenants": [{"guaranteed": [1]}, {"guaranteed": [12]}, {"guaranteed": [1]}],
+        "workloads": [{
+            "arrives": 0, "delay": 1, "refuses_to_borrow": true, "tenant": 1,
+            "stages": [{"cpus": 1, "devices": 1, "gibibytes": 160, "pods": 3}],
+        }],
+    });
+    let violations = play(&serde_json::from_value(scenario).unwrap());
+    assert!(violations.is_empty(), "{violations:?}");
+}
