@@ -54,15 +54,14 @@ pub(crate) fn nominated_nodes<'a>(
             && workload.reason() == Some(&WaitReason::Reclaiming);
         pods.extend(workload.pods.iter().filter(|pod| is_nominee || is_nominated(pod)));
     }
-    let mut orders = Vec::new();
-    for id in pods {
-        let node = state.allocation(id).and_then(|allocation| allocation.node).map(|node| &state.nodes[node]);
-        let node = node.filter(|info| !state.nodes.pools[info.pool].is_elastic).map(|info| info.node.name.clone());
-        if node != snapshot.pod(id).nominated_node {
-            orders.push(Order::Nominate { pod: snapshot.pod(id), node });
-        }
-    }
-    orders
+    pods.into_iter().filter_map(|pod| nomination(snapshot, state, pod)).collect()
+}
+
+/// Returns `None` if the pod is nominated to the node of its allocation already.
+fn nomination<'a>(snapshot: &'a Snapshot, state: &ClusterState, id: PodId) -> Option<Order<'a>> {
+    let node = state.allocation(id).and_then(|allocation| allocation.node).map(|node| &state.nodes[node]);
+    let node = node.filter(|info| !state.nodes.pools[info.pool].is_elastic).map(|info| info.node.name.clone());
+    (node != snapshot.pod(id).nominated_node).then(|| Order::Nominate { pod: snapshot.pod(id), node })
 }
 
 /// The scheduler keeps a node's room for whichever pod is nominated to it. So a release waits while a nomination is
@@ -86,6 +85,9 @@ fn releases<'a>(
         let pods = decisions.gated(release);
         let is_kept = |it: &Allocation| it.nodes().any(|node| kept.contains(&node));
         if !release.abandoned && state.allocations(pods.iter().copied()).any(is_kept) {
+            // A pod without GPUs could take their room meanwhile.
+            let others = pods.into_iter().filter(|&pod| !state.summary(pod).is_nominated);
+            orders.extend(others.filter_map(|pod| nomination(snapshot, state, pod)));
             continue;
         }
         for id in pods {

@@ -135,6 +135,16 @@ fn no_pod_is_released_to_a_node_that_the_scheduler_still_keeps_for_another() {
 }
 
 #[test]
+fn a_release_that_waits_for_a_nomination_to_move_has_its_own_room_kept() {
+    let mut world = two(0, 8, &[8]);
+    world.waiting("b", "own", 8);
+    world.waiting("a", "stale", 8)["status"]["nominatedNodeName"] = json!("n0");
+    assert_eq!(world.step()["own"], Value::Null);
+    assert_eq!(world.pod("own")["status"]["nominatedNodeName"], "n0");
+    assert_eq!(world.step()["own"], "n0");
+}
+
+#[test]
 fn no_pod_without_gpus_goes_for_a_borrower_for_its_own_tenant_or_from_before_adoption() {
     for (holder, guaranteed, is_admitted) in [("a", 0, true), ("b", 8, true), ("a", 8, false)] {
         let mut world = two(0, guaranteed, &[8]);
