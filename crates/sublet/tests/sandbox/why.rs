@@ -16,7 +16,12 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
     eventually_eq(|| team.editor.run("get pods").ok().matches(" Queued ").count(), 2);
     team.admin.sees("tenant why-guest", "/status/usage/gpus", 2);
 
-    let why = team.sublet("why train");
+    // The pools' free GPUs reach the Tenant's status a moment after the work begins to wait.
+    let pool = "Pool why has 2 free GPUs, and at most 2 on one node. The tenant holds 2 there, and is guaranteed 0.";
+    let why = eventually(|| {
+        let why = team.sublet("why train");
+        if why.stdout.contains(pool) { Ok(why) } else { Err(why) }
+    });
     let first = team.gated().into_iter().find(|pod| why.stdout.contains(pod)).unwrap();
     let expected = format!(
         "Pod {first}, like 1 more: it would take tenant why-guest over its limit of 2 GPUs [GpuLimit].\n  \
@@ -24,7 +29,7 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
          To help: ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.limit.\n\
          Tenant why-guest holds 2 GPUs: it is guaranteed 0, and borrows 2.\n"
     );
-    assert_eq!((why.code, why.stdout), (Some(1), expected));
+    assert_eq!((why.code, why.stdout.split("Pool ").next()), (Some(1), Some(expected.as_str())));
     let report: Value = serde_json::from_str(&team.sublet("why pod/urgent -n why-b -o json").stdout).unwrap();
     assert_eq!((&report["findings"][0]["place"], &report["lineLength"]), (&json!(1), &json!(3)));
     assert_eq!(team.sublet("why runs").ok(), "Pod runs: it runs [Running].");
