@@ -61,7 +61,7 @@ fn can_be_demoted(state: &ClusterState, workload: &Admitted) -> bool {
 fn is_below_standing(state: &ClusterState, workload: &Admitted, higher: Standing) -> bool {
     higher < standing(state, workload.class, &workload.pods)
         && can_be_demoted(state, workload)
-        && !(workload.class == Some(WorkloadClass::Interactive) && workload.protects_interactive(state))
+        && !workload.is_protected_notebook(state)
 }
 
 pub(crate) fn is_below(state: &ClusterState, workload: &Admitted, higher: &Pending) -> bool {

@@ -114,11 +114,7 @@ struct Rivals {
 
 impl Rivals {
     fn of(state: &ClusterState, workloads: &Workloads, workload: &Pending, pools: &[PoolId]) -> Self {
-        let rival = match workload.class {
-            Some(WorkloadClass::RealTime) => Some(WorkloadClass::Training),
-            Some(WorkloadClass::Training) => Some(WorkloadClass::RealTime),
-            _ => None,
-        };
+        let rival = workload.class.and_then(WorkloadClass::rival);
         let has_rivals = |pool: &&PoolId| {
             let pool = &state.nodes.pools[**pool];
             pool.policy.mix_real_time_and_training.is_none() && rival.is_some_and(|rival| pool.runs_now(rival))

@@ -45,6 +45,15 @@ impl WorkloadClass {
         sharing <= Sharing::Mig || matches!(self, Self::BatchInference | Self::Interactive)
     }
 
+    /// The class that it would rather not share a node with.
+    pub fn rival(self) -> Option<Self> {
+        match self {
+            Self::RealTime => Some(Self::Training),
+            Self::Training => Some(Self::RealTime),
+            _ => None,
+        }
+    }
+
     /// `wish` is the pod's annotation `sublet.dev/borrow`. Real-time work has to ask, and all other work to refuse.
     pub fn may_borrow(class: Option<Self>, wish: Option<&str>) -> bool {
         if class == Some(Self::RealTime) { wish == Some("true") } else { wish != Some("false") }

@@ -84,6 +84,11 @@ impl Inventory {
         Self(counts.into_iter().map(device).collect())
     }
 
+    /// The product name of its cards. It is empty if there are none.
+    pub fn model(&self) -> &str {
+        self.devices().next().map_or("", |(_, device)| &device.card.product)
+    }
+
     pub fn devices(&self) -> impl Iterator<Item = (&str, &Device)> {
         self.0.iter().map(|(name, device)| (name.as_str(), device))
     }

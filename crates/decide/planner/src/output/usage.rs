@@ -26,7 +26,7 @@ pub(crate) fn usage<'a>(snapshot: &'a Snapshot, state: &ClusterState) -> BTreeMa
                 held: balance.used,
                 borrowed: balance.borrowed(),
                 lent: lent.get(&(id, pool)).copied().unwrap_or_default(),
-                largest_block: state.blocks.largest_block(account.children.last().copied().unwrap_or(id), pool),
+                largest_block: state.blocks.largest_block(state.accounts.of_own_pods(id), pool),
                 shortage: shortage(state, id, pool),
                 free: None,
             });

@@ -16,15 +16,11 @@ use crate::workloads::{Admitted, AdmittedId, Pending, Status, Workloads};
 fn yields_to(state: &ClusterState, victim: &Admitted, preemptor: &Pending) -> bool {
     preemptor.class.is_some_and(|class| Some(class) < victim.class)
         && victim.is_preemptible(state)
-        && !is_protected_notebook(state, victim)
+        && !victim.is_protected_notebook(state)
         // Refusing to borrow is the only protection that a bare pod has.
         && (preemptor.class == Some(WorkloadClass::RealTime)
             || state.summary(victim.pods[0]).is_made_again
             || victim.may_borrow(state))
-}
-
-fn is_protected_notebook(state: &ClusterState, victim: &Admitted) -> bool {
-    victim.class == Some(WorkloadClass::Interactive) && victim.protects_interactive(state)
 }
 
 /// Whether borrowed work is larger than its tenant's whole guarantee. On the tenant's own cluster it would be in nobody's
@@ -85,7 +81,7 @@ pub(crate) fn may_evict_borrowers(
 fn is_backfill(state: &ClusterState, victim: &Admitted, preemptor: &Pending) -> bool {
     has_passed(state, victim, preemptor)
         && !victim.is_guaranteed(state)
-        && !(victim.account == Some(preemptor.account) && is_protected_notebook(state, victim))
+        && !(victim.account == Some(preemptor.account) && victim.is_protected_notebook(state))
 }
 
 /// A workload that looks for victims.

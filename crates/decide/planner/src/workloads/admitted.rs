@@ -108,6 +108,10 @@ impl Admitted {
         self.pods_with_gpus(state).all(|pod| state.demand(pod).demand.may_borrow || state.summary(pod).is_unqueued)
     }
 
+    pub(crate) fn is_protected_notebook(&self, state: &ClusterState) -> bool {
+        self.class == Some(WorkloadClass::Interactive) && self.protects_interactive(state)
+    }
+
     pub(crate) fn may_be_promoted(&self) -> bool {
         self.status == Status::Running || self.is_new
     }

@@ -104,7 +104,7 @@ impl GroupSummary {
 
     /// The product name of its cards.
     fn model(&self) -> &str {
-        self.group.inventory.devices().next().map_or("", |(_, device)| &device.card.product)
+        self.group.inventory.model()
     }
 
     fn in_layout(&self, layout: &Layout, like: NodeHardware, pools: &Pools) -> Self {

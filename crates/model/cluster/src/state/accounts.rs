@@ -236,6 +236,11 @@ impl Accounts {
         }
     }
 
+    /// The account of a tenant's own pods. A parent's is its last child.
+    pub fn of_own_pods(&self, id: AccountId) -> AccountId {
+        self[id].children.last().copied().unwrap_or(id)
+    }
+
     /// `proportion_of` takes a pool and a guarantee there.
     pub(super) fn set_proportions(&mut self, proportion_of: impl Fn(PoolId, Gpus) -> Gpus) {
         for (&pool, balance) in self.all.iter_mut().flat_map(|account| &mut account.pools) {

@@ -60,6 +60,6 @@ pub fn shortage(state: &ClusterState, account: AccountId, pool: PoolId) -> Optio
             guaranteed,
         });
     }
-    let own = state.accounts[account].children.last().copied().unwrap_or(account);
+    let own = state.accounts.of_own_pods(account);
     Some(Shortage::BlockTaken { cards: state.blocks.block_at_risk(own, pool)?, pool: info.name.clone() })
 }

@@ -52,11 +52,9 @@ pub struct NodeInfo {
 impl NodeInfo {
     /// The class on this node that keeps a pod of another class out.
     pub(super) fn rival_of(&self, class: Option<WorkloadClass>) -> Option<WorkloadClass> {
-        match class? {
-            WorkloadClass::RealTime => (self.training_pods > 0).then_some(WorkloadClass::Training),
-            WorkloadClass::Training => (self.real_time_pods > 0).then_some(WorkloadClass::RealTime),
-            _ => None,
-        }
+        let rival = class?.rival()?;
+        let pods = if rival == WorkloadClass::Training { self.training_pods } else { self.real_time_pods };
+        (pods > 0).then_some(rival)
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -266,7 +264,7 @@ impl Nodes {
         }
         let group = group.into_owned();
         let values = node.inventory.devices().map(|(name, device)| (self.resource(name), device.value)).collect();
-        let product = node.inventory.devices().next().map_or("", |(_, device)| &device.card.product);
+        let product = node.inventory.model();
         let model = self.models.position(|known| known == product);
         let model = model.unwrap_or_else(|| self.models.push_and_get_key(product.into()));
         let group = GroupInfo { group, model, values, nodes: Vec::new(), layouts: Vec::new() };
