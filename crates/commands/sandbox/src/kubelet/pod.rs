@@ -16,25 +16,34 @@ const RUN_FOR: &str = "sandbox.sublet.dev/run-for";
 const EXIT_CODE: &str = "sandbox.sublet.dev/exit-code";
 /// How long it takes to stop when deleted, up to its grace period. Default: no time.
 const STOP_IN: &str = "sandbox.sublet.dev/stop-in";
+/// What it exits with when it is stopped. Default: `TERMINATED`.
+const STOP_CODE: &str = "sandbox.sublet.dev/stop-code";
+/// The pod does not start while it has this. Its containers wait with this reason, such as `ImagePullBackOff`.
+const STUCK: &str = "sandbox.sublet.dev/stuck";
 /// That of a process that SIGTERM ended.
 const TERMINATED: i32 = 143;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     Pending,
+    Stuck,
     Starting(Instant),
     Running(Instant),
     Stopping(Instant),
+    /// It is stopping for its deadline, and fails whatever it exits with.
+    Expiring(Instant),
     Ended,
     Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Step {
+    GetStuck,
     BeginToStart,
     Start,
     Reject { reason: String, message: String },
     BeginToStop,
+    BeginToExpire,
     Exit(i32),
     Remove,
 }
@@ -51,6 +60,7 @@ pub(super) struct SimulatedPod {
     script: Result<Script, String>,
     /// Its `activeDeadlineSeconds`.
     deadline: Option<Duration>,
+    stuck: Option<String>,
     has_ended: bool,
     /// Set once it is deleted.
     grace: Option<Duration>,
@@ -62,6 +72,7 @@ struct Script {
     run_for: Option<Duration>,
     exit_code: i32,
     stop_in: Duration,
+    stop_code: i32,
 }
 
 impl Script {
@@ -73,8 +84,10 @@ impl Script {
             let year = Duration::from_secs(365 * 86_400);
             annotation(key).map(|text| parse(text).map(|time| time.min(year)).ok_or_else(wrong)).transpose()
         };
-        let exit_code = annotation(EXIT_CODE).map_or(Ok(0), str::parse);
-        let exit_code = exit_code.map_err(|_| format!("{EXIT_CODE} must be a number"))?;
+        let code = |key, default| {
+            annotation(key).map_or(Ok(default), str::parse).map_err(|_| format!("{key} must be a number"))
+        };
+        let exit_code = code(EXIT_CODE, 0)?;
         let restarts = match text(&pod["spec"]["restartPolicy"]) {
             "Never" => false,
             "OnFailure" => exit_code != 0,
@@ -86,6 +99,7 @@ impl Script {
             run_for,
             exit_code,
             stop_in: duration(STOP_IN)?.unwrap_or_default(),
+            stop_code: code(STOP_CODE, TERMINATED)?,
         })
     }
 }
@@ -104,6 +118,7 @@ impl SimulatedPod {
             containers: containers.collect(),
             script: Script::of(pod),
             deadline: pod["spec"]["activeDeadlineSeconds"].as_u64().map(Duration::from_secs),
+            stuck: metadata["annotations"][STUCK].as_str().map(String::from),
             has_ended: matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"),
             grace: metadata["deletionGracePeriodSeconds"].as_u64().map(Duration::from_secs),
             request,
@@ -132,17 +147,32 @@ impl SimulatedPod {
             *left = left.saturating_sub(self.request.get(name).copied().unwrap_or_default());
         }
         let deadline = self.deadline.filter(|deadline| script.run_for.is_none_or(|time| time > *deadline));
+        let expiry = || {
+            let message = "it has run for longer than its activeDeadlineSeconds".into();
+            Step::Reject { reason: "DeadlineExceeded".into(), message }
+        };
         match (phase, self.grace) {
+            (Phase::Pending, None) if self.stuck.is_some() => Some((now, Step::GetStuck)),
+            (Phase::Stuck, None) => self.stuck.is_none().then_some((now, Step::Start)),
             (Phase::Pending, None) if script.start_in.is_zero() => Some((now, Step::Start)),
             (Phase::Pending, None) => Some((now, Step::BeginToStart)),
             (Phase::Starting(since), None) => Some((since + script.start_in, Step::Start)),
-            (Phase::Running(since), None) if let Some(deadline) = deadline => {
-                let message = "it has run for longer than its activeDeadlineSeconds".into();
-                Some((since + deadline, Step::Reject { reason: "DeadlineExceeded".into(), message }))
+            (Phase::Running(since), grace)
+                if let Some(at) = deadline.map(|time| since + time)
+                    && (grace.is_none() || at <= now) =>
+            {
+                Some((at, if script.stop_in.is_zero() { expiry() } else { Step::BeginToExpire }))
+            }
+            (Phase::Expiring(since), grace) => {
+                Some((since + script.stop_in.min(grace.unwrap_or(Duration::MAX)), expiry()))
             }
             (Phase::Running(since), None) => Some((since + script.run_for?, Step::Exit(script.exit_code))),
-            (Phase::Running(_), Some(_)) if !script.stop_in.is_zero() => Some((now, Step::BeginToStop)),
-            (Phase::Stopping(since), Some(grace)) => Some((since + script.stop_in.min(grace), Step::Exit(TERMINATED))),
+            (Phase::Running(_), Some(_)) if script.stop_in.is_zero() => Some((now, Step::Exit(script.stop_code))),
+            (Phase::Running(_), Some(_)) => Some((now, Step::BeginToStop)),
+            (Phase::Stopping(since), Some(grace)) if script.stop_in > grace => {
+                Some((since + grace, Step::Exit(TERMINATED)))
+            }
+            (Phase::Stopping(since), _) => Some((since + script.stop_in, Step::Exit(script.stop_code))),
             _ => Some((now, Step::Exit(TERMINATED))),
         }
     }
@@ -150,6 +180,17 @@ impl SimulatedPod {
     /// Its phase after a step, and the status that says so.
     pub(super) fn after(&self, step: &Step) -> (Phase, Option<Value>) {
         match step {
+            Step::GetStuck => {
+                let mut status = self.status(None);
+                for container in status["containerStatuses"].as_array_mut().into_iter().flatten() {
+                    container["state"] =
+                        json!({"waiting": {"reason": self.stuck, "message": format!("it has {STUCK}")}});
+                    (container["ready"], container["started"]) = (json!(false), json!(false));
+                }
+                (status["phase"], status["conditions"]) = (json!("Pending"), conditions(false));
+                (Phase::Stuck, Some(status))
+            }
+            Step::BeginToExpire => (Phase::Expiring(Instant::now()), None),
             Step::BeginToStart => {
                 (Phase::Starting(Instant::now()), Some(json!({"startTime": now(), "conditions": conditions(false)})))
             }
