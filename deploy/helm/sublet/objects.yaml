@@ -170,6 +170,10 @@ spec:
                     description: Services of type NodePort, which take a port on every node.
                     nullable: true
                     type: boolean
+                  rawIo:
+                    description: The capabilities SYS_RAWIO and NET_RAW, which KServe's multi-node presets add. Pods can then forge packets.
+                    nullable: true
+                    type: boolean
                   schedulers:
                     description: Other schedulers, by name. The queue still gates and pins their GPU pods.
                     items:
@@ -1061,6 +1065,7 @@ spec:
                   borrowed: 0.0
                   gpus: 0.0
                   guaranteed: 0
+                  kept: 0.0
                   lent: 0.0
                   next: []
                   overLimit: 0.0
@@ -1090,6 +1095,13 @@ spec:
                     maximum: 4294967295.0
                     minimum: 0.0
                     type: integer
+                  kept:
+                    default: 0.0
+                    description: The GPUs that are kept for its retries and later stages, beside those that it holds.
+                    format: double
+                    maximum: 9.2e+18
+                    minimum: -9.2e+18
+                    type: number
                   lent:
                     default: 0.0
                     description: The part of its guarantee that others use.
@@ -2059,7 +2071,7 @@ spec:
                     description: "Stops every eviction, for whatever reason. Default: false."
                     type: boolean
                   readyTimeoutSeconds:
-                    description: "How long a gang may take to become ready, and an elastic pool to bring a node. Default: 1800."
+                    description: "How long a pod may take to start, a gang to become whole, and an elastic pool to bring a node. Default: 1800."
                     format: uint32
                     maximum: 4294967295.0
                     minimum: 1.0
@@ -2073,7 +2085,7 @@ spec:
                     nullable: true
                     type: integer
                   replacementSeconds:
-                    description: "How long a service's replacement pod may keep its tenant above the guarantee. Default: 900."
+                    description: "How long a lost pod's place is kept, and a rollout may keep its tenant above the guarantee. Default: 900."
                     format: uint32
                     maximum: 4294967295.0
                     minimum: 1.0
@@ -2120,6 +2132,10 @@ spec:
                         type: boolean
                       nodePorts:
                         description: Services of type NodePort, which take a port on every node.
+                        nullable: true
+                        type: boolean
+                      rawIo:
+                        description: The capabilities SYS_RAWIO and NET_RAW, which KServe's multi-node presets add. Pods can then forge packets.
                         nullable: true
                         type: boolean
                       schedulers:
@@ -3476,6 +3492,7 @@ rules:
   - ray.io
   resources:
   - rayclusters
+  - raycronjobs
   - rayjobs
   - rayservices
   verbs:
@@ -3507,6 +3524,53 @@ rules:
   - llminferenceservices
   - servingruntimes
   - trainedmodels
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - disaggregatedset.x-k8s.io
+  resources:
+  - disaggregatedsets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - scheduledsparkapplications
+  - sparkapplications
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - kubernetes.dask.org
+  resources:
+  - daskautoscalers
+  - daskclusters
+  - daskjobs
+  - daskworkergroups
+  - daskworkergroups/scale
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - serving.knative.dev
+  resources:
+  - services
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - serving.knative.dev
+  resources:
+  - configurations
+  - revisions
+  - routes
   verbs:
   - get
   - list
@@ -3684,6 +3748,7 @@ rules:
   - ray.io
   resources:
   - rayclusters
+  - raycronjobs
   - rayjobs
   - rayservices
   verbs:
@@ -3721,6 +3786,51 @@ rules:
   - llminferenceservices
   - servingruntimes
   - trainedmodels
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - disaggregatedset.x-k8s.io
+  resources:
+  - disaggregatedsets
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - scheduledsparkapplications
+  - sparkapplications
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - kubernetes.dask.org
+  resources:
+  - daskautoscalers
+  - daskclusters
+  - daskjobs
+  - daskworkergroups
+  - daskworkergroups/scale
+  verbs:
+  - create
+  - delete
+  - deletecollection
+  - patch
+  - update
+- apiGroups:
+  - serving.knative.dev
+  resources:
+  - services
   verbs:
   - create
   - delete
@@ -3807,6 +3917,127 @@ rules:
   - pods
   verbs:
   - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: sublet-workload-reader
+rules:
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - get
+- apiGroups:
+  - argoproj.io
+  resources:
+  - workflows
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - replicationcontrollers
+  verbs:
+  - get
+- apiGroups:
+  - apps
+  resources:
+  - daemonsets
+  - deployments
+  - replicasets
+  - statefulsets
+  verbs:
+  - get
+- apiGroups:
+  - batch
+  resources:
+  - cronjobs
+  - jobs
+  verbs:
+  - get
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - jaxjobs
+  - mpijobs
+  - notebooks
+  - paddlejobs
+  - pytorchjobs
+  - tfjobs
+  - xgboostjobs
+  verbs:
+  - get
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+- apiGroups:
+  - serving.kserve.io
+  resources:
+  - inferenceservices
+  - llminferenceservices
+  verbs:
+  - get
+- apiGroups:
+  - argoproj.io
+  resources:
+  - rollouts
+  verbs:
+  - get
+- apiGroups:
+  - ray.io
+  resources:
+  - rayclusters
+  - raycronjobs
+  - rayjobs
+  - rayservices
+  verbs:
+  - get
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - get
+- apiGroups:
+  - disaggregatedset.x-k8s.io
+  resources:
+  - disaggregatedsets
+  verbs:
+  - get
+- apiGroups:
+  - kubernetes.dask.org
+  resources:
+  - daskclusters
+  - daskjobs
+  - daskworkergroups
+  verbs:
+  - get
+- apiGroups:
+  - serving.knative.dev
+  resources:
+  - services
+  verbs:
+  - get
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - scheduledsparkapplications
+  - sparkapplications
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -4075,7 +4306,6 @@ rules:
   resources:
   - configurations
   - revisions
-  - services
   verbs:
   - get
 - apiGroups:
@@ -4171,6 +4401,7 @@ rules:
   - ray.io
   resources:
   - rayclusters
+  - raycronjobs
   - rayjobs
   - rayservices
   verbs:
@@ -4185,6 +4416,33 @@ rules:
   - leaderworkerset.x-k8s.io
   resources:
   - leaderworkersets
+  verbs:
+  - get
+- apiGroups:
+  - disaggregatedset.x-k8s.io
+  resources:
+  - disaggregatedsets
+  verbs:
+  - get
+- apiGroups:
+  - kubernetes.dask.org
+  resources:
+  - daskclusters
+  - daskjobs
+  - daskworkergroups
+  verbs:
+  - get
+- apiGroups:
+  - serving.knative.dev
+  resources:
+  - services
+  verbs:
+  - get
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - scheduledsparkapplications
+  - sparkapplications
   verbs:
   - get
 ---
@@ -4322,6 +4580,7 @@ rules:
   - sublet-owner
   - sublet-syncer
   - sublet-pod-counter
+  - sublet-workload-reader
   - sublet-caretaker
   - sublet-dispatcher
   - sublet-hub
@@ -5600,6 +5859,7 @@ webhooks:
     - UPDATE
     resources:
     - rayclusters
+    - raycronjobs
     - rayjobs
     - rayservices
   - apiGroups:
@@ -5620,6 +5880,45 @@ webhooks:
     - UPDATE
     resources:
     - leaderworkersets
+  - apiGroups:
+    - disaggregatedset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - disaggregatedsets
+  - apiGroups:
+    - kubernetes.dask.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daskclusters
+    - daskjobs
+    - daskworkergroups
+  - apiGroups:
+    - serving.knative.dev
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - services
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - scheduledsparkapplications
+    - sparkapplications
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 - admissionReviewVersions:
@@ -5845,6 +6144,7 @@ webhooks:
     - UPDATE
     resources:
     - rayclusters
+    - raycronjobs
     - rayjobs
     - rayservices
   - apiGroups:
@@ -5865,6 +6165,45 @@ webhooks:
     - UPDATE
     resources:
     - leaderworkersets
+  - apiGroups:
+    - disaggregatedset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - disaggregatedsets
+  - apiGroups:
+    - kubernetes.dask.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daskclusters
+    - daskjobs
+    - daskworkergroups
+  - apiGroups:
+    - serving.knative.dev
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - services
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - scheduledsparkapplications
+    - sparkapplications
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
 - admissionReviewVersions:
@@ -6035,6 +6374,7 @@ webhooks:
     - UPDATE
     resources:
     - rayclusters
+    - raycronjobs
     - rayjobs
     - rayservices
   - apiGroups:
@@ -6055,6 +6395,45 @@ webhooks:
     - UPDATE
     resources:
     - leaderworkersets
+  - apiGroups:
+    - disaggregatedset.x-k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - disaggregatedsets
+  - apiGroups:
+    - kubernetes.dask.org
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - daskclusters
+    - daskjobs
+    - daskworkergroups
+  - apiGroups:
+    - serving.knative.dev
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - services
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - "*"
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - scheduledsparkapplications
+    - sparkapplications
   sideEffects: NoneOnDryRun
   timeoutSeconds: 2
 - admissionReviewVersions:

@@ -15,7 +15,7 @@ items:
   - {verbs: [get], apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates]}
   - {verbs: [get], apiGroups: [argoproj.io], resources: [cronworkflows, workflows]}
   - {verbs: [get], apiGroups: [kubeflow.org], resources: [experiments, trials]}
-  - {verbs: [get], apiGroups: [serving.knative.dev], resources: [configurations, revisions, services]}
+  - {verbs: [get], apiGroups: [serving.knative.dev], resources: [configurations, revisions]}
   - verbs: [get, list, patch, watch]
     apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -59,7 +59,7 @@ items:
     apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
     resourceNames: [sublet-viewer, sublet-editor, sublet-owner, sublet-syncer, sublet-pod-counter,
-      sublet-caretaker, sublet-dispatcher, sublet-hub, "system:openshift:scc:anyuid", "system:openshift:scc:nonroot-v2"]
+      sublet-workload-reader, sublet-caretaker, sublet-dispatcher, sublet-hub, "system:openshift:scc:anyuid", "system:openshift:scc:nonroot-v2"]
 - apiVersion: *rbac
   kind: Role
   metadata: {namespace: sublet-system, name: "sublet:operator"}

@@ -59,13 +59,21 @@ items:
     resources: [experiments, jaxjobs, mpijobs, notebooks, paddlejobs, pytorchjobs, suggestions, tfjobs, trials,
       xgboostjobs]
   - &trainer {verbs: *read, apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, trainjobs]}
-  - &ray {verbs: *read, apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices]}
+  - &ray {verbs: *read, apiGroups: [ray.io], resources: [rayclusters, raycronjobs, rayjobs, rayservices]}
   - &jobset {verbs: *read, apiGroups: [jobset.x-k8s.io], resources: [jobsets]}
   - &lws {verbs: *read, apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets, leaderworkersets/scale]}
   - &kserve
     verbs: *read
     apiGroups: [serving.kserve.io]
     resources: [inferencegraphs, inferenceservices, llminferenceservices, servingruntimes, trainedmodels]
+  - &disaggregated {verbs: *read, apiGroups: [disaggregatedset.x-k8s.io], resources: [disaggregatedsets]}
+  - &spark {verbs: *read, apiGroups: [sparkoperator.k8s.io], resources: [scheduledsparkapplications, sparkapplications]}
+  - &dask
+    verbs: *read
+    apiGroups: [kubernetes.dask.org]
+    resources: [daskautoscalers, daskclusters, daskjobs, daskworkergroups, daskworkergroups/scale]
+  - &knative {verbs: *read, apiGroups: [serving.knative.dev], resources: [services]}
+  - {verbs: *read, apiGroups: [serving.knative.dev], resources: [configurations, revisions, routes]}
   # By name: Argo CD's Applications share this group, and deploy with Argo CD's own rights.
   - &argo
     verbs: *read
@@ -100,6 +108,10 @@ items:
   - {<<: *jobset, verbs: *write}
   - {<<: *lws, verbs: *write}
   - {<<: *kserve, verbs: *write}
+  - {<<: *disaggregated, verbs: *write}
+  - {<<: *spark, verbs: *write}
+  - {<<: *dask, verbs: *write}
+  - {<<: *knative, verbs: *write}
   - {<<: *argo, verbs: *write}
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole
@@ -123,6 +135,13 @@ items:
   metadata: {name: sublet-pod-counter}
   rules:
   - {verbs: [list], apiGroups: [""], resources: [pods]}
+# For the queue. It is bound only inside tenants' namespaces. `install` adds the right to get each kind of workload.
+- apiVersion: rbac.authorization.k8s.io/v1
+  kind: ClusterRole
+  metadata: {name: sublet-workload-reader}
+  rules:
+  - {verbs: [get], apiGroups: [""], resources: [pods]}
+  - {verbs: [get], apiGroups: [argoproj.io], resources: [workflows]}
 # For the operator. It is bound only inside a namespace that is being released, or is going to another team.
 - apiVersion: rbac.authorization.k8s.io/v1
   kind: ClusterRole

@@ -35,6 +35,11 @@ pub(crate) fn crds() -> Vec<Value> {
 /// What members' access rests on.
 pub(crate) fn access() -> Result<Vec<Value>> {
     let mut objects = embedded("roles.yaml", include_str!("../manifests/roles.yaml"))?;
+    let reader = objects.iter_mut().find(|role| role["metadata"]["name"] == "sublet-workload-reader");
+    reader
+        .and_then(|role| role["rules"].as_array_mut())
+        .context("an embedded role is missing")?
+        .extend(to_get_workloads());
     objects.push(json!({
         "apiVersion": "flowcontrol.apiserver.k8s.io/v1",
         "kind": "PriorityLevelConfiguration",
@@ -49,9 +54,16 @@ pub(crate) fn access() -> Result<Vec<Value>> {
     Ok(objects)
 }
 
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
+}
+
+fn to_get_workloads() -> Vec<Value> {
+    WORKLOADS.map(|(group, resources)| rule(group, resources, &["get"])).into()
+}
+
 /// The roles of Sublet's own processes, bound to nobody.
 pub(crate) fn rights() -> Result<Vec<Value>> {
-    let rule = |group: &str, resources: &[&str], verbs: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
     let of_walls = |kind: &Kind| {
         let verbs = ["create", "get", "list", "patch", "update", "watch", "delete"];
         rule(kind.group(), &[kind.plural], &verbs[..verbs.len() - usize::from(*kind == Kind::NAMESPACE)])
@@ -60,9 +72,7 @@ pub(crate) fn rights() -> Result<Vec<Value>> {
     for role in &mut roles {
         let namespace = role["metadata"]["namespace"].as_str();
         let more: Vec<_> = match (role["metadata"]["name"].as_str(), namespace) {
-            (Some("sublet:webhook"), None) => {
-                WORKLOADS.map(|(group, resources)| rule(group, resources, &["get"])).into()
-            }
+            (Some("sublet:webhook"), None) => to_get_workloads(),
             (Some("sublet:operator"), _) => {
                 MANAGED_KINDS.iter().filter(|kind| only_namespace(**kind) == namespace).map(of_walls).collect()
             }

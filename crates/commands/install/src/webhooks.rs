@@ -11,7 +11,7 @@ use sublet_api::names::{self, GATE, label};
 use sublet_gpu::Need;
 
 /// The kinds whose templates are judged when they are submitted, by API group.
-pub(crate) const WORKLOADS: [(&str, &[&str]); 10] = [
+pub(crate) const WORKLOADS: [(&str, &[&str]); 14] = [
     ("", &["replicationcontrollers"]),
     ("apps", &["daemonsets", "deployments", "replicasets", "statefulsets"]),
     ("batch", &["cronjobs", "jobs"]),
@@ -19,9 +19,13 @@ pub(crate) const WORKLOADS: [(&str, &[&str]); 10] = [
     ("trainer.kubeflow.org", &["trainjobs"]),
     ("serving.kserve.io", &["inferenceservices", "llminferenceservices"]),
     ("argoproj.io", &["rollouts"]),
-    ("ray.io", &["rayclusters", "rayjobs", "rayservices"]),
+    ("ray.io", &["rayclusters", "raycronjobs", "rayjobs", "rayservices"]),
     ("jobset.x-k8s.io", &["jobsets"]),
     ("leaderworkerset.x-k8s.io", &["leaderworkersets"]),
+    ("disaggregatedset.x-k8s.io", &["disaggregatedsets"]),
+    ("kubernetes.dask.org", &["daskclusters", "daskjobs", "daskworkergroups"]),
+    ("serving.knative.dev", &["services"]),
+    ("sparkoperator.k8s.io", &["scheduledsparkapplications", "sparkapplications"]),
 ];
 
 /// Where the API server finds `serve`.

@@ -91,6 +91,9 @@ impl Submission {
         ensure!(nodes > 0, "nodes cannot be 0; ask for 1 or more");
         let (metadata, mut pod) = (self.metadata()?, self.pod(security)?);
         let mut spec = json!({"backoffLimit": 0, "ttlSecondsAfterFinished": KEEP_SECONDS});
+        // A drain or a lost node is not the program's failure.
+        spec["podFailurePolicy"] =
+            json!({"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]});
         let mut variables = vec![variable("PET_NPROC_PER_NODE", &self.gpus.unwrap_or(1).max(1).to_string())];
         if nodes > 1 {
             (spec["completionMode"], spec["parallelism"], spec["completions"]) =

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use serde_json::json;
 use sublet_api::TenantSpec;
-use sublet_cluster::{Job, Lister, Listers, Named, Node, Pin, Pod, PodReader, PodState, Snapshot, Time};
+use sublet_cluster::{Job, Lister, Listers, Named, Node, Pin, Pod, PodReader, PodState, Snapshot, Start, Time};
 use sublet_planner::{Ledger, Order, plan};
 
 const RUNS: usize = 9;
@@ -170,7 +170,8 @@ impl World {
             if let Some((node, terms)) = started.get(&pod.uid) {
                 let pod = Arc::make_mut(pod);
                 pod.terms = terms.clone();
-                (pod.state, pod.released, pod.has_been_ready) = (PodState::Bound(node.clone()), Some(now), true);
+                (pod.state, pod.released) = (PodState::Bound(node.clone()), Some(now));
+                pod.start = Start::Started { crashed_at: None };
             }
         }
         evicted.len()

@@ -70,6 +70,22 @@ impl<'p, 'a> Admission<'p, 'a> {
         }
     }
 
+    /// Gives a workload whose place was kept its turn before all others, by the right that it had.
+    pub(crate) fn serve_out_of_turn(mut self, id: PendingId) {
+        if self.workloads.pending[id].progress == Progress::InLine && self.workloads.pending[id].is_an_heir {
+            self.turn_within_guarantee(id, 0);
+        }
+        let workload = &self.workloads.pending[id];
+        if workload.progress == Progress::InLine && workload.borrows_now() {
+            for pools in self.pool_choices(id, &self.workloads.queue_of(id).pools) {
+                if self.start(id, &pools, QuotaMode::Borrowing) {
+                    break;
+                }
+            }
+        }
+        self.workloads.queue_of_mut(id).first_borrower = None;
+    }
+
     fn guarantee_turn(&self, account: AccountId) -> Option<Reverse<GuaranteeTurn>> {
         let next = &self.workloads.pending[self.workloads.queues[&account].next_in_line()?];
         Some(Reverse(GuaranteeTurn::new(self.state, account, next.since)))
@@ -247,7 +263,10 @@ impl<'p, 'a> Admission<'p, 'a> {
         let mut modes = rights::covered_modes(self.state, self.workloads, self.decisions, workload, pools);
         modes.retain(|&mode| choices.iter().any(|pools| rights::is_within(self.state, workload, pools, mode)));
         if !modes.is_empty() {
-            rights.push(Right { modes, at_cost_of: Yielders::Borrowers });
+            // A rollout's extra pod is needed only for a while, so it borrows before it costs its tenant's other work.
+            let is_extra = modes.iter().all(|mode| mode.credit() > Gpus::ZERO);
+            let first_harmful = rights.iter().position(|right| is_extra && right.at_cost_of != Yielders::Borrowers);
+            rights.insert(first_harmful.unwrap_or(rights.len()), Right { modes, at_cost_of: Yielders::Borrowers });
         }
         rights
     }

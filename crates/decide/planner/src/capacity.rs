@@ -13,6 +13,7 @@ use sublet_gpu::Gpus;
 
 use crate::decisions::Decisions;
 use crate::held_room;
+use crate::rollouts;
 use crate::workloads::{Admitted, AdmittedId, Pending, Progress, Status, Workloads};
 
 /// In one pass, so many of a tenant's borrowers may try in vain to take the place of a lower class.
@@ -95,6 +96,7 @@ pub(crate) fn settle(state: &mut ClusterState, workloads: &Workloads, decisions:
 fn adopt_unrecorded(state: &mut ClusterState, workloads: &Workloads, account: AccountId) {
     let is_unrecorded = |it: &Admitted| {
         it.gpus > Gpus::ZERO
+            && !it.is_a_stand_in(state)
             && it.status != Status::Terminating
             && it.pods.iter().all(|&pod| state.summary(pod).capacity.is_none())
     };
@@ -116,8 +118,9 @@ fn fit_into_guarantee(
     }
     let balance = state.accounts.balance(account, pool);
     if balance.in_guarantee > balance.protected() {
-        let leaving = workloads.admitted_in(account).filter(|it| it.is_leaving() && it.is_guaranteed(state));
-        let most = balance.protected() + leaving.map(|it| it.gpus_in(state, pool)).sum();
+        let is_passing = |it: &&Admitted| it.is_leaving() || rollouts::is_extra(state, workloads, decisions, it);
+        let passing = workloads.admitted_in(account).filter(|it| it.is_guaranteed(state)).filter(is_passing);
+        let most = balance.protected() + passing.map(|it| it.gpus_in(state, pool)).sum();
         let is_cleared =
             state.snapshot.pools.spec(&state.nodes.pools[pool].name).is_some_and(|it| it.evict_running_work);
         let may_go = |state: &ClusterState, it: &Admitted| {
@@ -325,7 +328,7 @@ fn promote_in(
     let lowest = workloads.admitted_in(account).filter(|it| whom == Promote::All && can_be_demoted(state, it));
     let lowest = lowest.map(|it| standing(state, it.class, &it.pods)).max();
     let may_try = |it: &Admitted| {
-        let Some(pool) = it.pool(state).filter(|_| it.may_be_promoted() && !it.is_guaranteed(state)) else {
+        let Some(pool) = it.pool(state).filter(|_| it.may_be_promoted(state) && !it.is_guaranteed(state)) else {
             return false;
         };
         let balance = state.accounts.balance(account, pool);
@@ -349,7 +352,10 @@ fn promote_in(
             || may_split && try_to_guarantee(state, workloads, id, Reach::Spare)
         {
             decisions.capacity_has_changed(state, workload.pods.iter().copied());
-        } else if failed_swaps < MAX_FAILED_SWAPS && lowest > Some(standing(state, workload.class, &workload.pods)) {
+        } else if failed_swaps < MAX_FAILED_SWAPS
+            && lowest > Some(standing(state, workload.class, &workload.pods))
+            && !rollouts::is_extra(state, workloads, decisions, workload)
+        {
             match swap(state, workloads, id, (account, pool)) {
                 Some(pods) => decisions.capacity_has_changed(state, pods),
                 None => failed_swaps += 1,

@@ -34,6 +34,8 @@ pub(crate) struct Decisions<'a> {
     pub(crate) evicting: BTreeMap<PodId, EvictionId>,
     /// These pods are in a decision that is being given up. Nothing new is decided about them until that is done.
     pub(crate) frozen: BTreeSet<PodId>,
+    /// The places of these stand-ins are needed by other work.
+    pub(crate) displaced: BTreeSet<PodId>,
     /// These running pods have another capacity than they show.
     pub(crate) changed_capacities: BTreeSet<PodId>,
     /// The decisions take this much of the ledger's budget. A stored nomination counts until it is renewed or dropped.
@@ -60,10 +62,12 @@ impl<'a> Decisions<'a> {
             in_flight: BTreeMap::new(),
             evicting: BTreeMap::new(),
             frozen: BTreeSet::new(),
+            displaced: BTreeSet::new(),
             changed_capacities: BTreeSet::new(),
             bytes: encoded_len(&stored.held_room) + stored.grants.len() * Grant::BYTES + encoded_len(&stored.relabels),
             wave_bytes: BTreeMap::new(),
         };
+        this.bytes += encoded_len(&stored.vacancies).min(stored.budget().for_vacancies());
         let mut decided = Decided::default();
         for release in &stored.releases {
             for pod in this.resume_release(release) {
@@ -213,7 +217,9 @@ impl<'a> Decisions<'a> {
 
     /// A pod that starts in this pass has its capacity in its release.
     pub(crate) fn capacity_has_changed(&mut self, state: &ClusterState, pods: impl IntoIterator<Item = PodId>) {
-        let is_released = |pod: &PodId| !state.summary(*pod).waits || self.in_flight.contains_key(pod);
+        let is_released = |pod: &PodId| {
+            !state.summary(*pod).is_a_stand_in && (!state.summary(*pod).waits || self.in_flight.contains_key(pod))
+        };
         self.changed_capacities
             .extend(pods.into_iter().filter(|pod| is_released(pod) && state.demand(*pod).uses_gpus()));
     }

@@ -49,7 +49,12 @@ pub(crate) fn preempt(
     for &id in &victims.ids {
         let victim = &workloads.admitted[id];
         let (cause, message) = explain(state, &workloads.pending[victims.of], &victims, victim);
-        let Some(mut eviction) = draft(state, decisions, victim, due, cause, &message) else { continue };
+        let Some(mut eviction) = draft(state, decisions, victim, due, cause, &message) else {
+            if victim.is_a_stand_in(state) {
+                workloads.admitted[id].status = Status::Terminating;
+            }
+            continue;
+        };
         eviction.nominee.clone_from(&victims.nominee);
         if let Some(nominee) = victims.nominee.as_ref().filter(|_| !decisions.has_room_for(&eviction)) {
             decisions.ledger.unfinished_nominations.insert(nominee.clone());
@@ -66,6 +71,8 @@ fn explain(state: &ClusterState, preemptor: &Pending, all: &Victims, victim: &Ad
         let class = preemptor.class.map_or("", WorkloadClass::name);
         let because = if preemptor.class < victim.class {
             "has a higher class"
+        } else if preemptor.is_an_heir {
+            "takes over a guaranteed place"
         } else if has_passed(state, victim, preemptor) {
             "has waited longer"
         } else {
@@ -88,7 +95,7 @@ fn explain(state: &ClusterState, preemptor: &Pending, all: &Victims, victim: &Ad
     (EvictionReason::Reclaimed, message)
 }
 
-/// Returns `None` if all of the victim's pods are marked already.
+/// Returns `None` if all of the victim's pods are marked already. A stand-in needs no eviction, and just loses its place.
 fn draft(
     state: &ClusterState,
     decisions: &mut Decisions,
@@ -97,7 +104,8 @@ fn draft(
     cause: EvictionReason,
     message: &str,
 ) -> Option<Eviction> {
-    let pods: Vec<_> = victim.pods_to_go().filter(|pod| !decisions.evicting.contains_key(pod)).collect();
+    let mut pods: Vec<_> = victim.pods_to_go().filter(|pod| !decisions.evicting.contains_key(pod)).collect();
+    decisions.displaced.extend(pods.extract_if(.., |pod| state.summary(*pod).is_a_stand_in));
     if pods.is_empty() {
         return None;
     }

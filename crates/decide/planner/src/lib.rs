@@ -4,8 +4,11 @@
 //! | Module | Decides |
 //! |---|---|
 //! | `workloads` | which pods start together, which are evicted together, and each tenant's order |
+//! | `places` | which room is kept for a pod that an owner is about to make, and who takes it |
+//! | `rollouts` | how a service's new pods replace its old ones |
 //! | `fair_share` | whose turn it is, and what is its due |
 //! | `placement` | which nodes a workload gets |
+//! | `preferences` | which other nodes its pods would rather have |
 //! | `rights` | by which right it starts |
 //! | `capacity` | which running work is guaranteed |
 //! | `preemption` | whom it may evict, and who costs least |
@@ -30,9 +33,12 @@ mod output;
 mod pass;
 mod pauses;
 mod placement;
+mod places;
 mod plan;
 mod preemption;
+mod preferences;
 mod rights;
+mod rollouts;
 mod search_budget;
 mod start;
 #[cfg(test)]

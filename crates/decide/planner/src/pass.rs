@@ -12,26 +12,33 @@ use crate::decisions::Decisions;
 use crate::held_room::{self, nominations};
 use crate::ledger::Ledger;
 use crate::mig::{LayoutChanges, LayoutChoice, Round};
+use crate::places::Places;
 use crate::plan::Plan;
 use crate::timer::Timer;
 use crate::workloads::grouping::group;
-use crate::{output, pauses};
+use crate::{output, pauses, rollouts};
 
 /// `ledger` is that of the last plan. `batch` is the most pods to have in flight, though a larger gang still goes whole.
 pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: usize) -> Plan<'a> {
     let timer = Timer::new(now);
-    let (mut decisions, mut state) = Decisions::resume(snapshot, ledger, now);
+    let (mut places, with_stand_ins) = Places::new(snapshot, ledger, now, &timer);
+    let (mut decisions, mut state) = Decisions::resume(&with_stand_ins, ledger, now);
+    places.seat(&mut state);
     let mut layouts = LayoutChanges::follow(&mut state, &mut decisions, &timer);
     let mut workloads = group(&state, &decisions, &timer);
     capacity::settle(&mut state, &workloads, &mut decisions);
 
     let warnings = GpuWarnings::new(snapshot);
-    if deadlines::enforce(&state, &mut workloads, &mut decisions, &timer, &warnings) {
+    let has_enforced = deadlines::enforce(&state, &mut workloads, &mut decisions, &timer, &warnings);
+    if places.evict_incomplete_gangs(&state, &mut workloads, &mut decisions, &timer) || has_enforced {
         workloads = group(&state, &decisions, &timer);
     }
 
-    // Work that room was freed for comes before all other work.
+    // Work that room was kept or freed for comes before all other work.
+    places.hand_over(&mut state, &mut workloads, &mut decisions);
+    rollouts::hold_back_surges(&state, &mut workloads);
     nominations::renew(&mut state, &mut workloads, &mut decisions);
+    places.serve_heirs(&mut state, &mut workloads, &mut decisions, &timer);
     output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, usize::MAX);
     workloads.thaw_released(&decisions);
     capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::AheadOfTheLine);
@@ -52,12 +59,16 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     let nominated = output::nominated_nodes(snapshot, &state, &workloads, &decisions);
     let has_held_room = held_room::let_go(&mut state, &mut workloads) || was_not_lent;
     output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, batch);
+    places.record(&state, &workloads, &mut decisions, &timer);
+    let kept = places.let_go(&mut state);
+    let has_held_room = has_held_room || !kept.is_empty();
     output::explain_waits(&mut state, &mut workloads, &decisions, has_held_room);
     decisions.record_capacities(&state);
     pauses::note_evictions(&state, &mut decisions);
     record_history(&state, &mut decisions.ledger, &timer);
-    let orders = output::orders(snapshot, &state, &workloads, &decisions, &timer, nominated);
-    let mut usage = output::usage(snapshot, &state);
+    let mut orders = output::orders(snapshot, &state, &workloads, &decisions, &timer, nominated);
+    orders.extend(places.turns(snapshot, &workloads));
+    let mut usage = output::usage(snapshot, &state, &kept);
     let waiting = output::waiting(snapshot, &state, &workloads, &mut usage);
     Plan {
         ledger: decisions.ledger,

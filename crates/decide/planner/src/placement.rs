@@ -1,11 +1,14 @@
 //! Finds allocations for all the pods of a workload, or for none.
 
 use std::cell::OnceCell;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::WaitReason;
-use sublet_cluster::state::{Allocation, ClusterState, DemandInfo, PlacementRequest, QuotaMode, Rejection, Trial};
-use sublet_cluster::{ModelId, NodeId, PodId, PoolId};
+use sublet_cluster::state::{
+    AffinityGroup, Allocation, ClusterState, DemandInfo, PlacementRequest, QuotaMode, Rejection, Trial,
+};
+use sublet_cluster::{DemandId, ModelId, NodeId, PodId, PoolId};
 use sublet_gpu::Gpus;
 
 use crate::workloads::{FailureCache, Pending};
@@ -14,6 +17,8 @@ use crate::workloads::{FailureCache, Pending};
 const ALTERNATIVES: usize = 3;
 /// The ledger could not hold several hostnames for each pod of a larger gang.
 const MAX_PODS_WITH_ALTERNATIVES: usize = 512;
+/// So many ways to give a gang's kinds of pod their models are tried.
+const MAX_MODEL_CHOICES: usize = 16;
 const ZONE: &str = "topology.kubernetes.io/zone";
 
 /// Where a workload may go.
@@ -22,24 +27,37 @@ pub(crate) struct Scope {
     pub(crate) pools: Vec<PoolId>,
     /// These are in order. `None` stands for all nodes of those pools.
     pub(crate) nodes: Option<Vec<NodeId>>,
-    /// The workload's first pod gets a card of this model, and so do the pods that are like it.
-    pub(crate) model: Option<ModelId>,
+    /// The pods with this demand get cards of this model.
+    pub(crate) models: Vec<(DemandId, ModelId)>,
 }
 
 impl Scope {
     pub(crate) fn of_pools(pools: &[PoolId]) -> Self {
-        Self { pools: pools.to_vec(), nodes: None, model: None }
+        Self { pools: pools.to_vec(), nodes: None, models: Vec::new() }
     }
 
-    /// This scope for each model of card that a gang could get. There are none if it has no choice to make.
+    /// This scope for each way to give a gang's like pods one model of card. There are none if it has no choice to make.
     pub(crate) fn for_each_model(&self, state: &ClusterState, workload: &Pending) -> Vec<Self> {
-        let first = state.demand(workload.pods[0]);
-        if workload.pods.len() == 1 || !keeps_to_one_model(state, first) {
+        if workload.pods.len() == 1 {
             return Vec::new();
         }
-        let models: BTreeSet<_> = self.pools.iter().flat_map(|&pool| state.nodes.models_for(first, pool)).collect();
-        let scopes = models.iter().map(|&model| Self { model: Some(model), ..self.clone() });
-        if models.len() > 1 { scopes.collect() } else { Vec::new() }
+        let (mut scopes, mut seen) = (vec![self.clone()], BTreeSet::new());
+        for &pod in &workload.pods {
+            let (id, demand) = (state.demand_id(pod), state.demand(pod));
+            if !seen.insert(id) || !keeps_to_one_model(state, demand) {
+                continue;
+            }
+            let models: BTreeSet<_> =
+                self.pools.iter().flat_map(|&pool| state.nodes.models_for(demand, pool)).collect();
+            if models.len() > 1 && (scopes.len() == 1 || scopes.len() * models.len() <= MAX_MODEL_CHOICES) {
+                let with = |scope: &Self, model| Self {
+                    models: [&scope.models[..], &[(id, model)]].concat(),
+                    ..scope.clone()
+                };
+                scopes = scopes.iter().flat_map(|scope| models.iter().map(|&model| with(scope, model))).collect();
+            }
+        }
+        if scopes.len() > 1 { scopes } else { Vec::new() }
     }
 
     pub(crate) fn request(
@@ -50,10 +68,26 @@ impl Scope {
         mode: QuotaMode,
     ) -> PlacementRequest {
         let mut request = request(state, workload, pod, mode);
-        if pod == workload.pods[0] {
-            request.model = request.model.or(self.model);
-        }
+        let chosen = self.models.iter().find(|(demand, _)| *demand == state.demand_id(pod));
+        request.model = request.model.or(chosen.map(|(_, model)| *model));
         request
+    }
+
+    /// Its part under each value of a node label, with the idle GPUs there.
+    pub(crate) fn split_by(&self, state: &ClusterState, label: &str) -> Vec<(Gpus, Self)> {
+        let mut domains: BTreeMap<&str, Vec<NodeId>> = BTreeMap::new();
+        for &node in self.pools.iter().flat_map(|&pool| &state.nodes.pools[pool].nodes) {
+            if let Some(value) = state.nodes[node].node.labels.get(label).filter(|_| self.has(state, node)) {
+                domains.entry(value).or_default().push(node);
+            }
+        }
+        let mut scopes = Vec::new();
+        for mut nodes in domains.into_values() {
+            nodes.sort();
+            let idle = nodes.iter().map(|&node| state.nodes[node].idle).sum();
+            scopes.push((idle, Self { pools: self.pools.clone(), nodes: Some(nodes), models: self.models.clone() }));
+        }
+        scopes
     }
 
     pub(crate) fn has(&self, state: &ClusterState, node: NodeId) -> bool {
@@ -106,8 +140,7 @@ pub(crate) fn assume(
     let label = label.to_owned();
 
     let anywhere = state.forget_all(&workload.pods);
-    let least = |pod| pools.iter().filter_map(|&pool| state.nodes.least_value(state.demand(pod), pool)).min();
-    let need: Gpus = workload.pods.iter().copied().filter_map(least).sum();
+    let need = least_need(state, &workload.pods, pools);
     let mut domains = topology_domains(state, workload, pools);
     domains.retain(|(idle, _)| *idle >= need);
     domains.sort_by_key(|(idle, _)| *idle);
@@ -129,19 +162,15 @@ pub(crate) fn topology_domains(state: &ClusterState, workload: &Pending, pools: 
     let Some((label, _)) = workload.topology(state) else { return Vec::new() };
     let value_of = |node: NodeId| state.nodes[node].node.labels.get(label);
     let begun = workload.peers.iter().find_map(|&peer| value_of(state.allocation(peer)?.node?));
-    let mut domains: BTreeMap<&str, Vec<NodeId>> = BTreeMap::new();
-    for &node in pools.iter().flat_map(|&pool| &state.nodes.pools[pool].nodes) {
-        if let Some(value) = value_of(node).filter(|value| begun.is_none_or(|begun| begun == *value)) {
-            domains.entry(value).or_default().push(node);
-        }
-    }
-    let mut scopes = Vec::new();
-    for mut nodes in domains.into_values() {
-        nodes.sort();
-        let idle = nodes.iter().map(|&node| state.nodes[node].idle).sum();
-        scopes.push((idle, Scope { pools: pools.to_vec(), nodes: Some(nodes), model: None }));
-    }
-    scopes
+    let mut domains = Scope::of_pools(pools).split_by(state, label);
+    domains.retain(|(_, domain)| begun.is_none() || domain.nodes.iter().flatten().all(|&node| value_of(node) == begun));
+    domains
+}
+
+/// The least that these pods can count in any of the pools.
+pub(crate) fn least_need(state: &ClusterState, pods: &[PodId], pools: &[PoolId]) -> Gpus {
+    let least = |&pod: &PodId| pools.iter().filter_map(|&pool| state.nodes.least_value(state.demand(pod), pool)).min();
+    pods.iter().filter_map(least).sum()
 }
 
 fn assume_in(
@@ -151,11 +180,11 @@ fn assume_in(
     scope: &Scope,
     mode: QuotaMode,
 ) -> Result<(), WaitReason> {
-    let outcome = assume_pod_by_pod(state, failures, workload, scope, mode);
+    let outcome = assume_whole(state, failures, workload, scope, mode);
     // The best node for the first pod may have a model of which too few are free.
     if outcome.as_ref().is_err_and(WaitReason::is_for_room) {
         for scope in scope.for_each_model(state, workload) {
-            if assume_pod_by_pod(state, failures, workload, &scope, mode).is_ok() {
+            if assume_whole(state, failures, workload, &scope, mode).is_ok() {
                 return Ok(());
             }
         }
@@ -163,15 +192,94 @@ fn assume_in(
     outcome
 }
 
-fn assume_pod_by_pod(
+/// The best node for one pod may leave another of its gang none, so their rules are solved together.
+fn assume_whole(
     state: &mut ClusterState,
     failures: &mut FailureCache,
     workload: &Pending,
     scope: &Scope,
     mode: QuotaMode,
 ) -> Result<(), WaitReason> {
+    let groups = state.affinity_groups(&workload.pods);
+    if !groups.is_empty() && assume_by_groups(state, workload, &groups, scope, mode).is_some() {
+        return Ok(());
+    }
     let mut trial = Trial::begin(state);
-    for (position, &pod) in workload.pods.iter().enumerate() {
+    let mut outcome = assume_pod_by_pod(&mut trial, failures, workload, &workload.pods, scope, mode);
+    if outcome.is_ok() && !groups.is_empty() && workload.pods.iter().any(|&pod| trial.summary(pod).is_a_stand_in) {
+        // A stand-in has no rule of its own that would have kept it beside its leader.
+        return Err(WaitReason::Topology(groups[0].label.clone()));
+    }
+    if outcome == Err(WaitReason::Placement) && !groups.is_empty() {
+        // Its operator has written those rules, so the advice to loosen them would not help.
+        let idle: Gpus = scope.pools.iter().map(|&pool| trial.nodes.pools[pool].idle).sum();
+        let is_full = idle < least_need(&trial, &workload.pods, &scope.pools);
+        return Err(if is_full { WaitReason::NoRoom } else { WaitReason::Topology(groups[0].label.clone()) });
+    }
+    if outcome.is_err() && groups.is_empty() {
+        for pods in other_orders(&trial, &workload.pods) {
+            if assume_pod_by_pod(&mut trial, &mut FailureCache::default(), workload, &pods, scope, mode).is_ok() {
+                outcome = Ok(());
+                break;
+            }
+        }
+    }
+    trial.commit();
+    outcome
+}
+
+/// A gang's pods come with the most GPUs first. Where they differ, those may be harder to place that have rules, or
+/// that need the most CPU or memory.
+pub(crate) fn other_orders(state: &ClusterState, pods: &[PodId]) -> Vec<Vec<PodId>> {
+    let mut orders = Vec::new();
+    if pods.iter().all(|&pod| state.demand_id(pod) == state.demand_id(pods[0])) {
+        return orders;
+    }
+    let [mut by_rules, mut by_cpu, mut by_memory] = [(); 3].map(|()| pods.to_vec());
+    by_rules.sort_by_key(|&pod| !state.demand(pod).demand.is_choosy() && !state.demand(pod).has_pod_affinity());
+    by_cpu.sort_by_key(|&pod| Reverse(state.demand(pod).needs_a_node().then(|| state.demand(pod).compute[0])));
+    by_memory.sort_by_key(|&pod| Reverse(state.demand(pod).needs_a_node().then(|| state.demand(pod).compute[1])));
+    for order in [by_rules, by_cpu, by_memory] {
+        if order != pods && !orders.contains(&order) {
+            orders.push(order);
+        }
+    }
+    orders
+}
+
+/// Each group gets the fullest domain that holds all of it.
+fn assume_by_groups(
+    state: &mut ClusterState,
+    workload: &Pending,
+    groups: &[AffinityGroup],
+    scope: &Scope,
+    mode: QuotaMode,
+) -> Option<()> {
+    let (mut trial, failures) = (Trial::begin(state), &mut FailureCache::default());
+    for group in groups {
+        let (need, mut domains) = (least_need(&trial, &group.pods, &scope.pools), scope.split_by(&trial, &group.label));
+        domains.retain(|(idle, _)| *idle >= need);
+        domains.sort_by_key(|(idle, _)| *idle);
+        domains
+            .iter()
+            .find(|(_, it)| assume_pod_by_pod(&mut trial, failures, workload, &group.pods, it, mode).is_ok())?;
+    }
+    let rest: Vec<_> = workload.pods.iter().copied().filter(|&pod| trial.allocation(pod).is_none()).collect();
+    assume_pod_by_pod(&mut trial, failures, workload, &rest, scope, mode).ok()?;
+    trial.commit();
+    Some(())
+}
+
+fn assume_pod_by_pod(
+    state: &mut ClusterState,
+    failures: &mut FailureCache,
+    workload: &Pending,
+    pods: &[PodId],
+    scope: &Scope,
+    mode: QuotaMode,
+) -> Result<(), WaitReason> {
+    let mut trial = Trial::begin(state);
+    for (position, &pod) in pods.iter().enumerate() {
         let (request, demand) = (scope.request(&trial, workload, pod, mode), trial.demand_id(pod));
         let is_known_full = |pool| failures.no_room.contains(&(demand, pool));
         match find_allocation(&mut trial, workload, &request, scope, &workload.avoided_nodes, is_known_full) {
@@ -319,13 +427,20 @@ impl NodeChoice<'_> {
 
 /// Lets the scheduler choose among a few nodes for each pod with a constraint that only the scheduler can judge.
 pub(crate) fn add_alternatives(state: &mut ClusterState, workload: &Pending, mode: QuotaMode) {
-    if !workload.uses_gpus || workload.topology(state).is_some() || workload.pods.len() > MAX_PODS_WITH_ALTERNATIVES {
+    if !workload.uses_gpus
+        || workload.topology(state).is_some()
+        || workload.pods.len() > MAX_PODS_WITH_ALTERNATIVES
+        || !state.affinity_groups(&workload.pods).is_empty()
+    {
         return;
     }
     for &pod in &workload.pods {
         let volumes = state.volume_affinity(pod);
         let is_opaque = state.demand(pod).demand.is_opaque || volumes.is_ok_and(|volumes| volumes.is_opaque);
-        if is_opaque && let Some(mut allocation) = state.forget(pod) {
+        if is_opaque
+            && !state.summary(pod).is_a_stand_in
+            && let Some(mut allocation) = state.forget(pod)
+        {
             choose_alternatives(state, &request(state, workload, pod, mode), &workload.avoided_nodes, &mut allocation);
             state.assume(pod, allocation);
         }

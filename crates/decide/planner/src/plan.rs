@@ -53,6 +53,10 @@ pub enum Order<'a> {
     },
     /// Delete the pod again with this grace period in seconds, since it was deleted with more than its tenant may have.
     ShortenGrace { pod: &'a Pod, grace: u32 },
+    /// Write on a waiting pod that it stands in line by this time.
+    KeepTurn { pod: &'a Pod, turn: Time },
+    /// Say that a pod on a dead node has failed, since its Job makes no other before that.
+    DeclareLost { pod: &'a Pod },
     /// Write `mark` on the pod, so that no late write of a decision that was given up can land.
     Abandon { pod: &'a Pod, mark: Time },
 }
@@ -65,6 +69,8 @@ impl<'a> Order<'a> {
             | Self::Nominate { pod, .. }
             | Self::Record { pod, .. }
             | Self::ShortenGrace { pod, .. }
+            | Self::KeepTurn { pod, .. }
+            | Self::DeclareLost { pod }
             | Self::Abandon { pod, .. } => (Some(*pod), &[][..]),
             Self::Evict { pods, .. } => (None, pods.as_slice()),
         };
@@ -80,6 +86,8 @@ pub struct Usage {
     pub borrowed: Gpus,
     pub lent: Gpus,
     pub over_limit: Gpus,
+    /// So much more is kept for pods that its owners are about to make.
+    pub kept: Gpus,
     /// Its own waiting pods ask for this much.
     pub waiting: Gpus,
     /// Some of that would be within its guarantee, and lacks only room.

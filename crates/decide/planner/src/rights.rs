@@ -1,16 +1,16 @@
 //! The rights by which a workload can start, in the order in which they are tried.
 
-use sublet_api::{EvictionReason, WorkloadClass};
+use sublet_api::WorkloadClass;
 use sublet_cluster::state::{ClusterState, QuotaMode, Reach};
 use sublet_cluster::{AccountId, PodId, PoolId};
 use sublet_gpu::Gpus;
 
-use crate::capacity;
 use crate::decisions::Decisions;
 use crate::ledger::Grant;
 use crate::preemption::gives_way;
 use crate::start::could_borrow;
-use crate::workloads::{Admitted, Pending, PendingId, Status, Workloads};
+use crate::workloads::{Admitted, Pending, PendingId, Workloads};
+use crate::{capacity, rollouts};
 
 /// The workload starts in the first of the modes that has room. If none has, it takes the cheapest victims of any.
 #[derive(Clone)]
@@ -47,13 +47,14 @@ pub(crate) fn to_be_guaranteed(
     let workload = &workloads.pending[id];
     let may_borrow = workload.may_borrow;
     // A gang is guaranteed as a whole or not at all.
-    if may_borrow && workload.gang.is_some_and(|gang| !workloads.admitted[gang].is_guaranteed(state)) {
+    let borrows = |gang: &Admitted| gang.gpus > Gpus::ZERO && !gang.is_guaranteed(state);
+    if may_borrow && workload.gang.is_some_and(|gang| borrows(&workloads.admitted[gang])) {
         return Vec::new();
     }
     let mut credit = Gpus::ZERO;
     let mut is_due = is_within(state, workload, pools, QuotaMode::IN_BLOCKS);
     if !is_due && !may_borrow {
-        credit = replacement_credit(state, workloads, decisions, workload, pools);
+        credit = rollouts::credit(state, workloads, decisions, workload, pools);
         // Even a refusal is tried, since it says which pools could run the work at all.
         is_due = true;
     }
@@ -66,7 +67,10 @@ pub(crate) fn to_be_guaranteed(
     }
     let rivals = Rivals::of(state, workloads, workload, pools);
     // Its own tenant's work is neither evicted, waited for nor disturbed for work that can just as well borrow.
-    let can_borrow = (!is_due || has_own_victims || rivals.are_its_own) && could_borrow(state, workloads, id);
+    // But work whose guaranteed place has to move would give up the guarantee of its whole gang by that.
+    let can_borrow = !workload.is_an_heir
+        && (!is_due || has_own_victims || rivals.are_its_own)
+        && could_borrow(state, workloads, id);
     let workload = &workloads.pending[id];
     let holds_its_guarantee = |it: &Admitted| it.is_guaranteed(state) && gives_way(state, it, workload);
     let has_waived_a_right = can_borrow && workloads.admitted_in(workload.account).any(holds_its_guarantee);
@@ -141,7 +145,7 @@ pub(crate) fn covered_modes(
     if !has_a_guarantee(state, workload.account, pools) {
         return Vec::new();
     }
-    let mut credits = vec![Gpus::ZERO, replacement_credit(state, workloads, decisions, workload, pools)];
+    let mut credits = vec![Gpus::ZERO, rollouts::credit(state, workloads, decisions, workload, pools)];
     credits.dedup();
     // Whatever its class, a rollout's extra pod borrows where it cannot be guaranteed. The rollout would hang otherwise.
     if !workload.borrows_now() {
@@ -194,7 +198,7 @@ pub(crate) fn mode_of(
     grant: Grant,
 ) -> Option<QuotaMode> {
     let credit = |replaces| match replaces {
-        true => replacement_credit(state, workloads, decisions, workload, pools),
+        true => rollouts::credit(state, workloads, decisions, workload, pools),
         false => Gpus::ZERO,
     };
     Some(match grant {
@@ -211,38 +215,6 @@ pub(crate) fn mode_of(
 
 pub(crate) fn has_a_guarantee(state: &ClusterState, account: AccountId, pools: &[PoolId]) -> bool {
     pools.iter().any(|&pool| state.accounts.balance(account, pool).guaranteed > Gpus::ZERO)
-}
-
-/// What the pods hold that a service's new pod replaces: all that are stopping, and one of an older revision.
-fn replacement_credit(
-    state: &ClusterState,
-    workloads: &Workloads,
-    decisions: &Decisions,
-    workload: &Pending,
-    pools: &[PoolId],
-) -> Gpus {
-    if !workload.is_of_a_service {
-        return Gpus::ZERO;
-    }
-    let new = state.pod(workload.pods[0]);
-    let Some(service) = new.service().filter(|_| workload.pods.len() == 1) else { return Gpus::ZERO };
-    if decisions.backoff(new).is_some_and(|it| it.cause == EvictionReason::ReplacementOverdue && state.now < it.until) {
-        return Gpus::ZERO;
-    }
-    let (mut stopping, mut older) = (Gpus::ZERO, Gpus::ZERO);
-    for other in workloads.admitted_in(workload.account) {
-        let old = state.pod(other.pods[0]);
-        let is_in_pool = state.allocation(other.pods[0]).is_some_and(|allocation| pools.contains(&allocation.pool));
-        if old.service() != Some(service) || old.namespace != new.namespace || !is_in_pool {
-            continue;
-        }
-        match other.status {
-            Status::Terminating => stopping += other.gpus,
-            Status::Running if old.owner != new.owner && old.created <= new.created => older = older.max(other.gpus),
-            _ => {}
-        }
-    }
-    stopping + older
 }
 
 /// Whether a workload would by number be within the guarantee that a mode names, with nothing evicted.

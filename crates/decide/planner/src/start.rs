@@ -8,7 +8,7 @@ use sublet_gpu::Gpus;
 use crate::decisions::Decisions;
 use crate::rights::{Right, Yielders};
 use crate::workloads::{Admitted, PendingId, Progress, Status, Workloads};
-use crate::{capacity, placement};
+use crate::{capacity, placement, preferences};
 
 /// Beyond those that make room by number, so many workloads may become borrowers to free a block.
 const MORE_DEMOTIONS: usize = 4;
@@ -58,7 +58,11 @@ pub(crate) fn try_to_start_in(
         }
         return false;
     }
-    placement::add_alternatives(state, workload, mode);
+    // Work that has had others evicted takes their room.
+    if decisions.stored.grants.is_empty() || !decisions.stored.grants.contains_key(&workload.nominee(state)) {
+        preferences::follow(state, workloads, id, mode);
+    }
+    placement::add_alternatives(state, &workloads.pending[id], mode);
     admit(state, workloads, decisions, id, mode);
     true
 }

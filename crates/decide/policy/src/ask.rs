@@ -37,12 +37,12 @@ impl Ask {
         let value = |pod: &Pod| pod.value(|claim| claim.kind == ResourceClaimRef::TEMPLATE);
         let mut name = format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"]));
         let mut gpus = Gpus::ZERO;
-        for pod_set in Gang::stages_of(object).iter().flat_map(|stage| &stage.0) {
-            let each = match &pod_set.source {
-                Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at).map_or(Gpus::ZERO, value),
-                Source::Request(request) => context.cluster_info.settings.catalogue.value_by_name(request),
-            };
-            gpus += each.times(pod_set.count);
+        let each = |source: &Source| match source {
+            Source::Template(at) => pods.iter().find(|pod| pod.template.pointer == *at).map_or(Gpus::ZERO, value),
+            Source::Request(request) => context.cluster_info.settings.catalogue.value_by_name(request),
+        };
+        for gang in Gang::sequence_of(object) {
+            gpus = gpus.max(gang.0.iter().map(|set| each(&set.source).times(set.count)).sum());
         }
         if let Some((pod, (gang, size))) = pods.iter().find_map(|pod| Some((pod, Gang::stated(&pod.template)?))) {
             (name, gpus) = (format!("label/{gang}"), value(pod).times(size));

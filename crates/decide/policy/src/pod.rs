@@ -191,9 +191,14 @@ impl<'a> Pod<'a> {
     }
 }
 
+/// Whether a container is a proxy that Knative or a mesh adds, and whose resources the pod's author does not write.
+pub(crate) fn is_injected(container: &Container) -> bool {
+    ["queue-proxy", "istio-proxy", "istio-init", "linkerd-proxy", "linkerd-init"].contains(&container.name())
+}
+
 /// The annotations that a GPU pod takes from its owners.
 pub(crate) fn inherited_annotations() -> impl Iterator<Item = &'static str> {
-    use annotation::{BORROW, MIX_MODELS, POOL, PREFERRED_TOPOLOGY, PRIORITY, TOPOLOGY};
+    use annotation::{BORROW, EXIT_0_IS_DONE, MIX_MODELS, POOL, PREFERRED_TOPOLOGY, PRIORITY, TOPOLOGY};
     Need::ANNOTATIONS.into_iter().map(|(key, _)| key).chain([
         PRIORITY,
         BORROW,
@@ -201,6 +206,7 @@ pub(crate) fn inherited_annotations() -> impl Iterator<Item = &'static str> {
         MIX_MODELS,
         TOPOLOGY,
         PREFERRED_TOPOLOGY,
+        EXIT_0_IS_DONE,
     ])
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::json;
 use sublet_api::WorkloadClass;
 use sublet_api::names::{GATE, annotation};
-use sublet_cluster::{Owner, Pin, Pod, PodReader, PodState, Snapshot, Terms, Time};
+use sublet_cluster::{Owner, Pin, Pod, PodReader, PodState, Snapshot, Start, Terms, Time};
 use sublet_gpu::resource::GPU;
 use sublet_planner::{Ledger, Order};
 use sublet_workload::Membership;
@@ -158,10 +158,9 @@ impl Replay<'_> {
         let size = job.gpus.div_ceil(self.largest_pods[&job.pool]);
         let membership = (size > 1).then(|| Membership {
             gang: format!("Job/{index}"),
-            stage: 0,
             size: size.into(),
-            role: String::new(),
             role_size: size.into(),
+            ..Membership::default()
         });
         let (name, uid) = (index.to_string(), index.to_string());
         let owner = Owner { api_version: "batch/v1".into(), kind: "Job".into(), name, uid };
@@ -207,6 +206,9 @@ impl Replay<'_> {
                     Step::Evict { grace: pods[0].1, is_requeued: !cause.costs_a_retry() }
                 }
                 Order::Abandon { mark, .. } => Step::Abandon(*mark),
+                Order::KeepTurn { .. } | Order::DeclareLost { .. } => {
+                    unreachable!("a replay makes each job's pods again itself, and loses no node")
+                }
                 Order::Release { .. } | Order::Nominate { .. } | Order::ShortenGrace { .. } => {
                     unreachable!("each pod has GPUs and is pinned by hostname, and only evictions delete one")
                 }
@@ -231,7 +233,8 @@ impl Replay<'_> {
         match step {
             Step::Start { node, terms } => {
                 pod.terms = terms;
-                (pod.state, pod.released, pod.has_been_ready) = (PodState::Bound(node), Some(now), true);
+                (pod.state, pod.released) = (PodState::Bound(node), Some(now));
+                pod.start = Start::Started { crashed_at: None };
                 if attempt.started.replace(now).is_none() {
                     attempt.ends = Some(Time(now.0 + attempt.work_left));
                     self.note(job, Event::Starts);

@@ -11,3 +11,4 @@ pub use gates::{clear_notice, lift_gates};
 pub use lookups::Lookup;
 pub use member_access::{Access, Connection, visit};
 pub use orphans::Orphans;
+pub use owners::{Found, Owners};

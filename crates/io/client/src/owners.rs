@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{ApiResource, GroupVersionKind};
 use kube::core::GroupVersion;
 use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use sublet_runtime::{Key, Raw, dynamic_api, refusal_code};
+use sublet_workload::Owner;
 use tokio::sync::Mutex;
 
 /// The nearest owner comes first.
@@ -21,7 +21,15 @@ const MAX_CHAIN: usize = 8;
 /// is soon seen.
 const FRESH: Duration = Duration::from_secs(2);
 
-pub(crate) struct Owners {
+pub enum Found {
+    Object(Value),
+    /// It is deleted, or another object has its name.
+    Gone,
+    /// Its kind is unknown, or we have no right to it.
+    Unreadable,
+}
+
+pub struct Owners {
     client: Client,
     kinds: Mutex<BTreeMap<(String, String), ApiResource>>,
     /// The key is the namespace and the UID of the first owner.
@@ -29,13 +37,12 @@ pub(crate) struct Owners {
 }
 
 impl Owners {
-    pub(crate) fn new(client: &Client) -> Self {
+    pub fn new(client: &Client) -> Self {
         Self { client: client.clone(), kinds: Mutex::default(), recent: Mutex::default() }
     }
 
-    pub(crate) async fn chain(&self, namespace: &str, object: &Value) -> kube::Result<Chain> {
-        let references = Vec::deserialize(&object["metadata"]["ownerReferences"]).unwrap_or_default();
-        let Some(owner) = controller(&references) else { return Ok(Chain::default()) };
+    pub async fn chain(&self, namespace: &str, object: &Value) -> kube::Result<Chain> {
+        let Some(owner) = controller(object) else { return Ok(Chain::default()) };
         let key = (namespace.to_owned(), owner.uid.clone());
         if let Some((_, chain)) = self.recent.lock().await.get(&key).filter(|(at, _)| at.elapsed() < FRESH) {
             return Ok(chain.clone());
@@ -47,30 +54,40 @@ impl Owners {
         Ok(chain)
     }
 
-    async fn climb(&self, namespace: &str, first: OwnerReference) -> kube::Result<Chain> {
+    async fn climb(&self, namespace: &str, first: Owner) -> kube::Result<Chain> {
         let (mut chain, mut next) = (Vec::new(), Some(first));
-        for _ in 0..MAX_CHAIN {
-            // Members write these references, and their parts end up in a URL.
-            let Some(reference) = next.filter(|reference| sublet_api::is_subdomain(&reference.name)) else { break };
-            // These hold data and make no pods.
-            if matches!(reference.kind.as_str(), "Secret" | "ConfigMap") {
-                break;
-            }
-            let Some(resource) = self.resource(&reference).await? else { break };
-            let owner = match dynamic_api(&self.client, &resource, namespace).get(&reference.name).await {
-                Ok(owner) if owner.uid() == Some(reference.uid) => owner,
-                Err(error) if !matches!(refusal_code(&error), Some(403..=405)) => return Err(error),
-                _ => break,
-            };
-            next = controller(owner.owner_references());
-            let mut owner = Raw::json(owner);
-            (owner["apiVersion"], owner["kind"]) = (resource.api_version.into(), resource.kind.into());
+        while chain.len() < MAX_CHAIN
+            && let Some(reference) = next
+            && let Found::Object(owner) = self.read(namespace, &reference).await?
+        {
+            next = controller(&owner);
             chain.push(owner);
         }
         Ok(chain.into())
     }
 
-    async fn resource(&self, reference: &OwnerReference) -> kube::Result<Option<ApiResource>> {
+    pub async fn read(&self, namespace: &str, reference: &Owner) -> kube::Result<Found> {
+        // Members write these references, and their parts end up in a URL. Secrets and ConfigMaps make no pods.
+        if !sublet_api::is_subdomain(&reference.name) || matches!(reference.kind.as_str(), "Secret" | "ConfigMap") {
+            return Ok(Found::Unreadable);
+        }
+        let Some(resource) = self.resource(reference).await? else { return Ok(Found::Unreadable) };
+        match dynamic_api(&self.client, &resource, namespace).get(&reference.name).await {
+            Ok(owner) if owner.uid().as_ref() == Some(&reference.uid) => {
+                let mut owner = Raw::json(owner);
+                (owner["apiVersion"], owner["kind"]) = (resource.api_version.into(), resource.kind.into());
+                Ok(Found::Object(owner))
+            }
+            Ok(_) => Ok(Found::Gone),
+            Err(error) => match refusal_code(&error) {
+                Some(404) => Ok(Found::Gone),
+                Some(403 | 405) => Ok(Found::Unreadable),
+                _ => Err(error),
+            },
+        }
+    }
+
+    async fn resource(&self, reference: &Owner) -> kube::Result<Option<ApiResource>> {
         let key = (reference.api_version.clone(), reference.kind.clone());
         if let Some(resource) = self.kinds.lock().await.get(&key) {
             return Ok(Some(resource.clone()));
@@ -88,6 +105,6 @@ impl Owners {
     }
 }
 
-fn controller(references: &[OwnerReference]) -> Option<OwnerReference> {
-    references.iter().find(|reference| reference.controller == Some(true)).or(references.first()).cloned()
+fn controller(object: &Value) -> Option<Owner> {
+    Owner::of(object).or_else(|| Owner::deserialize(&object["metadata"]["ownerReferences"][0]).ok())
 }

@@ -10,6 +10,9 @@ pub struct Allow {
     /// The capability IPC_LOCK, for RDMA. Pods can then pin memory, up to their limit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ipc_lock: Option<bool>,
+    /// The capabilities SYS_RAWIO and NET_RAW, which KServe's multi-node presets add. Pods can then forge packets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub raw_io: Option<bool>,
     /// GKE's device annotation on pods with GPUs, for GPUDirect. Such pods can reach any device of their node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gpu_direct: Option<bool>,
@@ -40,9 +43,10 @@ pub struct Allow {
 
 impl Allow {
     /// Each yes-or-no grant with its field's name.
-    pub fn switches(&mut self) -> [(&'static str, &mut Option<bool>); 7] {
+    pub fn switches(&mut self) -> [(&'static str, &mut Option<bool>); 8] {
         [
             ("ipcLock", &mut self.ipc_lock),
+            ("rawIo", &mut self.raw_io),
             ("gpuDirect", &mut self.gpu_direct),
             ("hostNetwork", &mut self.host_network),
             ("nodePorts", &mut self.node_ports),
@@ -58,7 +62,8 @@ impl Allow {
 
     /// Whether it grants something that Kubernetes' own Pod Security admission would refuse.
     pub fn exceeds_pod_security(&self) -> bool {
-        [self.ipc_lock, self.host_network].contains(&Some(true)) || self.host_paths.iter().flatten().next().is_some()
+        [self.ipc_lock, self.raw_io, self.host_network].contains(&Some(true))
+            || self.host_paths.iter().flatten().next().is_some()
     }
 }
 

@@ -111,6 +111,8 @@ pub mod annotation {
     pub const TOPOLOGY: &str = "sublet.dev/topology";
     /// On a pod: the same, where that is possible.
     pub const PREFERRED_TOPOLOGY: &str = "sublet.dev/preferred-topology";
+    /// On a Job's pod: `"true"` says that it exits with 0 only when its work is done, and never on a signal.
+    pub const EXIT_0_IS_DONE: &str = "sublet.dev/exit-0-is-done";
     /// On work for the fleet: the labels that a member cluster has to have, such as `region=eu`.
     pub const CLUSTER_SELECTOR: &str = "sublet.dev/cluster-selector";
     /// On work for the fleet: `"true"` lets it start elsewhere while its member is unreachable.
@@ -121,6 +123,10 @@ pub mod annotation {
     pub const PLACEMENT: &str = "sublet.dev/placement";
     /// Set on a pod: its gang and its part in it, as JSON.
     pub const MEMBER_OF: &str = "sublet.dev/member-of";
+    /// Set on a pod: its owners further up and its service, as JSON.
+    pub const LINEAGE: &str = "sublet.dev/lineage";
+    /// Set on a pod that waits in another's place: the time by which it stands in line.
+    pub const TURN: &str = "sublet.dev/turn";
     /// Set on a workload and on a GPU pod: who submitted it.
     pub const SUBMITTER: &str = "sublet.dev/submitter";
     /// Set on a pod: when the queue released it. No other GPU pod is ever evicted.

@@ -27,11 +27,11 @@ pub struct QueueSettings {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub bind_timeout_seconds: Option<u32>,
-    /// How long a gang may take to become ready, and an elastic pool to bring a node. Default: 1800.
+    /// How long a pod may take to start, a gang to become whole, and an elastic pool to bring a node. Default: 1800.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub ready_timeout_seconds: Option<u32>,
-    /// How long a service's replacement pod may keep its tenant above the guarantee. Default: 900.
+    /// How long a lost pod's place is kept, and a rollout may keep its tenant above the guarantee. Default: 900.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 1))]
     pub replacement_seconds: Option<u32>,

@@ -53,7 +53,7 @@ pub enum WaitReason {
     BorrowingPaused { times: u32, until: Timestamp },
     #[error("an earlier try had other work evicted and did not start, so nothing is evicted for it before {until}")]
     ReclaimPaused { until: Timestamp },
-    #[error("the free room is held for work that is ahead of it")]
+    #[error("the free room is held for work that is ahead of it, or for a pod that is about to be made")]
     RoomHeld,
     #[error("its tenant's budget is held for {0}, which is ahead of it and has waited long")]
     Behind(String),
@@ -63,6 +63,12 @@ pub enum WaitReason {
         "it is next, and starts when the pods that make room for it have had their minimum run time and have stopped"
     )]
     Reclaiming,
+    #[error("it is next, and starts when the pods that are stopping have gone")]
+    Stopping,
+    #[error("it takes the place of an earlier pod of its workload, once that has stopped")]
+    Replacing,
+    #[error("node {0} has the GPUs that it needs, but its device plugin offers too few of them")]
+    DevicePlugin(String),
     #[error("its gang {gang} does not have all of its {size} pods")]
     GangIncomplete { gang: String, size: u64 },
     #[error("the rest of its gang {0} has to start first")]
@@ -126,7 +132,9 @@ impl WaitReason {
                 ("Separation", "wait for a node to empty, or ask an admin for mixRealTimeAndTraining")
             }
             Self::Placement => ("Placement", "loosen its pod affinity, spread constraints or host ports"),
-            Self::Topology(_) => ("Topology", "use sublet.dev/preferred-topology instead, or fewer pods"),
+            Self::Topology(_) => {
+                ("Topology", "use fewer pods, or sublet.dev/preferred-topology instead of a strict rule")
+            }
             Self::NoRoom => ("NoRoom", "ask for less, or loosen its selectors so that more nodes suit it"),
             Self::PoolFull { is_due: false, .. } => {
                 ("NoRoom", "ask for fewer GPUs, wait for work to end, or ask an admin for a larger guarantee")
@@ -161,6 +169,13 @@ impl WaitReason {
             Self::Behind(_) => ("Behind", "give it a higher sublet.dev/priority than that work"),
             Self::Draining => ("Draining", "wait for that work to end, or ask for less so that it fits sooner"),
             Self::Reclaiming => ("Reclaiming", NOTHING),
+            Self::Stopping => ("Stopping", NOTHING),
+            Self::Replacing => {
+                ("Replacing", "nothing; but if no old pod stops, see why the rollout's other new pods are not ready")
+            }
+            Self::DevicePlugin(_) => {
+                ("DevicePlugin", "ask an admin whether the plugin runs there, and finds all cards healthy")
+            }
             Self::GangIncomplete { .. } => (
                 "GangIncomplete",
                 "create the missing pods, see why their owner cannot, or correct sublet.dev/gang-size",
@@ -216,6 +231,7 @@ pub enum EvictionReason {
     Preempted,
     NotBound,
     NotReady,
+    CannotStart,
     ReleaseFailed,
     MaxRunTime,
     ReplacementOverdue,
@@ -235,7 +251,8 @@ impl EvictionReason {
             Self::Reclaimed => "save checkpoints; or, if it fits in the guarantee, set sublet.dev/borrow to \"false\"",
             Self::Preempted => "save checkpoints, or use a higher class",
             Self::NotBound => "see the scheduler's Events on the pod, and loosen its constraints",
-            Self::NotReady => "see why the pod does not become ready, such as an image that cannot be pulled",
+            Self::NotReady => "see why a pod does not start, or why its gang stays incomplete",
+            Self::CannotStart => "mend what the kubelet reports, such as a missing Secret or image",
             Self::ReleaseFailed => "ask an admin which policy refuses the change to the pod",
             Self::MaxRunTime => "split the work, or ask an admin to raise maxRunSeconds",
             Self::ReplacementOverdue => "see why the rollout is stuck",
@@ -245,9 +262,9 @@ impl EvictionReason {
         }
     }
 
-    /// A Job that always runs out of time or memory, or idles, would otherwise start again for ever.
+    /// A Job that always runs out of time or memory, idles or cannot start, would otherwise start again for ever.
     pub fn costs_a_retry(self) -> bool {
-        matches!(self, Self::MaxRunTime | Self::OverGpuMemory | Self::Idle)
+        matches!(self, Self::MaxRunTime | Self::OverGpuMemory | Self::Idle | Self::CannotStart)
     }
 }
 

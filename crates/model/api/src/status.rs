@@ -25,6 +25,8 @@ pub struct Usage {
     pub lent: f64,
     /// What it holds above a `limit` that was lowered.
     pub over_limit: f64,
+    /// The GPUs that are kept for its retries and later stages, beside those that it holds.
+    pub kept: f64,
     /// The GPUs that its own waiting pods ask for.
     pub waiting_gpus: f64,
     /// How many of its own pods wait in the queue.

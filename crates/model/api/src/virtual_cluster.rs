@@ -24,6 +24,8 @@ pub const WITHOUT_HOST_NAMESPACE: [&str; 2] = ["kube-node-lease", "kube-public"]
 pub const ORIGINAL: &str = "virtual.sublet.dev/uid";
 /// An annotation on a pod's copy: its gang, as JSON. Its owners are not on the host.
 pub const GANG: &str = "virtual.sublet.dev/gang";
+/// On the copy of a pod: the service that its owners in the virtual cluster make it a replica of, as JSON.
+pub const SERVICE: &str = "virtual.sublet.dev/service";
 /// Likewise, its controller.
 pub const OWNER: &str = "virtual.sublet.dev/owner";
 

@@ -8,6 +8,7 @@
 //! What is in use is counted from the pods each time, so no counter can drift. Hash maps are only looked into and
 //! never iterated, so one snapshot always gives one answer.
 
+mod departures;
 pub mod gangs;
 mod ids;
 mod objects;
@@ -17,10 +18,12 @@ pub mod state;
 mod time;
 pub mod views;
 
+pub use departures::{Departure, deletions};
 pub use ids::{AccountId, DemandId, ModelId, NodeId, PodId, PoolId};
 pub use objects::{
-    Capacity, Demand, DisruptionBudget, GpuReport, GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Owner,
-    Pin, Pod, PodReader, PodState, PodSummary, QueueKey, StorageClass, Terms, Volume, VolumeClaim,
+    Capacity, Demand, DisruptionBudget, GpuReport, GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Pin, Pod,
+    PodReader, PodState, PodSummary, QueueKey, Start, StorageClass, Terms, Volume, VolumeClaim,
 };
 pub use snapshot::Snapshot;
+pub use sublet_workload::Owner;
 pub use time::Time;

@@ -3,8 +3,9 @@ use std::sync::Arc;
 
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 
+use crate::departures::Departure;
 use crate::ids::PodId;
-use crate::objects::{Listers, Node, Pod};
+use crate::objects::{Listers, Node, Pod, PodState};
 use crate::time::Time;
 
 /// The cluster's objects at one moment. It shares them with the caches that it was taken from.
@@ -19,17 +20,44 @@ pub struct Snapshot {
     pub nodes: Vec<Arc<Node>>,
     /// These are all pods, whoever made them, in the order of their namespaces and names. That breaks ties in line.
     pub pods: Vec<Arc<Pod>>,
+    /// The planner adds these for one pass. Their ids follow those of the pods.
+    pub stand_ins: Vec<Arc<Pod>>,
     pub listers: Listers,
+    /// Only the queue knows these.
+    pub departures: Vec<Departure>,
 }
 
 impl Snapshot {
     #[inline]
     pub fn pod(&self, id: PodId) -> &Pod {
-        &self.pods[usize::from(id)]
+        self.real_pod(id).unwrap_or_else(|| &self.stand_ins[usize::from(id) - self.pods.len()])
+    }
+
+    /// Returns `None` for a stand-in.
+    #[inline]
+    pub fn real_pod(&self, id: PodId) -> Option<&Pod> {
+        self.pods.get(usize::from(id)).map(Arc::as_ref)
     }
 
     pub fn pods_with_ids(&self) -> impl Iterator<Item = (PodId, &Pod)> {
-        self.pods.iter().enumerate().map(|(position, pod)| (position.into(), pod.as_ref()))
+        self.pods.iter().chain(&self.stand_ins).enumerate().map(|(position, pod)| (position.into(), pod.as_ref()))
+    }
+
+    pub fn pods_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = (PodId, &'a Arc<Pod>)> {
+        let first = self.pods.partition_point(|pod| *pod.namespace < *namespace);
+        let pods = self.pods[first..].iter().take_while(move |pod| pod.namespace == namespace);
+        (first..).map(PodId::from).zip(pods)
+    }
+
+    /// Whether a pod's Job has no `completions`, and has had its first success. It then makes no pod again, and reads
+    /// Complete once the others are gone.
+    pub fn is_of_a_finishing_job(&self, pod: &Pod) -> bool {
+        let has_succeeded = |other: &Pod| other.owner == pod.owner && matches!(other.state, PodState::Succeeded(_));
+        // The Job's status is a moment behind its pods.
+        self.listers.job_of(pod).is_some_and(|job| {
+            job.is_a_work_queue
+                && (job.has_a_success || self.pods_in(&pod.namespace).any(|(_, other)| has_succeeded(other)))
+        })
     }
 
     /// A tenant's name, and then those of its ancestors.

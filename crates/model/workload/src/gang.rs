@@ -1,12 +1,12 @@
 //! The gang table: which of a workload's pods have to run at the same time.
 //!
-//! Members that a controller makes only once others run form a later stage, and elastic
-//! workers beyond the minimum are left out. Deployments and StatefulSets are no gangs.
+//! Members that a controller makes only once others run are a later stage of the same gang. Pods that begin once others
+//! have ended are another gang. Elastic workers are left out, and Deployments and StatefulSets are no gangs.
 
 use serde_json::Value;
 use sublet_api::names::label::{GANG, GANG_SIZE};
 
-use crate::{Resources, Template, items, requested, text};
+use crate::{Resources, Template, items, job_set, requested, text};
 
 pub(crate) const KUEUE_GROUP: &str = "kueue.x-k8s.io/pod-group-name";
 pub(crate) const KUEUE_SIZE: &str = "kueue.x-k8s.io/pod-group-total-count";
@@ -20,7 +20,14 @@ pub struct Gang(pub Vec<PodSet>);
 pub struct PodSet {
     /// As its operator labels such pods, but for the case.
     pub role: String,
+    /// The gang needs this many.
     pub count: u64,
+    /// Its owner makes this many, with the elastic ones.
+    pub(crate) replicas: u64,
+    /// Its pods are made once those of the lower stages run.
+    pub(crate) stage: u32,
+    /// So many of its pods follow each pod of the stage before, into that pod's topology domain.
+    pub(crate) per_leader: Option<u64>,
     pub source: Source,
 }
 
@@ -41,12 +48,12 @@ impl Gang {
     pub fn all_in(object: &Value) -> Vec<Self> {
         let stated =
             Template::all_in(object).iter().find_map(stated_size).or_else(|| stated_size(&Template::of_pod(object)));
-        stages(object, stated).into_iter().filter(|gang| stated != Some(1) && gang.size() > 1).collect()
+        gangs(object, stated).into_iter().filter(|gang| stated != Some(1) && gang.size() > 1).collect()
     }
 
-    /// All the pods of a known kind that have to run at once, in the order in which they start.
-    pub fn stages_of(object: &Value) -> Vec<Self> {
-        stages(object, Template::all_in(object).iter().find_map(stated_size))
+    /// All the pods of a known kind, as the gangs that run one after the other.
+    pub fn sequence_of(object: &Value) -> Vec<Self> {
+        gangs(object, Template::all_in(object).iter().find_map(stated_size))
     }
 
     /// The name and the size of the gang that a template's labels put its pods in.
@@ -56,32 +63,35 @@ impl Gang {
 }
 
 pub(crate) fn is_known(object: &Value) -> bool {
-    !stages(object, None).is_empty()
+    !gangs(object, None).is_empty()
 }
 
 /// In the order in which they start.
-pub(crate) fn stages(object: &Value, stated: Option<u64>) -> Vec<Gang> {
+pub(crate) fn gangs(object: &Value, stated: Option<u64>) -> Vec<Gang> {
     let (spec, group) = (&object["spec"], text(&object["apiVersion"]).split('/').next().unwrap_or_default());
     let annotations = &object["metadata"]["annotations"];
-    let stages = match (group, text(&object["kind"])) {
+    let gangs = match (group, text(&object["kind"])) {
         // A controller's pod may have siblings of other sizes, and their owner has been judged.
         ("v1", "Pod") if !items(&object["metadata"]["ownerReferences"]).is_empty() => Vec::new(),
         ("v1", "Pod") => vec![vec![member("", stated.unwrap_or(1), "")]],
         ("batch", "Job") => vec![vec![job(spec, "/spec", stated)]],
         ("batch", "CronJob") => vec![vec![job(&spec["jobTemplate"]["spec"], "/spec/jobTemplate/spec", stated)]],
-        ("kubeflow.org", _) => kubeflow(spec),
+        ("kubeflow.org", _) => vec![kubeflow(spec)],
         ("trainer.kubeflow.org", "TrainJob") => {
             let source = Source::Request(requested(&spec["trainer"]["resourcesPerNode"]));
-            vec![vec![PodSet { role: "node".into(), count: count(&spec["trainer"]["numNodes"]), source }]]
+            vec![vec![PodSet { source, ..member("node", count(&spec["trainer"]["numNodes"]), "") }]]
         }
-        ("jobset.x-k8s.io", "JobSet") => job_set(spec, annotations),
-        ("leaderworkerset.x-k8s.io", "LeaderWorkerSet") => leader_and_workers(spec, annotations),
+        ("jobset.x-k8s.io", "JobSet") => job_set::gangs(spec, annotations),
+        ("leaderworkerset.x-k8s.io", "LeaderWorkerSet") => vec![leader_and_workers(spec, annotations)],
         ("ray.io", "RayCluster") => vec![ray(spec, "/spec")],
         ("ray.io", "RayJob") => vec![ray(&spec["rayClusterSpec"], "/spec/rayClusterSpec")],
+        ("ray.io", "RayCronJob") => {
+            vec![ray(&spec["jobTemplate"]["rayClusterSpec"], "/spec/jobTemplate/rayClusterSpec")]
+        }
         ("ray.io", "RayService") => vec![ray(&spec["rayClusterConfig"], "/spec/rayClusterConfig")],
         _ => Vec::new(),
     };
-    stages.into_iter().filter(|members| !members.is_empty()).map(Gang).collect()
+    gangs.into_iter().filter(|members| !members.is_empty()).map(Gang).collect()
 }
 
 fn stated_size(template: &Template) -> Option<u64> {
@@ -91,90 +101,70 @@ fn stated_size(template: &Template) -> Option<u64> {
 }
 
 /// Most counts default to 1.
-fn count(value: &Value) -> u64 {
+pub(crate) fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(1)
 }
 
 fn member(role: &str, count: u64, template: &str) -> PodSet {
-    PodSet { role: role.into(), count, source: Source::Template(format!("{template}/spec")) }
+    let source = Source::Template(format!("{template}/spec"));
+    PodSet { role: role.into(), count, replicas: count, stage: 0, per_leader: None, source }
 }
 
 /// A Job in several waves is a queue of work, unless its labels say otherwise.
-fn job(spec: &Value, at: &str, stated: Option<u64>) -> PodSet {
+pub(crate) fn job(spec: &Value, at: &str, stated: Option<u64>) -> PodSet {
     let parallelism = count(&spec["parallelism"]);
     let completions = spec["completions"].as_u64().unwrap_or(parallelism);
     let one_wave = if completions <= parallelism { completions } else { 1 };
-    member("", stated.map_or(one_wave, |size| size.min(parallelism).min(completions)), &format!("{at}/template"))
+    let replicas = parallelism.min(completions);
+    PodSet { replicas, ..member("", stated.map_or(one_wave, |size| size.min(replicas)), &format!("{at}/template")) }
 }
 
 /// PyTorchJob, MPIJob and their kin.
-fn kubeflow(spec: &Value) -> Vec<Vec<PodSet>> {
+fn kubeflow(spec: &Value) -> Vec<PodSet> {
     let lists = spec.as_object().into_iter().flatten().filter(|(field, _)| field.ends_with("ReplicaSpecs"));
-    let (mut together, mut later) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
     for (field, roles) in lists {
         for (role, replica) in roles.as_object().into_iter().flatten() {
-            let elastic = spec["elasticPolicy"]["minReplicas"].as_u64().filter(|_| role == "Worker");
-            let replicas = count(&replica["replicas"]).min(elastic.unwrap_or(u64::MAX));
-            let waits = role == "Launcher" && spec["launcherCreationPolicy"] == "WaitForWorkersReady";
-            let stage = if waits { &mut later } else { &mut together };
-            stage.push(member(
-                role,
-                replicas,
-                &format!("{}/template", crate::pointer(&format!("/spec/{field}"), role)),
-            ));
+            let template = format!("{}/template", crate::pointer(&format!("/spec/{field}"), role));
+            let mut pods = member(role, count(&replica["replicas"]), &template);
+            if let Some(least) = spec["elasticPolicy"]["minReplicas"].as_u64().filter(|_| role == "Worker") {
+                pods.count = pods.count.min(least);
+            }
+            if role == "Launcher" && spec["launcherCreationPolicy"] == "WaitForWorkersReady" {
+                pods.stage = 1;
+            }
+            members.push(pods);
         }
     }
-    vec![together, later]
-}
-
-fn job_set(spec: &Value, annotations: &Value) -> Vec<Vec<PodSet>> {
-    let mut stages = vec![Vec::new()];
-    for (i, replicated) in items(&spec["replicatedJobs"]).iter().enumerate() {
-        let at = format!("/spec/replicatedJobs/{i}/template/spec");
-        let mut pods = job(&replicated["template"]["spec"], &at, None);
-        // Then JobSet refuses a job's other pods until its first has a node.
-        let exclusive = [annotations, &replicated["template"]["metadata"]["annotations"]]
-            .iter()
-            .any(|annotations| annotations["alpha.jobset.sigs.k8s.io/exclusive-topology"].is_string());
-        pods.count = if exclusive { 1 } else { pods.count }.saturating_mul(count(&replicated["replicas"]));
-        pods.role = text(&replicated["name"]).into();
-        let in_order = i > 0 && spec["startupPolicy"]["startupPolicyOrder"] == "InOrder";
-        if in_order || !items(&replicated["dependsOn"]).is_empty() {
-            stages.push(vec![pods]);
-        } else {
-            stages[0].push(pods);
-        }
-    }
-    stages
+    members
 }
 
 /// One group. The set's replicas are copies of it, like a Deployment's.
-fn leader_and_workers(spec: &Value, annotations: &Value) -> Vec<Vec<PodSet>> {
+fn leader_and_workers(spec: &Value, annotations: &Value) -> Vec<PodSet> {
     let (group, at) = (&spec["leaderWorkerTemplate"], "/spec/leaderWorkerTemplate");
     let leader = if group["leaderTemplate"].is_object() { "leaderTemplate" } else { "workerTemplate" };
     let leader = member(LEADER, 1, &format!("{at}/{leader}"));
-    let workers = member(WORKER, count(&group["size"]).saturating_sub(1), &format!("{at}/workerTemplate"));
+    let mut workers = member(WORKER, count(&group["size"]).saturating_sub(1), &format!("{at}/workerTemplate"));
     // With an exclusive topology, the workers are made only once the leader has a node.
-    let exclusive = annotations["leaderworkerset.sigs.k8s.io/exclusive-topology"].is_string();
-    if exclusive || spec["startupPolicy"] == "LeaderReady" {
-        vec![vec![leader], vec![workers]]
-    } else {
-        vec![vec![leader, workers]]
+    if annotations["leaderworkerset.sigs.k8s.io/exclusive-topology"].is_string() {
+        workers.per_leader = Some(workers.count);
     }
+    if workers.per_leader.is_some() || spec["startupPolicy"] == "LeaderReady" {
+        workers.stage = 1;
+    }
+    vec![leader, workers]
 }
 
 fn ray(spec: &Value, at: &str) -> Vec<PodSet> {
     let mut members = vec![member("headgroup", 1, &format!("{at}/headGroupSpec/template"))];
     for (i, group) in items(&spec["workerGroupSpecs"]).iter().enumerate().filter(|(_, g)| g["suspend"] != true) {
         let number = |field: &str| group[field].as_u64().unwrap_or(0);
-        let fixed = if spec["enableInTreeAutoscaling"] == true { 0 } else { number("replicas") };
-        let replicas = fixed.min(group["maxReplicas"].as_u64().unwrap_or(u64::MAX)).max(number("minReplicas"));
-        let template = format!("{at}/workerGroupSpecs/{i}/template");
-        members.push(member(
-            text(&group["groupName"]),
-            replicas.saturating_mul(count(&group["numOfHosts"])),
-            &template,
-        ));
+        let wanted =
+            number("replicas").min(group["maxReplicas"].as_u64().unwrap_or(u64::MAX)).max(number("minReplicas"));
+        let fixed = if spec["enableInTreeAutoscaling"] == true { number("minReplicas") } else { wanted };
+        let (hosts, template) = (count(&group["numOfHosts"]), format!("{at}/workerGroupSpecs/{i}/template"));
+        let pods = member(text(&group["groupName"]), fixed.saturating_mul(hosts), &template);
+        members.push(PodSet { replicas: wanted.saturating_mul(hosts), ..pods });
     }
     members
 }
@@ -221,12 +211,10 @@ mod tests {
     }
 
     #[test]
-    fn later_stages_and_elastic_workers_are_left_out_of_the_minimum() {
+    fn later_stages_are_in_the_minimum_and_elastic_workers_are_not() {
         let role = |replicas: u32| json!({"replicas": replicas, "template": pod()});
         let jobs =
             |replicas: u32| json!({"replicas": replicas, "template": {"spec": {"parallelism": 2, "template": pod()}}});
-        let mut dependent = jobs(3);
-        dependent["dependsOn"] = json!([{"name": "first"}]);
         let mpi = json!({"Launcher": role(1), "Worker": role(4)});
         let workers = json!([{"replicas": 5, "minReplicas": 2, "numOfHosts": 2, "template": pod()}]);
         let cluster = json!({"headGroupSpec": role(1), "workerGroupSpecs": workers});
@@ -249,9 +237,9 @@ mod tests {
                 "kubeflow.org",
                 "MPIJob",
                 json!({"mpiReplicaSpecs": mpi, "launcherCreationPolicy": "WaitForWorkersReady"}),
-                vec![4],
+                vec![5],
             ),
-            ("jobset.x-k8s.io", "JobSet", json!({"replicatedJobs": [jobs(1), dependent, jobs(1)]}), vec![4, 6]),
+            ("jobset.x-k8s.io", "JobSet", json!({"replicatedJobs": [jobs(1), jobs(3)]}), vec![8]),
             ("trainer.kubeflow.org", "TrainJob", json!({"trainer": {"numNodes": 2}}), vec![2]),
             (
                 "leaderworkerset.x-k8s.io",

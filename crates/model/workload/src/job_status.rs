@@ -30,3 +30,11 @@ pub fn end_job(status: &mut Value, outcome: Outcome, reason: &str, message: &str
     }
     status["conditions"] = conditions.into();
 }
+
+/// Whether a Job with this spec counts no failure for a pod that is evicted, whatever it exits with.
+pub fn ignores_disruptions(spec: &Value) -> bool {
+    let rule = &spec["podFailurePolicy"]["rules"][0];
+    let is_a_disruption =
+        |it: &Value| it["type"] == "DisruptionTarget" && it["status"].as_str().is_none_or(|it| it == "True");
+    rule["action"] == "Ignore" && items(&rule["onPodConditions"]).iter().any(is_a_disruption)
+}

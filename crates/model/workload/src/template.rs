@@ -1,4 +1,5 @@
-use serde_json::Value;
+use serde_json::{Value, json};
+use sublet_api::names::{annotation, label};
 
 use crate::{Container, ContainerKind, items, pointer, text};
 
@@ -66,6 +67,39 @@ impl<'a> Template<'a> {
                 Container { kind, pointer: format!("{}/{list}/{i}", self.pointer), value }
             })
         })
+    }
+
+    /// A pod with only what decides where it fits. It has what it would inherit from `owners`.
+    pub fn outline<'o>(&self, owners: impl Iterator<Item = &'o Value>) -> Value {
+        let only = |object: &Value, fields: &[&str]| -> Value {
+            fields.iter().filter_map(|&field| Some((field, object.get(field)?.clone()))).collect()
+        };
+        let fields =
+            ["priorityClassName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "resources"];
+        let mut pod =
+            json!({"kind": "Pod", "metadata": {"labels": {}, "annotations": {}}, "spec": only(self.spec, &fields)});
+        for list in ["initContainers", "containers"] {
+            let containers = items(&self.spec[list]).iter();
+            pod["spec"][list] =
+                containers.map(|it| only(it, &["name", "resources", "restartPolicy", "ports"])).collect();
+        }
+        for (_, key, value) in self.own("labels") {
+            pod["metadata"]["labels"][key] = json!(value);
+        }
+
+        let owners = Vec::from_iter(owners.map(|owner| &owner["metadata"]));
+        let is_inherited =
+            |key: &str| key == label::CLASS || key.starts_with("sublet.dev/") && key != annotation::SUBMITTER;
+        for metadata in self.metadata.iter().rev().map(|(_, metadata)| *metadata).chain(owners) {
+            for map in ["labels", "annotations"] {
+                for (key, value) in metadata[map].as_object().into_iter().flatten() {
+                    if is_inherited(key) && pod["metadata"][map].get(key).is_none() {
+                        pod["metadata"][map][key] = value.clone();
+                    }
+                }
+            }
+        }
+        pod
     }
 
     pub fn gates(&self) -> impl Iterator<Item = &'a str> + use<'a> {

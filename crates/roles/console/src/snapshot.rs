@@ -244,7 +244,8 @@ fn queue(pods: &[Arc<CachedPod>], namespaces: &HashMap<String, Vec<String>>, set
         let mut known = HashMap::new();
         for (pod, place) in line(&pods).into_iter().zip(1..) {
             let notice = Notice::read(notices[&(&pod.namespace, &pod.name)]);
-            let name = pod.service().or(pod.owner.as_ref().map(|owner| owner.name.as_str())).unwrap_or(&pod.name);
+            let service = pod.service().and_then(|service| service.name.split('/').nth(1));
+            let name = service.or(pod.owner.as_ref().map(|owner| owner.name.as_str())).unwrap_or(&pod.name);
             let rank = known.len();
             let row = *known.entry((&pod.namespace, name, notice.map(|notice| notice.code))).or_insert_with(|| {
                 let [reason, message, help] = notice

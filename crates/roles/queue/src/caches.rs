@@ -10,7 +10,9 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 use sublet_api::names::{self, annotation, label};
-use sublet_api::{GpuNode, GpuPool, Mode, Pools, Settings, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls};
+use sublet_api::{
+    GpuNode, GpuPool, Mode, Notice, Pools, Settings, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls,
+};
 use sublet_cluster::{
     DisruptionBudget, GpuReport, Job, Lister, Listers, Named, Namespace, Node, Pod, PodReader, Snapshot, StorageClass,
     Volume, VolumeClaim,
@@ -18,7 +20,11 @@ use sublet_cluster::{
 use sublet_planner::Ledger;
 use sublet_runtime::{Cache, Nodes, Problem, Raw, Watches};
 use sublet_workload::{items, text};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+
+use crate::departures::Departures;
+use crate::disruptions::is_disrupted;
+use crate::makers::Makers;
 
 /// Whether a pod's Job would count its end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +57,7 @@ impl PartialEq for CachedPod {
 
 impl CachedPod {
     fn read(pod: &Value, reader: &mut PodReader) -> Option<Self> {
-        let (metadata, status) = (&pod["metadata"], &pod["status"]);
+        let (metadata, status, message) = (&pod["metadata"], &pod["status"], text(&pod["status"]["message"]));
         let tracking = match items(&metadata["finalizers"]).iter().any(|finalizer| finalizer == names::JOB_TRACKING) {
             true => Tracking::Tracked,
             false if metadata["annotations"][annotation::UNTRACKED].is_string() => Tracking::Untracked,
@@ -60,7 +66,9 @@ impl CachedPod {
         Some(Self {
             pod: Arc::new(reader.read(pod)?),
             version: text(&metadata["resourceVersion"]).into(),
-            notice: (status["reason"] == names::QUEUED).then(|| fingerprint(text(&status["message"]))),
+            // The kubelet can bring the message back without the reason.
+            notice: (status["reason"] == names::QUEUED || Notice::read(message).is_some())
+                .then(|| fingerprint(message)),
             tracking,
         })
     }
@@ -89,6 +97,8 @@ impl CachedTenant {
 pub(crate) struct Caches {
     pub(crate) pods: Arc<Cache<Arc<CachedPod>>>,
     pub(crate) tenants: Arc<Cache<CachedTenant>>,
+    pub(crate) departures: Arc<Departures>,
+    pub(crate) makers: Makers,
     nodes: Nodes<Arc<Node>>,
     pools: Cache<GpuPool>,
     settings: Cache<Settings>,
@@ -106,13 +116,31 @@ type Listed<T> = Cache<Arc<Named<T>>>;
 
 impl Caches {
     /// Returns once every list is complete: a plan made on less would overspend.
-    pub(crate) async fn open(client: &Client, watches: &Watches) -> Self {
-        let (reader, not_failed) = (Mutex::<PodReader>::default(), Config::default().fields("status.phase!=Failed"));
-        let pods = watches.cache(Raw::api::<core::Pod>(client), not_failed, move |pod| {
-            CachedPod::read(&Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner)).map(Arc::new)
-        });
+    /// The pods of Jobs that someone evicts are sent to `disrupted`.
+    pub(crate) async fn open(client: &Client, watches: &Watches, disrupted: mpsc::Sender<Arc<CachedPod>>) -> Self {
+        let (reader, departures) = (Mutex::<PodReader>::default(), Arc::<Departures>::default());
+        let noted = departures.clone();
+        let read = move |pod, before: Option<&Arc<CachedPod>>| {
+            let (pod, reader) = (Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner));
+            if is_disrupted(&pod) {
+                // It may have exited already.
+                let mut stopping = pod.clone();
+                stopping["status"]["phase"] = "Running".into();
+                if let Some(cached) = CachedPod::read(&stopping, reader).filter(|it| it.tracking == Tracking::Tracked) {
+                    disrupted.try_send(Arc::new(cached)).ok();
+                }
+            }
+            let cached = CachedPod::read(&pod, reader);
+            if cached.is_none() {
+                noted.note(&pod, before.map(|before| &before.pod), reader);
+            }
+            cached.map(Arc::new)
+        };
+        let pods = watches.cache_with_last(Raw::api::<core::Pod>(client), Config::default(), read);
         let caches = Self {
             pods: Arc::new(pods),
+            departures,
+            makers: Makers::start(client, watches),
             tenants: Arc::new(watches.custom(client, CachedTenant::read)),
             nodes: Nodes::new(client, watches, |node, catalogue| Some(Arc::new(Node::from_object(node, catalogue)))),
             pools: watches.pools(client),
@@ -168,15 +196,19 @@ impl Caches {
                 tenant_of.insert(namespace.clone(), name.clone());
             }
         }
-        let (cached_pods, pods) = self.pods.read().values().map(|cached| (cached.clone(), cached.pod.clone())).unzip();
+        let (cached_pods, pods): (_, Vec<_>) =
+            self.pods.read().values().map(|cached| (cached.clone(), cached.pod.clone())).unzip();
         let cluster = Snapshot {
             settings: Arc::new(self.settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default()),
             tenants,
             deleted_since: ledger.deleted_since().clone(),
             pools: Arc::new(Pools::new(self.pools.read().values())),
             nodes: self.nodes.read().values().cloned().collect(),
+            departures: self.departures.up_to(&pods),
             pods,
+            stand_ins: Vec::new(),
             listers: Listers {
+                makers: self.makers.answers(),
                 jobs: lister(&self.jobs),
                 disruption_budgets: lister(&self.disruption_budgets),
                 volume_claims: lister(&self.volume_claims),

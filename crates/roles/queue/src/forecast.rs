@@ -30,7 +30,7 @@ pub async fn forecast(
     settings: &SettingsSpec,
 ) -> Result<Forecast> {
     let read = async {
-        let mut caches = Caches::open(client, &Watches::default()).await;
+        let mut caches = Caches::open(client, &Watches::default(), tokio::sync::mpsc::channel(1).0).await;
         caches.catch_up().await;
         caches
     };

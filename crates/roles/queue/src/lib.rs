@@ -7,8 +7,11 @@
 
 mod caches;
 mod compute;
+mod departures;
+mod disruptions;
 mod events;
 mod forecast;
+mod makers;
 mod meter;
 mod metrics;
 mod notices;
@@ -19,6 +22,7 @@ mod reminders;
 mod staleness;
 mod store;
 mod usage;
+mod wait_events;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +31,7 @@ use jiff::Timestamp;
 use kube::Client;
 use sublet_cluster::Time;
 use sublet_runtime::Heartbeat;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -42,6 +46,8 @@ use crate::usage::Reporter;
 
 /// The most pods in flight. It bounds the ledger, and how long a newcomer waits behind a burst.
 const BATCH: usize = 128;
+/// So many evicted pods can wait to be taken out of their Jobs' counts.
+const MAX_DISRUPTED: usize = 16_384;
 /// What only informs people is worked out no more often than this.
 const REPORT_PAUSE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
@@ -54,7 +60,8 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
     // Before the pods are listed, so that the list is newer than all that the last leader knew.
     let mut store = Store::take_over(&client, &heartbeat).await;
     let (_staleness, watches) = (staleness::watch(&client).await, heartbeat.watches());
-    let mut caches = Caches::open(&client, &watches).await;
+    let (disrupted, to_spare) = mpsc::channel(MAX_DISRUPTED);
+    let mut caches = Caches::open(&client, &watches, disrupted).await;
     store.resume(now());
     let (mut orders, mut relabels, warnings) = (Orders::new(&client), Relabels::default(), Warnings::start(&client));
     let (reporter, notices) = (Reporter::start(&client, &caches.tenants), Notices::start(&client, &caches.pods));
@@ -62,6 +69,7 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
     watchers.spawn(meter::run(client.clone(), caches.pods.clone(), latest.subscribe(), !store.is_new()));
     watchers.spawn(offers::run(client.clone(), latest.subscribe()));
     watchers.spawn(compute::watch(client.clone(), latest.subscribe()));
+    watchers.spawn(disruptions::run(client.clone(), to_spare, latest.subscribe()));
     watchers.spawn(reminders::run(client.clone(), latest.subscribe()));
     let mut next_report = Instant::now();
     loop {
@@ -91,6 +99,8 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
         let will_act = !due.is_empty() || !due_on_nodes.is_empty();
         match store.commit(std::mem::take(&mut plan.ledger), will_act, reports).await {
             Ok(()) => {
+                caches.departures.confirm(&snapshot.cluster);
+                caches.makers.ask(store.ledger());
                 relabels.carry_out(&client, due_on_nodes, &snapshot.cluster.settings.catalogue);
                 orders.carry_out(due).await;
             }

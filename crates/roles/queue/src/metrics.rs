@@ -101,9 +101,12 @@ impl Tally {
                 Self::Release { tenant, class: class(pod), seconds: at.since(pod.created) as f64 / 1000.0 }
             }
             Order::Evict { pods, cause, .. } => Self::Eviction { tenant, cause: *cause, pods: pods.len() as u64 },
-            Order::Nominate { .. } | Order::Record { .. } | Order::ShortenGrace { .. } | Order::Abandon { .. } => {
-                Self::Nothing
-            }
+            Order::Nominate { .. }
+            | Order::Record { .. }
+            | Order::KeepTurn { .. }
+            | Order::DeclareLost { .. }
+            | Order::ShortenGrace { .. }
+            | Order::Abandon { .. } => Self::Nothing,
         }
     }
 

@@ -19,6 +19,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::caches::{CachedPod, QueueSnapshot, fingerprint};
+use crate::wait_events::WaitEvents;
 use crate::{in_time, now};
 
 /// With `PAUSE`, at most 100 writes a second.
@@ -37,7 +38,12 @@ pub(crate) struct Notices {
 impl Notices {
     pub(crate) fn start(client: &Client, pods: &Arc<Cache<Arc<CachedPod>>>) -> Self {
         let (latest, lists) = watch::channel(VecDeque::new());
-        Self { latest, _task: AbortOnDropHandle::new(tokio::spawn(write(client.clone(), pods.clone(), lists))) }
+        let (client, pods) = (client.clone(), pods.clone());
+        let task = tokio::spawn(async move {
+            let events = WaitEvents::default();
+            tokio::join!(write(&client, &pods, &events, lists), events.tell(&client, &pods));
+        });
+        Self { latest, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Pods that say nothing yet go first, and tenants take turns.
@@ -67,12 +73,17 @@ fn notice(wait: &WaitReason) -> String {
     Notice { code: wait.code(), message: &sublet_api::clip(&wait.to_string()), help: wait.help() }.to_string()
 }
 
-async fn write(client: Client, pods: Arc<Cache<Arc<CachedPod>>>, mut lists: watch::Receiver<VecDeque<Correction>>) {
+async fn write(
+    client: &Client,
+    pods: &Cache<Arc<CachedPod>>,
+    events: &WaitEvents,
+    mut lists: watch::Receiver<VecDeque<Correction>>,
+) {
     while lists.changed().await.is_ok() {
         let mut left = lists.borrow_and_update().clone();
         while !left.is_empty() && lists.has_changed().is_ok_and(|changed| !changed) {
             let (next, mut pause) = (left.drain(..left.len().min(CONCURRENCY)).collect::<Vec<_>>(), PAUSE);
-            let outcomes = join_all(next.iter().map(|correction| correct(&client, &pods, correction))).await;
+            let outcomes = join_all(next.iter().map(|correction| correct(client, pods, events, correction))).await;
             for (correction, outcome) in next.into_iter().zip(outcomes) {
                 match outcome {
                     Ok(true) => continue,
@@ -94,7 +105,12 @@ async fn write(client: Client, pods: Arc<Cache<Arc<CachedPod>>>, mut lists: watc
 }
 
 /// Says whether that is settled.
-async fn correct(client: &Client, pods: &Cache<Arc<CachedPod>>, (listed, wait): &Correction) -> kube::Result<bool> {
+async fn correct(
+    client: &Client,
+    pods: &Cache<Arc<CachedPod>>,
+    events: &WaitEvents,
+    (listed, wait): &Correction,
+) -> kube::Result<bool> {
     let (namespace, name) = (&listed.pod.namespace, &listed.pod.name);
     let text = wait.as_deref().map(notice);
     let current = pods.read().get(&(namespace.clone(), name.clone())).cloned().filter(|cached| {
@@ -114,5 +130,7 @@ async fn correct(client: &Client, pods: &Cache<Arc<CachedPod>>, (listed, wait): 
     let scheduled = json!({"type": "PodScheduled", "status": "False", "reason": QUEUED, "message": text});
     let status = json!({"reason": QUEUED, "message": text, "conditions": [scheduled]});
     let patch = Patch::Strategic(json!({"metadata": {"resourceVersion": cached.version}, "status": status}));
-    in_time(sublet_runtime::patch(&api, name, Some("status"), &patch)).await.map(|_| true)
+    in_time(sublet_runtime::patch(&api, name, Some("status"), &patch)).await?;
+    events.note(&cached.pod, text);
+    Ok(true)
 }

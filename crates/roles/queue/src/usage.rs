@@ -52,6 +52,7 @@ impl Reporter {
                 borrowed: usage.borrowed.rounded(),
                 lent: usage.lent.rounded(),
                 over_limit: usage.over_limit.rounded(),
+                kept: usage.kept.rounded(),
                 waiting_gpus: usage.waiting.rounded(),
                 waiting_pods: waiting.len().try_into().unwrap_or(u32::MAX),
                 next: waiting.iter().take(NEXT_PODS).map(describe).collect(),

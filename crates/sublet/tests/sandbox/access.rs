@@ -50,6 +50,11 @@ fn an_editor_does_a_days_work() {
         "leaderworkersets.leaderworkerset.x-k8s.io",
         "inferenceservices.serving.kserve.io",
         "workflows.argoproj.io",
+        "raycronjobs.ray.io",
+        "disaggregatedsets.disaggregatedset.x-k8s.io",
+        "sparkapplications.sparkoperator.k8s.io",
+        "services.serving.knative.dev",
+        "daskclusters.kubernetes.dask.org",
     ] {
         assert!(may(&team, "patch", kind), "{kind}");
     }

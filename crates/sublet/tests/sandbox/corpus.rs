@@ -138,11 +138,8 @@ fn each_harmful_case_is_refused_or_defused_and_its_clean_twin_passes() {
         objects.map(|object| object.class("interactive").set("/metadata/namespace", "tenant-harm")).collect()
     };
     team.admin.apply(&case("dra-a-admin-setup")[2]).ok();
-    let own_pods = json!([{"labelSelector": {}, "topologyKey": "kubernetes.io/hostname"}]);
-    let anti_affinity = "/spec/template/spec/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution";
     let limits = "/spec/containers/0/resources/limits";
     for (name, index, code, field, clean) in [
-        ("anti-affinity-all-namespaces", 0, "anti-affinity", anti_affinity, own_pods),
         ("nodename-skips-scheduler", 0, "gpu-node-name", "/spec/nodeName", Value::Null),
         ("nvidia-visible-devices-all", 0, "visible-devices", "/spec/containers/0/env", json!([])),
         ("gpu-request-only", 0, "gpu-count", limits, json!({"nvidia.com/gpu": 1})),
@@ -160,6 +157,10 @@ fn each_harmful_case_is_refused_or_defused_and_its_clean_twin_passes() {
 
     let defused = |pod: &Value, field: &str| team.editor.dry_run(pod).json().pointer(field).cloned().unwrap();
     assert_eq!(defused(&case("day-long-grace-period")[0], "/spec/terminationGracePeriodSeconds"), 600);
+    let quiet = case("anti-affinity-all-namespaces")[0]["spec"]["template"]["spec"].take();
+    let rules = defused(&object("v1", "Pod", "quiet", quiet).class("interactive"), "/spec/affinity/podAntiAffinity");
+    let selector = &rules["requiredDuringSchedulingIgnoredDuringExecution"][0]["namespaceSelector"];
+    assert_eq!(*selector, json!({"matchLabels": {"sublet.dev/tenant": "harm"}}));
     let tolerations = defused(&case("tolerate-everything")[0], "/spec/tolerations");
     assert!(tolerations.as_array().unwrap().iter().all(|toleration| toleration["key"].is_string()), "{tolerations}");
     let claims = defused(&case("dra-c-pod-from-template")[0], "/metadata/annotations/sublet.dev~1claims");

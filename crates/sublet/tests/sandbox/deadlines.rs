@@ -53,7 +53,7 @@ fn a_pause_and_a_disruption_budget_delay_a_reclaim_and_older_pods_are_never_evic
 }
 
 #[test]
-fn work_that_cannot_bind_never_becomes_ready_or_runs_too_long_gives_its_gpus_back() {
+fn work_that_cannot_bind_never_starts_or_runs_too_long_gives_its_gpus_back() {
     let cluster = cluster("deadlines", &[2, 2, 2]);
     queue(&cluster, json!({"bindTimeoutSeconds": 2}));
     let team = Team::on(&cluster, "team", json!({"maxRunSeconds": {"interactive": 1}}));
@@ -89,7 +89,7 @@ fn work_that_cannot_bind_never_becomes_ready_or_runs_too_long_gives_its_gpus_bac
     queue(&cluster, json!({"readyTimeoutSeconds": 2}));
     team.editor.apply(&gang_job("stuck", 2, &work("", 2).annotate("sandbox.sublet.dev/start-in", "1h"))).ok();
     team.sees_waiting("stuck", "Backoff");
-    assert!(team.events("stuck", "NotReady")[0].contains("did not become ready within 2 s"));
+    assert!(team.events("stuck", "NotReady")[0].contains("did not start within 2 s"));
     team.editor.apply(&work("next", 2)).ok();
     team.sees_running("next");
 }

@@ -109,6 +109,8 @@ fn each_known_owners_pods_start_together() {
         });
         team.admin.create(&member(2)).ok();
         eventually_eq(|| team.running().len(), 3);
+        // Its places would be kept for as long as it lives.
+        team.admin.run(&format!("delete {name} {name}")).ok();
         team.clear();
     }
 }

@@ -75,7 +75,14 @@ fn plan_shows_a_change_and_the_old_file_undoes_it() {
     team.change(spec.clone());
     assert_eq!(
         team.admin.names(MANAGED),
-        ["sublet-allow", "sublet-default-deny", "sublet-backstop", "sublet-limits", "sublet-owner"]
+        [
+            "sublet-allow",
+            "sublet-default-deny",
+            "sublet-backstop",
+            "sublet-limits",
+            "sublet-owner",
+            "sublet-workload-reader"
+        ]
     );
     team.change(json!({}));
     assert_eq!(state(), before);

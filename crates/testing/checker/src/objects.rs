@@ -3,12 +3,14 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 pub struct Objects<'a> {
     pub tenants: &'a [Value],
     pub nodes: &'a [Value],
     pub pods: &'a [Value],
+    pub now: Timestamp,
     /// The pool has `mixRealTimeAndTraining: false`.
     pub keeps_classes_apart: bool,
 }
@@ -144,6 +146,13 @@ impl Objects<'_> {
         self.pods
             .iter()
             .filter(|pod| !is_gated(pod) && !matches!(text(&pod["status"]["phase"]), "Succeeded" | "Failed"))
+            .filter(|pod| !self.is_lost(pod))
+    }
+
+    /// Whether a pod's grace period is over, and its node has been removed.
+    fn is_lost(&self, pod: &Value) -> bool {
+        text(&pod["metadata"]["deletionTimestamp"]).parse().is_ok_and(|end: Timestamp| end <= self.now)
+            && self.nodes.iter().all(|node| name(node) != node_of(pod))
     }
 
     fn held_by_family(&self, head: &str) -> Vec<&Value> {

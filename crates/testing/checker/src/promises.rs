@@ -28,7 +28,7 @@ pub enum Promise {
     Safety,
     /// Promise 1: work that would start on its tenant's own cluster starts here in time.
     StartsAsOnItsOwnCluster,
-    /// The same, for a tenant with work whose cards DRA hands out.
+    /// The same, for a tenant with work whose cards DRA hands out. That includes such work's retries and later stages.
     StartsOnNamedDevices,
     /// Promise 2: work that has started within its guarantee is not evicted for others.
     IsNotEvicted,
@@ -55,6 +55,8 @@ struct Record {
     has_started: bool,
     evictions: u32,
     paused_until: u32,
+    /// A pod without GPUs was bound while it lacked a pod. No queue can stop that, so it may need a reclaim.
+    has_an_intruder: bool,
     /// Since when it should have been running, by each promise.
     overdue_since: BTreeMap<Promise, u32>,
 }
@@ -158,6 +160,9 @@ impl Judge {
             };
             self.victims.retain(|(victim, nodes, _)| !makes_use(*victim, nodes));
             let run = &world.runs[number];
+            for (record, other) in self.records.iter_mut().zip(&world.runs) {
+                record.has_an_intruder |= !run.workload.is_queued() && record.is_guaranteed && !other.is_running();
+            }
             if world.is_borrowed(number)
                 && world.slots_on(node).any(|(other, _)| are_rivals(other.workload, run.workload))
             {
@@ -184,7 +189,9 @@ impl Judge {
             run.slots.iter().all(|slot| !matches!(slot.phase, Phase::Absent(Some(_)) | Phase::Terminating { .. }));
         if waits && is_whole && run.workload.is_queued() {
             if record.is_guaranteed {
-                owed.push(if run.has_failed {
+                owed.push(if run.workload.devices == Devices::Named {
+                    Promise::StartsOnNamedDevices
+                } else if run.has_failed {
                     Promise::KeepsItsPlaceForARetry
                 } else {
                     Promise::KeepsItsPlaceForALaterStage
@@ -201,8 +208,14 @@ impl Judge {
             }
         }
         self.records[number].overdue_since.retain(|promise, _| owed.contains(promise));
+        self.records[number].has_an_intruder &= !run.is_running();
         for promise in owed {
-            let since = *self.records[number].overdue_since.entry(promise).or_insert(now);
+            let record = &mut self.records[number];
+            let is_for_its_place =
+                matches!(promise, Promise::KeepsItsPlaceForARetry | Promise::KeepsItsPlaceForALaterStage);
+            let due =
+                if is_for_its_place && record.has_an_intruder { now + MIN_RUN_SECONDS + GRACE_SECONDS } else { now };
+            let since = *record.overdue_since.entry(promise).or_insert(due);
             if now >= since + allowance(promise) {
                 self.report(world, promise, format!("workload {number} has been due since second {since}"));
             }

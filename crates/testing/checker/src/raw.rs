@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::scenario::{CARD, Devices, Node, Owner, Scenario, Workload};
+use crate::scenario::{CARD, Devices, Node, Owner, Scenario, Stage, Workload};
 
 pub(crate) const GRACE_SECONDS: u32 = 30;
 const GPU: &str = "nvidia.com/gpu";
@@ -18,6 +18,8 @@ pub struct RawCluster {
     pub pools: Vec<Value>,
     pub nodes: Vec<Value>,
     pub resource_slices: Vec<Value>,
+    /// These are the Jobs, JobSets and ReplicaSets. Each is deleted when its work has ended.
+    pub owners: Vec<Value>,
     pub pods: Vec<Value>,
 }
 
@@ -75,6 +77,23 @@ fn node(name: &str, node: &Node, devices: Devices) -> Value {
     json!({"metadata": {"name": name, "labels": labels}, "status": {"allocatable": allocatable}})
 }
 
+pub(crate) fn owner(name: &str, workload: &Workload) -> Option<Value> {
+    let job = |stage: &Stage| json!({"parallelism": stage.pods, "completions": stage.pods});
+    let (version, kind, spec) = match (workload.owner, &workload.stages[..]) {
+        (Owner::None, _) => return None,
+        (Owner::Service, _) => ("apps/v1", "ReplicaSet", json!({"replicas": workload.pod_stages().count()})),
+        (Owner::Job, [stage]) => ("batch/v1", "Job", job(stage)),
+        (Owner::Job, stages) => {
+            let replicated = |(number, stage)| json!({"name": format!("{number}"), "template": {"spec": job(stage)}});
+            let jobs: Value = stages.iter().enumerate().map(replicated).collect();
+            let spec = json!({"replicatedJobs": jobs, "startupPolicy": {"startupPolicyOrder": "InOrder"}});
+            ("jobset.x-k8s.io/v1alpha2", "JobSet", spec)
+        }
+    };
+    let metadata = json!({"namespace": format!("t{}", workload.tenant), "name": name, "uid": name});
+    Some(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
+}
+
 /// `owner` is the name of the pod's workload.
 pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, now: u32) -> Value {
     let asked = workload.stages[stage];
@@ -84,15 +103,10 @@ pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, no
     if let Some(pool) = workload.pool {
         spec["nodeSelector"] = json!({"pool": format!("p{pool}")});
     }
-    let kind = match workload.owner {
-        Owner::None => None,
-        Owner::Service => Some("ReplicaSet"),
-        Owner::Job if workload.stages.len() == 1 => Some("Job"),
-        Owner::Job => Some("JobSet"),
-    };
-    if let Some(kind) = kind {
-        metadata["ownerReferences"] =
-            json!([{"apiVersion": "v1", "kind": kind, "name": owner, "uid": owner, "controller": true}]);
+    let object = self::owner(owner, workload);
+    let kind = object.as_ref().and_then(|object| object["kind"].as_str());
+    if let Some(object) = &object {
+        metadata["ownerReferences"] = json!([{"apiVersion": object["apiVersion"], "kind": kind, "name": owner, "uid": owner, "controller": true}]);
     }
     if workload.is_queued() {
         let annotations = &mut metadata["annotations"];
@@ -109,8 +123,13 @@ pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, no
             annotations["sublet.dev/borrow"] = json!("false");
         }
         if let Some(kind) = kind.filter(|_| workload.pod_stages().count() > 1) {
-            let gang = format!("{kind}/{owner}");
-            let membership = json!({"gang": gang, "stage": stage, "size": asked.pods, "role": stage.to_string(), "roleSize": asked.pods});
+            let mut membership = part(workload, stage);
+            membership["gang"] = json!(format!("{kind}/{owner}/{owner}"));
+            if kind == "JobSet" {
+                membership["needs"] =
+                    (0..=stage).map(|stage| (stage.to_string(), workload.stages[stage].pods)).collect();
+            }
+            membership["later"] = (stage + 1..workload.stages.len()).map(|stage| later_pods(workload, stage)).collect();
             annotations["sublet.dev/member-of"] = json!(membership.to_string());
         }
         spec["priorityClassName"] = json!(format!("sublet-{}", json!(workload.class).as_str().unwrap_or_default()));
@@ -120,6 +139,17 @@ pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, no
     }
     spec["containers"] = json!([{"name": "main", "resources": {"limits": limits}}]);
     json!({"metadata": metadata, "spec": spec})
+}
+
+fn part(workload: &Workload, stage: usize) -> Value {
+    let pods = workload.stages[stage].pods;
+    json!({"stage": stage, "size": pods, "role": stage.to_string(), "roleSize": pods})
+}
+
+fn later_pods(workload: &Workload, stage: usize) -> Value {
+    let mut later = part(workload, stage);
+    later["pod"] = pod("", "", &Workload { owner: Owner::None, ..workload.clone() }, stage, 0);
+    later
 }
 
 fn time(second: u32) -> String {

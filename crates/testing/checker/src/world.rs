@@ -183,7 +183,9 @@ impl<'a> World<'a> {
             let mut slots = self.runs.iter().flat_map(|run| &run.slots);
             slots.any(|slot| *name == *slot.pod && !matches!(slot.phase, Phase::Absent(_)))
         };
-        self.raw.pods.retain(|pod| present(&pod["metadata"]["name"]));
+        self.raw.pods.retain(|pod| present(&pod["metadata"]["name"]) || pod["status"]["phase"] == "Failed");
+        let active = self.runs.iter().enumerate().filter(|(_, run)| run.is_active());
+        self.raw.owners = active.filter_map(|(number, run)| raw::owner(&format!("w{number}"), run.workload)).collect();
 
         let before = self.raw.pods.clone();
         let answer = queue.pass(&mut self.raw);
@@ -210,6 +212,9 @@ impl<'a> World<'a> {
             } else if !run.has_failed && workload.fails_after.is_some_and(|seconds| run.worked >= seconds) {
                 run.has_failed = true;
                 run.slots[0].phase = Phase::Absent(Some(now + workload.delay));
+                for pod in self.raw.pods.iter_mut().filter(|pod| pod["metadata"]["name"] == *run.slots[0].pod) {
+                    pod["status"] = json!({"phase": "Failed"});
+                }
             }
         }
         for slot in &mut run.slots {

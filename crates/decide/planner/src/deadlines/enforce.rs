@@ -48,10 +48,10 @@ fn may_be_evicted(decisions: &Decisions, workload: &Admitted) -> bool {
 
 fn evict_overdue(state: &ClusterState, workloads: &mut Workloads, decisions: &mut Decisions, timer: &Timer) {
     for id in workloads.admitted.keys() {
-        if !may_be_evicted(decisions, &workloads.admitted[id]) {
+        if !may_be_evicted(decisions, &workloads.admitted[id]) || workloads.admitted[id].is_a_stand_in(state) {
             continue;
         }
-        if let Some(Overdue { cause, message, backoff }) = starts::check(state, workloads, timer, id) {
+        if let Some(Overdue { cause, message, backoff }) = starts::check(state, workloads, decisions, timer, id) {
             if evict(state, workloads, decisions, id, cause, &message)
                 && let Some((first_pause, nodes)) = backoff
             {

@@ -2,14 +2,19 @@
 
 use sublet_api::EvictionReason;
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{Pin, Pod, PodId, PodState};
+use sublet_cluster::{Pin, PodId, PodState, Start};
 
 use crate::decisions::Decisions;
 use crate::evictions::evict;
 use crate::ledger::Eviction;
-use crate::pauses;
 use crate::timer::Timer;
 use crate::workloads::{AdmittedId, Status, Workloads};
+use crate::{pauses, rollouts};
+
+/// The kubelet too takes a container that has run this long for recovered.
+const RECOVERY_SECONDS: u32 = 600;
+/// Any more are timed once these have gone.
+const MAX_STUCK_PODS: usize = 256;
 
 pub(super) struct Overdue {
     pub(super) cause: EvictionReason,
@@ -48,19 +53,26 @@ pub(super) fn give_up_releases(state: &ClusterState, decisions: &mut Decisions, 
     }
 }
 
-pub(super) fn check(state: &ClusterState, workloads: &Workloads, timer: &Timer, id: AdmittedId) -> Option<Overdue> {
-    workloads.admitted[id].pods.iter().find_map(|&pod| check_pod(state, workloads, timer, id, pod))
+pub(super) fn check(
+    state: &ClusterState,
+    workloads: &Workloads,
+    decisions: &mut Decisions,
+    timer: &Timer,
+    id: AdmittedId,
+) -> Option<Overdue> {
+    workloads.admitted[id].pods.iter().find_map(|&pod| check_pod(state, workloads, decisions, timer, id, pod))
 }
 
 fn check_pod(
     state: &ClusterState,
     workloads: &Workloads,
+    decisions: &mut Decisions,
     timer: &Timer,
     id: AdmittedId,
     pod_id: PodId,
 ) -> Option<Overdue> {
     let summary = state.summary(pod_id);
-    if summary.is_bound && !summary.is_in_a_gang && !summary.is_replacement {
+    if summary.is_bound && summary.runs_well && !summary.is_replacement {
         return None;
     }
     let (pod, settings) = (state.pod(pod_id), &state.snapshot.settings.queue);
@@ -83,15 +95,18 @@ fn check_pod(
         let message = format!("Pod {} went around the queue, and has found no node.", pod.name);
         return Some(Overdue { cause: EvictionReason::NotBound, message, backoff: None });
     }
-    let is_needed = pod.membership.as_ref().is_some_and(|it| it.size > 1) && !workloads.admitted[id].is_elastic;
-    if is_needed && !pod.has_been_ready && has_waited(settings.ready_timeout()) {
-        let message =
-            format!("Pod {} of its gang did not become ready within {} s.", pod.name, settings.ready_timeout());
+    if let Some(message) = failure_to_start(state, decisions, timer, pod_id) {
+        // The node may be at fault, so the first try is free. A Job would otherwise go on for ever.
+        let is_repeated = matches!(pod.start, Start::Stuck { .. })
+            && decisions.backoff(pod).is_some_and(|it| {
+                matches!(it.cause, EvictionReason::NotReady | EvictionReason::CannotStart) && it.until <= released
+            });
+        let cause = if is_repeated { EvictionReason::CannotStart } else { EvictionReason::NotReady };
         let nodes = if let PodState::Bound(node) = &pod.state { vec![node.clone()] } else { Vec::new() };
-        return Some(Overdue { cause: EvictionReason::NotReady, message, backoff: Some((30, nodes)) });
+        return Some(Overdue { cause, message, backoff: Some((30, nodes)) });
     }
     if pod.is_replacement
-        && keeps_a_rollout_over_quota(state, workloads, id, pod)
+        && rollouts::is_above_the_guarantee(state, workloads, id, pod_id)
         && has_waited(settings.replacement_time())
     {
         let seconds = settings.replacement_time();
@@ -106,27 +121,35 @@ fn check_pod(
     None
 }
 
-/// Whether a replacement is the latest of a rollout that keeps work which may not borrow above the guarantee.
-fn keeps_a_rollout_over_quota(state: &ClusterState, workloads: &Workloads, id: AdmittedId, pod: &Pod) -> bool {
-    let workload = &workloads.admitted[id];
-    let Some((account, allocation)) = workload.account.zip(state.allocation(workload.pods[0])) else { return false };
-    let balance = state.accounts.balance(account, allocation.pool);
-    if !allocation.is_non_preemptible || balance.non_preemptible <= balance.guaranteed {
-        return false;
-    }
-    let mut has_an_older_revision = false;
-    for &other_id in workloads.admitted_ids_in(account) {
-        let other = &workloads.admitted[other_id];
-        let sibling = state.pod(other.pods[0]);
-        let is_of_its_service = (&sibling.namespace, sibling.service()) == (&pod.namespace, pod.service());
-        if other_id != id && other.status == Status::Running && is_of_its_service {
-            if sibling.released > pod.released {
-                return false;
+/// The message of its eviction, if a pod has held its GPUs idle for too long. One that has started need not be ready.
+fn failure_to_start(state: &ClusterState, decisions: &mut Decisions, timer: &Timer, id: PodId) -> Option<String> {
+    let (pod, seconds) = (state.pod(id), state.snapshot.settings.queue.ready_timeout());
+    let (stored, stuck_since) =
+        (decisions.stored.stuck_since.get(&pod.uid).copied(), &mut decisions.ledger.stuck_since);
+    match &pod.start {
+        Start::Pending => {
+            let is_seated = pod.membership.is_some() || matches!(pod.state, PodState::Bound(_));
+            let is_overdue = is_seated && timer.poll(pod.released?.after(seconds)).is_ready();
+            is_overdue.then(|| format!("Pod {} did not start within {seconds} s.", pod.name))
+        }
+        // The gang's GPUs may well be at work.
+        Start::Stuck { has_crashed: true, .. } if !state.demand(id).uses_gpus() => None,
+        Start::Stuck { words, .. } => {
+            let since = stored.unwrap_or(state.now);
+            if stuck_since.len() < MAX_STUCK_PODS {
+                stuck_since.insert(pod.uid.clone(), since);
             }
-            has_an_older_revision |= sibling.owner != pod.owner;
+            let is_overdue = timer.poll(since.after(seconds)).is_ready();
+            is_overdue.then(|| format!("Pod {} could not start for {seconds} s: {words}", pod.name))
+        }
+        Start::Started { crashed_at } => {
+            if let Some(since) = stored.filter(|_| crashed_at.is_some_and(|at| state.now < at.after(RECOVERY_SECONDS)))
+            {
+                stuck_since.insert(pod.uid.clone(), since);
+            }
+            None
         }
     }
-    has_an_older_revision
 }
 
 /// A gang whose replaced pod finds no place would hold its other GPUs idle for ever.

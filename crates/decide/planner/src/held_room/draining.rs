@@ -40,7 +40,7 @@ impl Remaining {
             let gpus = if other.status == Status::Running { other.gpus } else { Gpus::ZERO };
             return Some(Self { time: 0, gpus });
         }
-        let age = state.now.since(other.since.unwrap_or(state.summary(other.pods[0]).queue_key.created));
+        let age = state.now.since(other.since.unwrap_or(state.summary(other.pods[0]).created));
         let time = other.latest_end(state).map_or(age, |end| end.since(state.now));
         other.will_end(state).then_some(Self { time, gpus: other.gpus })
     }

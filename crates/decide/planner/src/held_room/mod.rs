@@ -72,7 +72,7 @@ pub(crate) fn has_passed(state: &ClusterState, running: &Admitted, owner: &Pendi
         || theirs.value_by_name() < own.value_by_name()
         || theirs.compute.iter().zip(&own.compute).any(|(theirs, own)| theirs < own);
     let all_gpus = owner.pods.iter().map(|&pod| state.demand(pod).value_by_name()).sum();
-    is_smaller && running.gpus <= all_gpus && state.summary(running.pods[0]).queue_key.created > owner.since
+    is_smaller && running.gpus <= all_gpus && state.summary(running.pods[0]).created > owner.since
 }
 
 /// Whether a borrower has been lent what is held for its own tenant's work. It stays borrowed while that waits.

@@ -207,9 +207,15 @@ fn nominate(
     }
     let nominee = workloads.pending[id].nominee(state);
     decisions.ledger.grants.insert(nominee.clone(), rights::grant_of(state, &workloads.pending[id], mode));
+    // `note_evictions` has the time of the first eviction for this pod.
+    let first = state.pod(workloads.pending[id].pods[0]);
+    let has_evicted =
+        decisions.ledger.reclaim_pauses.get(&first.backoff_key()).is_some_and(|it| it.at >= first.created);
+    let evicts = found.victims.iter().any(|&victim| workloads.admitted[victim].status != Status::Terminating);
+    let reason = if evicts || has_evicted { WaitReason::Reclaiming } else { WaitReason::Stopping };
     let nominee = Some(nominee);
     let victims = Victims { of: id, pool: found.allocations[0].1.pool, mode, ids: found.victims, nominee };
     evictions::preempt(state, workloads, decisions, victims);
     state.assume_all(found.allocations);
-    workloads.hold_room_for(id, Needed::AtOnce, WaitReason::Reclaiming);
+    workloads.hold_room_for(id, Needed::AtOnce, reason);
 }

@@ -34,6 +34,10 @@ impl Budget {
         self.0 / 7
     }
 
+    pub(crate) fn for_vacancies(self) -> usize {
+        self.0 / 4
+    }
+
     /// A pod's release takes its UID, and a hostname of up to 63 characters.
     pub(crate) fn holds_a_gang_of(self, pods: usize) -> bool {
         pods * 120 <= self.0
@@ -64,6 +68,9 @@ impl Ledger {
     pub(crate) fn fit_budget(&mut self) {
         if encoded_len(self) > self.budget().0 {
             self.forget_history();
+            if encoded_len(self) > self.budget().0 {
+                self.vacancies.clear();
+            }
         }
     }
 
@@ -72,6 +79,8 @@ impl Ledger {
         self.history = Default::default();
         self.idle_since.clear();
         self.backoffs.clear();
+        self.idle_allowances.clear();
+        self.stuck_since.clear();
         self.borrowing_pauses = Default::default();
         self.reclaim_pauses = Default::default();
     }

@@ -5,18 +5,20 @@ mod budget;
 mod evictions;
 mod history;
 mod pauses;
+mod vacancies;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sublet_api::EvictionReason;
 use sublet_cluster::state::Reach;
-use sublet_cluster::{Capacity, Pin, Time};
+use sublet_cluster::{Capacity, Owner, Pin, Time};
 use sublet_gpu::mig::Record;
 
 pub(crate) use self::budget::encoded_len;
 pub(crate) use self::history::History;
 pub(crate) use self::pauses::{Pause, Pauses};
+pub(crate) use self::vacancies::{Cause, IdleAllowance, Seat, Shape, Vacancy};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -44,6 +46,14 @@ pub struct Ledger {
     /// These running pods have this capacity now, and do not show it yet.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) capacities: BTreeMap<String, Capacity>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) vacancies: Vec<Vacancy>,
+    /// The key is a namespace and a `Pod::workload`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) idle_allowances: BTreeMap<String, IdleAllowance>,
+    /// These pods have been unable to start since this time.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) stuck_since: BTreeMap<String, Time>,
     pub(crate) history: History,
     /// Each stays until its node shows it.
     pub(crate) relabels: Vec<Relabel>,
@@ -70,6 +80,13 @@ impl Ledger {
         &self.deleted_since
     }
 
+    /// The owners that the next snapshot should have in `Listers::makers`, each with its namespace.
+    pub fn makers(&self) -> BTreeSet<(&str, &Owner)> {
+        let all =
+            self.vacancies.iter().filter_map(|it| Some((it.shape.namespace.as_str(), it.shape.readable_maker()?)));
+        all.filter(|(_, maker)| !maker.is_a_job()).collect()
+    }
+
     /// Whether it holds nothing that is still to be carried out.
     pub fn is_settled(&self) -> bool {
         self.releases.is_empty() && self.evictions.is_empty() && self.held_room.is_empty() && self.relabels.is_empty()
@@ -84,6 +101,8 @@ impl Ledger {
                 == (&stored.unfinished_nominations, &stored.deleted_since)
             && (&self.borrowing_pauses, &self.reclaim_pauses) == (&stored.borrowing_pauses, &stored.reclaim_pauses)
             && (&self.capacities, &self.grants) == (&stored.capacities, &stored.grants)
+            && (&self.vacancies, &self.idle_allowances, &self.stuck_since)
+                == (&stored.vacancies, &stored.idle_allowances, &stored.stuck_since)
             && self.releases.iter().all(|release| stored.releases.contains(release))
     }
 }

@@ -27,10 +27,16 @@ pub(crate) fn orders<'a>(
     orders.extend(evictions(snapshot, state, decisions, timer));
     if !snapshot.settings.queue.pause_evictions {
         for workload in workloads.admitted.iter().filter(|it| it.status == Status::Frozen && it.since.is_some()) {
-            let (pod, grace) = (snapshot.pod(workload.pods[0]), state.max_grace_seconds(workload.pods[0]));
+            let Some(pod) = snapshot.real_pod(workload.pods[0]) else { continue };
+            let grace = state.max_grace_seconds(workload.pods[0]);
             if pod.ends.is_some() && pod.grace_seconds > grace.max(1) {
                 orders.push(Order::ShortenGrace { pod, grace });
             }
+        }
+    }
+    for pod in workloads.lost.iter().map(|&pod| snapshot.pod(pod)).filter(|pod| pod.released.is_some()) {
+        if snapshot.listers.job_of(pod).is_some_and(|job| job.ignores_disruptions) {
+            orders.push(Order::DeclareLost { pod });
         }
     }
     orders.extend(records(snapshot, state, workloads));
@@ -51,7 +57,7 @@ pub(crate) fn nominated_nodes<'a>(
     for workload in &workloads.pending {
         let is_nominee = workloads.has_unqueued_rivals
             && workload.progress != Progress::Started
-            && workload.reason() == Some(&WaitReason::Reclaiming);
+            && matches!(workload.reason(), Some(WaitReason::Reclaiming | WaitReason::Stopping));
         pods.extend(workload.pods.iter().filter(|pod| is_nominee || is_nominated(pod)));
     }
     pods.into_iter().filter_map(|pod| nomination(snapshot, state, pod)).collect()
@@ -61,7 +67,8 @@ pub(crate) fn nominated_nodes<'a>(
 fn nomination<'a>(snapshot: &'a Snapshot, state: &ClusterState, id: PodId) -> Option<Order<'a>> {
     let node = state.allocation(id).and_then(|allocation| allocation.node).map(|node| &state.nodes[node]);
     let node = node.filter(|info| !state.nodes.pools[info.pool].is_elastic).map(|info| info.node.name.clone());
-    (node != snapshot.pod(id).nominated_node).then(|| Order::Nominate { pod: snapshot.pod(id), node })
+    let pod = snapshot.real_pod(id)?;
+    (node != pod.nominated_node).then_some(Order::Nominate { pod, node })
 }
 
 /// The scheduler keeps a node's room for whichever pod is nominated to it. So a release waits while a nomination is
@@ -131,7 +138,7 @@ fn records<'a>(snapshot: &'a Snapshot, state: &ClusterState, workloads: &Workloa
     for workload in workloads.admitted.iter().filter(|it| it.status == Status::Running && it.since.is_some()) {
         let is_spared = workload.is_guaranteed(state) && run_time::may_be_spared(state, workload);
         for &id in &workload.pods {
-            let (pod, Some(allocation)) = (snapshot.pod(id), state.allocation(id)) else { continue };
+            let (Some(pod), Some(allocation)) = (snapshot.real_pod(id), state.allocation(id)) else { continue };
             if pod.released.is_none() || !state.demand(id).uses_gpus() {
                 continue;
             }

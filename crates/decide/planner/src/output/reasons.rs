@@ -26,7 +26,7 @@ pub(crate) fn explain_waits(
 ) {
     let mut causes = Causes { has_held_room, surplus: vec![None; state.nodes.pools.len()].into(), shared: Vec::new() };
     for account in Vec::from_iter(workloads.queues.keys().copied()) {
-        let mut known = HashMap::new();
+        let (mut known, mut withheld) = (HashMap::new(), HashMap::new());
         for position in 0..workloads.queues[&account].line.len() {
             let id = workloads.queues[&account].line[position];
             let workload = &workloads.pending[id];
@@ -36,6 +36,13 @@ pub(crate) fn explain_waits(
             let reason = if workload.is_paused && !matches!(workload.reason(), Some(WaitReason::ReclaimPaused { .. })) {
                 let pause = decisions.borrowing_pause(state.pod(workload.pods[0]));
                 pause.map(|it| Arc::new(WaitReason::BorrowingPaused { times: it.count, until: it.until.into() }))
+            } else if workload.reason().is_none_or(|reason| *reason == WaitReason::NoNode) {
+                let (first, pools) = (workload.pods[0], &workloads.queues[&account].pools);
+                let find = || {
+                    let node = pools.iter().find_map(|&pool| state.nodes.withholding(state.demand(first), pool))?;
+                    Some(Arc::new(WaitReason::DevicePlugin(node.name.clone())))
+                };
+                withheld.entry(state.demand_id(first)).or_insert_with(find).clone()
             } else if !workload.reason().is_some_and(|it| is_vague(it) || !workload.may_borrow && it.is_for_room()) {
                 None
             } else if let Some(class) = workload.equivalence {

@@ -34,19 +34,21 @@ pub(crate) fn record_releases(
     for (id, replacement) in started {
         let workload = &mut workloads.pending[id];
         if in_flight < batch {
-            workload.pods.sort_by_key(|&pod| &state.pod(pod).uid);
-            let pods = workload.pods.iter().map(|&pod| (decisions.register(pod), state.pin(pod))).collect();
+            let mut real = workload.pods.clone();
+            real.retain(|pod| !state.summary(*pod).is_a_stand_in);
+            real.sort_by_key(|&pod| &state.pod(pod).uid);
+            let pods = real.iter().map(|&pod| (decisions.register(pod), state.pin(pod))).collect();
             let tied = |allocation: &Allocation| match allocation.capacity {
                 Capacity::Guaranteed(cards) => Some(cards),
                 _ => None,
             };
-            let ties = state.allocations(workload.pods.iter().copied()).map(tied).collect();
+            let ties = state.allocations(real.iter().copied()).map(tied).collect();
             let release = Release { at: now, pods, ties, replacement, abandoned: false };
             let bytes = decisions.bytes + encoded_len(&release) + 1;
             if bytes <= decisions.ledger.budget().for_releases() {
-                in_flight += workload.pods.len();
+                in_flight += real.len();
                 decisions.bytes = bytes;
-                decisions.in_flight.extend(workload.pods.iter().map(|&pod| (pod, now)));
+                decisions.in_flight.extend(real.iter().map(|&pod| (pod, now)));
                 decisions.ledger.releases.push(release);
                 continue;
             }

@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 
 use sublet_cluster::state::ClusterState;
 use sublet_cluster::views::shortage;
-use sublet_cluster::{AccountId, PoolId, Snapshot};
+use sublet_cluster::{AccountId, PodId, PoolId, Snapshot};
 use sublet_gpu::Gpus;
 
 use crate::plan::{PoolUsage, Usage};
 
 /// It leaves out what waits.
-pub(crate) fn usage<'a>(snapshot: &'a Snapshot, state: &ClusterState) -> BTreeMap<&'a str, Usage> {
+pub(crate) fn usage<'a>(
+    snapshot: &'a Snapshot,
+    state: &ClusterState,
+    kept: &[(PodId, Gpus)],
+) -> BTreeMap<&'a str, Usage> {
     let mut usages: BTreeMap<_, _> = snapshot.tenants.keys().map(|name| (name.as_str(), Usage::default())).collect();
     let lent = lent(state);
     for (id, account) in state.accounts.iter() {
@@ -32,6 +36,13 @@ pub(crate) fn usage<'a>(snapshot: &'a Snapshot, state: &ClusterState) -> BTreeMa
             });
         }
         usage.over_limit = spec.gpus.limit.map_or(Gpus::ZERO, |limit| account.total.saturating_sub(Gpus::cards(limit)));
+    }
+    for &(stand_in, gpus) in kept {
+        for tenant in state.account_of(stand_in).into_iter().flat_map(|account| state.accounts.lineage(account)) {
+            if let Some(usage) = usages.get_mut(tenant) {
+                usage.kept += gpus;
+            }
+        }
     }
     usages
 }

@@ -40,7 +40,9 @@ pub(crate) fn waiting<'a>(
                 let devices =
                     values.entry(state.demand_id(pod)).or_insert_with(|| least_value(state, pod, &queue.pools));
                 usage.waiting += *devices + state.uncharged_claims(pod);
-                pods.push((snapshot.pod(pod), workload.reason.as_ref().unwrap_or(&no_node).clone()));
+                pods.extend(
+                    snapshot.real_pod(pod).map(|pod| (pod, workload.reason.as_ref().unwrap_or(&no_node).clone())),
+                );
             }
         }
         if !pods.is_empty() {
@@ -98,9 +100,9 @@ fn least_value(state: &ClusterState, pod: PodId, pools: &[PoolId]) -> Gpus {
 
 /// Whether a workload would be within its guarantee, and lacks only room.
 fn is_owed(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> bool {
-    use WaitReason::{Draining, Layout, NodeCap, Reclaiming, Repartitioning, RoomHeld};
+    use WaitReason::{Draining, Layout, NodeCap, Reclaiming, Repartitioning, RoomHeld, Stopping};
     let lacks_room = match workload.reason() {
-        Some(RoomHeld | Draining | Reclaiming | Layout | Repartitioning) => true,
+        Some(RoomHeld | Draining | Reclaiming | Stopping | Layout | Repartitioning) => true,
         Some(NodeCap { .. }) | None => false,
         Some(reason) => reason.is_for_room(),
     };

@@ -103,5 +103,5 @@ impl Allowances {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Spent(HashMap<Source, u64>);

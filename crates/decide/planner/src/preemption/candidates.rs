@@ -10,6 +10,7 @@ use typed_index_collections::{TiSlice, TiVec};
 
 use super::allowances::{Allowances, Spent};
 use super::cost::Cost;
+use crate::placement::Scope;
 use crate::workloads::{Admitted, AdmittedId};
 
 id!(
@@ -33,6 +34,11 @@ pub(crate) struct Candidates<'p, C> {
 }
 
 impl<'p, C: Cost> Candidates<'p, C> {
+    /// The GPUs that they hold in a topology domain.
+    pub(super) fn gpus_in(&self, domain: &Scope) -> Gpus {
+        domain.nodes.iter().flatten().flat_map(|&node| &self.by_node[node]).map(|(_, gpus)| *gpus).sum()
+    }
+
     pub(crate) fn new(
         state: &ClusterState,
         admitted: &'p TiSlice<AdmittedId, Admitted>,

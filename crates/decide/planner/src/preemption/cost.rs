@@ -69,6 +69,13 @@ impl VictimCost {
             lost_work: u128::from(gpus) * u128::from(state.now.since(victim.since?)),
             ..Self::default()
         };
+        if victim.is_a_stand_in(state) && !victim.is_guaranteed(state) {
+            return Some(Self { lost_work: 0, ..least });
+        }
+        if victim.is_incomplete && !victim.is_guaranteed(state) && victim.is_replaceable(state) {
+            // It does no work without its missing pods.
+            return Some(least);
+        }
         if victim.is_orphaned {
             // Nobody answers for it, so it goes before any work of a living tenant's.
             return Some(least);

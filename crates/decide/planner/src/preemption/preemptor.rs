@@ -37,7 +37,18 @@ fn is_oversized(state: &ClusterState, victim: &Admitted, preemptor: &Pending) ->
 
 /// Whether one of its own tenant's workloads may be evicted so that the preemptor starts as guaranteed work.
 pub(crate) fn gives_way(state: &ClusterState, victim: &Admitted, preemptor: &Pending) -> bool {
-    yields_to(state, victim, preemptor) || is_oversized(state, victim, preemptor)
+    yields_to(state, victim, preemptor)
+        || is_oversized(state, victim, preemptor)
+        || blocks_an_heir(state, victim, preemptor)
+}
+
+/// Whether borrowed work stands in the way of a guaranteed place that has to move, as from a drained node.
+fn blocks_an_heir(state: &ClusterState, victim: &Admitted, preemptor: &Pending) -> bool {
+    preemptor.is_an_heir
+        && victim.class == preemptor.class
+        && !victim.is_guaranteed(state)
+        && victim.is_preemptible(state)
+        && victim.is_replaceable(state)
 }
 
 /// From this time on, borrowed work can be evicted to even out the shares.
@@ -105,6 +116,10 @@ impl Preemptor<'_> {
         victim: &Admitted,
     ) -> Option<VictimCost> {
         match victim.status {
+            Status::Terminating if victim.is_kept => {
+                let is_outranked = victim.account == Some(self.workload.account) && self.may_preempt(state, victim);
+                return is_outranked.then(VictimCost::default);
+            }
             Status::Terminating => return Some(VictimCost::default()),
             Status::Evicting(eviction) => {
                 // Only its own evictions can still be given up for its sake.
@@ -116,10 +131,11 @@ impl Preemptor<'_> {
                 }
             }
             Status::Running => {
-                // A pod without GPUs does not ask the queue, and may have come since.
+                // A pod without GPUs does not ask the queue, and may have come since. So may a stand-in.
                 let may_name_more = victim.class.is_none()
+                    || victim.is_a_stand_in(state)
                     || self.nominee.is_none_or(|it| decisions.stored.unfinished_nominations.contains(it));
-                if !may_name_more || state.snapshot.settings.queue.pause_evictions {
+                if !may_name_more || state.snapshot.settings.queue.pause_evictions && !victim.is_a_stand_in(state) {
                     return None;
                 }
             }

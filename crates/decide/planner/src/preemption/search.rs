@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
-use sublet_cluster::state::{Allocation, ClusterState, PlacementRequest, QuotaMode, Rejection, Trial};
+use sublet_cluster::state::{AffinityGroup, Allocation, ClusterState, PlacementRequest, QuotaMode, Rejection, Trial};
 use sublet_cluster::{DemandId, NodeId, PodId, PoolId};
 use sublet_gpu::Gpus;
 use typed_index_collections::TiVec;
@@ -43,9 +43,7 @@ pub(crate) fn find_victims<C: Cost>(
     }
     // The domains that would have most to offer come first, and among them those that have most already.
     let mut domains = placement::topology_domains(state, workload, pools);
-    let freed = |node: &NodeId| candidates.by_node[*node].iter().map(|(_, gpus)| *gpus).sum::<Gpus>();
-    domains
-        .sort_by_cached_key(|(idle, domain)| Reverse((*idle + domain.nodes.iter().flatten().map(freed).sum(), *idle)));
+    domains.sort_by_cached_key(|(idle, domain)| Reverse((*idle + candidates.gpus_in(domain), *idle)));
     let mut scopes: Vec<_> = domains.into_iter().take(MAX_DOMAINS).map(|(_, scope)| scope).collect();
     if workload.topology(state).is_none_or(|(_, is_required)| !is_required) {
         scopes.push(Scope::of_pools(pools));
@@ -53,8 +51,11 @@ pub(crate) fn find_victims<C: Cost>(
     let one_model_each =
         |scope: Scope| Some(scope.for_each_model(state, workload)).filter(|it| !it.is_empty()).unwrap_or(vec![scope]);
     let scopes: Vec<_> = scopes.into_iter().flat_map(one_model_each).collect();
-    let in_each = scopes.iter().filter_map(|scope| Search::new(state, workload, mode, candidates).run(scope));
-    in_each.min_by_key(|found| found.cost)
+    let other_orders = placement::other_orders(state, &workload.pods);
+    [&workload.pods[..]].into_iter().chain(other_orders.iter().map(Vec::as_slice)).find_map(|pods| {
+        let in_each = scopes.iter().filter_map(|scope| Search::new(state, workload, mode, candidates).run(pods, scope));
+        in_each.min_by_key(|found| found.cost)
+    })
 }
 
 /// The victims that a workload needs for the nodes of these allocations, and no others.
@@ -132,12 +133,43 @@ impl<'p, C: Cost> Search<'p, C> {
         }
     }
 
-    fn run(mut self, scope: &Scope) -> Option<Found<C>> {
-        for &pod in &self.workload.pods {
-            self.place(pod, scope)?;
+    fn run(mut self, pods: &[PodId], scope: &Scope) -> Option<Found<C>> {
+        let mut order = Vec::new();
+        for group in self.state.affinity_groups(&self.workload.pods) {
+            self.place_group(&group, scope)?;
+            order.extend(group.pods);
         }
-        let allocations = self.state.forget_all(&self.workload.pods);
+        for &pod in pods {
+            if self.state.allocation(pod).is_none() {
+                self.place(pod, scope)?;
+                order.push(pod);
+            }
+        }
+        let allocations = self.state.forget_all(&order);
         self.finish(&allocations)
+    }
+
+    /// It takes the domain with the most idle GPUs in which it can be given room.
+    fn place_group(&mut self, group: &AffinityGroup, scope: &Scope) -> Option<()> {
+        let (need, mut domains) =
+            (placement::least_need(&self.state, &group.pods, &scope.pools), scope.split_by(&self.state, &group.label));
+        domains.retain(|(idle, domain)| *idle + self.candidates.gpus_in(domain) >= need);
+        domains.sort_by_key(|(idle, _)| Reverse(*idle));
+        for (_, domain) in domains.iter().take(MAX_DOMAINS) {
+            let (taken, spent) = (self.taken.clone(), self.spent.clone());
+            self.estimates = Estimates::default();
+            let is_placed = group.pods.iter().all(|&pod| self.place(pod, domain).is_some());
+            self.estimates = Estimates::default();
+            if is_placed {
+                return Some(());
+            }
+            self.state.forget_all(&group.pods);
+            for candidate in &self.taken - &taken {
+                self.put_back(candidate);
+            }
+            self.spent = spent;
+        }
+        None
     }
 
     fn keep(mut self, allocations: &[(PodId, Allocation)]) -> Option<Found<C>> {

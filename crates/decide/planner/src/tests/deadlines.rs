@@ -28,7 +28,7 @@ fn a_scheduler_that_is_only_slow_costs_no_pod() {
 }
 
 #[test]
-fn a_gang_that_never_becomes_ready_gives_its_gpus_back_and_pauses_longer_each_time() {
+fn a_gang_that_never_starts_gives_its_gpus_back_and_pauses_longer_each_time() {
     let mut world = world(json!({}), &[8]);
     world.gang("a", "g", 2, 4);
     for pause in [30, 60] {
@@ -44,11 +44,10 @@ fn a_gang_that_never_becomes_ready_gives_its_gpus_back_and_pauses_longer_each_ti
 }
 
 #[test]
-fn a_gang_that_has_been_ready_is_left_alone_until_a_member_cannot_be_replaced() {
+fn a_gang_that_has_started_is_left_alone_until_a_member_cannot_be_replaced() {
     let mut world = world(json!({}), &[8]);
     let unready = json!([{"type": "Ready", "status": "False", "lastTransitionTime": world.now.to_string()}]);
-    world.running("a", "g0", "n0", 8).member("g", 2)["status"] =
-        json!({"startTime": Time(0).to_string(), "conditions": unready});
+    world.running("a", "g0", "n0", 8).member("g", 2)["status"] = json!({"phase": "Running", "conditions": unready});
     world.waiting("a", "g1", 8).member("g", 2);
     assert_eq!(world.step(), json!({"g1": "NoRoom"}));
     world.pass(1800);
@@ -106,7 +105,7 @@ fn a_rolling_update_passes_the_guarantee_by_one_pod_at_a_time() {
 
 #[test]
 fn a_drained_pod_is_replaced_while_it_stops_but_only_within_the_limit() {
-    for (limit, expected) in [(3, "n1"), (2, "Reclaiming")] {
+    for (limit, expected) in [(3, "n1"), (2, "Stopping")] {
         let mut world = service("real-time", json!({"guaranteed": 2, "limit": limit}));
         world.nodes[0]["spec"]["unschedulable"] = json!(true);
         world.node("n1", 4);

@@ -95,7 +95,7 @@ fn members_that_have_succeeded_count_unless_their_gangs_name_is_used_again() {
 }
 
 #[test]
-fn a_later_stage_is_left_out_of_the_minimum_but_does_not_start_before_it() {
+fn a_later_stage_is_not_waited_for_and_does_not_start_before_the_earlier_one() {
     let mut world = world(json!({}), &[8]);
     ["w0", "w1"].into_iter().for_each(|name| _ = world.waiting("a", name, 4).role("MPIJob/m/1", 0, ("worker", 2), 2));
     assert_eq!(world.step(), json!({"w0": "n0", "w1": "n0"}));
@@ -107,7 +107,7 @@ fn a_later_stage_is_left_out_of_the_minimum_but_does_not_start_before_it() {
     world.pass(60);
     assert_eq!(world.step()["launcher"], "evicted: Reclaimed");
     world.restart_evicted();
-    assert_eq!(world.step(), json!({"own": "n0", "w0": "NoRoom", "w1": "NoRoom", "launcher": "GangFirst"}));
+    assert_eq!(world.step(), json!({"own": "n0", "w0": "NoRoom", "w1": "NoRoom", "launcher": "NoRoom"}));
 }
 
 #[test]

@@ -306,7 +306,7 @@ fn a_rollouts_extra_pod_borrows_its_neighbours_node_and_does_not_keep_it() {
     replica(&mut world, "old1", "web-1");
     assert_eq!(replica(&mut world, "new0", "web-2"), json!({"new0": "n1"}));
     world.pod("old0")["metadata"]["deletionTimestamp"] = json!(world.now.after(30).to_string());
-    assert_eq!(replica(&mut world, "new1", "web-2"), json!({"new1": "Reclaiming"}));
+    assert_eq!(replica(&mut world, "new1", "web-2"), json!({"new1": "Stopping"}));
     world.remove("old0");
     assert_eq!(world.step(), json!({"new1": "n0"}));
     world.remove("old1");

@@ -249,3 +249,14 @@ fn an_elastic_pool_gets_what_is_valid_and_within_budget_even_at_zero_nodes() {
     world.gang("b", "h", 2, 8);
     assert_eq!((&world.step()["h0"], world.held(["a"])), (&json!("NoRoom"), [20.0]), "maxNodes bounds the pool");
 }
+
+#[test]
+fn a_toleration_can_compare_numbers() {
+    for (operator, outcome) in [("Gt", "n0"), ("Lt", "NoNode")] {
+        let mut world = world(json!({}), &[8]);
+        world.nodes[0]["spec"]["taints"] = json!([{"key": "sla", "value": "950", "effect": "NoSchedule"}]);
+        world.waiting("a", "p", 1)["spec"]["tolerations"] =
+            json!([{"key": "sla", "operator": operator, "value": "900"}]);
+        assert_eq!(world.step(), json!({"p": outcome}));
+    }
+}

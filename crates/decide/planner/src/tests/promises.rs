@@ -22,6 +22,7 @@ impl Queue for World {
         }
         self.now = Time(0).after(cluster.now);
         self.pods = std::mem::take(&mut cluster.pods);
+        self.others.clone_from(&cluster.owners);
         let outcome = self.step();
         cluster.pods = std::mem::take(&mut self.pods);
         let mut answer =
@@ -79,6 +80,23 @@ fn a_gang_that_outgrows_a_small_block_in_memory_takes_a_larger_one_on_the_same_m
             "arrives": 0, "delay": 1, "refuses_to_borrow": true, "tenant": 1,
             "stages": [{"cpus": 1, "devices": 1, "gibibytes": 160, "pods": 3}],
         }],
+    });
+    let violations = play(&serde_json::from_value(scenario).unwrap());
+    assert!(violations.is_empty(), "{violations:?}");
+}
+
+#[test]
+fn a_later_stage_that_needs_more_memory_is_placed_first() {
+    let node = json!({"cards": 4, "cpus": 56, "gibibytes": 280, "pool": 0});
+    let stages = json!([{"cpus": 8, "devices": 1, "gibibytes": 1, "pods": 3}, {"cpus": 4, "devices": 1, "gibibytes": 160, "pods": 2}]);
+    let scenario = json!({
+        "nodes": [node, node],
+        "pools": [{"devices": "Cards"}],
+        "tenants": [{"guaranteed": [8]}],
+        "workloads": [
+            {"arrives": 0, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 1, "pods": 1}], "tenant": 0},
+            {"arrives": 0, "delay": 10, "refuses_to_borrow": true, "stages": stages, "tenant": 0},
+        ],
     });
     let violations = play(&serde_json::from_value(scenario).unwrap());
     assert!(violations.is_empty(), "{violations:?}");

@@ -68,7 +68,13 @@ impl std::fmt::Debug for World {
 
 pub(super) fn objects(world: &World) -> Objects<'_> {
     let keeps_classes_apart = world.settings["defaultPool"]["mixRealTimeAndTraining"] == false;
-    Objects { tenants: &world.tenants, nodes: &world.nodes, pods: &world.pods, keeps_classes_apart }
+    Objects {
+        tenants: &world.tenants,
+        nodes: &world.nodes,
+        pods: &world.pods,
+        now: world.now.into(),
+        keeps_classes_apart,
+    }
 }
 
 pub(super) fn is_eviction(outcome: &Value) -> bool {

@@ -234,7 +234,7 @@ fn a_pod_uses_up_the_guarantee_once_it_is_stuck_in_deletion() {
     world.pod("stuck")["metadata"]["deletionTimestamp"] = json!(world.now.to_string());
     world.running("b", "successor", "n1", 8);
     world.waiting("a", "own", 8);
-    assert_eq!(world.step(), json!({"own": "Reclaiming"}));
+    assert_eq!(world.step(), json!({"own": "Stopping"}));
     world.pass(60);
     assert_eq!(world.step(), json!({"own": "Reclaiming", "successor": RECLAIMED}));
 }

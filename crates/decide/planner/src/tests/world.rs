@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use sublet_api::names::annotation::{ABANDONED, ADMITTED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS};
+use sublet_api::names::annotation::{ABANDONED, ADMITTED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS, TURN};
 use sublet_api::names::label::CAPACITY;
 use sublet_api::{GpuPool, Pools, SettingsSpec};
 use sublet_cluster::*;
 use sublet_gpu::mig::{self, Phase};
-use sublet_workload::text;
+use sublet_workload::{Maker, text};
 
 use crate::*;
 
@@ -22,7 +22,7 @@ pub(super) struct World {
     pub(super) pools: Vec<GpuPool>,
     pub(super) nodes: Vec<Value>,
     pub(super) pods: Vec<Value>,
-    /// Jobs, disruption budgets, claims, volumes, storage classes, namespaces and GpuNodes.
+    /// Owners, disruption budgets, claims, volumes, storage classes, namespaces and GpuNodes.
     pub(super) others: Vec<Value>,
     pub(super) ledger: Ledger,
     pub(super) batch: Option<usize>,
@@ -35,6 +35,8 @@ pub(super) struct World {
     /// Each as `POD: REASON`.
     pub(super) warnings: Vec<String>,
     made: u32,
+    /// The last plan was made for these.
+    last_pods: Vec<Arc<Pod>>,
 }
 
 /// Tenant `a`, and nodes `n0`, `n1` and so on with these many cards.
@@ -136,7 +138,8 @@ impl World {
         for mut old in evicted {
             let new = self.waiting(text(&old["metadata"]["namespace"]), text(&old["metadata"]["name"]), 0);
             if let Some(annotations) = old["metadata"]["annotations"].as_object_mut() {
-                annotations.retain(|key, _| ![RELEASED, REPLACEMENT, ABANDONED, POOL, TERMS].contains(&key.as_str()));
+                annotations
+                    .retain(|key, _| ![RELEASED, REPLACEMENT, ABANDONED, POOL, TERMS, TURN].contains(&key.as_str()));
             }
             if let Some(labels) = old["metadata"]["labels"].as_object_mut() {
                 labels.remove(CAPACITY);
@@ -171,6 +174,7 @@ impl World {
         let ledger = Ledger { lowered_budget: self.ledger.lowered_budget, ..stored };
         let snapshot = self.snapshot();
         let plan = plan(&snapshot, &ledger, self.now, self.batch.unwrap_or(usize::MAX));
+        self.last_pods.clone_from(&snapshot.pods);
         self.carry_out(plan, &snapshot.pools, &mut lands)
     }
 
@@ -181,7 +185,11 @@ impl World {
             (text(&tenant["metadata"]["name"]).to_owned(), Arc::new(spec))
         };
         let mut reader = PodReader::default();
+        let mut pods: Vec<_> = self.pods.iter().filter_map(|pod| reader.read(pod)).map(Arc::new).collect();
+        pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+        let departures = self.departures(&pods);
         let listers = Listers {
+            makers: self.makers(&departures),
             namespaces: self.all("Namespace", |namespace| {
                 let map = |key| serde_json::from_value(namespace["metadata"][key].clone()).unwrap();
                 Namespace::new(&map("labels"), &map("annotations"))
@@ -194,8 +202,6 @@ impl World {
             gpu_reports: self
                 .all("GpuNode", |node| Some(GpuReport::new(&serde_json::from_value(node.clone()).unwrap()))),
         };
-        let mut pods: Vec<_> = self.pods.iter().filter_map(|pod| reader.read(pod)).map(Arc::new).collect();
-        pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
         Arc::new(Snapshot {
             tenants: self.tenants.iter().map(spec).collect(),
             deleted_since: self.ledger.deleted_since().clone(),
@@ -204,7 +210,32 @@ impl World {
             pods,
             settings: Arc::new(settings),
             listers,
+            departures,
+            stand_ins: Vec::new(),
         })
+    }
+
+    fn departures(&self, pods: &[Arc<Pod>]) -> Vec<Departure> {
+        let mut departures = Vec::new();
+        for pod in deletions(&self.last_pods, pods) {
+            let raw = self.pods.iter().find(|raw| raw["metadata"]["uid"] == pod.uid).unwrap_or(&Value::Null);
+            if raw["status"]["phase"] != "Succeeded" {
+                let failed = PodReader::default().read_failed(raw).filter(|_| raw["status"]["phase"] == "Failed");
+                departures.push(Departure { has_failed: failed.is_some(), pod: failed.map_or(pod.clone(), Arc::new) });
+            }
+        }
+        departures
+    }
+
+    /// An owner that is not among the other objects has been deleted.
+    fn makers(&self, departures: &[Departure]) -> Lister<Maker> {
+        let mut asked = self.ledger.makers();
+        asked.extend(departures.iter().filter_map(|it| Some((it.pod.namespace.as_str(), it.pod.maker()?))));
+        let answer = |(namespace, owner): (&str, &Owner)| {
+            let object = self.others.iter().find(|other| other["metadata"]["uid"] == owner.uid);
+            Named::new(namespace, &owner.uid, object.map_or(Maker::Idle, Maker::of))
+        };
+        asked.into_iter().map(answer).collect()
     }
 
     fn carry_out(&mut self, plan: Plan, pools: &Pools, mut lands: impl FnMut(&str) -> bool) -> Value {
@@ -259,6 +290,8 @@ impl World {
                 Order::Nominate { pod, node } => self.pod(&pod.name)["status"]["nominatedNodeName"] = json!(node),
                 Order::Record { pod, terms } => _ = self.pod(&pod.name).record(Some(terms)),
                 Order::ShortenGrace { pod, grace } => outcome[&pod.name] = json!(format!("hurried to {grace} s")),
+                Order::KeepTurn { pod, turn } => _ = self.pod(&pod.name).annotate(TURN, &turn.to_string()),
+                Order::DeclareLost { pod } => outcome[&pod.name] = json!("lost"),
                 Order::Abandon { pod, mark } => {
                     outcome[&pod.name] = json!("abandoned");
                     if lands(&pod.name) {

@@ -33,6 +33,12 @@ pub(crate) struct Admitted {
     pub(crate) has_lost_protection: bool,
     /// It starts in this pass.
     pub(crate) is_new: bool,
+    /// It is stopping, and its guaranteed place is kept for the next pod of its workload.
+    pub(crate) is_kept: bool,
+    /// Some pods of its gang are still to come.
+    pub(crate) is_incomplete: bool,
+    /// Its Job would make none of its pods again.
+    pub(crate) is_finishing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,7 +58,7 @@ impl Admitted {
         // `None` is the least, so one pod that predates us protects its gang.
         let since = with_gpus().map(|pod| decisions.released_at(state, pod)).min();
         let summary = state.summary(pods[0]);
-        let admitted = summary.yields_cpu.then_some(summary.queue_key.created);
+        let admitted = summary.yields_cpu.then_some(summary.created);
         let since = since.unwrap_or_else(|| decisions.released_at(state, pods[0]).or(admitted));
         if status == Status::Running && pods.iter().any(|pod| decisions.frozen.contains(pod)) {
             status = Status::Frozen;
@@ -70,6 +76,9 @@ impl Admitted {
             since: since.filter(|_| account.is_some_and(|account| state.accounts[account].enforces_gpus)),
             status,
             is_new: false,
+            is_kept: false,
+            is_incomplete: false,
+            is_finishing: false,
             covered_by: None,
             is_orphaned: protected_until.is_some(),
             has_lost_protection: protected_until.is_some_and(|until| until <= state.now)
@@ -112,8 +121,12 @@ impl Admitted {
         self.class == Some(WorkloadClass::Interactive) && self.protects_interactive(state)
     }
 
-    pub(crate) fn may_be_promoted(&self) -> bool {
-        self.status == Status::Running || self.is_new
+    pub(crate) fn is_a_stand_in(&self, state: &ClusterState) -> bool {
+        self.pods.iter().all(|&pod| state.summary(pod).is_a_stand_in)
+    }
+
+    pub(crate) fn may_be_promoted(&self, state: &ClusterState) -> bool {
+        (self.status == Status::Running || self.is_new) && !self.is_incomplete && !self.is_a_stand_in(state)
     }
 
     /// Whether it has GPUs, and anyone could ever have it evicted for those.
@@ -124,7 +137,9 @@ impl Admitted {
 
     /// Whether nothing is lost with it but the work since its last checkpoint.
     pub(crate) fn is_replaceable(&self, state: &ClusterState) -> bool {
-        self.class != Some(WorkloadClass::Interactive) && self.pods.iter().all(|&pod| state.summary(pod).is_made_again)
+        !self.is_finishing
+            && self.class != Some(WorkloadClass::Interactive)
+            && self.pods.iter().all(|&pod| state.summary(pod).is_made_again)
     }
 
     /// When it has to have ended, if anything says so.
@@ -150,6 +165,9 @@ impl Admitted {
 
     /// When it has had its minimum run time.
     pub(crate) fn end_of_min_run(&self, state: &ClusterState) -> Time {
+        if self.is_a_stand_in(state) {
+            return state.now;
+        }
         let is_lone = self.pods.len() == 1;
         let allocations = state.allocations(self.pods.iter().copied()).filter(|it| it.has_gpus() || is_lone);
         let min_run = allocations.map(|allocation| state.nodes.pools[allocation.pool].policy.min_run()).max();

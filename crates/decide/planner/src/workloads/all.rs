@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sublet_api::WaitReason;
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{AccountId, DemandId, PoolId, Time};
+use sublet_cluster::{AccountId, DemandId, PodId, PoolId, Time};
 use typed_index_collections::TiVec;
 
 use super::admitted::{Admitted, AdmittedId, Status};
@@ -32,6 +32,9 @@ pub(crate) struct Workloads {
     pub(crate) contested: BTreeSet<PoolId>,
     /// Some pod without GPUs could take room that is being freed, since it does not wait for the queue.
     pub(crate) has_unqueued_rivals: bool,
+    /// These pods are past their grace period on a dead node.
+    pub(crate) lost: Vec<PodId>,
+    pub(crate) preferences_followed: usize,
 }
 
 /// What need not be tried twice. Room only shrinks during the turns, so a failure stays one until room is let go.
@@ -67,7 +70,7 @@ impl Workloads {
     /// Work whose release is in the ledger counts as running from then on, as it will in the next pass.
     pub(crate) fn thaw_released(&mut self, decisions: &Decisions) {
         for workload in self.admitted.iter_mut().rev().take_while(|workload| workload.is_new) {
-            if workload.core.is_none() && decisions.in_flight.contains_key(&workload.pods[0]) {
+            if workload.core.is_none() && workload.pods.iter().any(|pod| decisions.in_flight.contains_key(pod)) {
                 workload.status = Status::Running;
                 self.over_quota = None;
             }

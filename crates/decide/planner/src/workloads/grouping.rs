@@ -45,6 +45,12 @@ impl Grouping<'_> {
         for (id, pod) in state.snapshot.pods_with_ids() {
             let (summary, account, allocation) = (state.summary(id), state.account_of(id), state.allocation(id));
             let eviction = self.decisions.evicting.get(&id);
+            if let Some(time) = state.lost_at(id)
+                && self.timer.poll(time).is_ready()
+            {
+                self.workloads.lost.push(id);
+                continue;
+            }
             let is_in_a_gang = summary.is_in_a_gang && account.is_some_and(|it| state.accounts[it].enforces_gpus);
             if is_in_a_gang && let Some(membership) = &pod.membership {
                 gang_pods.push(GangPod {
@@ -87,12 +93,12 @@ impl Grouping<'_> {
         gang_pods.sort_by_key(GangPod::gang);
         for pods in gang_pods.chunk_by(|a, b| a.gang() == b.gang()) {
             if let Some(account) = state.account_of(pods[0].id) {
-                self.add_gang(account, Gang::new(pods.to_vec(), &state.snapshot.listers));
+                self.add_gang(account, Gang::new(pods.to_vec(), &state.snapshot));
             }
         }
     }
 
-    fn add_gang(&mut self, account: AccountId, Gang { waiting, mut core, elastic }: Gang) {
+    fn add_gang(&mut self, account: AccountId, Gang { waiting, mut core, elastic, is_finishing }: Gang) {
         // Real-time pods stay whatever happens to the others, or one of them would shield a borrower.
         let state = self.state;
         let is_real_time = |pod: &PodId| state.demand(*pod).demand.class == Some(WorkloadClass::RealTime);
@@ -102,6 +108,9 @@ impl Grouping<'_> {
             self.add_admitted(&apart, Status::Running);
         }
         let gang = (!core.is_empty()).then(|| self.add_admitted(&core, Status::Running));
+        if let Some(gang) = gang {
+            self.workloads.admitted[gang].is_finishing = is_finishing;
+        }
         // A borrowed gang goes whole. Of a guaranteed one, a pod without GPUs may still lie in another tenant's block.
         let is_guaranteed = gang.is_some_and(|gang| self.workloads.admitted[gang].is_guaranteed(state));
         for &pod in core.iter().filter(|&&pod| state.summary(pod).yields_cpu) {
@@ -115,6 +124,7 @@ impl Grouping<'_> {
             let worker = self.add_admitted(&[pod], Status::Running);
             let admitted = &mut self.workloads.admitted;
             admitted[worker].core = gang;
+            admitted[worker].is_finishing = is_finishing;
             admitted[worker].is_elastic = true;
             if let Some(gang) = gang.filter(|_| !is_real_time(&pod)) {
                 admitted[gang].elastic_pods.push(pod);
@@ -188,7 +198,8 @@ impl Grouping<'_> {
             has_waived_a_right: false,
             has_a_reclaim_pause,
             uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
-            since: pods.iter().map(|&pod| state.summary(pod).queue_key.created).min().unwrap_or_default(),
+            since: pods.iter().map(|&pod| state.summary(pod).created).min().unwrap_or_default(),
+            is_an_heir: false,
             is_of_a_service: state.summary(pods[0]).is_of_a_service,
             equivalence: has_equals.then_some(EquivalenceClass { demand, pods: pods.len() as u32 }),
             avoided_nodes: backoff.map(|backoff| backoff.avoid.as_slice().into()).unwrap_or_default(),
@@ -237,7 +248,7 @@ impl Grouping<'_> {
 }
 
 /// Why none of an account's work may start.
-fn standstill(state: &ClusterState, account: AccountId) -> Option<WaitReason> {
+pub(crate) fn standstill(state: &ClusterState, account: AccountId) -> Option<WaitReason> {
     let accounts = &state.accounts;
     if accounts[account].deleted_at.is_some() {
         return Some(WaitReason::NoTenant);

@@ -35,6 +35,8 @@ pub(crate) struct Pending {
     /// It has GPUs, and the queue hands them out.
     pub(crate) uses_gpus: bool,
     pub(crate) is_of_a_service: bool,
+    /// A place has been kept for it.
+    pub(crate) is_an_heir: bool,
     pub(crate) since: Time,
     /// This is `None` if more than its pods' demand decides what becomes of it.
     pub(crate) equivalence: Option<EquivalenceClass>,

@@ -1,12 +1,13 @@
 use serde_json::json;
 use sublet_api::Wall;
 use sublet_api::names::annotation::{
-    ABANDONED, ADMITTED, MEMBER_OF, RELEASED, REPLACEMENT, TERMS, UNQUEUED, UNTRACKED,
+    ABANDONED, ADMITTED, LINEAGE, MEMBER_OF, RELEASED, REPLACEMENT, TERMS, TURN, UNQUEUED, UNTRACKED,
 };
 use sublet_api::names::label;
-use sublet_workload::pointer;
+use sublet_workload::{Lineage, Membership, Template, pointer};
 
 use super::annotation_path;
+use crate::context::{Context, Lookups};
 use crate::patch::Patch;
 use crate::pod::Pod;
 use crate::rule::Rule;
@@ -14,7 +15,7 @@ use crate::rule::Rule;
 pub(super) const RULE: Rule = Rule::new(
     "gang",
     Wall::Gpus,
-    "writes a pod's gang on it, and asks autoscalers not to move it unless it says otherwise; marks a pod without GPUs as \
+    "writes a pod's gang and its owners on it, and asks autoscalers not to move a gang unless it says otherwise; marks a pod without GPUs as \
      one that yields to a guarantee",
 )
 .always();
@@ -25,7 +26,7 @@ const STAY: [(&str, &str); 2] =
 
 pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     // The queue trusts these, and a file that was saved from a running pod has them.
-    for key in [RELEASED, TERMS, REPLACEMENT, ABANDONED, UNQUEUED, UNTRACKED] {
+    for key in [RELEASED, TERMS, REPLACEMENT, ABANDONED, UNQUEUED, UNTRACKED, TURN] {
         patch.discard(&annotation_path(key));
     }
     patch.discard(&pointer("/metadata/labels", label::CAPACITY));
@@ -34,11 +35,35 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     } else {
         patch.set(&annotation_path(ADMITTED), json!("true"));
     }
+    let lineage = Lineage::of(pod.object, &pod.context.lookups.owners);
+    if lineage != Lineage::default() && (pod.uses_gpus || pod.membership().is_some()) {
+        patch.set(&annotation_path(LINEAGE), json!(json!(lineage).to_string()));
+    } else {
+        patch.discard(&annotation_path(LINEAGE));
+    }
+
     let Some(membership) = pod.membership() else { return patch.discard(&annotation_path(MEMBER_OF)) };
-    patch.set(&annotation_path(MEMBER_OF), json!(json!(membership).to_string()));
+    patch.set(&annotation_path(MEMBER_OF), json!(json!(with_admitted_outlines(membership, pod)).to_string()));
     for (key, value) in STAY.into_iter().filter(|(key, _)| pod.annotation(key).is_none()) {
         patch.set(&annotation_path(key), json!(value));
     }
+}
+
+/// Room is kept for what the later pods will ask once they have been through admission themselves.
+fn with_admitted_outlines(membership: &Membership, pod: &Pod) -> Membership {
+    let mut membership = membership.clone();
+    let lookups = &Lookups::default();
+    membership.later.retain_mut(|later| {
+        let mut outline = Template::of_pod(&later.pod).outline([].into_iter());
+        // This keeps it out of every gang.
+        outline["metadata"]["labels"][label::GANG_SIZE] = json!("1");
+        let operations = super::mutate(&outline, None, &Context { lookups, ..*pod.context }).patch;
+        let patch = serde_json::from_value::<json_patch::Patch>(operations.into());
+        let is_admitted = patch.is_ok_and(|patch| json_patch::patch(&mut outline, &patch).is_ok());
+        later.pod = Template::of_pod(&outline).outline([].into_iter());
+        is_admitted
+    });
+    membership
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use sublet_workload::{Container, ContainerKind};
 
 use super::memory_share::{share, with_headroom};
 use crate::patch::Patch;
-use crate::pod::{GUARANTEED, Pod};
+use crate::pod::{GUARANTEED, Pod, is_injected};
 use crate::rule::Rule;
 
 pub(super) const RULE: Rule = GUARANTEED;
@@ -25,8 +25,11 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
     // With pod-level resources, only those decide.
     let for_whole_pod = Compute::RESOURCES.iter().any(|resource| pod.template.sets_for_whole_pod(resource));
     for resource in Compute::RESOURCES {
-        let amount =
-            |c: &Container| c.limit(resource).or(c.request(resource)).or((resource == "cpu").then(|| cpus(pod, c)));
+        let amount = |container: &Container| match container.limit(resource) {
+            Some(limit) => Some(limit),
+            None if is_injected(container) => container.request(resource).max(Some(for_a_proxy(pod, resource))),
+            None => container.request(resource).or((resource == "cpu").then(|| cpus(pod, container))),
+        };
         if for_whole_pod {
             let stated = ["limits", "requests"].map(|part| pod.template.of_whole_pod(part, resource));
             let of_containers = containers().filter_map(amount).reduce(|sum, amount| sum + amount);
@@ -41,6 +44,16 @@ pub(super) fn apply(pod: &Pod, patch: &mut Patch) {
             }
         }
     }
+}
+
+/// These are the limits that Knative suggests. As a limit, a proxy's tiny request would throttle every call.
+fn for_a_proxy(pod: &Pod, resource: &str) -> Quantity {
+    let bounds = &pod.rules().containers;
+    let (usual, least, most) = match resource {
+        "cpu" => (Quantity::from_units(1), bounds.min.cpu, bounds.max.cpu),
+        _ => (Quantity::from_mebibytes(800), bounds.min.memory, bounds.max.memory),
+    };
+    usual.max(least.unwrap_or_default()).min(most.unwrap_or(Quantity::MAX))
 }
 
 fn cpus(pod: &Pod, container: &Container) -> Quantity {

@@ -1,6 +1,7 @@
 //! What Sublet changes in a pod, one change to a file. Each writes fields of its own, and a second
 //! pass changes nothing.
 
+pub(crate) mod anti_affinity;
 mod bandwidth;
 mod defaults;
 mod device;
@@ -28,7 +29,7 @@ use crate::rule::Rule;
 /// Each is made where its wall is enforced, unless an exemption waives it.
 type Change = (&'static Rule, fn(&Pod, &mut Patch));
 
-const CHANGES: [Change; 14] = [
+const CHANGES: [Change; 15] = [
     (&queue::RULE, queue::classify),
     (&gang::RULE, gang::apply),
     (&submitter::RULE, submitter::apply),
@@ -37,6 +38,7 @@ const CHANGES: [Change; 14] = [
     (&guaranteed::RULE, guaranteed::apply),
     (&hide_gpus::RULE, hide_gpus::apply),
     (&placement::RULE, placement::apply),
+    (&anti_affinity::RULE, anti_affinity::apply),
     (&defaults::RULE, defaults::apply),
     (&priority::RULE, priority::apply),
     // Before any toleration is removed, while their indexes hold.

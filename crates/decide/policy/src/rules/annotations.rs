@@ -69,6 +69,8 @@ fn warn_of_slips(pod: &Pod, found: &mut Findings) {
         SUBMITTER,
         annotation::PLACEMENT,
         annotation::UNQUEUED,
+        annotation::LINEAGE,
+        annotation::TURN,
     ];
     if pod.template.label(label::GANG).is_some() && pod.template.label(label::GANG_SIZE).is_none() {
         found.warn(format!("{} has no effect without the label {}.", label::GANG, label::GANG_SIZE));

@@ -3,8 +3,9 @@
 use sublet_api::names::label::TENANT;
 
 use super::prelude::*;
+use crate::changes::anti_affinity::{self as narrowing, selects_all_namespaces};
 
-const RULE: Rule =
+pub(crate) const RULE: Rule =
     Rule::new("anti-affinity", Wall::Compute, "pod anti-affinity that reaches beyond the tenant's namespaces");
 pub(super) const CHECK: Check = Check(&[RULE], Subject::Pod(check));
 
@@ -17,11 +18,14 @@ fn check(pod: &Pod, found: &mut Findings) {
         let is_ours = |value: &Value| rule["key"] == TENANT && value == tenant || rule["key"] == NAME && is_own(value);
         rule["operator"] == "In" && items(&rule["values"]).iter().all(is_ours)
     };
+    // A pod in a cluster has had its changes already.
+    let is_narrowed = pod.is_under(&narrowing::RULE) && !(pod.is_real && pod.context.lookups.from_cluster);
     for list in ["requiredDuringSchedulingIgnoredDuringExecution", "preferredDuringSchedulingIgnoredDuringExecution"] {
         for (i, entry) in items(&pod.spec()["affinity"]["podAntiAffinity"][list]).iter().enumerate() {
             let term = entry.get("podAffinityTerm").unwrap_or(entry);
             let labels = &term["namespaceSelector"]["matchLabels"];
-            let selects_own = labels[TENANT] == tenant
+            let selects_own = is_narrowed && selects_all_namespaces(term)
+                || labels[TENANT] == tenant
                 || is_own(&labels[NAME])
                 || items(&term["namespaceSelector"]["matchExpressions"]).iter().any(lists_own);
             if !items(&term["namespaces"]).iter().all(is_own) || !(term["namespaceSelector"].is_null() || selects_own) {
@@ -51,7 +55,8 @@ mod tests {
                 json!({"namespaceSelector": {"matchExpressions": [{"key": super::NAME, "operator": "In", "values": ["alpha"]}]}}),
                 false,
             ),
-            (json!({"namespaceSelector": {}}), true),
+            (json!({"namespaceSelector": {}}), false),
+            (json!({"namespaceSelector": {"matchLabels": {"team": "any"}}}), true),
             (json!({"namespaces": ["alpha", "beta"]}), true),
         ] {
             let anti = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});

@@ -1,7 +1,8 @@
 //! The Job controller applies a `FailJob` rule even to a pod that it no longer counts, so an eviction
 //! would end such a Job. Only its author can say that this is not meant.
 
-use sublet_workload::items;
+use sublet_api::names::annotation::EXIT_0_IS_DONE;
+use sublet_workload::{ignores_disruptions, items};
 
 use super::prelude::*;
 
@@ -24,6 +25,16 @@ fn check(object: &Value, pods: &[Pod], _: &Context, found: &mut Findings) {
             "Its podFailurePolicy would fail the Job when its GPUs are reclaimed. Put the rule \
              {action: Ignore, onPodConditions: [{type: DisruptionTarget}]} first.",
         );
+    }
+    let has_no_effect = |pod: &Pod| {
+        let job = pod.template.pointer.strip_suffix("/template/spec").and_then(|at| object.pointer(at));
+        pod.annotation(EXIT_0_IS_DONE) == Some("true") && job.is_some_and(|job| !ignores_disruptions(job))
+    };
+    if pods.iter().any(has_no_effect) {
+        found.warn(format!(
+            "{EXIT_0_IS_DONE} has no effect unless the first rule of the Job's podFailurePolicy is \
+             {{action: Ignore, onPodConditions: [{{type: DisruptionTarget}}]}}."
+        ));
     }
 }
 

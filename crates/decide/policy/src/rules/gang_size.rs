@@ -1,6 +1,6 @@
 //! Pods that have to run together can be too large together.
 
-use sublet_api::names::annotation::MIX_MODELS;
+use sublet_api::names::annotation::{MIX_MODELS, POOL};
 use sublet_gpu::Gpus;
 use sublet_workload::{Gang, PodSet, ResourceClaimRef, Source};
 
@@ -47,8 +47,11 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
             found.add(&LIMIT, field, message, FIX).size = Some(total.thousandths());
             continue;
         }
-        for (pod_set, pod) in gang.0.iter().filter_map(|pod_set| Some((pod_set, pod_of(pod_set)?))) {
+        let members: Vec<_> = gang.0.iter().filter_map(|pod_set| Some((pod_set, pod_of(pod_set)?))).collect();
+        for &(pod_set, pod) in &members {
             let (Some(choice), count) = (pod.choice(), pod_set.count) else { continue };
+            let taken = members.iter().map(|(other, its)| other.count.saturating_mul(places_taken(its, pod)));
+            let taken = taken.fold(0, u64::saturating_add);
             let in_pools = choice.pool_limits(pod).map(|limits| limits.into_values().map(Gpus::cards).sum());
             let (value, places) = (value_of(pod_set).times(count), choice.places(pod));
             if let Some(limit) = in_pools.filter(|limit: &Gpus| value > *limit) {
@@ -59,6 +62,13 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
             } else if (1..count).contains(&places) {
                 let message = format!("{count} such pods have to run at once, and its pools have places for {places}");
                 found.add(&NODES, pod.place_of_gpus(), message, FIX).size = Some(value.thousandths());
+            } else if (1..taken).contains(&places) {
+                let message = format!(
+                    "its {size} pods have to run at once and take the room of {taken} such pods, and its pools have places \
+                     for {places}"
+                );
+                found.add(&NODES, pod.place_of_gpus(), message, FIX).size = Some(total.thousandths());
+                break;
             } else if pod.annotation(MIX_MODELS) != Some("true")
                 && (1..count).contains(&choice.places_on_one_model(pod))
             {
@@ -73,6 +83,16 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
             }
         }
     }
+}
+
+/// How many pods like `unit` would fit in a pod's room. It is 0 if the pod might go to other nodes than those.
+fn places_taken(pod: &Pod, unit: &Pod) -> u64 {
+    let has_its_nodes = pod.needs() == unit.needs()
+        && pod.annotation(POOL) == unit.annotation(POOL)
+        && ["nodeSelector", "affinity", "tolerations"].iter().all(|field| pod.spec()[field] == unit.spec()[field]);
+    let asked = unit.request.iter().filter(|(_, amount)| !amount.is_zero());
+    let times = asked.map(|(name, amount)| pod.request.get(name).map_or(0, |own| own.millis() / amount.millis()));
+    times.min().filter(|_| has_its_nodes).map_or(0, |times| times.try_into().unwrap_or(u64::MAX))
 }
 
 fn check_quota(gang: &Gang, pods: &[Pod], context: &Context, found: &mut Findings) {

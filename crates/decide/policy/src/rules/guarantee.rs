@@ -75,7 +75,8 @@ fn warn_of_what_is_not_promised(pod: &Pod, gangs: &[Gang], found: &mut Findings)
     let blocks = choice.blocks(pod).unwrap_or_default();
     let places: u64 =
         blocks.iter().map(|&(size, count)| Gpus::cards(size).holds(choice.value) * u64::from(count)).sum();
-    let like = gangs.iter().flat_map(|gang| &gang.0).find(|set| is_of(&set.source, pod)).map_or(1, |set| set.count);
+    let sets = gangs.iter().flat_map(|gang| &gang.0).filter(|set| is_of(&set.source, pod));
+    let like = sets.fold(0, |sum: u64, set| sum.saturating_add(set.count));
     if !pod.may_borrow() && (1..like).contains(&places) {
         found.warn(format!(
             "Only {places} of its {like} pods fit in the blocks of tenant {tenant}'s guarantee, so it starts only where no \

@@ -2,7 +2,7 @@
 
 mod accelerator_unknown;
 mod annotations;
-mod anti_affinity;
+pub(crate) mod anti_affinity;
 mod backlog;
 pub(crate) mod bandwidth;
 mod cdi_annotation;

@@ -3,6 +3,7 @@
 use sublet_workload::ContainerKind;
 
 use super::prelude::*;
+use crate::pod::is_injected;
 
 const RULE: Rule = Rule::new(
     "real-time-memory",
@@ -15,8 +16,9 @@ fn check(pod: &Pod, found: &mut Findings) {
     if !pod.is_real_time() || !pod.spec()["resources"]["limits"]["memory"].is_null() {
         return;
     }
-    for container in pod.containers.iter().filter(|c| c.kind != ContainerKind::Ephemeral && c.limit("memory").is_none())
-    {
+    let gets_a_default = |container| is_injected(container) && pod.gpus_of(container) == 0;
+    let own = pod.containers.iter().filter(|it| it.kind != ContainerKind::Ephemeral && !gets_a_default(it));
+    for container in own.filter(|container| container.limit("memory").is_none()) {
         let message = format!("container {} of a real-time pod has no memory limit", container.name());
         found.add(&RULE, format!("{}/resources", container.pointer), message, "set resources.limits.memory");
     }

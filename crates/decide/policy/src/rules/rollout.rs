@@ -1,6 +1,7 @@
 //! Work that is accepted, but would later wait for ever. These are warnings: budgets change.
 
 use sublet_gpu::Gpus;
+use sublet_workload::Service;
 
 use super::prelude::*;
 
@@ -25,7 +26,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
              will wait; ask an admin to raise gpus.guaranteed, or set sublet.dev/borrow to \"true\"."
         ));
     }
-    if replicas == 0 || !needs_a_surge(&spec["strategy"], replicas) {
+    if replicas == 0 || !Service::needs_a_surge(object) {
         return;
     }
     let surged = replicas.saturating_add(1);
@@ -46,16 +47,6 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         "A rolling update would hang: it starts one more pod before it stops one, and that passes {bound}. \
          Set strategy.rollingUpdate.maxUnavailable to 1, or ask an admin for more room."
     ));
-}
-
-/// Whether no old pod may stop before a new one is ready. The default of 25% rounds down.
-fn needs_a_surge(strategy: &Value, replicas: u64) -> bool {
-    let amount = |field: &str| match &strategy["rollingUpdate"][field] {
-        Value::Null => Some(replicas.saturating_mul(25)),
-        Value::String(percent) => percent.trim_end_matches('%').parse().ok().map(|n| replicas.saturating_mul(n)),
-        number => number.as_u64().map(|pods| pods.saturating_mul(100)),
-    };
-    strategy["type"] != "Recreate" && amount("maxSurge") != Some(0) && amount("maxUnavailable").is_some_and(|n| n < 100)
 }
 
 #[cfg(test)]

@@ -16,6 +16,9 @@ const MATCHING_PRECEDENCE: u32 = 8000;
 /// Lets the webhook count a namespace's pods, for `whenFull: refuse`.
 const POD_COUNTER_ROLE: &str = "sublet-pod-counter";
 
+/// Lets the queue ask an owner whether it will make a lost pod again.
+const WORKLOAD_READER_ROLE: &str = "sublet-workload-reader";
+
 pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
     let mode = tenant.spec.rules.mode_of(Wall::Access);
     let mut objects = Vec::new();
@@ -36,6 +39,10 @@ pub(super) fn objects(tenant: &Blueprint) -> Vec<Object> {
             objects.extend((!holders.is_empty()).then(|| binding(namespace, &name, &name, &holders)));
         }
         objects.extend(is_synced.then(|| binding(namespace, SYNCER_ROLE, SYNCER_ROLE, &syncer)));
+        if tenant.spec.rules.enforces(Wall::Gpus) && !is_synced {
+            let queue = Subject::ServiceAccount { namespace: names::SYSTEM_NAMESPACE, name: "sublet-queue" };
+            objects.push(binding(namespace, WORKLOAD_READER_ROLE, WORKLOAD_READER_ROLE, &[queue].into()));
+        }
         if tenant.is_refused_when_full {
             let webhook = Subject::ServiceAccount { namespace: names::SYSTEM_NAMESPACE, name: "sublet-webhook" };
             objects.push(binding(namespace, POD_COUNTER_ROLE, POD_COUNTER_ROLE, &[webhook].into()));

@@ -1,5 +1,6 @@
-//! A pod's required rules about other pods: pod affinity, pod anti-affinity and topology spread.
+//! A pod's rules about other pods, which are pod affinity, pod anti-affinity and topology spread, and its preferences.
 
+use k8s_openapi::api::core::v1::NodeSelectorTerm;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Selector;
 use serde::Deserialize;
@@ -54,11 +55,56 @@ impl PodAffinity {
     }
 
     fn add(&mut self, relation: Relation, term: &Value) {
-        // A term without a selector matches no pod.
-        let Some(selector) = label_selector(&term["labelSelector"]) else { return };
+        self.rules.extend(AffinityRule::of(relation, term));
+    }
+}
+
+impl AffinityRule {
+    /// A term without a selector matches no pod.
+    fn of(relation: Relation, term: &Value) -> Option<Self> {
         let listed = items(&term["namespaces"]).iter().map(|name| text(name).to_owned()).collect();
         let namespaces = term["namespaceSelector"].is_null().then_some(listed);
-        self.rules.push(AffinityRule { relation, key: text(&term["topologyKey"]).into(), selector, namespaces });
+        let selector = label_selector(&term["labelSelector"])?;
+        Some(Self { relation, key: text(&term["topologyKey"]).into(), selector, namespaces })
+    }
+}
+
+/// Each comes with its weight. A rule that keeps pods apart has a negative one.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Preferences {
+    pub(crate) nodes: Vec<(i64, NodeSelectorTerm)>,
+    pub(crate) pods: Vec<(i64, AffinityRule)>,
+}
+
+impl Preferences {
+    /// A soft spread has no weight of its own, and counts as much as a preference can.
+    const SPREAD_WEIGHT: i64 = 100;
+
+    pub(crate) fn of(spec: &Value) -> Self {
+        let preferred = |kind: &str| {
+            let terms = items(&spec["affinity"][kind]["preferredDuringSchedulingIgnoredDuringExecution"]);
+            terms.iter().map(|term| (term["weight"].as_i64().unwrap_or(1).clamp(1, 100), term))
+        };
+        let mut found = Self::default();
+        for (weight, term) in preferred("nodeAffinity") {
+            found.nodes.extend(NodeSelectorTerm::deserialize(&term["preference"]).map(|term| (weight, term)));
+        }
+        for (kind, relation, sign) in
+            [("podAffinity", Relation::Affinity, 1), ("podAntiAffinity", Relation::AntiAffinity, -1)]
+        {
+            for (weight, term) in preferred(kind) {
+                found
+                    .pods
+                    .extend(AffinityRule::of(relation, &term["podAffinityTerm"]).map(|rule| (sign * weight, rule)));
+            }
+        }
+        for term in
+            items(&spec["topologySpreadConstraints"]).iter().filter(|it| it["whenUnsatisfiable"] == "ScheduleAnyway")
+        {
+            let rule = AffinityRule::of(Relation::Spread { max_skew: 1 }, term);
+            found.pods.extend(rule.map(|rule| (-Self::SPREAD_WEIGHT, rule)));
+        }
+        found
     }
 }
 

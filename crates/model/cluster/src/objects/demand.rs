@@ -6,7 +6,7 @@ use sublet_api::names::annotation::{BORROW, CLAIMS, DEVICE, MIX_MODELS, POOL, PR
 use sublet_gpu::{Need, Needs, Quantity, quantities};
 use sublet_workload::{Resources, Template, items, text};
 
-use super::affinity::PodAffinity;
+use super::affinity::{PodAffinity, Preferences};
 use super::constraints::Constraints;
 use super::node::Node;
 
@@ -22,6 +22,7 @@ pub struct Demand {
     pub(crate) constraints: Constraints,
     pub(crate) host_ports: Vec<HostPort>,
     pub(crate) affinity: PodAffinity,
+    pub(crate) preferences: Preferences,
     pub may_borrow: bool,
     /// It may use only these pools.
     pub pools: Option<Vec<String>>,
@@ -52,6 +53,15 @@ impl HostPort {
 }
 
 impl Demand {
+    /// A demand that asks only for room, wherever that is.
+    pub fn of_room(class: Option<WorkloadClass>, may_borrow: bool, request: Resources) -> Self {
+        Self { class, may_borrow, request, ..Self::of(&Value::Null) }
+    }
+
+    pub fn has_preferences(&self) -> bool {
+        !self.preferences.nodes.is_empty() || !self.preferences.pods.is_empty()
+    }
+
     /// Whether the pod's selectors and tolerations let it go to a node.
     pub fn allows(&self, node: &Node) -> bool {
         self.constraints.allow(node)
@@ -119,6 +129,7 @@ impl Demand {
                 .unwrap_or_default(),
             constraints: Constraints::of(key),
             host_ports: items(&key["ports"]).iter().map(host_port).collect(),
+            preferences: Preferences::of(&key["spec"]),
             may_borrow: WorkloadClass::may_borrow(class, annotation(BORROW)),
             pools: annotation(POOL).map(|list| sublet_api::pool_list(list).map(String::from).collect()),
             mixes_models: annotation(MIX_MODELS) == Some("true"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use sublet_api::WaitReason;
-use sublet_workload::text;
+use sublet_workload::{Maker, Membership, Owner, text};
 
 use super::disruption_budget::DisruptionBudget;
 use super::gpu_report::GpuReport;
@@ -93,6 +93,8 @@ impl<T> Clone for Lister<T> {
 #[derive(Clone, Default)]
 pub struct Listers {
     pub jobs: Lister<Job>,
+    /// These are the other owners of the workloads for which a place is kept. Each is named after its UID.
+    pub makers: Lister<Maker>,
     pub disruption_budgets: Lister<DisruptionBudget>,
     pub volume_claims: Lister<VolumeClaim>,
     pub volumes: Lister<Volume>,
@@ -122,6 +124,22 @@ impl Listers {
     pub fn job_of(&self, pod: &Pod) -> Option<&Job> {
         let owner = pod.owner.as_ref().filter(|owner| owner.kind == "Job")?;
         self.jobs.get(&pod.namespace, &owner.name).filter(|job| job.uid == owner.uid)
+    }
+
+    /// Returns `None` while that owner has not been read yet.
+    pub fn maker(&self, namespace: &str, owner: &Owner) -> Option<Maker> {
+        if !owner.is_a_job() {
+            return self.makers.get(namespace, &owner.uid).cloned();
+        }
+        let job = self.jobs.get(namespace, &owner.name).filter(|job| job.uid == owner.uid && job.makes_pods);
+        Some(job.map_or(Maker::Idle, |job| Maker::Replicas(job.wanted)))
+    }
+
+    /// How many pods of a role in a JobSet's gang will not come again. Their Jobs know that when the pods are gone.
+    pub fn finished(&self, namespace: &str, membership: &Membership, role: &str) -> u64 {
+        let Some(set) = membership.owner_uid().filter(|_| membership.gang.starts_with("JobSet/")) else { return 0 };
+        let is_its = |job: &&Job| job.part_of.as_ref().is_some_and(|(uid, its_role)| uid == set && its_role == role);
+        self.jobs.in_namespace(namespace).map(|(_, job)| job).filter(is_its).map(|job| job.finished).sum()
     }
 
     pub(crate) fn volume_affinity(&self, pod: &Pod) -> Result<VolumeAffinity, WaitReason> {

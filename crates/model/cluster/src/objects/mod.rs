@@ -11,6 +11,8 @@ mod namespace;
 mod node;
 mod pin;
 mod pod;
+mod pod_reader;
+mod start;
 mod summary;
 mod volume;
 
@@ -24,6 +26,8 @@ pub use listers::{Lister, Listers, Named};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use pin::Pin;
-pub use pod::{Capacity, Owner, Pod, PodReader, PodState, Terms};
+pub use pod::{Capacity, Pod, PodState, Terms};
+pub use pod_reader::PodReader;
+pub use start::Start;
 pub use summary::{PodSummary, QueueKey};
 pub use volume::{StorageClass, Volume, VolumeClaim};

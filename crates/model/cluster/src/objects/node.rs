@@ -16,6 +16,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The node is ready, not cordoned and not being deleted, and nobody else is changing its MIG layout.
     pub schedulable: bool,
+    /// Its kubelet is not ready, and so may never confirm that a pod has stopped.
+    pub is_down: bool,
     pub allocatable: Resources,
     pub inventory: Inventory,
     pub mig: Option<Box<Partitioning>>,
@@ -34,11 +36,8 @@ impl Node {
         taints.retain(|taint| !(is_coming && TAINTS_WHILE_DOWN.contains(&taint.key.as_str())));
         // Until a change is done, the devices of the old layout stay in its status.
         let is_usable = is_coming || !down && !mig::is_at_work(&hardware.labels);
-        Self::new(
-            hardware,
-            taints,
-            is_usable && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null(),
-        )
+        let schedulable = is_usable && spec["unschedulable"] != true && metadata["deletionTimestamp"].is_null();
+        Self { is_down: down, ..Self::new(hardware, taints, schedulable) }
     }
 
     pub(crate) fn matches(&self, selection: &NodeSelection) -> bool {
@@ -47,7 +46,7 @@ impl Node {
 
     pub fn new(hardware: NodeHardware, taints: Vec<Taint>, schedulable: bool) -> Self {
         let NodeHardware { name, labels, allocatable, inventory, mig } = hardware;
-        Self { name, labels, taints, schedulable, allocatable, inventory, mig: mig.map(Box::new) }
+        Self { name, labels, taints, schedulable, is_down: false, allocatable, inventory, mig: mig.map(Box::new) }
     }
 
     pub fn with_layout(&self, layout: &Layout, catalogue: &Catalogue) -> Option<Self> {

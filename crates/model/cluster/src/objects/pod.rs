@@ -1,14 +1,12 @@
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use sublet_api::names::{GATE, annotation};
-use sublet_api::{WorkloadClass, fleet, virtual_cluster};
-use sublet_workload::{Membership, Template, items, text};
+use sublet_workload::{Lineage, Membership, Owner, Service};
 
 use super::demand::Demand;
 use super::pin::Pin;
+use super::start::Start;
 use crate::time::Time;
 
 /// What the model needs of a pod that waits, holds room, or has done its part in a gang.
@@ -18,14 +16,23 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     pub created: Time,
+    /// It stands in line by this time, if it has taken an earlier pod's turn.
+    pub turn: Option<Time>,
     pub labels: BTreeMap<String, String>,
     pub owner: Option<Owner>,
+    /// Its owner is in a virtual cluster or a hub, and cannot be read here.
+    pub is_a_copy: bool,
+    pub lineage: Option<Box<Lineage>>,
     /// This is empty if it is unknown.
     pub submitter: String,
     /// This orders one tenant's pods of one class.
     pub priority: i32,
     pub demand: Arc<Demand>,
     pub membership: Option<Membership>,
+    /// While it waits, these stand for the pods of its gang's later stages. Each has its count, if it follows this pod.
+    pub later: Vec<(Pod, Option<u64>)>,
+    /// It does not exist. It stands in for a pod that an owner is about to make, and nothing is written to it.
+    pub is_a_stand_in: bool,
     pub volume_claims: Vec<String>,
     pub state: PodState,
     /// The queue released it at this time. A pod without this predates Sublet, or went around it.
@@ -35,7 +42,7 @@ pub struct Pod {
     pub ends: Option<Time>,
     /// Once the pod is being deleted, this is the deletion's grace period.
     pub grace_seconds: u32,
-    pub has_been_ready: bool,
+    pub start: Start,
     /// The scheduler has tried it, and found no node or could not bind it.
     pub is_unschedulable: bool,
     pub is_replacement: bool,
@@ -46,6 +53,8 @@ pub struct Pod {
     /// It has no GPUs, and came through admission. Any other pod without GPUs is never evicted by itself.
     pub is_admitted: bool,
     pub restarts_always: bool,
+    /// It never exits with 0 on a signal, by its author's word.
+    pub exit_0_is_done: bool,
     /// This is its `activeDeadlineSeconds`.
     pub time_limit: Option<u32>,
     /// The scheduler keeps room on this node for the waiting pod.
@@ -98,24 +107,10 @@ pub enum PodState {
     /// The pod is past the gate, or was never behind it, and is not bound yet.
     Released(Option<Pin>),
     Bound(String),
+    /// It is a stand-in that keeps a place.
+    Vacant,
     /// The pod is of a gang, and ended well at this time.
     Succeeded(Time),
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Owner {
-    pub api_version: String,
-    pub kind: String,
-    pub name: String,
-    pub uid: String,
-}
-
-impl Owner {
-    /// Kubernetes bounds no field of a reference, and ours end up in the ledger and in Events. No real owner has longer ones.
-    fn is_sound(&self) -> bool {
-        self.uid.len() <= 64 && [&self.api_version, &self.kind, &self.name].iter().all(|field| field.len() <= 317)
-    }
 }
 
 impl Pod {
@@ -124,110 +119,79 @@ impl Pod {
         matches!(self.state, PodState::Waiting | PodState::Blocked(_))
     }
 
-    /// The Deployment, or the like, whose ReplicaSet owns it.
-    pub fn service(&self) -> Option<&str> {
-        let set = self.owner.as_ref().filter(|owner| owner.kind == "ReplicaSet")?;
-        Some(set.name.rsplit_once('-').map_or(&set.name, |(service, _)| service))
+    /// A stand-in with nothing but a demand.
+    pub fn stand_in(namespace: &str, name: &str, uid: String, demand: Arc<Demand>) -> Self {
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+            uid,
+            created: Time::default(),
+            turn: None,
+            labels: BTreeMap::new(),
+            owner: None,
+            is_a_copy: false,
+            lineage: None,
+            submitter: String::new(),
+            priority: 0,
+            demand,
+            membership: None,
+            later: Vec::new(),
+            is_a_stand_in: true,
+            volume_claims: Vec::new(),
+            state: PodState::Waiting,
+            released: None,
+            terms: None,
+            ends: None,
+            grace_seconds: 0,
+            start: Start::Pending,
+            is_unschedulable: false,
+            is_replacement: false,
+            is_unqueued: false,
+            abandoned: None,
+            is_admitted: false,
+            restarts_always: false,
+            exit_0_is_done: false,
+            time_limit: None,
+            nominated_node: None,
+        }
+    }
+
+    /// Whether it has a class or a gang, and the queue decides or has decided on its start.
+    pub fn is_queued(&self) -> bool {
+        (self.demand.class.is_some() || self.membership.is_some()) && (self.waits() || self.released.is_some())
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        self.lineage.as_ref()?.service.as_ref()
+    }
+
+    /// The object that a person has submitted, if that is above the pod's own controller.
+    pub fn top_owner(&self) -> Option<&Owner> {
+        self.lineage.as_ref()?.top.as_ref()
+    }
+
+    /// The owner that decides whether the pod is made again.
+    pub fn maker(&self) -> Option<&Owner> {
+        self.lineage.as_ref().and_then(|lineage| lineage.maker.as_ref()).or(self.owner.as_ref())
+    }
+
+    /// The pods of one namespace that have this in common can take each other's places.
+    pub fn workload(&self) -> Option<&str> {
+        // A Job becomes a gang if it grows.
+        match self.membership.as_ref().filter(|membership| !membership.gang.starts_with("Job/")) {
+            Some(membership) => Some(&membership.gang),
+            None => self.maker().map(|maker| maker.uid.as_str()),
+        }
+    }
+
+    /// Its stage and its role in its gang.
+    pub fn part(&self) -> (u32, &str) {
+        self.membership.as_ref().map_or((0, ""), |membership| (membership.stage, &membership.role))
     }
 
     /// A name that the pod which takes its place will have too.
     pub fn backoff_key(&self) -> String {
         let gang = self.membership.as_ref().map(|membership| &membership.gang);
         format!("{}/{}", self.namespace, gang.or(self.owner.as_ref().map(|owner| &owner.uid)).unwrap_or(&self.name))
-    }
-}
-
-/// Reads pods, and lets those that ask for the same share one `Demand`.
-#[derive(Default)]
-pub struct PodReader {
-    demands: HashMap<String, Weak<Demand>>,
-}
-
-impl PodReader {
-    /// Returns `None` for a pod that holds nothing and never will.
-    pub fn read(&mut self, pod: &Value) -> Option<Pod> {
-        let (metadata, spec, status) = (&pod["metadata"], &pod["spec"], &pod["status"]);
-        let annotated = |key| &metadata["annotations"][key];
-        let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
-        let membership = serde_json::from_str(text(annotated(annotation::MEMBER_OF))).ok().filter(Membership::is_sound);
-        let (ends, ready_changed) =
-            (Time::read(&metadata["deletionTimestamp"]), Time::read(&condition("Ready")["lastTransitionTime"]));
-        let gates = || Template::of_pod(pod).gates();
-        let state = match (text(&status["phase"]), text(&spec["nodeName"])) {
-            // A member cluster's queue counts it.
-            _ if spec["schedulerName"] == fleet::SCHEDULER || gates().any(|gate| gate == fleet::STAND_IN) => {
-                return None;
-            }
-            ("Succeeded", _) if membership.is_some() && ends.is_none() => {
-                PodState::Succeeded(ready_changed.unwrap_or_default())
-            }
-            ("Succeeded" | "Failed", _) => return None,
-            (_, "") if ends.is_some() => return None,
-            (_, "") if gates().any(|gate| gate == GATE) => {
-                gates().find(|gate| *gate != GATE).map_or(PodState::Waiting, |other| PodState::Blocked(other.into()))
-            }
-            // Someone else's pod may be pinned where it never fits, so only ours hold room early.
-            (_, "") => PodState::Released(
-                WorkloadClass::from_priority_class(text(&spec["priorityClassName"])).and_then(|_| Pin::of(pod)),
-            ),
-            (_, node) => PodState::Bound(node.into()),
-        };
-        let waits = matches!(state, PodState::Waiting | PodState::Blocked(_));
-        let claims =
-            items(&spec["volumes"]).iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
-        let controller = items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true);
-        let virtual_owner = || serde_json::from_str(annotated(virtual_cluster::OWNER).as_str()?).ok();
-        // The kubelet first reports `Ready` as false when it takes the pod on. A later change proves that it was true.
-        let was_ready =
-            ready_changed.zip(Time::read(&status["startTime"])).is_some_and(|(at, start)| at > start.after(5));
-        Some(Pod {
-            namespace: text(&metadata["namespace"]).into(),
-            name: text(&metadata["name"]).into(),
-            uid: text(&metadata["uid"]).into(),
-            created: Time::read(&metadata["creationTimestamp"]).unwrap_or_default(),
-            labels: BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default(),
-            owner: controller
-                .and_then(|owner| Owner::deserialize(owner).ok())
-                .or_else(virtual_owner)
-                .filter(Owner::is_sound),
-            submitter: text(annotated(annotation::SUBMITTER)).into(),
-            priority: text(annotated(annotation::PRIORITY)).parse().unwrap_or(0),
-            demand: self.demand(&Demand::scheduling_key(pod, waits)),
-            volume_claims: claims.filter(|_| waits).map(String::from).collect(),
-            released: Time::read(annotated(annotation::RELEASED)).filter(|_| !waits),
-            terms: serde_json::from_str(text(annotated(annotation::TERMS))).ok().filter(|_| !waits),
-            grace_seconds: (metadata["deletionGracePeriodSeconds"].as_u64())
-                .or(spec["terminationGracePeriodSeconds"].as_u64())
-                .map_or(30, |s| s.try_into().unwrap_or(u32::MAX)),
-            // Only a gang's readiness matters, and so no other pod's start wakes the queue.
-            has_been_ready: membership.is_some() && (condition("Ready")["status"] == "True" || was_ready),
-            is_unschedulable: matches!(text(&condition("PodScheduled")["reason"]), "Unschedulable" | "SchedulerError"),
-            is_replacement: annotated(annotation::REPLACEMENT) == "true",
-            is_unqueued: annotated(annotation::UNQUEUED) == "true" && !waits,
-            abandoned: Time::read(annotated(annotation::ABANDONED)),
-            is_admitted: annotated(annotation::ADMITTED) == "true",
-            restarts_always: spec["restartPolicy"] == "Always",
-            time_limit: spec["activeDeadlineSeconds"].as_u64().map(|s| s.try_into().unwrap_or(u32::MAX)),
-            nominated_node: status["nominatedNodeName"]
-                .as_str()
-                .filter(|node| waits && !node.is_empty())
-                .map(String::from),
-            membership,
-            state,
-            ends,
-        })
-    }
-
-    fn demand(&mut self, key: &Value) -> Arc<Demand> {
-        if self.demands.len() == self.demands.capacity() {
-            self.demands.retain(|_, demand| demand.strong_count() > 0);
-            self.demands.reserve(self.demands.len());
-        }
-        let known = self.demands.entry(key.to_string()).or_default();
-        known.upgrade().unwrap_or_else(|| {
-            let demand = Arc::new(Demand::of(key));
-            *known = Arc::downgrade(&demand);
-            demand
-        })
     }
 }

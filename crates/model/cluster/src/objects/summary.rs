@@ -3,6 +3,7 @@ use std::cmp::Reverse;
 use sublet_api::WorkloadClass;
 
 use super::pod::{Capacity, Pod, PodState};
+use super::start::Start;
 use crate::ids::PodId;
 use crate::time::Time;
 
@@ -13,6 +14,7 @@ const OWNERS_OF_ENDLESS_PODS: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonS
 #[derive(Clone, Copy)]
 pub struct PodSummary {
     pub queue_key: QueueKey,
+    pub created: Time,
     pub released: Option<Time>,
     pub ends: Option<Time>,
     /// This is `None` until the queue has recorded it.
@@ -21,6 +23,9 @@ pub struct PodSummary {
     pub waits: bool,
     pub is_blocked: bool,
     pub is_bound: bool,
+    /// It has started, and has never crashed.
+    pub runs_well: bool,
+    pub is_a_stand_in: bool,
     pub is_in_a_gang: bool,
     pub is_of_a_service: bool,
     /// It is meant to run until someone stops it.
@@ -41,6 +46,7 @@ impl PodSummary {
         let owner = pod.owner.as_ref().map_or("", |owner| &owner.kind);
         Self {
             queue_key: QueueKey::new(id, pod),
+            created: pod.created,
             released: pod.released,
             ends: pod.ends,
             capacity: pod.terms.as_ref().map(|terms| terms.capacity),
@@ -48,8 +54,10 @@ impl PodSummary {
             waits: pod.waits(),
             is_blocked: matches!(pod.state, PodState::Blocked(_)),
             is_bound: matches!(pod.state, PodState::Bound(_)),
+            runs_well: pod.start == Start::Started { crashed_at: None },
+            is_a_stand_in: pod.is_a_stand_in,
             is_in_a_gang: pod.membership.is_some(),
-            is_of_a_service: owner == "ReplicaSet",
+            is_of_a_service: pod.service().is_some(),
             is_endless: pod.time_limit.is_none()
                 && (pod.restarts_always
                     || pod.demand.class == Some(WorkloadClass::Interactive)
@@ -70,7 +78,7 @@ pub struct QueueKey {
     has_no_class: bool,
     class: Option<WorkloadClass>,
     pub priority: Reverse<i32>,
-    pub created: Time,
+    turn: Time,
     /// Within one second, `worker-9` goes before `worker-10`.
     name_length: u32,
     /// Pods are listed in the order of their namespaces and names.
@@ -84,7 +92,7 @@ impl QueueKey {
             has_no_class: pod.demand.class.is_none(),
             class: pod.demand.class,
             priority: Reverse(pod.priority),
-            created: pod.created,
+            turn: pod.turn.unwrap_or(pod.created),
             name_length: pod.name.len() as u32,
             position,
         }

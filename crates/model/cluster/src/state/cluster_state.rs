@@ -96,8 +96,8 @@ impl ClusterState {
             blocks,
             nodes,
             accounts,
-            summaries: TiVec::with_capacity(snapshot.pods.len()),
-            pods: TiVec::with_capacity(snapshot.pods.len()),
+            summaries: TiVec::with_capacity(snapshot.pods.len() + snapshot.stand_ins.len()),
+            pods: TiVec::with_capacity(snapshot.pods.len() + snapshot.stand_ins.len()),
             demands: TiVec::new(),
             anti_affine_pods: BTreeMap::new(),
             pods_by_account: OnceCell::new(),
@@ -117,6 +117,7 @@ impl ClusterState {
         in_place.dedup();
         for id in in_place {
             let (node, alternatives) = match (&snapshot.pod(id).state, releases.get(&id)) {
+                _ if state.lost_at(id).is_some_and(|time| time <= now) => continue,
                 (PodState::Bound(name), _) => (state.nodes.named(name), Vec::new()),
                 (PodState::Released(Some(pin)), _) | (PodState::Waiting | PodState::Blocked(_), Some(Some(pin))) => {
                     let mut nodes = state.nodes.pinned(pin).into_iter();
@@ -132,7 +133,8 @@ impl ClusterState {
     /// Returns the pods that are bound or released.
     fn add_pods(&mut self, snapshot: &Snapshot) -> Vec<PodId> {
         let (mut demand_ids, mut in_place) = (HashMap::new(), Vec::new());
-        for neighbours in snapshot.pods.chunk_by(|a, b| a.namespace == b.namespace) {
+        let lists = [&snapshot.pods, &snapshot.stand_ins];
+        for neighbours in lists.into_iter().flat_map(|pods| pods.chunk_by(|a, b| a.namespace == b.namespace)) {
             let account = self.accounts.of_namespace(&neighbours[0].namespace);
             // A short loop lets the processor fetch many pods at once.
             for pod in neighbours {
@@ -166,6 +168,14 @@ impl ClusterState {
     #[inline]
     pub fn summary(&self, pod: PodId) -> &PodSummary {
         &self.summaries[pod]
+    }
+
+    /// From when on a pod holds nothing, since its grace period is over and its node is dead. Nobody may ever remove it.
+    #[inline]
+    pub fn lost_at(&self, pod: PodId) -> Option<Time> {
+        let end = self.summary(pod).ends?;
+        let PodState::Bound(node) = &self.pod(pod).state else { return None };
+        self.nodes.object(node).is_none_or(|node| node.is_down).then_some(end)
     }
 
     /// Fails if one of the pod's claims has no volume, and will get none by the pod's start.
@@ -260,6 +270,8 @@ impl ClusterState {
                 let present = self.nodes[node].pool;
                 (self.former_pool(id, present).unwrap_or(present), self.nodes.value_on(demand, node))
             }
+            // If its node was deleted, it goes on counting where it was released.
+            None if pod.is_bound => (self.recorded_pool(id).unwrap_or(PoolId::DEFAULT), demand.value_by_name()),
             None => (PoolId::DEFAULT, demand.value_by_name()),
         };
         let predates_us = pod.released.is_none() && !pod.waits;
@@ -316,6 +328,10 @@ impl ClusterState {
         let demand = self.demand(pod);
         let devices = if demand.needs_a_node() { self.nodes.least_value(demand, pool)? } else { Gpus::ZERO };
         Some(if demand.has_resource_claims() { devices + self.uncharged_claims(pod) } else { devices })
+    }
+
+    fn recorded_pool(&self, pod: PodId) -> Option<PoolId> {
+        self.nodes.pool_named(self.pod(pod).terms.as_ref()?.pool.as_deref()?)
     }
 
     /// The pool that a pod was released in, if its node is now in another and its guarantee has not moved along.

@@ -11,6 +11,7 @@ mod demands;
 mod gpu_health;
 mod nodes;
 mod pod_affinity;
+mod preferences;
 mod trial;
 
 pub use accounts::{Account, Accounts, Balance, QuotaMode, Rejection};
@@ -20,4 +21,6 @@ pub use check::PlacementRequest;
 pub use cluster_state::{ClusterState, Decided, STUCK_SECONDS};
 pub use demands::{DemandInfo, DeviceRequest};
 pub use nodes::{GroupInfo, NodeInfo, Nodes, Pool};
+pub use pod_affinity::AffinityGroup;
+pub use preferences::PreferenceScores;
 pub use trial::Trial;

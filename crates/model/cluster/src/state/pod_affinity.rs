@@ -1,6 +1,6 @@
 //! Where the pods that are in place let one more go: by its pod affinity and spread, and by their anti-affinity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::SelectorExt;
 
@@ -41,15 +41,7 @@ impl AllowedDomains {
 
     fn add_own_rule(&mut self, state: &ClusterState, id: PodId, rule: &AffinityRule) {
         let pod = state.pod(id);
-        let mut counts: BTreeMap<&str, u64> = BTreeMap::new();
-        for other in pods_in_reach(state, id, rule) {
-            let is_leaving = state.pod(other).ends.is_some() && matches!(rule.relation, Relation::Spread { .. });
-            if !is_leaving && selects(state, rule, pod, state.pod(other)) {
-                for value in domains_of(state, other, &rule.key) {
-                    *counts.entry(value).or_default() += 1;
-                }
-            }
-        }
+        let mut counts = matches_by_domain(state, id, rule);
         let taken = counts.keys().map(|value| value.to_string()).collect();
         let selects_itself = selects(state, rule, pod, pod);
         let values = match rule.relation {
@@ -76,6 +68,54 @@ impl AllowedDomains {
             (Values::Any, Some(_)) => true,
             (_, None) => false,
         })
+    }
+}
+
+/// The pods in place that a rule of this pod's selects, counted by the value of its label on their nodes.
+pub(super) fn matches_by_domain<'s>(
+    state: &'s ClusterState,
+    id: PodId,
+    rule: &'s AffinityRule,
+) -> BTreeMap<&'s str, u64> {
+    let mut counts = BTreeMap::new();
+    for other in pods_in_reach(state, id, rule) {
+        let is_leaving = state.pod(other).ends.is_some() && matches!(rule.relation, Relation::Spread { .. });
+        if !is_leaving && selects(state, rule, state.pod(id), state.pod(other)) {
+            for value in domains_of(state, other, &rule.key) {
+                *counts.entry(value).or_default() += 1;
+            }
+        }
+    }
+    counts
+}
+
+/// Some of a workload's pods, which pod affinity keeps under one value of a node label.
+pub struct AffinityGroup {
+    pub label: String,
+    /// Each pod finds one that it has to be near among those before it, unless it may be the first.
+    pub pods: Vec<PodId>,
+}
+
+impl ClusterState {
+    /// No pod is in two groups.
+    pub fn affinity_groups(&self, pods: &[PodId]) -> Vec<AffinityGroup> {
+        let mut groups = Vec::new();
+        if pods.len() == 1 || !pods.iter().any(|&pod| self.demand(pod).has_pod_affinity()) {
+            return groups;
+        }
+        let rules_of = |pod: PodId| self.demand(pod).demand.affinity.rules.iter();
+        let mut left: Vec<_> = pods.iter().copied().filter(|&pod| self.demand(pod).needs_a_node()).collect();
+        let mut seen = BTreeSet::new();
+        for &anchor in pods.iter().filter(|&&pod| seen.insert(self.demand_id(pod))) {
+            let Some(rule) = rules_of(anchor).find(|rule| rule.relation == Relation::Affinity) else { continue };
+            let is_selected = |pod: &mut PodId| selects(self, rule, self.pod(anchor), self.pod(*pod));
+            let mut members: Vec<_> = left.extract_if(.., is_selected).collect();
+            if !members.is_empty() {
+                members.extend(left.extract_if(.., |pod| rules_of(*pod).any(|own| own == rule)));
+                groups.push(AffinityGroup { label: rule.key.clone(), pods: members });
+            }
+        }
+        groups
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::gangs::{Gang, GangPod, LineKey, Unit};
 use crate::ids::PodId;
-use crate::objects::{Listers, Pod, PodState, QueueKey};
+use crate::objects::{Pod, PodState, QueueKey};
+use crate::snapshot::Snapshot;
 
 /// The waiting pods among a tenant's pods, with the first in line first. Released pods matter for their gangs' places.
 pub fn line<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
@@ -33,7 +34,7 @@ pub fn line<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
     }
     for gang in gangs.into_values() {
         let first_unit = units.len();
-        for Unit { pods: ids, after, completes_the_gang, .. } in Gang::new(gang, &Listers::default()).waiting {
+        for Unit { pods: ids, after, completes_the_gang, .. } in Gang::new(gang, &Snapshot::default()).waiting {
             let own: Vec<_> = ids.iter().map(|&id| pods[usize::from(id)]).collect();
             let key = match after {
                 Some(earlier) => units[first_unit + earlier].0,

@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep};
 
 use self::record_store::RecordStore;
 use self::tenures::Tenures;
+pub(crate) use self::tenures::end_of_containers;
 use crate::caches::{CachedPod, Latest, QueueSnapshot};
 use crate::metrics::show_holdings;
 

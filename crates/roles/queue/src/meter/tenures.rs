@@ -59,7 +59,7 @@ impl Tenures {
         let finished = ListParams::default().fields("status.phase!=Pending,status.phase!=Running,spec.nodeName!=");
         for_each_listed(&Raw::api::<core::Pod>(client), finished, |pod| {
             let mut pod = Raw::json(pod);
-            let Some(end) = end(&pod["status"]).filter(|end| *end > since) else { return };
+            let Some(end) = end_of_containers(&pod["status"]).filter(|end| *end > since) else { return };
             pod["status"]["phase"] = "Running".into();
             // The watch is about to show the end of one that it still has.
             if let Some(pod) = reader.read(&pod).filter(|pod| !tenures.times.contains_key(&pod.uid)) {
@@ -103,7 +103,7 @@ fn start(pod: &Pod) -> Timestamp {
 }
 
 /// When its last container ended.
-fn end(status: &Value) -> Option<Timestamp> {
+pub(crate) fn end_of_containers(status: &Value) -> Option<Timestamp> {
     let containers = items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
     let ends = containers.filter_map(|container| text(&container["state"]["terminated"]["finishedAt"]).parse().ok());
     Timestamp::checked_add(ends.max()?, HALF_A_SECOND).ok()

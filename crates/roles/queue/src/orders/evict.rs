@@ -1,18 +1,16 @@
 //! The writes of one eviction. Each step is done for all its pods before the next begins, and can be
 //! done again after a crash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{EvictParams, PostParams};
 use serde_json::json;
 use sublet_api::EvictionReason;
 use sublet_runtime::{WarningEvent, explain, refusal_code};
 
-use super::target::{Target, is_for_size};
+use super::target::{Target, disruption, is_for_size};
 use crate::events::subject;
 use crate::in_time;
 
@@ -44,10 +42,12 @@ impl Eviction {
         if let Err(error) = record_events(&victims, cause, &message).await {
             tracing::warn!(error = explain(&error), "cannot write the Event of an eviction");
         }
-        match force {
-            true => all(victims.iter_mut().map(|(victim, grace)| delete(victim, *grace, &message)).collect()).await,
-            false => all(victims.iter().map(|(victim, grace)| evict(victim, *grace, false)).collect()).await,
+        // One write for each Job is enough.
+        let mut owners = BTreeSet::new();
+        for (victim, _) in victims.iter().filter(|(victim, _)| owners.insert(&victim.pod().owner)) {
+            victim.fail_a_finishing_job(&cause.code(), &message).await?;
         }
+        all(victims.iter_mut().map(|(victim, grace)| stop(victim, *grace, cause, &message, force)).collect()).await
     }
 }
 
@@ -71,17 +71,20 @@ async fn evict(victim: &Target, grace: u32, dry_run: bool) -> kube::Result<()> {
     in_time(victim.api.evict(&victim.pod().name, &params)).await.map(drop)
 }
 
-/// As the Eviction API would, but past any disruption budget.
-async fn delete(victim: &mut Target, grace: u32, message: &str) -> kube::Result<()> {
-    let condition = json!({
-        "type": "DisruptionTarget",
-        "status": "True",
-        "reason": "EvictionBySublet",
-        "message": message,
-        "lastTransitionTime": Time(Timestamp::now()),
-    });
-    unless_too_large(victim.patch_status(json!({"conditions": [condition]}))).await?;
-    victim.delete(grace).await
+async fn stop(victim: &mut Target, grace: u32, cause: EvictionReason, message: &str, force: bool) -> kube::Result<()> {
+    if cause.costs_a_retry() || victim.is_judged_by_an_operator() {
+        unless_too_large(victim.expire()).await?;
+    }
+    if cause.costs_a_retry() {
+        // It is no disruption, which a Job's policy could ignore for ever.
+        victim.delete(grace).await
+    } else if force {
+        // This is what the Eviction API does, but past any disruption budget.
+        unless_too_large(victim.patch_status(json!({"conditions": [disruption(message)]}))).await?;
+        victim.delete(grace).await
+    } else {
+        evict(victim, grace, false).await
+    }
 }
 
 /// A pod with no room for a courtesy goes without it.
@@ -94,7 +97,9 @@ async fn record_events(victims: &[(Target, u32)], cause: EvictionReason, message
     let mut subjects = BTreeMap::new();
     for (victim, _) in victims {
         let pod = victim.pod();
-        for (owner, word) in [(None, "pod")].into_iter().chain(pod.owner.as_ref().map(|owner| (Some(owner), "owner"))) {
+        let owners = [(pod.owner.as_ref(), "owner"), (pod.maker(), "maker"), (pod.top_owner(), "top")];
+        for (owner, word) in [(None, "pod")].into_iter().chain(owners.into_iter().filter(|(owner, _)| owner.is_some()))
+        {
             let (subject, reason) = (subject(pod, owner), cause.code());
             subjects.entry(subject.uid.clone()).or_insert_with(|| {
                 let warning_event = WarningEvent {

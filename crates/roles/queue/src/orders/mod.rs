@@ -20,8 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
 use self::evict::Eviction;
-use self::target::Target;
-pub(crate) use self::target::is_for_size;
+pub(crate) use self::target::{Target, is_for_size};
 use crate::caches::{QueueSnapshot, Tracking};
 use crate::events::shared_node;
 use crate::metrics::Tally;
@@ -50,6 +49,7 @@ enum Write {
     Record(Target, Value),
     Evict(Eviction),
     ShortenGrace(Target, u32),
+    DeclareLost(Target),
     Abandon(Target, Time),
     /// For a pod whose eviction was lost with the ledger.
     Track(Target),
@@ -122,7 +122,7 @@ impl Orders {
             |pod: &Pod| self.attempts.get(&pod.uid).is_none_or(|tries| tries.next.is_some_and(|at| at <= self.looked));
         let target = |pod: &Pod, may_insist: bool| {
             let insists = may_insist && self.attempts.get(&pod.uid).is_some_and(|tries| tries.failures >= MAX_FAILURES);
-            Some(Target::new(&self.client, snapshot.find(pod)?, insists))
+            Some(Target::new(&self.client, snapshot, snapshot.find(pod)?, insists))
         };
         let task = |order: &Order| {
             let write = match order {
@@ -143,6 +143,11 @@ impl Orders {
                     force: *force,
                 }),
                 Order::ShortenGrace { pod, grace } => Write::ShortenGrace(target(pod, true)?, *grace),
+                Order::KeepTurn { pod, turn } => Write::Record(
+                    target(pod, false)?,
+                    json!({"metadata": {"annotations": {annotation::TURN: turn.to_string()}}}),
+                ),
+                Order::DeclareLost { pod } => Write::DeclareLost(target(pod, false)?),
                 Order::Abandon { pod, mark } => Write::Abandon(target(pod, true)?, *mark),
             };
             Some(Task {
@@ -224,6 +229,7 @@ impl Write {
             Self::Record(mut target, patch) => ("record", target.to_string(), target.patch(patch).await),
             Self::Evict(eviction) => ("evict", eviction.to_string(), eviction.carry_out().await),
             Self::ShortenGrace(target, grace) => ("shorten-grace", target.to_string(), target.delete(grace).await),
+            Self::DeclareLost(mut target) => ("declare-lost", target.to_string(), target.declare_lost().await),
             Self::Track(mut target) => ("track", target.to_string(), target.track_again().await),
             Self::Abandon(mut target, mark) => ("abandon", target.to_string(), target.abandon(mark).await),
         };

@@ -4,28 +4,47 @@
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::core::Request;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use sublet_api::names::{JOB_TRACKING, annotation};
-use sublet_cluster::{Pod, Time};
+use sublet_cluster::{Pod, PodState, Time};
+use sublet_runtime::refusal_code;
 
-use crate::caches::{CachedPod, Tracking};
+use crate::caches::{CachedPod, QueueSnapshot, Tracking};
 use crate::in_time;
 
-pub(super) struct Target {
+pub(crate) struct Target {
     pub(super) api: Api<core::Pod>,
     cached: Arc<CachedPod>,
     /// `None` for a pod that is changed faster than we can follow. Then only its UID has to match.
     version: Option<String>,
+    /// Its Job would read Complete without it.
+    is_of_a_finishing_job: bool,
+    /// Its Job tells an exit on the signal from the end of its work, and counts only the latter.
+    is_judged_by_its_exit: bool,
 }
 
 impl Target {
-    pub(super) fn new(client: &Client, cached: &Arc<CachedPod>, at_any_version: bool) -> Self {
-        let api = Api::namespaced(client.clone(), &cached.pod.namespace);
-        Self { api, cached: cached.clone(), version: (!at_any_version).then(|| cached.version.clone()) }
+    pub(crate) fn new(
+        client: &Client,
+        snapshot: &QueueSnapshot,
+        cached: &Arc<CachedPod>,
+        at_any_version: bool,
+    ) -> Self {
+        let (pod, cluster) = (&cached.pod, &snapshot.cluster);
+        let ignores_disruptions = || cluster.listers.job_of(pod).is_some_and(|job| job.ignores_disruptions);
+        Self {
+            api: Api::namespaced(client.clone(), &pod.namespace),
+            cached: cached.clone(),
+            version: (!at_any_version).then(|| cached.version.clone()),
+            is_of_a_finishing_job: !pod.waits() && cluster.is_of_a_finishing_job(pod),
+            is_judged_by_its_exit: pod.exit_0_is_done && ignores_disruptions(),
+        }
     }
 
     pub(super) fn pod(&self) -> &Pod {
@@ -61,13 +80,55 @@ impl Target {
     }
 
     /// Keeps its Job from counting its end, be that a failure or a success.
-    pub(super) async fn untrack(&mut self) -> kube::Result<()> {
-        if self.cached.tracking != Tracking::Tracked {
+    pub(crate) async fn untrack(&mut self) -> kube::Result<()> {
+        if self.cached.tracking != Tracking::Tracked || self.is_judged_by_its_exit {
             return Ok(());
         }
         let annotations = json!({annotation::UNTRACKED: "true"});
         self.patch(
             json!({"metadata": {"annotations": annotations, "$deleteFromPrimitiveList/finalizers": [JOB_TRACKING]}}),
+        )
+        .await
+    }
+
+    /// Such a Job makes no pod again, so the only true end for it is a failure.
+    pub(crate) async fn fail_a_finishing_job(&self, reason: &str, message: &str) -> kube::Result<()> {
+        let Some(job) = self.pod().owner.as_ref().filter(|_| self.is_of_a_finishing_job) else { return Ok(()) };
+        let condition = json!({
+            "type": "FailureTarget",
+            "status": "True",
+            "reason": reason,
+            "message": format!("{message} A Job without completions makes no pod again after its first success."),
+            "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+        });
+        let patch = Patch::Strategic(json!({"metadata": {"uid": job.uid}, "status": {"conditions": [condition]}}));
+        let api = Api::<Job>::namespaced(self.api.clone().into_client(), &self.pod().namespace);
+        match in_time(sublet_runtime::patch(&api, &job.name, Some("status"), &patch)).await {
+            // It has ended or gone meanwhile.
+            Err(error) if matches!(refusal_code(&error), Some(404 | 409 | 422)) => Ok(()),
+            patched => patched.map(drop),
+        }
+    }
+
+    /// Whether an owner other than a Job could take its exit on the signal for a success.
+    pub(super) fn is_judged_by_an_operator(&self) -> bool {
+        self.cached.tracking == Tracking::Never && self.pod().owner.is_some() && !self.pod().is_a_copy
+    }
+
+    /// The kubelet reports a pod that is past its deadline as failed, whatever it exits with. This begins to stop it.
+    pub(super) async fn expire(&mut self) -> kube::Result<()> {
+        if !self.pod().restarts_always && matches!(self.pod().state, PodState::Bound(_)) {
+            self.patch(json!({"spec": {"activeDeadlineSeconds": 1}})).await?;
+            self.version = None;
+        }
+        Ok(())
+    }
+
+    /// A dead node's kubelet cannot say so.
+    pub(super) async fn declare_lost(&mut self) -> kube::Result<()> {
+        let message = "Its node is not ready, and its grace period is over.";
+        self.patch_status(
+            json!({"phase": "Failed", "reason": "NodeLost", "message": message, "conditions": [disruption(message)]}),
         )
         .await
     }
@@ -106,6 +167,16 @@ impl Target {
         }
         Patch::Strategic(patch)
     }
+}
+
+pub(super) fn disruption(message: &str) -> Value {
+    json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "EvictionBySublet",
+        "message": message,
+        "lastTransitionTime": format!("{:.0}", Timestamp::now()),
+    })
 }
 
 /// A pod's annotations, and the pod as a whole, have a limit that its owner can fill.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use sublet_api::names::{annotation, label};
-use sublet_api::virtual_cluster::{GANG, OWNER};
+use sublet_api::virtual_cluster::{GANG, OWNER, SERVICE};
 use sublet_gpu::Catalogue;
-use sublet_workload::{Membership, Template, VirtualNode, items, text};
+use sublet_workload::{Lineage, Membership, Template, VirtualNode, items, text};
 
 use super::{Target, copy, digest, keys, own, spec};
 
@@ -28,8 +28,7 @@ pub(crate) fn pod(original: &Value, owners: &[Value], target: &Target) -> Value 
     let annotations = &mut copy["metadata"]["annotations"];
     annotations[keys::NAMESPACE] = json!(target.namespace);
     annotations[keys::ACCOUNT] = json!(spec::account(&original["spec"]));
-    let gang = Membership::of(original, owners, &Catalogue::default()).map(|membership| json!(membership).to_string());
-    describe(copy, original, gang.as_deref())
+    describe(copy, original, Membership::of(original, owners, &Catalogue::default()), Lineage::of(original, owners))
 }
 
 /// The hub's admission has already written on it all that its owners say.
@@ -37,15 +36,20 @@ pub(crate) fn pod_of_hub(original: &Value, node: &VirtualNode, target: &Target) 
     let mut copy = copy(original, target);
     node.carry_over(&mut copy["spec"]);
     spec::leave_hub(&mut copy["spec"]);
-    describe(copy, original, original["metadata"]["annotations"][annotation::MEMBER_OF].as_str())
+    let annotated = |key| text(&original["metadata"]["annotations"][key]);
+    let lineage = serde_json::from_str(annotated(annotation::LINEAGE)).unwrap_or_default();
+    describe(copy, original, serde_json::from_str(annotated(annotation::MEMBER_OF)).ok(), lineage)
 }
 
-fn describe(mut copy: Value, original: &Value, gang: Option<&str>) -> Value {
+fn describe(mut copy: Value, original: &Value, gang: Option<Membership>, lineage: Lineage) -> Value {
     copy["spec"]["schedulingGates"] = json!([{"name": keys::GATE}]);
     let annotations = &mut copy["metadata"]["annotations"];
     annotations[keys::STAMP] = record(&changeable(original));
     if let Some(gang) = gang {
-        annotations[GANG] = json!(gang);
+        annotations[GANG] = json!(json!(gang.for_a_copy_of(original)).to_string());
+    }
+    if let Some(service) = lineage.service {
+        annotations[SERVICE] = json!(json!(service).to_string());
     }
     if let Some(owner) = items(&original["metadata"]["ownerReferences"]).iter().find(|it| it["controller"] == true) {
         annotations[OWNER] = json!(owner.to_string());

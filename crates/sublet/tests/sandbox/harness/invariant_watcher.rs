@@ -58,7 +58,7 @@ impl Observed {
             self.pods.insert(uid, event["object"].take())
         };
         let pods = &self.pods.values().cloned().collect::<Vec<_>>();
-        let objects = Objects { tenants, nodes, pods, keeps_classes_apart: true };
+        let objects = Objects { tenants, nodes, pods, now: jiff::Timestamp::now(), keeps_classes_apart: true };
         self.breaches.extend(objects.breaches());
         (self.split_gangs, self.states) = (objects.split_gangs(), self.states + 1);
     }

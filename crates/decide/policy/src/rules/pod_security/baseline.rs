@@ -13,8 +13,10 @@ const HOST_NAMESPACES: Rule =
 const HOST_PORTS: Rule = rule("pod-security-host-ports", "a host port, unless the pod is granted the host's network");
 const HOST_PATH: Rule = rule("pod-security-host-path", "a hostPath volume outside `allow.hostPaths`");
 const HOST_PROBES: Rule = rule("pod-security-host-probes", "a probe or a lifecycle hook that calls another host");
-const CAPABILITIES: Rule =
-    rule("pod-security-capabilities", "a capability beyond the runtime's defaults; IPC_LOCK, without `allow.ipcLock`");
+const CAPABILITIES: Rule = rule(
+    "pod-security-capabilities",
+    "a capability beyond the runtime's defaults that neither `allow.ipcLock` nor `allow.rawIo` grants",
+);
 const APP_ARMOR: Rule = rule("pod-security-apparmor", "an unconfined AppArmor profile");
 const SELINUX: Rule = rule("pod-security-selinux", "an SELinux user or role, or a type that is not a container's");
 const PROC_MOUNT: Rule = rule("pod-security-proc-mount", "an unmasked `/proc`");
@@ -98,6 +100,8 @@ fn check(pod: &Pod, found: &mut Findings) {
         {
             let fix = if name == "IPC_LOCK" {
                 "remove it, or ask an admin for the Tenant's allow.ipcLock"
+            } else if name == "SYS_RAWIO" || name == "NET_RAW" {
+                "remove it, or ask an admin for the Tenant's allow.rawIo"
             } else {
                 "remove it"
             };

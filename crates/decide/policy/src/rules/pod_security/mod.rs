@@ -44,7 +44,12 @@ fn below<'a>(owner: &'a Value, path: &str) -> &'a Value {
 }
 
 fn is_granted(pod: &Pod, capability: &Value) -> bool {
-    capability == "IPC_LOCK" && pod.rules().allow.ipc_lock == Some(true)
+    let grant = match capability.as_str() {
+        Some("IPC_LOCK") => pod.rules().allow.ipc_lock,
+        Some("SYS_RAWIO" | "NET_RAW") => pod.rules().allow.raw_io,
+        _ => None,
+    };
+    grant == Some(true)
 }
 
 /// Words each message as Kubernetes starts its own.

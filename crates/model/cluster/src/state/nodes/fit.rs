@@ -11,7 +11,7 @@ use super::{Bucket, GroupInfo, NodeInfo, Nodes, Pool, at_least_zero};
 use crate::ids::{GroupId, ModelId, NodeId, PoolId, ResourceId};
 use crate::objects::Node;
 use crate::packing::Free;
-use crate::state::demands::DemandInfo;
+use crate::state::demands::{DemandInfo, DeviceRequest};
 
 /// This many of the fullest buckets that fit a pod are scored.
 const MAX_SCORED: usize = 64;
@@ -47,6 +47,21 @@ impl Nodes {
     pub fn suits(&self, demand: &DemandInfo, id: NodeId) -> bool {
         let NodeInfo { node, pool, group, is_open, .. } = &self.all[id];
         self.groups_for(demand, *pool).contains(group) && *is_open && demand.demand.allows(node)
+    }
+
+    /// A node that has the cards for a pod, though its device plugin offers too few of them.
+    pub fn withholding(&self, demand: &DemandInfo, pool: PoolId) -> Option<&Node> {
+        let withholds = |node: &&Node| {
+            let offered = |name| node.allocatable.get(name).map_or(0, |amount| amount.units());
+            let is_installed =
+                |it: &DeviceRequest| node.inventory.get(&it.name).is_some_and(|has| has.count >= it.count);
+            node.schedulable
+                && demand.devices.iter().all(is_installed)
+                && demand.devices.iter().any(|it| offered(&it.name) < it.count)
+                && demand.is_offered_by(&node.inventory)
+                && demand.demand.allows(node)
+        };
+        self.pools[pool].nodes.iter().map(|&id| self.all[id].node.as_ref()).find(withholds)
     }
 
     fn groups_for<'d>(&self, demand: &'d DemandInfo, pool: PoolId) -> &'d [GroupId] {

@@ -1,0 +1,118 @@
+//! The places that are kept for pods which an owner is about to make.
+
+use serde::{Deserialize, Serialize};
+use sublet_api::WorkloadClass;
+use sublet_cluster::{Capacity, Owner, Pod, Time};
+use sublet_gpu::Resources;
+use sublet_workload::Membership;
+
+/// The places of some like pods of one workload.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Vacancy {
+    #[serde(flatten)]
+    pub(crate) shape: Shape,
+    pub(crate) cause: Cause,
+    /// This is the turn in line of the oldest pod that it has lost.
+    pub(crate) turn: Time,
+    /// The queue released the first of those at this time.
+    pub(crate) released: Option<Time>,
+    pub(crate) since: Time,
+    /// No room is kept after this time.
+    pub(crate) until: Time,
+    pub(crate) seats: Vec<Seat>,
+}
+
+/// Which pods are missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Shape {
+    pub(crate) namespace: String,
+    /// This is their `Pod::workload`.
+    pub(crate) workload: String,
+    pub(crate) maker: Option<Owner>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_a_copy: bool,
+    pub(crate) membership: Option<Membership>,
+    pub(crate) class: Option<WorkloadClass>,
+    pub(crate) priority: i32,
+    pub(crate) may_borrow: bool,
+    pub(crate) request: Resources,
+    pub(crate) pool: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cause {
+    Failed,
+    Deleted,
+    LaterStage,
+}
+
+/// Without a node, it keeps only a part of the guarantee. Without a capacity, it keeps only the turn in line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredSeat", into = "StoredSeat")]
+pub(crate) struct Seat {
+    pub(crate) node: Option<String>,
+    pub(crate) capacity: Option<Capacity>,
+}
+
+/// A large gang has thousands of seats, so they are stored without the fields' names.
+type StoredSeat = (Option<String>, Option<Capacity>);
+
+impl From<StoredSeat> for Seat {
+    fn from((node, capacity): StoredSeat) -> Self {
+        Self { node, capacity }
+    }
+}
+
+impl From<Seat> for StoredSeat {
+    fn from(seat: Seat) -> Self {
+        (seat.node, seat.capacity)
+    }
+}
+
+impl Seat {
+    pub(crate) fn is_guaranteed(&self) -> bool {
+        self.capacity.is_some_and(Capacity::is_guaranteed)
+    }
+}
+
+impl Shape {
+    /// Returns `None` for a bare pod outside any gang.
+    pub(crate) fn of(pod: &Pod, pool: Option<String>) -> Option<Self> {
+        let membership = pod.membership.clone().map(|it| Membership { needs: Default::default(), leader: None, ..it });
+        Some(Self {
+            namespace: pod.namespace.clone(),
+            workload: pod.workload()?.into(),
+            maker: pod.maker().cloned(),
+            is_a_copy: pod.is_a_copy,
+            membership,
+            class: pod.demand.class,
+            priority: pod.priority,
+            may_borrow: pod.demand.may_borrow,
+            request: pod.demand.request.clone(),
+            pool,
+        })
+    }
+
+    pub(crate) fn key(&self) -> (&str, &str) {
+        (&self.namespace, &self.workload)
+    }
+
+    /// As `Pod::part`.
+    pub(crate) fn part(&self) -> (u32, &str) {
+        self.membership.as_ref().map_or((0, ""), |membership| (membership.stage, &membership.role))
+    }
+
+    /// The owner that has to be read to learn whether it still wants the pods.
+    pub(crate) fn readable_maker(&self) -> Option<&Owner> {
+        self.maker.as_ref().filter(|_| !self.is_a_copy)
+    }
+}
+
+/// A workload's places may stay empty for this many more seconds. Its pods earn the time back by running.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct IdleAllowance {
+    pub(crate) seconds: u32,
+    pub(crate) at: Time,
+}
