@@ -4,7 +4,6 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::batch::v1::Job;
 use kube::Client;
 use serde_json::Value;
@@ -17,9 +16,12 @@ use sublet_workload::{stand_in, text};
 use tokio::time::sleep;
 
 use crate::Update;
-use crate::follow::{ending, follow_here};
+use crate::ending::ending;
+use crate::follow::follow_here;
+use crate::ownership::Work;
+use crate::warnings::Warnings;
 use crate::why::look::get;
-use crate::why::{Explanation, Reason, explain_dispatch, kind_and_name, refused, why, work_named};
+use crate::why::{Explanation, Reason, explain_dispatch, refused, why, work_named};
 
 const WHILE_IT_IS_SENT: Duration = Duration::from_millis(300);
 const WHILE_IT_RUNS: Duration = Duration::from_secs(3);
@@ -36,9 +38,14 @@ pub struct Located {
 /// The pods in one cluster.
 pub struct Part {
     pub client: Client,
-    pub pods: Vec<Value>,
+    work: Work,
     cluster: Option<String>,
-    job: Option<Value>,
+}
+
+impl Part {
+    pub fn pods(&self) -> &[Value] {
+        &self.work.pods
+    }
 }
 
 pub(crate) fn is_dispatched(object: &Value) -> bool {
@@ -48,39 +55,31 @@ pub(crate) fn is_dispatched(object: &Value) -> bool {
 
 /// What `NAME` or `KIND/NAME` stands for, wherever it runs.
 pub async fn locate(client: &Client, namespace: &str, asked: &str) -> Result<Located> {
-    let (here, (kind, name)) = (work_named(client, namespace, asked).await, kind_and_name(asked)?);
-    let original = match &here {
-        Ok((_, Some(job))) => Some(job.clone()),
-        _ if ["", "deploy", "deployment"].contains(&&*kind) => {
-            get::<Deployment>(client, namespace, name).await.ok().flatten()
-        }
-        _ => None,
-    };
-    let Some(original) = original.filter(is_dispatched) else {
-        let (pods, job) = here?;
-        let parts = vec![Part { client: client.clone(), pods, cluster: None, job: job.clone() }];
+    let here = work_named(client, namespace, asked).await?;
+    let Some(original) = here.owner.clone().filter(is_dispatched) else {
+        let job = here.job().cloned();
+        let parts = vec![Part { client: client.clone(), work: here, cluster: None }];
         return Ok(Located { job, parts, unread: Vec::new(), original: None });
     };
-    let is_a_job = here.is_ok_and(|(_, job)| job.is_some());
-    let (mut parts, mut unread, asked) =
-        (Vec::new(), Vec::new(), format!("{}/{name}", if is_a_job { "job" } else { "deploy" }));
+    let asked = format!("{}/{}", text(&original["kind"]), text(&original["metadata"]["name"]));
+    let (mut parts, mut unread) = (Vec::new(), Vec::new());
     for cluster in Placement::of(&original).unwrap_or_default().clusters {
         match visit(client, namespace, &cluster).await {
             Ok(client) => {
-                let (pods, job) = work_named(&client, namespace, &asked).await.unwrap_or_default();
-                parts.push(Part { client, pods, cluster: Some(cluster), job });
+                let work = work_named(&client, namespace, &asked).await.unwrap_or_default();
+                parts.push(Part { client, work, cluster: Some(cluster) });
             }
             Err(error) => unread.push(format!("Cluster {cluster} cannot be read from here: {error:#}.")),
         }
     }
-    Ok(Located { job: is_a_job.then(|| original.clone()), parts, unread, original: Some(original) })
+    Ok(Located { job: here.job().cloned(), parts, unread, original: Some(original) })
 }
 
 /// Where its pods say nothing or not all, the hub's own word comes first.
 pub async fn why_anywhere(located: &Located, namespace: &str) -> Result<Explanation> {
     let mut whole = Explanation { findings: Vec::new(), tenant: None, line_length: 0 };
-    for Part { client, pods, cluster, job } in &located.parts {
-        let Explanation { findings, tenant, line_length } = why(client, namespace, pods, job.as_ref()).await?;
+    for Part { client, work, cluster } in &located.parts {
+        let Explanation { findings, tenant, line_length } = why(client, namespace, work).await?;
         // The hub suspends a copy for its own reasons.
         for mut finding in findings.into_iter().filter(|it| cluster.is_none() || it.reason != Reason::Suspended) {
             finding.cluster = cluster.clone().or(finding.cluster);
@@ -144,7 +143,7 @@ pub async fn follow(client: &Client, job: &Value, tell: &impl Fn(Update) -> io::
                 }
             }
         }
-        if let Some(ending) = ending(&hub.job, &[]) {
+        if let Some(ending) = ending(&hub.job, &[], &Warnings::default()) {
             tell(Update::Note(&format!("Job {name} {ending}.")))?;
             return Ok(ending.exit_status());
         }

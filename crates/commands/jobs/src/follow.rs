@@ -1,8 +1,8 @@
 //! Follows a Job through the queue, its runs and any evictions, to its end.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::time::Duration;
-use std::{fmt, io};
 
 use anyhow::Result;
 use futures::StreamExt;
@@ -15,11 +15,14 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 use sublet_api::names;
 use sublet_runtime::{Watches, dynamic_api, refusal_code};
-use sublet_workload::{items, text};
+use sublet_workload::text;
 use tokio::time::{sleep, timeout};
 
 use crate::Update;
-use crate::logs::{has_started, main_state, print_logs};
+use crate::ending::ending;
+use crate::logs::{has_started, print_logs};
+use crate::ownership::Work;
+use crate::warnings::Warnings;
 use crate::why::look::{get, list_pods};
 use crate::why::{Reason, has_ended, refused, why};
 
@@ -44,7 +47,7 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
         // The Job first, so that one which has ended has no pod that is still to be seen.
         let look = async {
             let job = get::<Job>(client, namespace, name).await?.filter(|now| now["metadata"]["uid"] == uid);
-            Ok((job, list_pods(client, namespace, ListParams::default().labels(&own), |_| true).await?))
+            Ok((job, list_pods(client, namespace, ListParams::default().labels(&own)).await?))
         };
         let (job, pods) = match look.await {
             Ok((Some(job), pods)) => (job, pods),
@@ -55,8 +58,11 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
                 continue;
             }
         };
-        let (ending, waits) =
-            (ending(&job, &pods), pods.iter().all(has_ended) || pods.iter().any(|pod| !has_started(pod)));
+        // Any eviction is told below, so the ending need not.
+        let (ending, waits) = (
+            ending(&job, &pods, &Warnings::default()),
+            pods.iter().all(has_ended) || pods.iter().any(|pod| !has_started(pod)),
+        );
         if ending.as_ref().map_or(waits, |ending| ending.exit_status() != 0) {
             for eviction in
                 self::evictions(client, namespace, uid).await.into_iter().filter(|one| evictions.insert(one.0.clone()))
@@ -95,7 +101,8 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
 
 /// Why it does not run yet. What passes in a moment is left out.
 async fn notes(client: &Client, namespace: &str, job: &Value, pods: &[Value]) -> Vec<String> {
-    let Ok(explanation) = why(client, namespace, pods, Some(job)).await else { return Vec::new() };
+    let work = Work { pods: pods.to_vec(), owner: Some(job.clone()), parts: Vec::new() };
+    let Ok(explanation) = why(client, namespace, &work).await else { return Vec::new() };
     let telling = explanation.findings.iter().filter(|finding| match finding.reason {
         Reason::Unseen | Reason::NoPods => false,
         Reason::Unscheduled { scheduler_has_tried } => scheduler_has_tried,
@@ -110,59 +117,4 @@ async fn evictions(client: &Client, namespace: &str, job: &str) -> Vec<(String, 
     let ours = ListParams::default().fields(&format!("involvedObject.uid={job},source={}", names::EVENT_SOURCE));
     let events = Api::<Event>::namespaced(client.clone(), namespace).list(&ours).await.into_iter().flatten();
     events.map(|event| (event.name_any(), format!("Evicted: {}", event.message.unwrap_or_default()))).collect()
-}
-
-fn ended_as(job: &Value) -> Option<&Value> {
-    items(&job["status"]["conditions"])
-        .iter()
-        .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"))
-}
-
-pub(crate) enum Ending {
-    Succeeded,
-    Failed { exit_status: u8, cause: String },
-}
-
-impl Ending {
-    pub(crate) fn exit_status(&self) -> u8 {
-        match self {
-            Self::Succeeded => 0,
-            Self::Failed { exit_status, .. } => *exit_status,
-        }
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Succeeded => f.write_str("has succeeded"),
-            Self::Failed { cause, .. } => write!(f, "has failed: {cause}"),
-        }
-    }
-}
-
-pub(crate) fn ending(job: &Value, pods: &[Value]) -> Option<Ending> {
-    let condition = ended_as(job)?;
-    if condition["type"] == "Complete" {
-        return Some(Ending::Succeeded);
-    }
-    // The others were stopped because of it.
-    let failed = pods.iter().filter(|pod| pod["status"]["phase"] == "Failed");
-    let first = failed.min_by_key(|pod| {
-        (pod["metadata"]["deletionTimestamp"].is_string(), text(&main_state(pod)["terminated"]["finishedAt"]))
-    });
-    let Some(pod) = first else {
-        return Some(Ending::Failed { exit_status: 1, cause: text(&condition["message"]).into() });
-    };
-    let (end, name) = (&main_state(pod)["terminated"], text(&pod["metadata"]["name"]));
-    let status =
-        end["exitCode"].as_u64().and_then(|code| u8::try_from(code).ok()).filter(|code| *code > 0).unwrap_or(1);
-    let how = match (text(&pod["status"]["reason"]), text(&end["reason"])) {
-        ("DeadlineExceeded", _) => "reached its time limit".into(),
-        (_, "OOMKilled") => "ran out of memory".into(),
-        (_, "StartError") => format!("could not start ({})", text(&end["message"])),
-        ("", _) => format!("exited with {status}"),
-        (reason, _) => format!("was stopped ({reason}: {})", text(&pod["status"]["message"])),
-    };
-    Some(Ending::Failed { exit_status: status, cause: format!("pod {name} {how}") })
 }

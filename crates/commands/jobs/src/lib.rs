@@ -2,12 +2,16 @@
 //! it, list and cancel. The commands and the console both call this.
 
 mod dispatched;
+mod ending;
 mod follow;
+mod kinds;
 mod list;
 mod logs;
+mod ownership;
 mod submission;
 mod submit;
 mod update;
+mod warnings;
 mod why;
 
 pub use dispatched::{Located, Part, follow, locate, why_anywhere};

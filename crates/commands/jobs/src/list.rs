@@ -1,4 +1,6 @@
-use anyhow::Result;
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
 use k8s_openapi::api::batch::v1::Job;
 use kube::Client;
 use kube::api::{ApiResource, ListParams};
@@ -7,21 +9,25 @@ use serde_json::Value;
 use sublet_api::fleet::{DispatchReason, Placement};
 use sublet_api::names::{GATE, annotation, label};
 use sublet_gpu::resource;
-use sublet_runtime::{Raw, dynamic_api, for_each_listed};
-use sublet_workload::{Template, items, text};
+use sublet_workload::{Owner, Template, text};
 
 use crate::dispatched::is_dispatched;
-use crate::follow::{Ending, ending};
+use crate::ending::{Ending, ending};
+use crate::kinds::kinds_named;
+use crate::ownership::{Ownership, Work};
 use crate::submission::JOB_NAME;
-use crate::why::look::list_pods;
-use crate::why::{Reason, explain_dispatch, explain_pod, has_ended, refused};
+use crate::warnings::Warnings;
+use crate::why::look::{list_objects, list_pods};
+use crate::why::{Reason, explain_dispatch, explain_owner, explain_pod, has_ended, refused};
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub enum JobState {
     Queued,
+    Refused,
     Starting,
     Running,
     Suspended,
+    Scheduled,
     Unreachable,
     Succeeded,
     Failed,
@@ -44,66 +50,125 @@ pub struct Summary {
     pub cluster: Option<String>,
 }
 
-/// The oldest first.
-pub async fn list(client: &Client, namespace: &str) -> Result<Vec<Summary>> {
-    let (api, mut jobs) = (dynamic_api(client, &ApiResource::erase::<Job>(&()), namespace), Vec::new());
-    for_each_listed(&api, ListParams::default(), |job| jobs.push(Raw::json(job))).await.map_err(refused)?;
-    let mut pods =
-        list_pods(client, namespace, ListParams::default().labels(JOB_NAME), |_| true).await.map_err(refused)?;
-    fn owner(pod: &Value) -> &str {
-        items(&pod["metadata"]["ownerReferences"]).first().map_or("", |owner| text(&owner["uid"]))
+/// `asked` is `KIND` or `KIND/NAME`, and by default all Jobs. The oldest comes first.
+pub async fn list(client: &Client, namespace: &str, asked: Option<&str>) -> Result<Vec<Summary>> {
+    let (jobs, mut owners) = (ApiResource::erase::<Job>(&()), Vec::new());
+    let (word, name) =
+        asked.map_or(("", None), |it| it.split_once('/').map_or((it, None), |(kind, name)| (kind, Some(name))));
+    let kinds = if asked.is_some() { kinds_named(client, word).await.map_err(refused)? } else { vec![jobs.clone()] };
+    ensure!(
+        !kinds.is_empty(),
+        "the cluster has no kind of workload {word:?}; kubectl api-resources lists the kinds, and KIND/NAME names one object"
+    );
+    for kind in &kinds {
+        owners.extend(list_objects(client, namespace, kind, ListParams::default()).await.map_err(refused)?);
     }
-    pods.sort_by(|a, b| owner(a).cmp(owner(b)));
-    let mut all: Vec<_> = jobs
-        .iter()
-        .map(|job| {
-            let uid = text(&job["metadata"]["uid"]);
-            summarise(
-                job,
-                &pods[pods.partition_point(|pod| owner(pod) < uid)..pods.partition_point(|pod| owner(pod) <= uid)],
-            )
-        })
-        .collect();
+    if let Some(name) = name {
+        owners.retain(|owner| owner["metadata"]["name"] == name);
+        ensure!(!owners.is_empty(), "found no {word}/{name} in the namespace {namespace}; check the name and -n");
+    }
+
+    let uid = |object: &Value| text(&object["metadata"]["uid"]).to_owned();
+    let mut works: BTreeMap<_, _> =
+        owners.into_iter().map(|owner| (uid(&owner), Work { owner: Some(owner), ..Work::default() })).collect();
+    if kinds == [jobs] {
+        for pod in list_pods(client, namespace, ListParams::default().labels(JOB_NAME)).await.map_err(refused)? {
+            if let Some(work) = Owner::of(&pod).and_then(|owner| works.get_mut(&owner.uid)) {
+                work.pods.push(pod);
+            }
+        }
+    } else {
+        for (object, owners) in Ownership::read(client, namespace).await.map_err(refused)?.all() {
+            let itself = Some(uid(object)).filter(|_| object["kind"] == "Pod");
+            for uid in owners.into_iter().map(|owner| owner.uid).chain(itself) {
+                works.entry(uid).and_modify(|work| work.add(object));
+            }
+        }
+    }
+    let warnings = Warnings::read(client, namespace).await;
+    let mut all: Vec<_> =
+        works.values().filter_map(|work| Some(summarise(work.owner.as_ref()?, work, &warnings))).collect();
     all.sort_by(|a, b| (&a.created, &a.name).cmp(&(&b.created, &b.name)));
     Ok(all)
 }
 
-fn summarise(job: &Value, pods: &[Value]) -> Summary {
-    let (metadata, template) = (&job["metadata"], Template::all_in(job).pop());
-    let living = || pods.iter().filter(|pod| !has_ended(pod) && pod["metadata"]["deletionTimestamp"].is_null());
-    let gated = living().find(|pod| Template::of_pod(pod).gates().any(|gate| gate == GATE));
-    let (state, detail) = match (ending(job, pods), gated) {
-        (Some(Ending::Succeeded), _) => (JobState::Succeeded, None),
-        (Some(Ending::Failed { cause, .. }), _) => (JobState::Failed, Some(cause)),
-        _ if job["spec"]["suspend"] == true => (JobState::Suspended, None),
-        _ if is_dispatched(job) => {
-            let said = explain_dispatch(job);
-            let state = match said.reason {
-                Reason::Dispatch(DispatchReason::Running) => JobState::Running,
-                Reason::Dispatch(DispatchReason::Starting) => JobState::Starting,
-                Reason::Dispatch(DispatchReason::Unreachable) => JobState::Unreachable,
-                _ => JobState::Queued,
-            };
-            (state, Some(said.message))
+fn summarise(owner: &Value, work: &Work, warnings: &Warnings) -> Summary {
+    let (metadata, template) = (&owner["metadata"], Template::all_in(owner).pop());
+    let (state, detail) = state(owner, work, warnings);
+    let of_pods = |map: &str, key: &str| work.pods.iter().find_map(|pod| pod["metadata"][map][key].as_str());
+    let class = of_pods("labels", label::CLASS).or_else(|| template.as_ref()?.label(label::CLASS));
+    // A controller's object has no submitter of its own.
+    let user = metadata["annotations"][annotation::SUBMITTER]
+        .as_str()
+        .or_else(|| of_pods("annotations", annotation::SUBMITTER));
+    let gpus = match work.job() {
+        Some(job) => {
+            template.iter().map(gpus).sum::<u64>().saturating_mul(job["spec"]["parallelism"].as_u64().unwrap_or(1))
         }
-        _ if living().any(|pod| pod["status"]["phase"] == "Running") => (JobState::Running, None),
-        (_, Some(pod)) => (JobState::Queued, Some(explain_pod(pod, &[text(&pod["metadata"]["uid"]).into()]).message)),
-        _ => (JobState::Starting, living().next().map(|pod| explain_pod(pod, &[]).message)),
+        None => work
+            .pods
+            .iter()
+            .filter(|pod| is_living(pod))
+            .map(|pod| gpus(&Template::of_pod(pod)))
+            .fold(0, u64::saturating_add),
     };
-    let request =
-        template.iter().flat_map(Template::request).filter(|(name, _)| resource::looks_like_accelerator(name));
-    let of_pod = pods.first().and_then(|pod| pod["metadata"]["labels"][label::CLASS].as_str());
     Summary {
         namespace: text(&metadata["namespace"]).into(),
         name: text(&metadata["name"]).into(),
         state,
         detail,
-        class: of_pod.or_else(|| template.as_ref()?.label(label::CLASS)).map(String::from),
-        gpus: request
-            .fold(0, |sum: u64, (_, count)| sum.saturating_add(count.units()))
-            .saturating_mul(job["spec"]["parallelism"].as_u64().unwrap_or(1)),
-        user: metadata["annotations"][annotation::SUBMITTER].as_str().map(String::from),
-        cluster: Placement::of(job).and_then(|mut placement| placement.clusters.pop()),
+        class: class.map(String::from),
+        gpus,
+        user: user.map(String::from),
+        cluster: Placement::of(owner).and_then(|mut placement| placement.clusters.pop()),
         created: text(&metadata["creationTimestamp"]).into(),
     }
+}
+
+fn state(owner: &Value, work: &Work, warnings: &Warnings) -> (JobState, Option<String>) {
+    let of_owner = explain_owner(work, warnings);
+    let has_reason = |reason| of_owner.as_ref().is_some_and(|finding| finding.reason == reason);
+    match ending(owner, &work.pods, warnings) {
+        Some(Ending::Succeeded) => return (JobState::Succeeded, None),
+        Some(Ending::Failed { cause, .. }) => return (JobState::Failed, Some(cause)),
+        None if has_reason(Reason::Suspended) || owner["spec"]["replicas"] == 0 => return (JobState::Suspended, None),
+        None if has_reason(Reason::Scheduled) => return (JobState::Scheduled, None),
+        None => {}
+    }
+    if is_dispatched(owner) {
+        let said = explain_dispatch(owner);
+        let state = match said.reason {
+            Reason::Dispatch(DispatchReason::Running) => JobState::Running,
+            Reason::Dispatch(DispatchReason::Starting) => JobState::Starting,
+            Reason::Dispatch(DispatchReason::Unreachable) => JobState::Unreachable,
+            _ => JobState::Queued,
+        };
+        return (state, Some(said.message));
+    }
+
+    let living = || work.pods.iter().filter(|pod| is_living(pod));
+    // A scheduler or a head that runs by itself does none of the work.
+    let uses_gpus = |pod: &Value| gpus(&Template::of_pod(pod)) > 0;
+    let has_gpu_pods = living().any(uses_gpus);
+    let findings = || living().filter(|pod| uses_gpus(pod) == has_gpu_pods).map(|pod| explain_pod(pod, &[], warnings));
+    let gated: Vec<_> = living().filter(|pod| Template::of_pod(pod).gates().any(|gate| gate == GATE)).collect();
+    let wait = gated.first().map(|pod| explain_pod(pod, &[text(&pod["metadata"]["uid"]).into()], warnings).message);
+    if findings().any(|finding| finding.reason == Reason::Running) {
+        (JobState::Running, wait.map(|reason| format!("waiting with {} of its pods: {reason}", gated.len())))
+    } else if has_reason(Reason::FailedCreate) {
+        (JobState::Refused, of_owner.map(|finding| finding.message))
+    } else if wait.is_some() {
+        (JobState::Queued, wait)
+    } else {
+        (JobState::Starting, findings().min_by_key(|finding| !finding.waits).map(|finding| finding.message))
+    }
+}
+
+fn is_living(pod: &Value) -> bool {
+    !has_ended(pod) && pod["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn gpus(template: &Template) -> u64 {
+    let request = template.request().into_iter().filter(|(name, _)| resource::looks_like_accelerator(name));
+    request.fold(0, |sum, (_, count)| sum.saturating_add(count.units()))
 }

@@ -12,6 +12,9 @@ use crate::output::{self, Format};
 /// List the Jobs in a namespace, with why each waits
 #[derive(Args)]
 pub(crate) struct Jobs {
+    /// List this kind of workload instead, such as jobset or lws, or only KIND/NAME
+    #[arg(value_name = "KIND")]
+    kind: Option<String>,
     #[command(flatten)]
     namespace: Namespace,
     /// Print JSON or YAML instead of a table
@@ -23,7 +26,7 @@ impl Jobs {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let client = target.connect().await?;
         let namespace = self.namespace.resolve(Some(&client)).await?;
-        let jobs = sublet_jobs::list(&client, &namespace).await?;
+        let jobs = sublet_jobs::list(&client, &namespace, self.kind.as_deref()).await?;
         let cells = |job: Summary| {
             let [class, user] = [job.class, job.user].map(|cell| cell.unwrap_or_else(|| "-".into()));
             [
@@ -38,6 +41,9 @@ impl Jobs {
         };
         match self.output {
             Some(format) => output::value(&json!(jobs), format)?,
+            None if let Some(kind) = self.kind.filter(|_| jobs.is_empty()) => {
+                output::line(format!("There is nothing of the kind {kind} in the namespace {namespace}."))?
+            }
             None if jobs.is_empty() => {
                 output::line(format!("There is no Job in the namespace {namespace}; sublet run makes one."))?
             }

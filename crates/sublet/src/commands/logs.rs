@@ -32,7 +32,8 @@ impl Logs {
             return watch(&client, &job, termination()?).await;
         }
         unread.iter().for_each(|sentence| eprintln!("{sentence}"));
-        let mut pods: Vec<_> = parts.iter().flat_map(|part| part.pods.iter().map(|pod| (&part.client, pod))).collect();
+        let mut pods: Vec<_> =
+            parts.iter().flat_map(|part| part.pods().iter().map(|pod| (&part.client, pod))).collect();
         let how = (self.follow, pods.len() > 1);
         pods.retain(|(_, pod)| pod["status"]["phase"] != "Pending");
         if pods.is_empty() && unread.is_empty() {

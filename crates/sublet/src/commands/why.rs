@@ -10,12 +10,12 @@ use crate::Answer;
 use crate::args::Namespace;
 use crate::output::{self, Format};
 
-/// Say why a pod or a Job waits, its place in line, and what would help
+/// Say why a pod or a workload waits, its place in line, and what would help
 ///
 /// Needs no more than a member's rights. Exits with 1 while any of it waits.
 #[derive(Args)]
 pub(crate) struct Why {
-    /// NAME, pod/NAME or job/NAME; also KIND/NAME of a gang's owner, as in pytorchjob/NAME
+    /// NAME, or KIND/NAME of a pod or any of its owners, as in job/NAME or lws/NAME
     #[arg(value_name = "POD|JOB")]
     name: String,
     #[command(flatten)]
@@ -54,6 +54,9 @@ impl Why {
                 output::line(format!(
                     "Tenant {tenant} holds {used} GPUs: it is guaranteed {guaranteed}, and borrows {borrowed}."
                 ))?;
+                if usage.kept > 0.0 {
+                    output::line(format!("  {} more are kept for its retries and later stages.", usage.kept))?;
+                }
                 for pool in &usage.pools {
                     print_pool(pool)?;
                 }

@@ -33,11 +33,15 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
     let report: Value = serde_json::from_str(&team.sublet("why pod/urgent -n why-b -o json").stdout).unwrap();
     assert_eq!((&report["findings"][0]["place"], &report["lineLength"]), (&json!(1), &json!(3)));
     assert_eq!(team.sublet("why runs").ok(), "Pod runs: it runs [Running].");
+    // A kubelet can bring an old reason's words back.
+    other.sees("pod urgent", "/status/reason", "Queued");
+    let stale = other.get("pod urgent")["status"]["message"].take();
+    team.admin.patch("pod runs --subresource status", json!({"status": {"message": stale}})).ok();
+    team.admin.sees("pod runs", "/status/message", Value::Null);
     team.sublet("why job/runs").bad_input("found no pod of job/runs in the namespace why-a");
     team.sublet("why runs -n kube-system").bad_input("cannot get resource \"pods\"");
     team.sublet("why ../nodes/x").bad_input("is not the name of a pod or a Job");
 
-    other.sees("pod urgent", "/status/reason", "Queued");
     team.editor.run("delete pod runs").ok();
     other.sees("pod urgent", "/status/reason", Value::Null);
     assert!(team.sublet("why urgent -n why-b").ok().contains("[Bound]"));

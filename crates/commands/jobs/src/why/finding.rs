@@ -7,9 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sublet_api::fleet::{self, DispatchReason, Placement};
 use sublet_api::{EvictionReason, Notice};
+use sublet_cluster::Start;
 use sublet_workload::{items, text};
 
+use super::has_ended;
 use super::reason::Reason;
+use crate::ending::{Ending, ending};
+use crate::ownership::Work;
+use crate::warnings::Warnings;
 
 /// Pods that are in the same state for the same reason.
 #[derive(Serialize)]
@@ -37,7 +42,7 @@ pub(super) struct Evicted {
 }
 
 /// `line` is the UIDs of its tenant's waiting pods.
-pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
+pub(crate) fn explain_pod(pod: &Value, line: &[String], warnings: &Warnings) -> Finding {
     let (metadata, status, node) = (&pod["metadata"], &pod["status"], text(&pod["spec"]["nodeName"]));
     let place = line.iter().position(|uid| metadata["uid"] == **uid).map(|index| index + 1);
     let condition = |kind| items(&status["conditions"]).iter().find(|c| c["type"] == kind).unwrap_or(&Value::Null);
@@ -67,6 +72,10 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
                 finding(true, Reason::Unseen, "the queue has not said why yet".into(), Some(help))
             }
         },
+        "Failed" if let Some(reason) = status["reason"].as_str() => {
+            let message = format!("it has failed ({reason}: {})", text(&status["message"]).trim_end_matches('.'));
+            finding(false, Reason::Reported("Failed".into()), message, None)
+        }
         phase @ ("Succeeded" | "Failed") => {
             finding(false, Reason::Reported(phase.into()), format!("it has {}", phase.to_lowercase()), None)
         }
@@ -76,6 +85,10 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
             "it is being stopped".into(),
             Some("if it was evicted, kubectl events says by whom and why"),
         ),
+        _ if let Some(words) = obstacle(pod, warnings) => {
+            let message = format!("its node cannot start it: {}", words.trim_end_matches('.'));
+            finding(true, Reason::CannotStart, message, Some(EvictionReason::CannotStart.help()))
+        }
         "Running" => finding(false, Reason::Running, "it runs".into(), None),
         _ if !node.is_empty() => {
             let detail = stuck.map(|reason| format!(" ({reason})")).unwrap_or_default();
@@ -115,29 +128,56 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String]) -> Finding {
     }
 }
 
-pub(super) fn explain_idle_job(job: &Value, refusal: Option<String>) -> Finding {
-    let ended = items(&job["status"]["conditions"])
-        .iter()
-        .find(|c| c["status"] == "True" && (c["type"] == "Complete" || c["type"] == "Failed"));
-    let (waits, reason, message, help) = match (ended, refusal) {
-        (Some(ended), _) => (false, Reason::Reported(text(&ended["type"]).into()), "it has ended".into(), None),
-        _ if job["spec"]["suspend"] == true => {
-            (true, Reason::Suspended, "it is suspended".into(), Some("set spec.suspend to false"))
+/// What keeps the kubelet from starting a pod, in its words. It tells of a volume only in an Event.
+fn obstacle(pod: &Value, warnings: &Warnings) -> Option<String> {
+    match Start::of(pod) {
+        Start::Stuck { words, .. } => Some(words.into()),
+        Start::Pending if pod["spec"]["nodeName"].is_string() => {
+            let reasons = ["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"];
+            let warning = warnings.last(pod, |warning| reasons.contains(&warning.reason.as_str()))?;
+            Some(format!("{}: {}", warning.reason, warning.message))
         }
-        (_, Some(refusal)) => {
-            (true, Reason::FailedCreate, format!("its pods are refused: {}", refusal.trim_end_matches('.')), None)
+        _ => None,
+    }
+}
+
+/// What its pods do not say: that an owner has ended or is suspended, or why it lacks pods.
+pub(crate) fn explain_owner(work: &Work, warnings: &Warnings) -> Option<Finding> {
+    let (owner, has_no_pods) = (work.owner.as_ref().unwrap_or(&Value::Null), work.pods.iter().all(has_ended));
+    let spec = &owner["spec"];
+    if let Some(ending) = ending(owner, &work.pods, warnings) {
+        let (code, message) = match ending {
+            Ending::Succeeded => ("Complete", "it has ended".into()),
+            Ending::Failed { .. } => ("Failed", format!("it {ending}")),
+        };
+        return has_no_pods.then(|| of_an_owner(false, Reason::Reported(code.into()), &message, None));
+    }
+    for (suspend, field) in
+        [(&spec["suspend"], "spec.suspend"), (&spec["runPolicy"]["suspend"], "spec.runPolicy.suspend")]
+    {
+        if *suspend == true {
+            return Some(of_an_owner(
+                true,
+                Reason::Suspended,
+                "it is suspended",
+                Some(&format!("set {field} to false")),
+            ));
         }
-        _ => (true, Reason::NoPods, "its controller has yet to make its next pod".into(), None),
-    };
-    Finding {
-        pods: Vec::new(),
-        waits,
-        reason,
-        message,
-        help: help.map(String::from),
-        place: None,
-        cluster: None,
-        evicted: None,
+    }
+    // Under exclusive placement, JobSet itself refuses the other pods for as long as the first one waits.
+    let is_its_own = |message: &str| message.contains("vpod.kb.io") && !has_no_pods;
+    if let Some(refusal) = warnings.refusal(work).filter(|refusal| !is_its_own(&refusal.message)) {
+        let message = format!("its pods are refused: {}", refusal.message.trim_end_matches('.'));
+        return Some(of_an_owner(true, Reason::FailedCreate, &message, None));
+    }
+    if !has_no_pods || work.owner.is_none() {
+        None
+    } else if spec["schedule"].is_string() {
+        Some(of_an_owner(false, Reason::Scheduled, "it waits for the time of its next run", None))
+    } else if spec["replicas"] == 0 {
+        Some(of_an_owner(false, Reason::NoPods, "it is scaled to 0", None))
+    } else {
+        Some(of_an_owner(true, Reason::NoPods, "its controller has yet to make its next pod", None))
     }
 }
 
@@ -146,11 +186,11 @@ pub(crate) fn explain_dispatch(original: &Value) -> Finding {
     let said = items(&original["status"]["conditions"]).iter().find(|it| it["type"] == fleet::DISPATCHED);
     let Some(said) = said else {
         let help = "try again in a second; if this lasts, ask an admin whether Sublet's fleet role runs";
-        return of_dispatch(true, Reason::Unseen, "it has not been sent to a member cluster yet", Some(help));
+        return of_an_owner(true, Reason::Unseen, "it has not been sent to a member cluster yet", Some(help));
     };
     let message = text(&said["message"]);
     let Ok(reason) = DispatchReason::deserialize(&said["reason"]) else {
-        return of_dispatch(true, Reason::Reported(text(&said["reason"]).into()), message, None);
+        return of_an_owner(true, Reason::Reported(text(&said["reason"]).into()), message, None);
     };
     let (waits, help) = match reason {
         DispatchReason::Running
@@ -162,10 +202,10 @@ pub(crate) fn explain_dispatch(original: &Value) -> Finding {
         }
         _ => (true, None),
     };
-    of_dispatch(waits, Reason::Dispatch(reason), message, help)
+    of_an_owner(waits, Reason::Dispatch(reason), message, help)
 }
 
-fn of_dispatch(waits: bool, reason: Reason, message: &str, help: Option<&str>) -> Finding {
+fn of_an_owner(waits: bool, reason: Reason, message: &str, help: Option<&str>) -> Finding {
     Finding {
         pods: Vec::new(),
         waits,

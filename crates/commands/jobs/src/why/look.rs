@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
-use kube::api::{ApiResource, ListParams};
+use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,42 +10,58 @@ use sublet_api::names::{annotation, label};
 use sublet_api::{EvictionReason, Tenant};
 use sublet_cluster::PodReader;
 use sublet_cluster::views::line;
-use sublet_runtime::{Raw, dynamic_api, for_each_listed};
-use sublet_workload::{items, text};
+use sublet_runtime::{Raw, dynamic_api, for_each_listed, refusal_code};
+use sublet_workload::{Owner, items, text};
 
 use super::finding::Evicted;
+use crate::kinds::kinds_named;
+use crate::ownership::{Ownership, Work};
 
-/// The pods that a name stands for, and the Job if it is one's.
-pub(super) async fn find(
-    client: &Client,
-    namespace: &str,
-    kind: &str,
-    name: &str,
-) -> kube::Result<(Vec<Value>, Option<Value>)> {
-    if matches!(kind, "" | "po" | "pod")
-        && let Some(pod) = get::<Pod>(client, namespace, name).await?
-    {
-        return Ok((vec![pod], None));
-    }
-    let job = if matches!(kind, "" | "job") { get::<Job>(client, namespace, name).await? } else { None };
-    let is_meant =
-        |its_kind: &str, its_name: &str| its_name == name && (kind.is_empty() || its_kind.eq_ignore_ascii_case(kind));
-    let belongs = |pod: &Value| {
-        let gang: Value =
-            serde_json::from_str(text(&pod["metadata"]["annotations"][annotation::MEMBER_OF])).unwrap_or_default();
-        let mut gang = text(&gang["gang"]).split('/');
-        let owners = items(&pod["metadata"]["ownerReferences"]);
-        // A Deployment names each ReplicaSet after itself and a hash.
-        let deployment = |owner: &Value| {
-            let suffix = format!("-{}", text(&pod["metadata"]["labels"]["pod-template-hash"]));
-            text(&owner["name"])
-                .strip_suffix(&suffix)
-                .is_some_and(|own| is_meant("Deployment", own) || is_meant("deploy", own))
-        };
-        is_meant(gang.next().unwrap_or_default(), gang.next().unwrap_or_default())
-            || owners.iter().any(|owner| is_meant(text(&owner["kind"]), text(&owner["name"])) || deployment(owner))
+/// What a name stands for. Without a kind, that is a pod, a Job, or else any owner or gang.
+pub(super) async fn find(client: &Client, namespace: &str, kind: &str, name: &str) -> kube::Result<Work> {
+    let kinds = match kind {
+        "" => vec![ApiResource::erase::<Pod>(&()), ApiResource::erase::<Job>(&())],
+        _ => kinds_named(client, kind).await?,
     };
-    Ok((list_pods(client, namespace, ListParams::default(), belongs).await?, job))
+    let mut work = Work::default();
+    for kind in &kinds {
+        match dynamic_api(client, kind, namespace).get_opt(name).await {
+            Ok(Some(pod)) if kind.kind == "Pod" => return Ok(Work { pods: vec![with_its_kind(pod, kind)], ..work }),
+            Ok(found) => work.owner = work.owner.or(found.map(|owner| with_its_kind(owner, kind))),
+            // Its pods may still be found by their references.
+            Err(error) if refusal_code(&error) == Some(403) && kind.kind != "Pod" => {}
+            Err(error) => return Err(error),
+        }
+    }
+    if let Some(job) = work.job() {
+        let own = format!("batch.kubernetes.io/job-name={name}");
+        let which = if job["spec"]["manualSelector"] == true {
+            ListParams::default()
+        } else {
+            ListParams::default().labels(&own)
+        };
+        let mut pods = list_pods(client, namespace, which).await?;
+        pods.retain(|pod| Owner::of(pod).is_some_and(|owner| job["metadata"]["uid"] == owner.uid));
+        return Ok(Work { pods, ..work });
+    }
+
+    let is_meant = |its_kind: &str, its_name: &str| {
+        its_name == name
+            && (kind.is_empty() || kind == its_kind.to_lowercase() || kinds.iter().any(|it| it.kind == its_kind))
+    };
+    for (object, owners) in Ownership::read(client, namespace).await?.all() {
+        let membership: Value =
+            serde_json::from_str(text(&object["metadata"]["annotations"][annotation::MEMBER_OF])).unwrap_or_default();
+        let mut gang = text(&membership["gang"]).split('/');
+        if is_meant(gang.next().unwrap_or_default(), gang.next().unwrap_or_default())
+            || owners.iter().any(|owner| is_meant(&owner.kind, &owner.name))
+        {
+            work.add(object);
+        } else if work.owner.is_none() && is_meant(text(&object["kind"]), text(&object["metadata"]["name"])) {
+            work.owner = Some(object.clone());
+        }
+    }
+    Ok(work)
 }
 
 pub(crate) async fn get<K: Resource<DynamicType = ()>>(
@@ -53,18 +69,30 @@ pub(crate) async fn get<K: Resource<DynamicType = ()>>(
     namespace: &str,
     name: &str,
 ) -> kube::Result<Option<Value>> {
-    Ok(dynamic_api(client, &ApiResource::erase::<K>(&()), namespace).get_opt(name).await?.map(Raw::json))
+    let kind = ApiResource::erase::<K>(&());
+    Ok(dynamic_api(client, &kind, namespace).get_opt(name).await?.map(|object| with_its_kind(object, &kind)))
 }
 
-pub(crate) async fn list_pods(
+pub(crate) async fn list_pods(client: &Client, namespace: &str, which: ListParams) -> kube::Result<Vec<Value>> {
+    list_objects(client, namespace, &ApiResource::erase::<Pod>(&()), which).await
+}
+
+pub(crate) async fn list_objects(
     client: &Client,
     namespace: &str,
+    kind: &ApiResource,
     which: ListParams,
-    keep: impl Fn(&Value) -> bool,
 ) -> kube::Result<Vec<Value>> {
-    let (api, mut pods) = (dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace), Vec::new());
-    for_each_listed(&api, which, |pod| pods.extend(Some(Raw::json(pod)).filter(&keep))).await?;
-    Ok(pods)
+    let mut objects = Vec::new();
+    for_each_listed(&dynamic_api(client, kind, namespace), which, |object| objects.push(with_its_kind(object, kind)))
+        .await?;
+    Ok(objects)
+}
+
+fn with_its_kind(object: DynamicObject, kind: &ApiResource) -> Value {
+    let mut object = Raw::json(object);
+    (object["apiVersion"], object["kind"]) = (kind.api_version.as_str().into(), kind.kind.as_str().into());
+    object
 }
 
 /// An adopted namespace may have users of its own, who can read its pods and nothing of the tenant.
@@ -100,13 +128,6 @@ impl Line {
         let uids = line(&Vec::from_iter(&pods)).into_iter().map(|pod| pod.uid.clone()).collect();
         Ok(Self { tenant, uids })
     }
-}
-
-/// The last reason that the API server gave the Job's controller for refusing a pod.
-pub(super) async fn last_refusal(client: &Client, namespace: &str, job: &Value) -> Option<String> {
-    let fields = format!("involvedObject.uid={},reason=FailedCreate", text(&job["metadata"]["uid"]));
-    let events = Api::<Event>::namespaced(client.clone(), namespace).list(&ListParams::default().fields(&fields)).await;
-    events.ok()?.into_iter().max_by_key(|event| event.last_timestamp.clone())?.message
 }
 
 /// The last eviction of a pod with the same owner, or else the same name, as long as Kubernetes keeps its Event.

@@ -11,10 +11,12 @@ use sublet_api::Tenant;
 use sublet_runtime::explain;
 
 pub use self::finding::Finding;
-pub(crate) use self::finding::{explain_dispatch, explain_pod};
-use self::finding::{explain_idle_job, group};
-use self::look::{Line, find, last_eviction, last_refusal};
+use self::finding::group;
+pub(crate) use self::finding::{explain_dispatch, explain_owner, explain_pod};
+use self::look::{Line, find, last_eviction};
 pub(crate) use self::reason::Reason;
+use crate::ownership::Work;
+use crate::warnings::Warnings;
 
 pub struct Explanation {
     /// Those that wait come first.
@@ -24,36 +26,35 @@ pub struct Explanation {
     pub line_length: usize,
 }
 
-/// The pods that `NAME` or `KIND/NAME` stands for, and the Job if it is one's. One of the two is there.
-pub(crate) async fn work_named(client: &Client, namespace: &str, asked: &str) -> Result<(Vec<Value>, Option<Value>)> {
+/// What `NAME` or `KIND/NAME` stands for. It has pods, or an owner that could make them.
+pub(crate) async fn work_named(client: &Client, namespace: &str, asked: &str) -> Result<Work> {
     let (kind, name) = kind_and_name(asked)?;
-    let (pods, job) = find(client, namespace, &kind, name).await.map_err(refused)?;
+    let work = find(client, namespace, &kind, name).await.map_err(refused)?;
     ensure!(
-        job.is_some() || !pods.is_empty(),
+        work.owner.as_ref().is_some_and(|owner| owner["spec"].is_object()) || !work.pods.is_empty(),
         "found no pod of {asked} in the namespace {namespace}; check the name and -n"
     );
-    Ok((pods, job))
+    Ok(work)
 }
 
-pub(crate) async fn why(client: &Client, namespace: &str, pods: &[Value], job: Option<&Value>) -> Result<Explanation> {
-    let line = Line::of(client, namespace).await.map_err(refused)?;
-    let mut findings = group(pods.iter().map(|pod| explain_pod(pod, &line.uids)));
+pub(crate) async fn why(client: &Client, namespace: &str, work: &Work) -> Result<Explanation> {
+    let (line, warnings) = tokio::join!(Line::of(client, namespace), Warnings::read(client, namespace));
+    let line = line.map_err(refused)?;
+    let mut findings = group(work.pods.iter().map(|pod| explain_pod(pod, &line.uids, &warnings)));
     if let Some(first) = findings.first_mut().filter(|finding| finding.place.is_some())
-        && let Some(pod) = pods.iter().find(|pod| pod["metadata"]["name"] == first.pods[0])
+        && let Some(pod) = work.pods.iter().find(|pod| pod["metadata"]["name"] == first.pods[0])
     {
         first.evicted = last_eviction(client, namespace, pod).await;
     }
-    if let Some(job) = job.filter(|_| pods.iter().all(has_ended)) {
-        findings.push(explain_idle_job(job, last_refusal(client, namespace, job).await));
-    }
+    findings.extend(explain_owner(work, &warnings));
     Ok(Explanation { findings, line_length: line.uids.len(), tenant: line.tenant })
 }
 
-/// The kind is in the singular and in lower case, or empty.
-pub(crate) fn kind_and_name(asked: &str) -> Result<(String, &str)> {
+/// The kind is in lower case, or empty.
+fn kind_and_name(asked: &str) -> Result<(String, &str)> {
     let (kind, name) = asked.split_once('/').unwrap_or(("", asked));
     ensure!(sublet_api::is_subdomain(name), "{name:?} is not the name of a pod or a Job");
-    Ok((kind.split('.').next().unwrap_or_default().to_lowercase().trim_end_matches('s').into(), name))
+    Ok((kind.to_lowercase(), name))
 }
 
 pub(crate) fn has_ended(pod: &Value) -> bool {

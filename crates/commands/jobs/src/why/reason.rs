@@ -11,12 +11,14 @@ pub(crate) enum Reason {
     NoPods,
     FailedCreate,
     Suspended,
+    Scheduled,
     Unscheduled {
         scheduler_has_tried: bool,
     },
     Bound {
         container_waits: bool,
     },
+    CannotStart,
     Running,
     Terminating,
     Dispatch(DispatchReason),
