@@ -20,6 +20,10 @@ const COREDNS: &str = "1.8.4";
 /// What a real node needs and conda-forge lacks. The versions are those of the machine's Debian or Ubuntu.
 const DEBIAN: [&str; 6] =
     ["containerd", "runc", "containernetworking-plugins", "busybox-static", "nftables", "iproute2"];
+const DASK_KUBERNETES: &str = "2026.3.0";
+const KUBESPAWNER: &str = "7.1.0";
+/// These are the ones through which the two reach Kubernetes.
+const THEIR_LIBRARIES: [&str; 4] = ["jupyterhub==6.1.1", "kopf==1.45.2", "kr8s==0.20.15", "kubernetes_asyncio==37.3.0"];
 const RATTLER: &str = "py-rattler==0.30.0";
 
 /// Each program's path: from `PATH`, or else from the user's cache, which is filled if need be.
@@ -42,6 +46,14 @@ pub fn opa() -> Result<PathBuf> {
 /// For the tests of the chart.
 pub fn helm() -> Result<PathBuf> {
     Ok(cached(&format!("helm-{HELM}"), &[("kubernetes-helm", HELM)], &["helm"])?.join("helm"))
+}
+
+/// The `PYTHONPATH` that has Dask's operator and KubeSpawner, for the tests beside those.
+pub fn python_operators() -> Result<PathBuf> {
+    let folder = format!("dask-kubernetes-{DASK_KUBERNETES}-kubespawner-{KUBESPAWNER}");
+    let own = [format!("dask-kubernetes=={DASK_KUBERNETES}"), format!("jupyterhub-kubespawner=={KUBESPAWNER}")];
+    let packages = [&own.each_ref().map(String::as_str)[..], &THEIR_LIBRARIES].concat();
+    filled(&folder, "PyPI", &["kubespawner/spawner.py".into()], |_, fresh| pip_install(fresh, &packages))
 }
 
 /// For the tests of the metrics.
@@ -176,12 +188,16 @@ fn fetch(scratch: &Path, fresh: &Path, packages: &[(&str, &str)]) -> Result<()> 
         run(Command::new(conda).args(create).arg(fresh).args(&specs))?;
     } else {
         let library = scratch.join("python");
-        let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", RATTLER, "--target"];
-        run(Command::new("python3").args(install).arg(&library).env("PIP_ROOT_USER_ACTION", "ignore"))?;
+        pip_install(&library, &[RATTLER])?;
         let script = include_str!("fetch.py");
         run(Command::new("python3").args(["-c", script]).arg(fresh).args(&specs).env("PYTHONPATH", library))?;
     }
     Ok(())
+}
+
+fn pip_install(target: &Path, packages: &[&str]) -> Result<()> {
+    let install = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile", "--target"];
+    run(Command::new("python3").args(install).arg(target).args(packages).env("PIP_ROOT_USER_ACTION", "ignore"))
 }
 
 fn run(command: &mut Command) -> Result<()> {

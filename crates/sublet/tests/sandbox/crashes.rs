@@ -232,3 +232,54 @@ fn a_ledger_of_a_later_version_stops_the_queue_and_is_kept() {
     system.run("delete configmap ledger").ok();
     rig.owner.sees_running("work");
 }
+
+#[test]
+fn a_place_is_kept_for_a_retry_wherever_the_leader_dies() {
+    let mut rig = Rig::new("crash-retry");
+    rig.owner.editor.create(&gang_job("train", 2, &work(4)).set("/spec/backoffLimit", 6)).ok();
+    eventually_eq(|| rig.owner.running().len(), 2);
+    rig.guest.editor.create(&work(4)).ok();
+    rig.guest.sees_waiting("work", "NoRoom");
+    // It dies before it has stored the place, and after.
+    for is_stored in [false, true] {
+        let crashed = rig.owner.running().remove(0);
+        if !is_stored {
+            rig.relay.hold_from(|write| write.contains("/ledger"));
+        }
+        rig.owner
+            .editor
+            .run(&format!("annotate pod {crashed} sandbox.sublet.dev/exit-code=1 sandbox.sublet.dev/run-for=0s"))
+            .ok();
+        rig.owner.editor.sees(&format!("pod {crashed}"), "/status/phase", "Failed");
+        eventually_eq(|| rig.ledger()["vacancies"].is_array(), is_stored);
+        rig.replace_leader();
+        eventually_eq(|| (rig.owner.running().len(), rig.ledger()["vacancies"].is_array()), (2, false));
+        assert_eq!(rig.guest.gated(), ["work"]);
+    }
+    rig.watcher.confirms();
+}
+
+#[test]
+#[ignore = "needs SUBLET_CORPUS"]
+fn a_later_stage_finds_its_room_at_whichever_write_the_leader_dies() {
+    let (mut rig, mut writes) = (Rig::new("crash-stage"), Vec::new());
+    rig.cluster.install_crds("jobset");
+    loop {
+        let name = format!("set{}", writes.len());
+        let set = JobSet::submit(&rig.owner, &JobSet::in_order(&name, &work(4), &[("driver", 1), ("workers", 1)]));
+        let write = rig.stop_at(writes.len() + 1, || set.make_job(&rig.owner, 0), || rig.owner.running().len() == 1);
+        rig.replace_leader();
+        eventually_eq(|| rig.owner.running().len(), 1);
+        rig.guest.editor.create(&work(4)).ok();
+        rig.guest.sees_waiting("work", "RoomHeld");
+        set.make_job(&rig.owner, 1);
+        eventually_eq(|| (rig.owner.running().len(), rig.guest.gated().len()), (2, 1));
+        rig.watcher.confirms();
+        rig.guest.clear();
+        rig.owner.admin.run("delete jobsets --all").ok();
+        rig.owner.clear();
+        let Some(write) = write else { break };
+        writes.push(write);
+    }
+    assert!(writes[0].contains("/ledger") && writes[1].contains("/pods/set1-driver"), "{writes:#?}");
+}

@@ -12,7 +12,8 @@ fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
 fn the_api_server_takes_every_object() {
     let admin = Cluster::shared().admin();
     let mut taken = 0;
-    for (page, text) in pages() {
+    // The recipes need other projects' kinds, and have tests of their own.
+    for (page, text) in pages().into_iter().filter(|(page, _)| !page.ends_with("recipes.md")) {
         let yaml = blocks(&text).filter(|(language, _)| *language == "yaml");
         for found in yaml.flat_map(|(_, yaml)| sublet_manifest::parse(page.to_str().unwrap(), yaml).unwrap()) {
             let object = found.object;

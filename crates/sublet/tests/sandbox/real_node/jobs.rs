@@ -25,3 +25,33 @@ fn run_streams_output_gives_a_gang_its_addresses_and_exits_as_the_command_does()
     let slow = run("--time-limit 2s", "trap 'exit 9' TERM; while :; do sleep 0.1; done");
     assert!(slow.code == Some(9) && slow.stderr.contains("reached its time limit"), "{slow:?}");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_kubelets_words_are_shown_and_an_exit_with_0_on_the_signal_is_no_success() {
+    let cluster = Cluster::with_real_node("real-endings");
+    let team = Team::on(&cluster, "alpha", json!({"defaultClass": "training", "maxRunSeconds": {"interactive": 3}}));
+    let submit = |flags: &str, script: &str| {
+        run(team.sublet_command(&format!("run -d --gpu-model stand-in {flags} busybox:1.36 -- sh -c")).arg(script), "")
+            .ok()
+    };
+    for (name, secret, words) in
+        [("variable", "absent", "CreateContainerConfigError"), ("file", "absent:/keys", "FailedMount")]
+    {
+        submit(&format!("--name {name} --secret {secret}"), "true");
+        eventually(|| match team.sublet(&format!("why {name}")) {
+            why if why.stdout.contains(words) && why.stdout.contains("secret \"absent\" not found") => Ok(()),
+            why => Err(why),
+        });
+        team.sublet(&format!("cancel {name}")).ok();
+    }
+
+    submit("--name polite --class interactive", "trap 'exit 0' TERM; while :; do sleep 0.1; done");
+    let ended = |job: &Value| job["state"] == "Failed" || job["state"] == "Succeeded";
+    let job =
+        eventually(|| Some(team.sublet("jobs job/polite -o json").json()[0].take()).filter(ended).ok_or("it runs"));
+    assert_eq!(
+        json!([job["state"], job["detail"]]),
+        json!(["Failed", "It has run for 3 s, the longest that interactive work may"])
+    );
+}
