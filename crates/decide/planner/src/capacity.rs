@@ -95,10 +95,13 @@ pub(crate) fn settle(state: &mut ClusterState, workloads: &Workloads, decisions:
 /// 0.1.0 recorded no capacity, and neither does a bypass. Such work is guaranteed by number, wherever it lies.
 fn adopt_unrecorded(state: &mut ClusterState, workloads: &Workloads, account: AccountId) {
     let is_unrecorded = |it: &Admitted| {
+        // A gang may have got only one of its members during a bypass.
+        let capacities = || it.pods_with_gpus(state).map(|pod| state.summary(pod).capacity);
         it.gpus > Gpus::ZERO
             && !it.is_a_stand_in(state)
             && it.status != Status::Terminating
-            && it.pods.iter().all(|&pod| state.summary(pod).capacity.is_none())
+            && capacities().any(|capacity| capacity.is_none())
+            && capacities().flatten().all(Capacity::is_guaranteed)
     };
     for id in ranked(state, workloads, account, is_unrecorded) {
         try_to_guarantee(state, workloads, id, Reach::Anywhere);

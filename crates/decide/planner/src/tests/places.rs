@@ -216,6 +216,19 @@ fn a_member_that_has_to_move_does_not_borrow_in_another_pool() {
 }
 
 #[test]
+fn a_gang_stays_guaranteed_when_a_member_is_replaced_during_a_bypass() {
+    let (mut world, _) = gang_and_rival();
+    world.remove("next");
+    let member = &mut world.pod("t1")["metadata"];
+    member["annotations"].as_object_mut().unwrap().remove("sublet.dev/terms");
+    member["labels"] = json!({});
+    world.waiting("a", "first", 8).annotate("sublet.dev/priority", "0")["metadata"]["creationTimestamp"] =
+        json!(Time(0).to_string());
+    assert_eq!(world.step(), json!({"first": "NoRoom"}));
+    assert_eq!(world.labelled("guaranteed"), ["t0", "t1"]);
+}
+
+#[test]
 fn a_tenant_on_hold_keeps_no_room_idle() {
     let (mut world, _) = gang_and_rival();
     world.tenant("b", json!({}));
