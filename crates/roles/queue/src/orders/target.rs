@@ -37,7 +37,8 @@ impl Target {
         at_any_version: bool,
     ) -> Self {
         let (pod, cluster) = (&cached.pod, &snapshot.cluster);
-        let ignores_disruptions = || cluster.listers.job_of(pod).is_some_and(|job| job.ignores_disruptions);
+        // A Job that is too new for the snapshot is taken at its author's word.
+        let ignores_disruptions = || cluster.listers.job_of(pod).is_none_or(|job| job.ignores_disruptions);
         Self {
             api: Api::namespaced(client.clone(), &pod.namespace),
             cached: cached.clone(),
