@@ -167,10 +167,11 @@ fn pass_back(mut from: TcpStream, mut to: TcpStream, watches_pods: &Mutex<bool>,
     to.shutdown(Shutdown::Both)
 }
 
-/// A write to the ledger, or one that follows from it. A notice on a pod is none.
+/// A write to the ledger, or one that follows from it. A notice on a pod is none, and neither is its Event.
 fn is_a_decision(request: &Message) -> bool {
     let (line, body) = (&request.head[0], String::from_utf8_lossy(&request.body));
-    let is_notice = line.contains("/status") && !body.contains("DisruptionTarget");
+    let is_notice =
+        line.contains("/status") && !body.contains("DisruptionTarget") || body.contains(r#""reason":"Queued""#);
     !line.starts_with("GET")
         && !is_notice
         && ["/configmaps/ledger", "/pods/", "/events"].iter().any(|path| line.contains(path))
