@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde_json::Value;
-use sublet_workload::{ignores_disruptions, items, text};
+use sublet_workload::{ENDINGS, ignores_disruptions, is_a_disruption, items, text};
 
 use crate::logs::main_state;
 use crate::warnings::Warnings;
@@ -36,12 +36,12 @@ impl fmt::Display for Ending {
 }
 
 pub(crate) fn ending(owner: &Value, pods: &[Value], warnings: &Warnings) -> Option<Ending> {
-    let (status, ends) = (&owner["status"], ["Complete", "Completed", "Succeeded", "Failed", "Error"]);
+    let status = &owner["status"];
     let condition =
-        items(&status["conditions"]).iter().find(|it| it["status"] == "True" && ends.contains(&text(&it["type"])));
+        items(&status["conditions"]).iter().find(|it| it["status"] == "True" && ENDINGS.contains(&text(&it["type"])));
     // Argo Workflows has a phase, and the condition `Completed` however it went.
     let (end, said) = match text(&status["phase"]) {
-        phase if ends.contains(&phase) => (phase, status),
+        phase if ENDINGS.contains(&phase) => (phase, status),
         _ => (text(&condition?["type"]), condition?),
     };
     if !matches!(end, "Failed" | "Error") {
@@ -78,7 +78,6 @@ pub(crate) fn ending(owner: &Value, pods: &[Value], warnings: &Warnings) -> Opti
 
 /// The exit of such a pod says nothing about why its Job has failed.
 fn was_evicted(job: &Value, pod: &Value) -> bool {
-    let is_a_disruption = |it: &Value| it["type"] == "DisruptionTarget" && it["status"] == "True";
     // The queue gives a pod this deadline where the eviction has to count as a failure.
     pod["metadata"]["deletionTimestamp"].is_string() && pod["spec"]["activeDeadlineSeconds"] == 1
         || ignores_disruptions(&job["spec"]) && items(&pod["status"]["conditions"]).iter().any(is_a_disruption)

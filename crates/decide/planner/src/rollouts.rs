@@ -27,6 +27,12 @@ fn of_its_service<'s>(
     })
 }
 
+/// Whether a pod is of an earlier revision of another's service.
+fn is_superseded(old: &Pod, new: &Pod) -> bool {
+    old.created <= new.created
+        && old.service().zip(new.service()).is_some_and(|(old, new)| old.is_another_revision_of(new))
+}
+
 /// What the pods hold that a service's new pods replace: all that are stopping, and one replica of an older revision.
 /// Where each revision is a new object, the old one goes only when all of the new one is ready, so all of it counts.
 pub(crate) fn credit(
@@ -45,7 +51,7 @@ pub(crate) fn credit(
     let Some(service) = new.service().filter(|_| !is_overdue) else { return Gpus::ZERO };
     let (mut leaving, mut replica) = (Gpus::ZERO, Gpus::ZERO);
     for (_, other, old, its) in of_its_service(state, workloads, workload.account, new) {
-        let is_older = its.is_another_revision_of(service) && old.created <= new.created;
+        let is_older = is_superseded(old, new);
         match other.status {
             _ if !other.pool(state).is_some_and(|pool| pools.contains(&pool)) => {}
             Status::Terminating if !other.is_kept || workload.is_an_heir => leaving += other.gpus,
@@ -66,30 +72,29 @@ pub(crate) fn is_extra(
     workload: &Admitted,
 ) -> bool {
     let (new, seconds) = (state.pod(workload.pods[0]), state.snapshot.settings.queue.replacement_time());
-    let Some((service, account)) = new.service().zip(workload.account) else { return false };
+    let Some(account) = workload.account.filter(|_| new.service().is_some()) else { return false };
     let may_replace = workload.is_new || new.is_replacement || decisions.in_flight.contains_key(&workload.pods[0]);
     may_replace
         && workload.since.is_none_or(|since| state.now < since.after(seconds))
-        && of_its_service(state, workloads, account, new).any(|(_, other, old, its)| {
-            other.is_guaranteed(state) && its.is_another_revision_of(service) && old.created <= new.created
-        })
+        && of_its_service(state, workloads, account, new)
+            .any(|(_, other, old, _)| other.is_guaranteed(state) && is_superseded(old, new))
 }
 
 /// Whether a replacement is the latest of a rollout that keeps work which may not borrow above the guarantee.
 pub(crate) fn is_above_the_guarantee(state: &ClusterState, workloads: &Workloads, id: AdmittedId, pod: PodId) -> bool {
     let (account, allocation, pod) = (workloads.admitted[id].account, state.allocation(pod), state.pod(pod));
-    let Some(((account, allocation), service)) = account.zip(allocation).zip(pod.service()) else { return false };
+    let Some((account, allocation)) = account.zip(allocation) else { return false };
     let balance = state.accounts.balance(account, allocation.pool);
     if !allocation.is_non_preemptible || balance.non_preemptible <= balance.guaranteed {
         return false;
     }
     let mut has_an_older_revision = false;
-    for (other_id, other, sibling, its) in of_its_service(state, workloads, account, pod) {
+    for (other_id, other, sibling, _) in of_its_service(state, workloads, account, pod) {
         if other_id != id && other.status == Status::Running {
             if other.since > workloads.admitted[id].since {
                 return false;
             }
-            has_an_older_revision |= its.is_another_revision_of(service) && sibling.created <= pod.created;
+            has_an_older_revision |= is_superseded(sibling, pod);
         }
     }
     has_an_older_revision
@@ -112,7 +117,7 @@ pub(crate) fn hold_back_surges(state: &ClusterState, workloads: &mut Workloads) 
             for (_, _, old, its) in of_its_service(state, workloads, workload.account, pod) {
                 if its.name == service.name && old.ends.is_none_or(|end| state.now < end.after(STUCK_SECONDS)) {
                     present += 1;
-                    has_an_older_revision |= its.revision != service.revision && old.created <= pod.created;
+                    has_an_older_revision |= is_superseded(old, pod);
                 }
             }
             has_an_older_revision.then(|| replicas.saturating_sub(present))

@@ -34,7 +34,10 @@ pub fn end_job(status: &mut Value, outcome: Outcome, reason: &str, message: &str
 /// Whether a Job with this spec counts no failure for a pod that is evicted, whatever it exits with.
 pub fn ignores_disruptions(spec: &Value) -> bool {
     let rule = &spec["podFailurePolicy"]["rules"][0];
-    let is_a_disruption =
-        |it: &Value| it["type"] == "DisruptionTarget" && it["status"].as_str().is_none_or(|it| it == "True");
     rule["action"] == "Ignore" && items(&rule["onPodConditions"]).iter().any(is_a_disruption)
+}
+
+/// This takes a pod's condition, or a `podFailurePolicy`'s pattern for one, whose status is `True` by default.
+pub fn is_a_disruption(condition: &Value) -> bool {
+    condition["type"] == "DisruptionTarget" && condition["status"].as_str().is_none_or(|status| status == "True")
 }

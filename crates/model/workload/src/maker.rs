@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::{Membership, gang, items, text};
 
-const ENDINGS: [&str; 5] = ["Complete", "Completed", "Error", "Failed", "Succeeded"];
+/// Owners say with one of these that they have ended, as a condition or as their phase.
+pub const ENDINGS: [&str; 5] = ["Complete", "Completed", "Error", "Failed", "Succeeded"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Maker {

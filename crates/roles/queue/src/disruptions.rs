@@ -8,7 +8,7 @@ use kube::Client;
 use serde_json::Value;
 use sublet_api::names::annotation::RELEASED;
 use sublet_runtime::{explain, refusal_code};
-use sublet_workload::items;
+use sublet_workload::{is_a_disruption, items};
 use tokio::sync::mpsc;
 
 use crate::caches::{CachedPod, Latest};
@@ -18,10 +18,9 @@ const CONCURRENCY: usize = 16;
 
 /// Whether a raw pod that the queue has released is being evicted.
 pub(crate) fn is_disrupted(pod: &Value) -> bool {
-    let is_a_target = |condition: &Value| condition["type"] == "DisruptionTarget" && condition["status"] == "True";
     pod["metadata"]["deletionTimestamp"].is_string()
         && pod["metadata"]["annotations"][RELEASED].is_string()
-        && items(&pod["status"]["conditions"]).iter().any(is_a_target)
+        && items(&pod["status"]["conditions"]).iter().any(is_a_disruption)
 }
 
 pub(crate) async fn run(client: Client, mut pods: mpsc::Receiver<Arc<CachedPod>>, mut latest: Latest) {

@@ -16,6 +16,7 @@ use sublet_workload::{Owner, items, text};
 use super::finding::Evicted;
 use crate::kinds::kinds_named;
 use crate::ownership::{Ownership, Work};
+use crate::submission::JOB_NAME;
 
 /// What a name stands for. Without a kind, that is a pod, a Job, or else any owner or gang.
 pub(super) async fn find(client: &Client, namespace: &str, kind: &str, name: &str) -> kube::Result<Work> {
@@ -34,7 +35,7 @@ pub(super) async fn find(client: &Client, namespace: &str, kind: &str, name: &st
         }
     }
     if let Some(job) = work.job() {
-        let own = format!("batch.kubernetes.io/job-name={name}");
+        let own = format!("{JOB_NAME}={name}");
         let which = if job["spec"]["manualSelector"] == true {
             ListParams::default()
         } else {

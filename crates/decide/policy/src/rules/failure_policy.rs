@@ -2,7 +2,7 @@
 //! would end such a Job. Only its author can say that this is not meant.
 
 use sublet_api::names::annotation::EXIT_0_IS_DONE;
-use sublet_workload::{ignores_disruptions, items};
+use sublet_workload::{ignores_disruptions, is_a_disruption, items};
 
 use super::prelude::*;
 
@@ -42,10 +42,7 @@ fn check(object: &Value, pods: &[Pod], _: &Context, found: &mut Findings) {
 fn meets(rule: &Value, code: u64) -> bool {
     let is_listed = items(&rule["onExitCodes"]["values"]).iter().any(|value| *value == code);
     let operator = if is_listed { "In" } else { "NotIn" };
-    let is_disruption = |condition: &Value| {
-        condition["type"] == "DisruptionTarget" && condition["status"].as_str().is_none_or(|s| s == "True")
-    };
-    rule["onExitCodes"]["operator"] == operator || items(&rule["onPodConditions"]).iter().any(is_disruption)
+    rule["onExitCodes"]["operator"] == operator || items(&rule["onPodConditions"]).iter().any(is_a_disruption)
 }
 
 #[cfg(test)]
