@@ -43,15 +43,15 @@ impl Source {
 impl Inventory {
     /// `capacity` is the node's, and not its allocatable: a card that is unhealthy now is still there.
     pub fn new(labels: &Labels, capacity: &Resources, catalogue: &Catalogue) -> Self {
-        let offered = capacity.iter().map(|(name, count)| (name.clone(), count.units()));
-        let mut counts: BTreeMap<_, _> =
-            offered.filter(|(name, count)| *count > 0 && catalogue.counts(name) && !lingers(name, labels)).collect();
-        // The kubelet zeroes the capacity while the device plugin is down, and the labels stay.
+        Self::with_last(labels, capacity, &Resources::new(), catalogue)
+    }
+
+    /// `last` is the capacity that the node had while its device plugin ran.
+    pub(crate) fn with_last(labels: &Labels, capacity: &Resources, last: &Resources, catalogue: &Catalogue) -> Self {
+        let mut counts = counts_in(capacity, labels, catalogue);
+        // The kubelet zeroes the capacity while the device plugin is down.
         if counts.is_empty() {
-            counts = counts_by_labels(labels);
-            if let Some(count) = count_by_cloud(labels, catalogue) {
-                counts = [(GPU.into(), count)].into();
-            }
+            counts = counts_while_down(labels, last, catalogue);
         }
         let device = |(name, count): (String, u64)| (name.clone(), Device::read(&name, count, labels, catalogue));
         Self::of_plugin(counts.into_iter().map(device).collect())
@@ -162,6 +162,35 @@ impl Catalogue {
     fn unit_by_name(&self, resource: &str) -> Gpus {
         Device::read(resource, 0, &Labels::default(), self).value
     }
+}
+
+/// The part of a node's capacity to record in place of `last`. `None` if an outage would read the same without it.
+pub(crate) fn capacity_to_record(
+    labels: &Labels,
+    capacity: &Resources,
+    last: &Resources,
+    catalogue: &Catalogue,
+) -> Option<BTreeMap<String, u64>> {
+    let counts = counts_in(capacity, labels, catalogue);
+    if counts.is_empty() || counts_while_down(labels, last, catalogue) == counts {
+        return None;
+    }
+    (counts_while_down(labels, capacity, catalogue) == counts).then_some(counts)
+}
+
+fn counts_in(capacity: &Resources, labels: &Labels, catalogue: &Catalogue) -> BTreeMap<String, u64> {
+    let counted = capacity.iter().filter(|(name, _)| catalogue.counts(name) && !lingers(name, labels));
+    counted.map(|(name, count)| (name.clone(), count.units())).filter(|(_, count)| *count > 0).collect()
+}
+
+fn counts_while_down(labels: &Labels, last: &Resources, catalogue: &Catalogue) -> BTreeMap<String, u64> {
+    let last = counts_in(last, labels, catalogue);
+    if let Some(count) = count_by_cloud(labels, catalogue) {
+        return if last.is_empty() { [(GPU.into(), count)].into() } else { last };
+    }
+    // Feature discovery goes on while the plugin is down, so it is the newer where they disagree.
+    let labelled = counts_by_labels(labels);
+    if labelled.iter().all(|(name, count)| last.get(name) == Some(count)) { last } else { labelled }
 }
 
 /// The name of a former MIG layout stays in a node's status, but not in its labels.

@@ -28,6 +28,6 @@ pub use device::{Device, Sharing};
 pub use inventory::{Inventory, Source};
 pub use labels::Labels;
 pub use needs::{Need, Needs};
-pub use node::{NodeHardware, VIRTUAL as VIRTUAL_NODE};
+pub use node::{LAST_CAPACITY, NodeHardware, VIRTUAL as VIRTUAL_NODE};
 pub use quantity::{Quantity, QuantityError, Resources, quantities};
 pub use unknown::Unknown;

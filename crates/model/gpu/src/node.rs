@@ -3,14 +3,17 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::dra::{Devices, Slice, Usage};
+use crate::inventory::capacity_to_record;
 use crate::mig::{Layout, Partitioning, RECORD};
 use crate::{Catalogue, Inventory, Labels, Resources, quantities};
 
 /// The label of a node that stands for one of the fleet's member clusters.
 pub const VIRTUAL: (&str, &str) = ("sublet.dev/virtual-node", "true");
+/// The annotation that keeps a node's GPU capacity while its device plugin is down, as in `{"nvidia.com/gpu":4}`.
+pub const LAST_CAPACITY: &str = "sublet.dev/last-capacity";
 
 /// What a node is, whether or not it is up. Its inventory is empty if it has no GPUs.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +22,8 @@ pub struct NodeHardware {
     pub labels: Labels,
     pub allocatable: Resources,
     pub inventory: Inventory,
+    /// Its `LAST_CAPACITY` has to be set to this, or an outage of the device plugin would change its inventory.
+    pub capacity_to_record: Option<String>,
     pub mig: Option<Partitioning>,
     /// DRA drivers have published these, be they GPUs or not.
     pub devices: Option<Arc<Devices>>,
@@ -37,13 +42,20 @@ impl NodeHardware {
         let allocatable = quantities(&node["status"]["allocatable"]);
         let mut capacity = allocatable.clone();
         capacity.extend(quantities(&node["status"]["capacity"]));
-        // It stands for another cluster, whose GPUs are not this one's to give.
-        let is_virtual = labels.get(VIRTUAL.0) == Some(VIRTUAL.1);
+        // A virtual node stands for another cluster, whose GPUs are not this one's to give.
+        let (inventory, to_record) = if labels.get(VIRTUAL.0) == Some(VIRTUAL.1) {
+            (Inventory::default(), None)
+        } else {
+            let last = last_capacity(node);
+            let to_record = capacity_to_record(&labels, &capacity, &last, catalogue);
+            (Inventory::with_last(&labels, &capacity, &last, catalogue), to_record)
+        };
         let mut taints = Vec::<Taint>::deserialize(&node["spec"]["taints"]).unwrap_or_default();
         taints.retain(|taint| taint.effect != "PreferNoSchedule");
         let mut this = Self {
             name: node["metadata"]["name"].as_str().unwrap_or_default().into(),
-            inventory: if is_virtual { Inventory::default() } else { Inventory::new(&labels, &capacity, catalogue) },
+            inventory,
+            capacity_to_record: to_record.map(|counts| json!(counts).to_string()),
             labels,
             allocatable,
             mig: None,
@@ -96,4 +108,9 @@ impl NodeHardware {
         let predicted = self.mig.as_ref()?.predict(layout, &self.labels, &self.allocatable, catalogue);
         Some(Self { name: self.name.clone(), ..predicted })
     }
+}
+
+fn last_capacity(node: &Value) -> Resources {
+    let text = node["metadata"]["annotations"][LAST_CAPACITY].as_str();
+    text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }

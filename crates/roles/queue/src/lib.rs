@@ -12,6 +12,7 @@ mod departures;
 mod disruptions;
 mod events;
 mod forecast;
+mod last_capacity;
 mod makers;
 mod meter;
 mod metrics;
@@ -73,6 +74,7 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
     watchers.spawn(compute::watch(client.clone(), latest.subscribe()));
     watchers.spawn(disruptions::run(client.clone(), to_spare, latest.subscribe()));
     watchers.spawn(reminders::run(client.clone(), latest.subscribe()));
+    watchers.spawn(last_capacity::run(client.clone(), latest.subscribe()));
     let wanted = watch::Sender::new(None);
     watchers.spawn(autoscaling::run(client.clone(), caches.autoscaling.observed.clone(), wanted.subscribe()));
     let mut next_report = Instant::now();

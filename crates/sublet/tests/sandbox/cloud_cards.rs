@@ -61,6 +61,30 @@ fn they_are_chosen_counted_and_examined_as_what_they_are() {
 }
 
 #[test]
+fn time_slices_stay_slices_while_the_plugin_is_down_and_sublet_restarts() {
+    let mut stage = Stage::new("plugin-down");
+    let admin = stage.cluster.admin();
+    admin.create(&node("sliced", "cloud", 4).label(INSTANCE_TYPE, "g6.xlarge")).ok();
+    let team = stage.team("alpha", json!({"classes": ["training", "interactive"], "gpus": {"limit": 9}}));
+    let slice = |name: &str| gpu_pod(name, 1).on_nodes("cloud").class("interactive").annotate(MEMORY, "2Gi");
+    eventually(|| team.editor.dry_run(&slice("probe")).result());
+    team.editor.apply(&list(["a", "b", "c", "d"].map(slice))).ok();
+    eventually_eq(|| team.running().len(), 4);
+    admin.sees("tenant alpha", "/status/usage/gpus", 1);
+    admin.sees("node sliced", "/metadata/annotations/sublet.dev~1last-capacity", r#"{"nvidia.com/gpu":4}"#);
+
+    let zero = json!({"nvidia.com/gpu": "0"});
+    admin.patch("node sliced --subresource status", json!({"status": {"capacity": zero, "allocatable": zero}})).ok();
+    stage.restart();
+    // This changes the usage, so the figure below is the new leader's.
+    eventually(|| team.editor.apply(&Stage::pod("whole", 1)).result());
+    team.sees_running("whole");
+    admin.sees("tenant alpha", "/status/usage/gpus", 2);
+    let too_large = slice("large").annotate(MEMORY, "20Gi").annotate("sublet.dev/gpu-model", "L4");
+    team.editor.dry_run(&too_large).forbidden("a time slice of the L4 has 5.4Gi");
+}
+
+#[test]
 fn check_takes_the_version_of_pod_security_from_the_nodes() {
     let unmasked = pod("p", json!({}))
         .set("/spec/hostUsers", false)

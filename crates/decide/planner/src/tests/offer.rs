@@ -33,6 +33,16 @@ fn the_last_free_time_slice_of_a_machine_is_not_taken_for_its_card() {
 }
 
 #[test]
+fn time_slices_are_offered_as_such_while_their_plugin_is_down() {
+    let mut world = world(json!({}), &[]);
+    let node = world.node("n0", 0).label("node.kubernetes.io/instance-type", "g6.xlarge");
+    node.annotate(sublet_gpu::LAST_CAPACITY, r#"{"nvidia.com/gpu":4}"#);
+    let Offer { hardware, free, .. } = offered(&world);
+    let node = hardware.shapes[0].node(&hardware.shapes[0].allocatable, &hardware.catalogue);
+    assert_eq!((node.inventory.get("nvidia.com/gpu").unwrap().value.rounded(), free), (0.25, 0.0));
+}
+
+#[test]
 fn a_pool_at_zero_nodes_is_offered_and_one_outside_the_share_is_not() {
     let mut world = world(json!({"gpus": {"pools": {"cloud": {}}}}), &[]);
     let elastic = json!({"labels": {"pool": "cloud"}, "allocatable": {"nvidia.com/gpu": 4}, "maxNodes": 3});

@@ -25,6 +25,7 @@ pub struct Node {
     pub is_down: bool,
     pub allocatable: Resources,
     pub inventory: Inventory,
+    pub capacity_to_record: Option<String>,
     pub mig: Option<Box<Partitioning>>,
     pub devices: Option<Arc<Devices>>,
 }
@@ -57,7 +58,7 @@ impl Node {
     }
 
     pub fn new(hardware: NodeHardware, taints: Vec<Taint>, schedulable: bool) -> Self {
-        let NodeHardware { name, labels, allocatable, inventory, mig, devices, .. } = hardware;
+        let NodeHardware { name, labels, allocatable, inventory, capacity_to_record, mig, devices, .. } = hardware;
         Self {
             name,
             created: Time::default(),
@@ -67,6 +68,7 @@ impl Node {
             is_down: false,
             allocatable,
             inventory,
+            capacity_to_record,
             mig: mig.map(Box::new),
             devices,
         }
@@ -89,6 +91,7 @@ impl Node {
             self.clone();
         let hardware =
             NodeHardware { name, labels, allocatable, inventory, mig: mig.map(|mig| *mig), ..NodeHardware::default() };
-        Self { created, is_down, ..Self::new(hardware.with_slices(slices, catalogue), taints, schedulable) }
+        let joined = Self::new(hardware.with_slices(slices, catalogue), taints, schedulable);
+        Self { created, is_down, capacity_to_record: self.capacity_to_record.clone(), ..joined }
     }
 }

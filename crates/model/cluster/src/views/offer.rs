@@ -45,11 +45,18 @@ pub fn offer(state: &ClusterState, share: &str, spec: &TenantSpec) -> Offer {
         let largest = rooms.into_iter().filter(|((gpus, _), _)| gpus.0 > Gpus::ZERO).take(MAX_ROOMS_A_SHAPE);
         offer.rooms.extend(largest.map(|((_, free), nodes)| FreeCapacity { shape, free: free.0, nodes }));
 
+        let mut allocatable = alike.iter().map(|node| coarse(&node.allocatable, node)).max().unwrap_or_default();
+        // The number of devices can say what they are, so those that the plugin does not offer now are told too.
+        if !has_dra {
+            for (name, device) in first.inventory.devices() {
+                allocatable.insert(name.into(), Quantity::from_units(device.count));
+            }
+        }
         let shape = OfferedGroup {
             pool: pools.of_node(&first.labels).into(),
             labels,
             taints: first.taints.clone(),
-            allocatable: alike.iter().map(|node| coarse(&node.allocatable, node)).max().unwrap_or_default(),
+            allocatable,
             nodes: alike.len().try_into().unwrap_or(u32::MAX),
             on_demand: false,
             has_dra,

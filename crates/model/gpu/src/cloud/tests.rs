@@ -1,16 +1,19 @@
-use crate::{Catalogue, Device, Inventory, Labels, Need, Quantity, Unknown, Version};
+use serde_json::{Value, json};
+
+use crate::{Catalogue, Device, Inventory, LAST_CAPACITY, Labels, Need, NodeHardware, Quantity, Unknown, Version};
 
 /// Labels and capacity are `key=value` words. `type` and `gke-…` are short for the clouds' keys.
-fn inventory_with(labels: &str, capacity: &str, catalogue: &Catalogue) -> Inventory {
+fn pairs(text: &str) -> Labels {
     let key = |key: &str| match key {
         "type" => super::INSTANCE_TYPE.to_owned(),
         key if key.starts_with("gke-") => format!("cloud.google.com/{key}"),
         key if key.contains('/') => key.to_owned(),
         key => format!("nvidia.com/{key}"),
     };
-    let pairs = |text: &str| -> Labels {
-        text.split_whitespace().map(|pair| pair.split_once('=').unwrap()).map(|(k, v)| (key(k), v)).collect()
-    };
+    text.split_whitespace().map(|pair| pair.split_once('=').unwrap()).map(|(k, v)| (key(k), v)).collect()
+}
+
+fn inventory_with(labels: &str, capacity: &str, catalogue: &Catalogue) -> Inventory {
     let capacity = pairs(capacity).iter().map(|(name, count)| (name.into(), count.parse().unwrap())).collect();
     Inventory::new(&pairs(labels), &capacity, catalogue)
 }
@@ -135,6 +138,51 @@ fn more_gpus_than_the_machine_has_cards_are_shares() {
     let last_free =
         inventory("type=g6.xlarge", "gpu=8").limited_to(&[("nvidia.com/gpu".into(), Quantity::from_units(1))].into());
     assert_eq!(describe(&last_free), "1 time-sliced NVIDIA-L4 2.7Gi = 0.13");
+}
+
+fn node(labels: &str, capacity: &str, last: Option<&str>) -> NodeHardware {
+    let map = |text| Value::from_iter(pairs(text).iter());
+    let metadata = json!({"labels": map(labels), "annotations": {LAST_CAPACITY: last}});
+    let catalogue = serde_json::from_str(r#"{"accelerators": {"amd.com/gpu": {"perCard": 1}}}"#).unwrap();
+    NodeHardware::from_object(&json!({"metadata": metadata, "status": {"capacity": map(capacity)}}), &catalogue)
+}
+
+#[test]
+fn what_only_the_capacity_says_is_recorded_and_outlasts_the_plugin() {
+    for (labels, capacity) in [
+        ("type=g6.xlarge", "gpu=8"),
+        ("type=g6.12xlarge", "gpu.shared=8"),
+        ("type=Standard_NC24ads_A100_v4", "gpu=7"),
+        ("type=p4d.24xlarge", "mig-1g.5gb=56"),
+        ("gke-accelerator=nvidia-tesla-t4 type=n1-standard-8", "gpu=4"),
+        (SHARED_L4, "gpu=16"),
+        ("gpu.product=Tesla-T4-SHARED gpu.replicas=4", "gpu=8"),
+        ("gpu.product=NVIDIA-A30 gpu.count=2 mig-1g.6gb.count=4", "gpu=1 mig-1g.6gb=4"),
+        ("amd.com/gpu.vram=192G", "amd.com/gpu=8"),
+        ("", "gpu=2"),
+    ] {
+        let up = node(labels, capacity, None);
+        let (last, down) = (up.capacity_to_record.as_deref(), "gpu=0");
+        assert_ne!(node(labels, down, None).inventory, up.inventory, "{labels}");
+        assert_eq!(node(labels, down, last).inventory, up.inventory, "{labels}");
+        assert_eq!(node(labels, down, last).capacity_to_record, None, "{labels}");
+        assert_eq!(node(labels, capacity, last).capacity_to_record, None, "{labels}");
+    }
+}
+
+#[test]
+fn the_record_gives_way_to_the_plugin_and_to_feature_discovery() {
+    let sliced = Some(r#"{"nvidia.com/gpu":8}"#);
+    let whole_again = node("type=g6.xlarge", "gpu=1", sliced);
+    assert_eq!(describe(&whole_again.inventory), "1 whole NVIDIA-L4 22.4Gi = 1");
+    assert_eq!(whole_again.capacity_to_record.as_deref(), Some(r#"{"nvidia.com/gpu":1}"#));
+
+    let discovered = "type=g6.xlarge gpu.product=NVIDIA-L4 gpu.count=1";
+    assert_eq!(node(discovered, "gpu=0", sliced).inventory, whole_again.inventory);
+    assert_eq!(node("type=g6.xlarge", "gpu=0", Some("[nonsense")).inventory, whole_again.inventory);
+    for (labels, capacity) in [("type=g6.xlarge", "gpu=1"), (discovered, "gpu=1"), (discovered, "gpu=8"), ("", "")] {
+        assert_eq!(node(labels, capacity, None).capacity_to_record, None, "{labels}");
+    }
 }
 
 #[test]
