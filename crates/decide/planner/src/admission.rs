@@ -8,11 +8,12 @@ use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
 use sublet_cluster::{AccountId, PoolId, Time};
 use sublet_gpu::Gpus;
 
+use crate::calendar::maintenance;
 use crate::decisions::Decisions;
 use crate::fair_share::{GuaranteeTurn, LendingOrder, RecentBorrowing, is_below_proportion, is_below_share};
 use crate::held_room::head_of_line::{self, Ask};
 use crate::held_room::nominations::try_to_nominate;
-use crate::held_room::{self, draining, has_waited_long};
+use crate::held_room::{backfill, draining, has_waited_long};
 use crate::preemption::{Preemption, may_evict_borrowers};
 use crate::rights::{self, Right, Yielders};
 use crate::search_budget::{Purpose, SearchBudget};
@@ -98,7 +99,13 @@ impl<'p, 'a> Admission<'p, 'a> {
             self.serve_holders(pool);
             self.lend_in(pool, &recent, Self::turn_to_borrow);
         }
-        if !self.state.snapshot.settings.queue.pause_evictions && held_room::lend(self.state, self.workloads) {
+        if backfill::may_be_in_time(self.workloads) {
+            backfill::lend_in_time(self.state, self.workloads);
+            for pool in self.state.nodes.pools_in_order() {
+                self.lend_in(pool, &recent, Self::turn_to_backfill);
+            }
+        }
+        if !self.state.snapshot.settings.queue.pause_evictions && backfill::lend(self.state, self.workloads) {
             for pool in self.state.nodes.pools_in_order() {
                 self.lend_in(pool, &recent, Self::turn_to_backfill);
             }
@@ -175,8 +182,9 @@ impl<'p, 'a> Admission<'p, 'a> {
 
     /// Skips the workloads whose equals have failed, and gives them the same reason.
     fn next_to_try(&mut self, account: AccountId) -> Option<(PendingId, usize)> {
-        let Workloads { pending, queues, .. } = &mut *self.workloads;
+        let Workloads { pending, queues, held_nodes, .. } = &mut *self.workloads;
         let queue = queues.get_mut(&account)?;
+        let time_counts = !queue.holds.is_empty() || !held_nodes.is_empty() || !self.state.snapshot.calendar.is_empty();
         loop {
             let (id, position) = (queue.next_in_line()?, queue.next);
             queue.next += 1;
@@ -185,7 +193,9 @@ impl<'p, 'a> Admission<'p, 'a> {
             }
             // A service's pod may have a right that its equals lack.
             let class = pending[id].equivalence.filter(|_| !pending[id].is_of_a_service);
-            match class.and_then(|class| queue.failed.get(&class)) {
+            let limit = |id: PendingId| pending[id].time_limit.unwrap_or(u32::MAX);
+            let failed = class.and_then(|class| queue.failed.get(&class));
+            match failed.filter(|&&first| !time_counts || limit(first) <= limit(id)) {
                 Some(&first) => pending[id].reason = pending[first].reason.clone(),
                 None => return Some((id, position)),
             }
@@ -202,7 +212,9 @@ impl<'p, 'a> Admission<'p, 'a> {
             }
             return;
         }
+        maintenance::shun_if_possible(self.state, self.workloads, id);
         let mut pools = self.workloads.queue_of(id).pools.clone();
+        pools.retain(|_| !self.workloads.pending[id].only_borrows);
         // Work that may not borrow learns here which pools could run it at all.
         pools.retain(|&pool| {
             !may_borrow
@@ -356,6 +368,7 @@ impl<'p, 'a> Admission<'p, 'a> {
         {
             return None;
         }
+        maintenance::shun_if_possible(self.state, self.workloads, id);
         let (mut choices, open) = (vec![vec![pool]], &self.workloads.queue_of(id).pools);
         if open.last() == Some(&pool) {
             choices.extend(self.pool_choices(id, open).into_iter().filter(|pools| pools.len() > 1));

@@ -120,10 +120,10 @@ fn fit_into_guarantee(
         decisions.capacity_has_changed(state, pods);
     }
     let balance = state.accounts.balance(account, pool);
-    if balance.in_guarantee > balance.protected() {
+    if balance.in_guarantee > balance.protected() + balance.given() {
         let is_passing = |it: &&Admitted| it.is_leaving() || rollouts::is_extra(state, workloads, decisions, it);
         let passing = workloads.admitted_in(account).filter(|it| it.is_guaranteed(state)).filter(is_passing);
-        let most = balance.protected() + passing.map(|it| it.gpus_in(state, pool)).sum();
+        let most = balance.protected() + balance.given() + passing.map(|it| it.gpus_in(state, pool)).sum();
         let is_cleared =
             state.snapshot.pools.spec(&state.nodes.pools[pool].name).is_some_and(|it| it.evict_running_work);
         let may_go = |state: &ClusterState, it: &Admitted| {
@@ -179,7 +179,8 @@ fn has_been_lowered(state: &ClusterState, workloads: &Workloads, account: Accoun
     }
     let balance = state.accounts.balance(account, pool);
     // Work that goes on under another pool's guarantee, or under one that lapses, has no blocks here to be chosen for.
-    balance.guaranteed > Gpus::ZERO && tied.into_values().map(Gpus::cards).sum::<Gpus>() > balance.guaranteed
+    balance.guaranteed > Gpus::ZERO
+        && tied.into_values().map(Gpus::cards).sum::<Gpus>() > balance.guaranteed + balance.given()
 }
 
 /// Fills the blocks of a lowered guarantee, by rank and by place. By number alone, the work that stays guaranteed could
@@ -286,7 +287,10 @@ fn try_to_guarantee(state: &mut ClusterState, workloads: &Workloads, id: Admitte
         let is_borrowed = |capacity| capacity == Capacity::Borrowed && trial.demand(pod).uses_gpus();
         let Some(allocation) = trial.allocation(pod).filter(|it| is_borrowed(it.capacity)) else { continue };
         let balance = trial.accounts.balance(account, allocation.pool);
-        if balance.in_guarantee + allocation.gpus > balance.protected() {
+        if balance.in_guarantee + allocation.gpus + balance.early() > balance.protected()
+            || reach != Reach::Anywhere
+                && trial.outlasts_guarantee(pod, allocation.pool, allocation.gpus, Gpus::ZERO).is_some()
+        {
             return false;
         }
         match trial.guaranteed_with(pod, allocation, reach) {
@@ -310,7 +314,7 @@ pub(crate) fn promote(state: &mut ClusterState, workloads: &mut Workloads, decis
     let changes_before = decisions.changed_capacities.len();
     for account in Vec::from_iter(workloads.accounts_with_admitted()) {
         let borrows = |(_, it): (_, &Balance)| it.guaranteed > Gpus::ZERO && it.used > it.in_guarantee;
-        if state.accounts[account].pools.iter().any(borrows) {
+        if state.accounts[account].pools.iter().any(borrows) && state.accounts[account].spent.is_none() {
             promote_in(state, workloads, decisions, account, whom);
         }
     }

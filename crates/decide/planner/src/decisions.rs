@@ -52,6 +52,7 @@ impl<'a> Decisions<'a> {
             ledger: Ledger {
                 lowered_budget: stored.lowered_budget,
                 history: stored.history.clone(),
+                people: stored.people.clone(),
                 borrowing_pauses: stored.borrowing_pauses.remembered_at(now),
                 reclaim_pauses: stored.reclaim_pauses.remembered_at(now),
                 ..Ledger::default()

@@ -4,6 +4,7 @@ use sublet_api::{EvictionReason, WorkloadClass};
 use sublet_cluster::state::{ClusterState, QuotaMode};
 use sublet_cluster::{PoolId, Time};
 
+use crate::calendar::reservations;
 use crate::decisions::Decisions;
 use crate::held_room::has_passed;
 use crate::ledger::Eviction;
@@ -46,8 +47,12 @@ pub(crate) fn preempt(
 ) {
     victims.ids.retain(|&id| workloads.admitted[id].status == Status::Running);
     let due = victims.ids.iter().map(|&id| workloads.admitted[id].end_of_min_run(state)).fold(state.now, Time::max);
+    let preemptor = &workloads.pending[victims.of];
+    let gpus = preemptor.least_gpus(state, victims.pool).unwrap_or_default();
+    let start = reservations::awaited_start(state, preemptor, (victims.pool, victims.mode), gpus);
     for &id in &victims.ids {
         let victim = &workloads.admitted[id];
+        let due = start.map_or(due, |start| due.max(reservations::eviction_time(state, victim, start)));
         let (cause, message) = explain(state, &workloads.pending[victims.of], &victims, victim);
         let Some(mut eviction) = draft(state, decisions, victim, due, cause, &message) else {
             if victim.is_a_stand_in(state) {
@@ -88,7 +93,10 @@ fn explain(state: &ClusterState, preemptor: &Pending, all: &Victims, victim: &Ad
     } else if all.mode != QuotaMode::Borrowing {
         format!("Tenant {tenant} reclaimed GPUs that it is guaranteed in pool {pool}, and this work was borrowing.")
     } else if has_passed(state, victim, preemptor) {
-        format!("This work borrowed room in pool {pool} that was held for older work of tenant {tenant}'s.")
+        format!(
+            "This work borrowed room in pool {pool} that was held for older work of tenant {tenant}'s. \
+             Work whose time limit ends before held room is needed is not evicted for it."
+        )
     } else {
         format!("Tenant {tenant} is below its fair share of pool {pool}, and this work was borrowing above its own.")
     };

@@ -20,13 +20,17 @@
 //! | `mig` | which nodes change their layout |
 //! | `scale_up` | which nodes an autoscaler is asked for |
 //! | `deadlines` | what has run out of time or budget |
+//! | `calendar` | what reservations, maintenance windows and spent GPU-hours call for |
+//! | `estimates` | when waiting work will start, by running all this forward |
 //! | `output` | the orders, the waiting pods' reasons and the tenants' usage |
 
 mod admission;
+mod calendar;
 mod capacity;
 mod deadlines;
 mod decisions;
 mod devices;
+mod estimates;
 mod evictions;
 mod fair_share;
 mod harm;
@@ -52,7 +56,9 @@ mod timer;
 mod topology;
 mod workloads;
 
+pub use calendar::preview::{Displacement, displacement};
+pub use estimates::{RunTimes, estimate, estimate_new, estimate_waiting};
 pub use harm::{Effect, Harm, harm, shortages};
 pub use ledger::{Ledger, Relabel};
 pub use pass::plan;
-pub use plan::{ClaimWrites, NodeRequest, Order, PlaceholderSet, Plan, PoolUsage, Usage};
+pub use plan::{ClaimWrites, Cordon, MaintenanceNotice, NodeRequest, Order, PlaceholderSet, Plan, PoolUsage, Usage};

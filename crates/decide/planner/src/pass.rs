@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{ClusterState, NEAR_MAINTENANCE_SECONDS};
 use sublet_cluster::{Snapshot, Time};
 
 use crate::admission::Admission;
+use crate::calendar::{self, budgets, maintenance};
 use crate::capacity::{self, Promote};
 use crate::deadlines::{self, GpuWarnings};
 use crate::decisions::Decisions;
-use crate::held_room::{self, nominations};
+use crate::fair_share::{borrowing_levels, levels_of_use};
+use crate::held_room::{self, backfill, nominations};
 use crate::ledger::Ledger;
 use crate::mig::{LayoutChanges, LayoutChoice, Round};
 use crate::places::Places;
-use crate::plan::Plan;
+use crate::plan::{MaintenanceNotice, Plan};
 use crate::scale_up::{ScaleUp, nodes_to_clear};
 use crate::timer::Timer;
 use crate::workloads::grouping::group;
@@ -21,7 +23,29 @@ use crate::{devices, output, pauses, rollouts};
 
 /// `ledger` is that of the last plan. `batch` is the most pods to have in flight, though a larger gang still goes whole.
 pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: usize) -> Plan<'a> {
+    plan_with(snapshot, ledger, now, batch, Assumption::AsItIs)
+}
+
+/// How a pass treats what other work to come could take away.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Assumption {
+    #[default]
+    AsItIs,
+    /// Nothing can be borrowed, and no gap ahead in line can be filled. Only estimates assume this.
+    Worst,
+}
+
+pub(crate) fn plan_with<'a>(
+    snapshot: &'a Arc<Snapshot>,
+    ledger: &Ledger,
+    now: Time,
+    batch: usize,
+    assumption: Assumption,
+) -> Plan<'a> {
     let timer = Timer::new(now);
+    for time in calendar::turning_points(snapshot) {
+        timer.wake_at(time);
+    }
     let (mut places, with_stand_ins) = Places::new(snapshot, ledger, now, &timer);
     let (mut decisions, mut state) = Decisions::resume(&with_stand_ins, ledger, now);
     devices::choose_again(&mut state, &mut decisions, &timer);
@@ -32,9 +56,13 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
 
     let warnings = GpuWarnings::new(snapshot);
     let has_enforced = deadlines::enforce(&state, &mut workloads, &mut decisions, &timer, &warnings);
-    if places.evict_incomplete_gangs(&state, &mut workloads, &mut decisions, &timer) || has_enforced {
+    let horizon = now.after(NEAR_MAINTENANCE_SECONDS);
+    let maintenance = maintenance::empty_nodes(&state, &mut workloads, &mut decisions, &timer, horizon);
+    let has_evicted_gangs = places.evict_incomplete_gangs(&state, &mut workloads, &mut decisions, &timer);
+    if has_enforced || maintenance.has_evicted || has_evicted_gangs {
         workloads = group(&state, &decisions, &timer);
     }
+    workloads.assume(assumption);
 
     // Work that room was kept or freed for comes before all other work.
     places.hand_over(&mut state, &mut workloads, &mut decisions);
@@ -43,6 +71,7 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     places.serve_heirs(&mut state, &mut workloads, &mut decisions, &timer);
     output::record_releases(&mut state, &mut workloads, &mut decisions, &timer, usize::MAX);
     workloads.thaw_released(&decisions);
+    budgets::hold_back(&state, &mut workloads, &decisions, &timer);
     capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::AheadOfTheLine);
 
     for round in [Round::Guarantees, Round::Borrowers] {
@@ -55,7 +84,7 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     }
     layouts.turn_back_idle_nodes(&mut state, &mut decisions, &timer);
 
-    let was_not_lent = held_room::lend(&mut state, &mut workloads);
+    let was_not_lent = backfill::lend(&mut state, &mut workloads);
     capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::All);
 
     let mut scale_up = ScaleUp::new(&mut state, &workloads, &places, &decisions, &timer);
@@ -74,7 +103,12 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
     orders.extend(places.turns(snapshot, &workloads));
     let mut usage = output::usage(snapshot, &state, &kept);
     let waiting = output::waiting(snapshot, &state, &workloads, &mut usage);
+    let notice = |it: maintenance::Notice| {
+        Some(MaintenanceNotice { pod: snapshot.real_pod(it.pod)?, at: it.at, message: it.message })
+    };
     Plan {
+        cordons: maintenance.cordons,
+        maintenance_notices: maintenance.notices.into_iter().filter_map(notice).collect(),
         node_requests: scale_up.requests,
         nodes_to_clear: nodes_to_clear(&state, &decisions),
         ledger: decisions.ledger,
@@ -89,9 +123,12 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
 
 fn record_history(state: &ClusterState, ledger: &mut Ledger, timer: &Timer) {
     let half_life = state.snapshot.settings.queue.half_life();
-    match ledger.history.with(crate::fair_share::borrowing_levels(state), state.now, half_life) {
-        Ok(history) => ledger.history = history,
-        Err(later) => timer.wake_at(later),
+    let all = [(&mut ledger.history, borrowing_levels(state)), (&mut ledger.people, levels_of_use(state))];
+    for (history, levels) in all {
+        match history.with(levels, state.now, half_life) {
+            Ok(next) => *history = next,
+            Err(later) => timer.wake_at(later),
+        }
     }
     ledger.fit_budget();
     for until in state.accounts.iter().filter_map(|(_, account)| account.protected_until()) {

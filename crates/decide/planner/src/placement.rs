@@ -98,6 +98,9 @@ impl Scope {
 
 pub(crate) fn request(state: &ClusterState, workload: &Pending, pod: PodId, mode: QuotaMode) -> PlacementRequest {
     let mut request = PlacementRequest::new(state, pod, workload.account, workload.mode_if_queued(mode));
+    request.is_an_heir = workload.is_an_heir;
+    request.only_borrows = workload.only_borrows;
+    request.shuns_maintenance = workload.shuns_maintenance;
     let demand = state.demand(pod);
     if keeps_to_one_model(state, demand) {
         let node_of_like = |&other: &PodId| {

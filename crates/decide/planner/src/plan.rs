@@ -18,6 +18,10 @@ pub struct Plan<'a> {
     pub orders: Vec<Order<'a>>,
     /// These are the same for nodes.
     pub relabels: Vec<Relabel>,
+    /// Each comes again until its node shows it.
+    pub cordons: Vec<Cordon>,
+    /// Each comes again until its pod is evicted.
+    pub maintenance_notices: Vec<MaintenanceNotice<'a>>,
     /// These are all that autoscalers are asked for. Any other request is to be withdrawn.
     pub node_requests: Vec<NodeRequest>,
     /// Released pods are to have the room of the placeholders on these nodes.
@@ -73,6 +77,21 @@ pub enum Order<'a> {
     DeclareLost { pod: &'a Pod },
     /// Write `mark` on the pod, so that no late write of a decision that was given up can land.
     Abandon { pod: &'a Pod, mark: Time },
+}
+
+/// A node is to be cordoned for a maintenance window, or to have that cordon lifted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cordon {
+    pub node: String,
+    pub is_on: bool,
+}
+
+/// A pod will be evicted at this time, unless it has ended by then.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MaintenanceNotice<'a> {
+    pub pod: &'a Pod,
+    pub at: Time,
+    pub message: String,
 }
 
 /// The nodes that one waiting workload needs.

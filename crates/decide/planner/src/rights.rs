@@ -221,6 +221,9 @@ pub(crate) fn has_a_guarantee(state: &ClusterState, account: AccountId, pools: &
 
 /// Whether a workload would by number be within the guarantee that a mode names, with nothing evicted.
 pub(crate) fn is_within(state: &ClusterState, workload: &Pending, pools: &[PoolId], mode: QuotaMode) -> bool {
+    if workload.only_borrows && mode != QuotaMode::Borrowing {
+        return false;
+    }
     let fits = |pool, gpus| state.accounts.lacks_guarantee(workload.account, pool, gpus, mode).is_none();
     if let [pool] = *pools {
         return workload.least_gpus(state, pool).is_some_and(|gpus| fits(pool, gpus));

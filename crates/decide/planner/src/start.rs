@@ -5,7 +5,9 @@ use sublet_cluster::PoolId;
 use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
 use sublet_gpu::Gpus;
 
+use crate::calendar::reservations;
 use crate::decisions::Decisions;
+use crate::held_room::{Needed, backfill};
 use crate::rights::{Right, Yielders};
 use crate::topology::{closeness, ranks};
 use crate::workloads::{Admitted, PendingId, Progress, Status, Workloads};
@@ -43,6 +45,7 @@ pub(crate) fn try_to_start(
     false
 }
 
+/// Work whose reservation is about to start has its room held instead, which also ends its turn.
 pub(crate) fn try_to_start_in(
     state: &mut ClusterState,
     workloads: &mut Workloads,
@@ -54,14 +57,27 @@ pub(crate) fn try_to_start_in(
     let workload = &mut workloads.pending[id];
     if let Err(reason) = placement::assume(state, &mut workloads.failures, workload, pools, mode) {
         // Being beyond the guarantee is no obstacle to a borrower.
-        if !(workload.may_borrow && matches!(reason, WaitReason::Guarantee { .. })) {
+        if !(workload.may_borrow
+            && matches!(reason, WaitReason::Guarantee { .. } | WaitReason::GuaranteeLowered { .. }))
+        {
             workload.note(reason);
         }
         return false;
     }
+    let is_nominated =
+        !decisions.stored.grants.is_empty() && decisions.stored.grants.contains_key(&workload.nominee(state));
+    let awaits = |&pool: &PoolId| reservations::awaited_start(state, workload, (pool, mode), Gpus::ZERO);
+    if let Some(start) = pools.iter().filter(|_| mode.is_guaranteed()).find_map(awaits) {
+        if workload.borrows_now() && !is_nominated {
+            state.forget_all(&workload.pods);
+            return false;
+        }
+        workloads.hold_room_for(id, Needed::AtOnce, WaitReason::Reserved { start: start.into() });
+        return true;
+    }
     closeness::tighten(state, workload, pools, mode);
     // Work that has had others evicted takes their room.
-    if decisions.stored.grants.is_empty() || !decisions.stored.grants.contains_key(&workload.nominee(state)) {
+    if !is_nominated {
         preferences::follow(state, workloads, id, pools, mode);
     }
     placement::add_alternatives(state, &workloads.pending[id], mode);
@@ -77,7 +93,9 @@ pub(crate) fn admit(
     id: PendingId,
     mode: QuotaMode,
 ) {
+    let backfill = backfill::of(state, workloads, id).filter(|_| !mode.is_guaranteed());
     let workload = &mut workloads.pending[id];
+    workload.backfill = backfill;
     ranks::sort(state, workload);
     workload.progress = Progress::Started;
     workloads.started.push((id, mode.credit() > Gpus::ZERO));
@@ -88,6 +106,7 @@ pub(crate) fn admit(
     }
     let mut admitted = Admitted::new(state, decisions, &workload.pods, Status::Frozen);
     admitted.since = Some(state.now);
+    admitted.backfill = backfill;
     admitted.is_new = true;
     admitted.core = gang;
     workloads.add_admitted(admitted);

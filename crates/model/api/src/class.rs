@@ -7,7 +7,7 @@ use sublet_gpu::Sharing;
 const PRIORITY_CLASS_PREFIX: &str = "sublet-";
 
 /// What a GPU pod is for. It decides the pod's priority.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum WorkloadClass {
     RealTime,

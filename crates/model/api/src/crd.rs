@@ -7,10 +7,13 @@ use kube::CustomResourceExt;
 
 use crate::bounds::bound;
 use crate::syntax::{DNS_LABEL, RESERVED_POOL};
-use crate::{GpuNode, GpuPool, MemberCluster, Settings, Tenant, UsageRecord, fleet, names};
+use crate::{
+    GpuNode, GpuPool, GpuReservation, MaintenanceWindow, MemberCluster, Settings, StartEstimate, Tenant, UsageRecord,
+    fleet, names,
+};
 
 /// Every CRD, as `install` applies it.
-pub fn crds() -> [CustomResourceDefinition; 6] {
+pub fn crds() -> [CustomResourceDefinition; 9] {
     let text = JSONSchemaProps { type_: Some("string".into()), ..Default::default() };
     // A tenant's name becomes a label value, and with `tenant-` before it a namespace.
     let label = JSONSchemaProps { pattern: Some(DNS_LABEL.into()), max_length: Some(56), ..text.clone() };
@@ -36,6 +39,9 @@ pub fn crds() -> [CustomResourceDefinition; 6] {
         restrict_name(Settings::crd(), settings, vec![]),
         GpuNode::crd(),
         UsageRecord::crd(),
+        GpuReservation::crd(),
+        MaintenanceWindow::crd(),
+        StartEstimate::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(bound);
     crds

@@ -25,6 +25,17 @@ pub struct GpuBudget {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1_000_000))]
     pub max_per_node: Option<u32>,
+    /// The most GPUs that one person's work may hold, sub-tenants included. Default: no cap.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000))]
+    pub max_per_user: Option<u32>,
+    /// The GPU-hours that it may use in a calendar month in UTC, sub-tenants included. Default: no budget.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(min = 0, max = 1_000_000_000))]
+    pub hours_per_month: Option<f64>,
+    /// What new work does once those are spent: `borrow` (the default) or `wait`. Running work goes on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when_spent: Option<WhenSpent>,
     /// Its share of idle GPUs, against its siblings' weights. With 0 it gets only what nobody else wants. Default: 1.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 100_000_000))]
@@ -99,6 +110,14 @@ pub struct PoolBudget {
 pub enum WhenFull {
     Queue,
     Refuse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenSpent {
+    #[default]
+    Borrow,
+    Wait,
 }
 
 /// A tenant's budget in one member cluster.

@@ -3,17 +3,15 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
-use kube::core::{Expression, Selector};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use sublet_gpu::mig::{Layout, Partitioning};
 use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware, Resources, Source};
 
 use crate::autoscaling::{Autoscaling, Growth};
 use crate::syntax::DNS_LABEL;
 use crate::unreadable::salvaged;
-use crate::{LastGood, MigOnDemand, PoolPolicy, Unreadable, WorkloadClass, is_default, names};
+use crate::{LastGood, MigOnDemand, NodeSelector, PoolPolicy, Unreadable, WorkloadClass, is_default, names};
 
 /// A set of GPU nodes, and who may use them.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,7 +32,7 @@ use crate::{LastGood, MigOnDemand, PoolPolicy, Unreadable, WorkloadClass, is_def
 #[serde(remote = "Self", rename_all = "camelCase")]
 pub struct GpuPoolSpec {
     /// Selects its nodes, by `matchLabels` and `matchExpressions`.
-    #[schemars(schema_with = "strict_selector")]
+    #[schemars(schema_with = "crate::node_selector::schema")]
     pub node_selector: LabelSelector,
     /// Dedicates the pool to these tenants and their sub-tenants. Default: shared by all.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -141,42 +139,10 @@ impl GpuPoolStatus {
     pub const MIG_ON_DEMAND: &str = "MigOnDemand";
 }
 
-/// A selector that could not be read would leave the pool's nodes open to everyone.
-fn strict_selector(_: &mut SchemaGenerator) -> Schema {
-    let text = json!({"type": "string"});
-    json_schema!({"type": "object", "properties": {
-        "matchLabels": {"type": "object", "additionalProperties": text},
-        "matchExpressions": {"type": "array", "maxItems": 100, "items": {
-            "type": "object",
-            "required": ["key", "operator"],
-            "properties": {
-                "key": text,
-                "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
-                "values": {"type": "array", "minItems": 1, "items": text},
-            },
-            "x-kubernetes-validations": [{
-                "rule": "has(self.values) == (self.operator in ['In', 'NotIn'])",
-                "message": crate::syntax::BAD_EXPRESSION,
-            }],
-        }},
-    }})
-}
-
-fn holds(rule: &Expression, labels: &Labels) -> bool {
-    match rule {
-        Expression::In(key, values) => labels.get(key).is_some_and(|value| values.contains(value)),
-        Expression::NotIn(key, values) => labels.get(key).is_none_or(|value| !values.contains(value)),
-        Expression::Equal(key, value) => labels.get(key) == Some(value),
-        Expression::NotEqual(key, value) => labels.get(key) != Some(value),
-        Expression::Exists(key) => labels.get(key).is_some(),
-        Expression::DoesNotExist(key) => labels.get(key).is_none(),
-    }
-}
-
 /// All pools of a cluster: which one a node is in, and who may use it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pools {
-    all: Vec<(String, Vec<Expression>, GpuPoolSpec)>,
+    all: Vec<(String, NodeSelector, GpuPoolSpec)>,
     autoscaling: Arc<Autoscaling>,
     /// Each learnt shape is in this pool.
     pools_of_shapes: Vec<String>,
@@ -186,11 +152,11 @@ impl Pools {
     pub fn new<'a>(pools: impl IntoIterator<Item = &'a GpuPool>) -> Self {
         let read = |pool: &GpuPool| {
             let name = pool.metadata.name.clone()?;
-            match Selector::try_from(pool.spec.node_selector.clone()) {
-                Ok(selector) => Some((name, selector.into_iter().collect(), pool.spec.clone())),
+            match NodeSelector::new(&pool.spec.node_selector) {
+                Ok(selector) => Some((name, selector, pool.spec.clone())),
                 Err(error) => {
                     let spec = GpuPoolSpec { node_selector: LabelSelector::default(), ..pool.spec.clone() };
-                    Some((name, Vec::new(), spec.closed(Unreadable::new("nodeSelector", error))))
+                    Some((name, NodeSelector::default(), spec.closed(Unreadable::new("nodeSelector", error))))
                 }
             }
         };
@@ -211,7 +177,7 @@ impl Pools {
 
     /// Every pool that selects a node. The first one holds it.
     pub fn selecting<'a>(&'a self, labels: &Labels) -> impl Iterator<Item = &'a str> {
-        let matching = self.all.iter().filter(|(_, selector, _)| selector.iter().all(|rule| holds(rule, labels)));
+        let matching = self.all.iter().filter(|(_, selector, _)| selector.selects(labels));
         matching.map(|(name, ..)| name.as_str())
     }
 

@@ -63,12 +63,14 @@ kinds! {
     COMPUTE_DOMAIN = "ComputeDomain", "resource.nvidia.com/v1beta1", "computedomains";
     GPU_NODE = "GpuNode", "sublet.dev/v1alpha1", "gpunodes";
     GPU_POOL = "GpuPool", "sublet.dev/v1alpha1", "gpupools";
+    GPU_RESERVATION = "GpuReservation", "sublet.dev/v1alpha1", "gpureservations";
     ISTIO_AUTHENTICATION = "PeerAuthentication", "security.istio.io/v1", "peerauthentications";
     ISTIO_AUTHORIZATION = "AuthorizationPolicy", "security.istio.io/v1", "authorizationpolicies";
     LINKERD_AUTHORIZATION = "AuthorizationPolicy", "policy.linkerd.io/v1alpha1", "authorizationpolicies";
     LINKERD_IDENTITIES = "MeshTLSAuthentication", "policy.linkerd.io/v1alpha1", "meshtlsauthentications";
     LINKERD_NETWORKS = "NetworkAuthentication", "policy.linkerd.io/v1alpha1", "networkauthentications";
     LINKERD_SERVER = "Server", "policy.linkerd.io/v1beta3", "servers";
+    MAINTENANCE_WINDOW = "MaintenanceWindow", "sublet.dev/v1alpha1", "maintenancewindows";
     MEMBER_CLUSTER = "MemberCluster", "sublet.dev/v1alpha1", "memberclusters";
     PROVISIONING_REQUEST = "ProvisioningRequest", "autoscaling.x-k8s.io/v1", "provisioningrequests";
     TENANT = "Tenant", "sublet.dev/v1alpha1", "tenants";

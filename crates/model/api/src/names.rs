@@ -156,6 +156,8 @@ pub mod annotation {
     pub const ABANDONED: &str = "sublet.dev/abandoned";
     /// Set on a pod: `"true"` while it lacks its Job's finalizer, because it is about to be evicted.
     pub const UNTRACKED: &str = "sublet.dev/untracked";
+    /// Set on a node: `"true"` while the queue has cordoned it for a MaintenanceWindow.
+    pub const CORDONED: &str = "sublet.dev/cordoned";
     /// Set on a Job that stays short of pods: when the queue last had the Job controller look at it.
     pub const REMINDED: &str = "sublet.dev/reminded";
     /// Set on a pod: the kind of device chosen for it, which is `whole`, `mig`, `mps` or `time-sliced`.

@@ -23,6 +23,18 @@ pub enum WaitReason {
     Quota { tenant: String, resource: &'static str, limit: Quantity },
     #[error("it would take tenant {tenant} over its cap of {limit} GPUs on one node")]
     NodeCap { tenant: String, limit: u32 },
+    #[error("it would take its submitter over tenant {tenant}'s cap of {limit} GPUs for one person")]
+    UserCap { tenant: String, limit: u32 },
+    #[error("tenant {tenant} has spent its GPU-hours for this month")]
+    BudgetSpent { tenant: String, could_borrow: bool },
+    #[error("it starts with its tenant's reservation, at {start:.0}")]
+    Reserved { start: Timestamp },
+    #[error("it may not borrow, and might run into a reservation that lowers its tenant's guarantee at {start:.0}")]
+    GuaranteeLowered { start: Timestamp },
+    #[error("the nodes with room close for maintenance at {start:.0}, and it might not have ended by then")]
+    BeforeMaintenance { start: Timestamp },
+    #[error("the nodes that suit it are under maintenance until {end:.0}")]
+    Maintenance { end: Timestamp },
     #[error("the idle GPUs of pool {pool} are kept by their owners or for real-time work")]
     NotLent { pool: String },
     #[error("the nodes with room run {0} work, and real-time work and training share no node")]
@@ -61,8 +73,10 @@ pub enum WaitReason {
     ReclaimPaused { until: Timestamp },
     #[error("the free room is held for work that is ahead of it, or for a pod that is about to be made")]
     RoomHeld,
-    #[error("its tenant's budget is held for {0}, which is ahead of it and has waited long")]
-    Behind(String),
+    #[error("the free room is held for work that is ahead of it, which needs it by {0:.0}")]
+    RoomHeldUntil(Timestamp),
+    #[error("its tenant's budget is held for {pod}, which is ahead of it{}", needed_by(*.by))]
+    Behind { pod: String, by: Option<Timestamp> },
     #[error("it is next, and room is held for it as other work ends")]
     Draining,
     #[error(
@@ -101,6 +115,10 @@ pub enum WaitReason {
     Starting,
 }
 
+fn needed_by(time: Option<Timestamp>) -> String {
+    time.map_or(" and has waited long".into(), |time| format!(" and needs it by {time:.0}"))
+}
+
 impl WaitReason {
     /// The code is stable, since pods' and Tenants' status has it.
     pub fn code(&self) -> &'static str {
@@ -114,7 +132,23 @@ impl WaitReason {
 
     fn facts(&self) -> (&'static str, &'static str) {
         const NOTHING: &str = "nothing; it starts by itself";
+        const A_LIMIT: &str = "declare a time limit that ends before then, with --time-limit or activeDeadlineSeconds";
         match self {
+            Self::UserCap { .. } => {
+                ("UserCap", "end some of that person's work, or ask an admin to raise gpus.maxPerUser")
+            }
+            Self::BudgetSpent { could_borrow: false, .. } => {
+                ("BudgetSpent", "wait for the next month, or ask an admin to raise gpus.hoursPerMonth")
+            }
+            Self::BudgetSpent { could_borrow: true, .. } => {
+                ("BudgetSpent", "set sublet.dev/borrow to \"true\", or ask an admin to raise gpus.hoursPerMonth")
+            }
+            Self::Reserved { .. } => ("Reserved", NOTHING),
+            Self::GuaranteeLowered { .. } => ("GuaranteeLowered", A_LIMIT),
+            Self::BeforeMaintenance { .. } => ("Maintenance", A_LIMIT),
+            Self::Maintenance { .. } => ("Maintenance", "wait, or loosen its selectors so that other nodes suit it"),
+            Self::RoomHeldUntil(_) => ("RoomHeld", A_LIMIT),
+            Self::Behind { by: Some(_), .. } => ("Behind", A_LIMIT),
             Self::NoNode => {
                 ("NoNode", "check its node selector, affinity and tolerations, or ask an admin about the nodes")
             }
@@ -187,7 +221,7 @@ impl WaitReason {
             }
             Self::Repartitioning => ("Repartitioning", NOTHING),
             Self::RoomHeld => ("RoomHeld", "wait for that work to start"),
-            Self::Behind(_) => ("Behind", "give it a higher sublet.dev/priority than that work"),
+            Self::Behind { by: None, .. } => ("Behind", "give it a higher sublet.dev/priority than that work"),
             Self::Draining => ("Draining", "wait for that work to end, or ask for less so that it fits sooner"),
             Self::Reclaiming => ("Reclaiming", NOTHING),
             Self::Stopping => ("Stopping", NOTHING),
@@ -221,13 +255,19 @@ impl WaitReason {
             Self::NoNode => 0,
             Self::Layout => 1,
             Self::Guarantee { .. } => 2,
-            Self::PoolLimit { .. } | Self::Behind(_) => 3,
+            Self::PoolLimit { .. } | Self::Behind { .. } | Self::GuaranteeLowered { .. } => 3,
             Self::NoRoom | Self::PoolFull { .. } | Self::Scattered { .. } | Self::UnevenShares { .. } => 4,
             // These hold in every pool.
-            Self::GpuLimit { .. } | Self::Quota { .. } => 6,
+            Self::GpuLimit { .. } | Self::Quota { .. } | Self::UserCap { .. } => 6,
             _ => 5,
         };
         closeness(self) > closeness(other)
+    }
+
+    /// Whether the end of other work would let it start, be that by room or by a limit.
+    pub fn is_for_other_work(&self) -> bool {
+        let codes = ["Guarantee", "GpuLimit", "PoolLimit", "Quota", "UserCap", "RoomHeld", "Behind", "Draining"];
+        self.is_for_room() || codes.contains(&self.code())
     }
 
     /// Whether other work's end on the right nodes is what it needs.
@@ -245,6 +285,7 @@ impl WaitReason {
                 | Self::Topology(_)
                 | Self::Separation(_)
                 | Self::Placement
+                | Self::BeforeMaintenance { .. }
                 | Self::NodeCap { .. }
                 | Self::GpuMemory { .. }
         )
@@ -265,6 +306,7 @@ pub enum EvictionReason {
     OverLimit,
     OverGpuMemory,
     Idle,
+    Maintenance,
 }
 
 impl EvictionReason {
@@ -285,6 +327,7 @@ impl EvictionReason {
             Self::ReplacementOverdue => "see why the rollout is stuck",
             Self::OverLimit => "ask an admin to raise gpus.limit",
             Self::OverGpuMemory => "use less GPU memory, or ask for more with sublet.dev/gpu-memory",
+            Self::Maintenance => "save checkpoints, or declare a time limit that ends before the window",
             Self::Idle => "end work that is done, or ask an admin to raise maxIdleSeconds",
         }
     }
@@ -309,7 +352,7 @@ impl GpuConcern {
     }
 }
 
-/// Why a Tenant, a GpuPool or the Settings have a condition. A tenant's faults and its clusters have their own reasons.
+/// Why one of Sublet's objects has a condition. A tenant's faults and its clusters have their own reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ConditionReason {
     InForce,
@@ -328,6 +371,10 @@ pub enum ConditionReason {
     NoNode,
     Whole,
     Cut,
+    Conflict,
+    Kept,
+    Empty,
+    Busy,
 }
 
 impl ConditionReason {
@@ -349,6 +396,10 @@ impl ConditionReason {
             Self::NoNode => "NoNode",
             Self::Whole => "Whole",
             Self::Cut => "Cut",
+            Self::Conflict => "Conflict",
+            Self::Kept => "Kept",
+            Self::Empty => "Empty",
+            Self::Busy => "Busy",
         }
     }
 }

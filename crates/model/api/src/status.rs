@@ -1,7 +1,10 @@
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::WhenSpent;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,6 +38,50 @@ pub struct Usage {
     pub next: Vec<WaitingPod>,
     /// The pools in which it has a guarantee, GPUs or waiting work.
     pub pools: Vec<PoolUsage>,
+    /// The reservations that raise or lower its guarantee, now or later.
+    pub reservations: Vec<Booking>,
+    /// Its own budget of GPU-hours, and those of its ancestors.
+    pub budgets: Vec<HourBudget>,
+}
+
+/// What a GpuReservation does to one tenant. It names no other tenant, since members read it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Booking {
+    /// The reservation's name.
+    pub name: String,
+    /// The pool.
+    pub pool: String,
+    /// So many GPUs are added to the guarantee. It is below 0 if the tenant gives them.
+    pub gpus: i64,
+    /// From this time.
+    #[schemars(with = "String")]
+    pub start: Timestamp,
+    /// Until this time.
+    #[schemars(with = "String")]
+    pub end: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HourBudget {
+    /// The tenant that has the budget.
+    pub tenant: String,
+    /// Its `gpus.hoursPerMonth`.
+    pub hours_per_month: f64,
+    /// The GPU-hours that it has used in this month, with its sub-tenants.
+    pub used_hours: f64,
+    /// The rest.
+    pub left_hours: f64,
+    /// What new work does once nothing is left.
+    pub when_spent: WhenSpent,
+}
+
+impl HourBudget {
+    /// From here on members are warned.
+    pub fn is_nearly_spent(&self) -> bool {
+        self.used_hours >= 0.8 * self.hours_per_month
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

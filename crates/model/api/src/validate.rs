@@ -2,7 +2,6 @@
 //! the same words; the rest shows as a condition.
 
 use ipnet::IpNet;
-use kube::core::Selector;
 use sublet_gpu::mig::{Geometry, Layout};
 
 use crate::names::{self, label};
@@ -10,7 +9,10 @@ use crate::syntax::{
     BAD_EXPRESSION, GUARANTEE_ABOVE_LIMIT, Invalid, NOT_A_CIDR, ONE_PEER, ONE_SUBJECT, RESERVED_POOL, is_label_key,
     is_label_value, is_subdomain,
 };
-use crate::{GpuBudget, GpuPool, NamespaceMetadata, Peer, Rules, Settings, Tenant, Unreadable, is_under};
+use crate::{
+    GpuBudget, GpuPool, GpuReservation, MaintenanceWindow, NamespaceMetadata, NodeSelector, Peer, Rules, Settings,
+    Tenant, Unreadable, is_under, period,
+};
 
 /// The host's GPU devices, their specs and control pipes, and the ways to take over the node.
 const GUARDED_PATHS: [&str; 12] = [
@@ -55,6 +57,13 @@ impl Findings {
             let named = pool != names::DEFAULT_POOL || budget.guaranteed == 0;
             self.check(named, field, "write the default pool's guarantee as gpus.guaranteed");
         }
+    }
+
+    fn period(&mut self, start: &str, end: &str) {
+        let [start, end] = [start, end].map(period::read_time);
+        self.check(start.is_some(), "spec.start", period::NO_TIME);
+        self.check(end.is_some(), "spec.end", period::NO_TIME);
+        self.check(start.zip(end).is_none_or(|(start, end)| start < end), "spec.end", period::END_BEFORE_START);
     }
 
     fn rules(&mut self, at: &str, rules: &Rules) {
@@ -173,13 +182,40 @@ impl Validate for Settings {
     }
 }
 
+impl Validate for GpuReservation {
+    fn validate(&self) -> Vec<Invalid> {
+        let (spec, mut found) = (&self.spec, Findings::default());
+        found.period(&spec.start, &spec.end);
+        for (i, lender) in spec.from.iter().enumerate() {
+            let field = format!("spec.from[{i}].tenant");
+            found.check(lender.tenant != spec.tenant, &field, "this is the reservation's own tenant; name another");
+            let is_first = spec.from[..i].iter().all(|earlier| earlier.tenant != lender.tenant);
+            found.check(is_first, field, "this tenant is listed twice; remove one");
+        }
+        let given: u64 = spec.from.iter().map(|lender| u64::from(lender.gpus)).sum();
+        let message = format!("these give {given} GPUs, and the reservation has only {}; lower them", spec.gpus);
+        found.check(given <= spec.gpus.into(), "spec.from", message);
+        found.0
+    }
+}
+
+impl Validate for MaintenanceWindow {
+    fn validate(&self) -> Vec<Invalid> {
+        let mut found = Findings::default();
+        found.period(&self.spec.start, &self.spec.end);
+        let is_readable = NodeSelector::new(&self.spec.node_selector).is_ok();
+        found.check(is_readable, "spec.nodeSelector.matchExpressions", BAD_EXPRESSION);
+        found.0
+    }
+}
+
 impl Validate for GpuPool {
     fn validate(&self) -> Vec<Invalid> {
         let mut found = Findings::starting_with(&self.spec.unreadable);
         let reserved = self.metadata.name.as_deref() == Some(names::DEFAULT_POOL);
         found.check(!reserved, "metadata.name", RESERVED_POOL);
         found.check(
-            Selector::try_from(self.spec.node_selector.clone()).is_ok(),
+            NodeSelector::new(&self.spec.node_selector).is_ok(),
             "spec.nodeSelector.matchExpressions",
             BAD_EXPRESSION,
         );

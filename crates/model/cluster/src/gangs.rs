@@ -69,6 +69,11 @@ impl LineKey {
     pub fn new(pods: impl Iterator<Item = QueueKey>, completes_the_gang: bool) -> Self {
         Self { is_new: !completes_the_gang, first_pod: pods.min() }
     }
+
+    /// People take turns among the units for which this is the same.
+    pub fn standing(self) -> impl Copy + Ord {
+        (self.is_new, self.first_pod.map(QueueKey::standing))
+    }
 }
 
 impl Gang {

@@ -8,6 +8,7 @@
 //! What is in use is counted from the pods each time, so no counter can drift. Hash maps are only looked into and
 //! never iterated, so one snapshot always gives one answer.
 
+mod calendar;
 mod departures;
 pub mod gangs;
 mod ids;
@@ -18,12 +19,13 @@ pub mod state;
 mod time;
 pub mod views;
 
+pub use calendar::{Calendar, Reservation, Window};
 pub use departures::{Departure, deletions};
 pub use ids::{AccountId, DemandId, ModelId, NodeId, PodId, PoolId};
 pub use objects::{
-    Capacity, ClaimAllocation, ClaimReader, ClaimRef, Claimed, Demand, DisruptionBudget, GpuReport, GpuWarning, Job,
-    Lister, Listers, Named, Namespace, Node, Pin, Pod, PodReader, PodState, PodSummary, QueueKey, Requests,
-    ResourceClaim, Start, StorageClass, Terms, Volume, VolumeClaim,
+    Backfill, Capacity, ClaimAllocation, ClaimReader, ClaimRef, Claimed, Demand, DisruptionBudget, GpuReport,
+    GpuWarning, Job, Lister, Listers, Named, Namespace, Node, Person, Pin, Pod, PodReader, PodState, PodSummary,
+    QueueKey, Requests, ResourceClaim, Start, StorageClass, Terms, Volume, VolumeClaim,
 };
 pub use snapshot::{Placeholders, Snapshot};
 pub use sublet_workload::Owner;

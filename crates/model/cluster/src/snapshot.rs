@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
 
+use crate::calendar::Calendar;
 use crate::departures::Departure;
 use crate::ids::PodId;
 use crate::objects::{Listers, Node, Pod, PodState};
@@ -17,6 +18,9 @@ pub struct Snapshot {
     /// Since when each tenant whose pods still run has had no Tenant. One that is missing here was deleted just now.
     pub deleted_since: BTreeMap<String, Time>,
     pub pools: Arc<Pools>,
+    pub calendar: Arc<Calendar>,
+    /// Each tenant with a budget has used so many GPU-hours in this month, with its sub-tenants.
+    pub hours_used: BTreeMap<String, f64>,
     pub nodes: Vec<Arc<Node>>,
     /// These are all pods, whoever made them, in the order of their namespaces and names. That breaks ties in line.
     pub pods: Vec<Arc<Pod>>,
@@ -71,6 +75,11 @@ impl Snapshot {
             job.is_a_work_queue
                 && (job.has_a_success || self.pods_in(&pod.namespace).any(|(_, other)| has_succeeded(other)))
         })
+    }
+
+    /// No tenant's pod may take longer to stop.
+    pub fn longest_grace_period(&self) -> u32 {
+        self.tenants.values().map(|spec| spec.rules.grace_period_cap()).max().unwrap_or(0)
     }
 
     /// A tenant's name, and then those of its ancestors.

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,6 +17,16 @@ impl Time {
 
     pub fn after(self, seconds: u32) -> Self {
         Self(self.0.saturating_add(i64::from(seconds) * 1000))
+    }
+
+    pub fn before(self, seconds: u32) -> Self {
+        Self(self.0.saturating_sub(i64::from(seconds) * 1000))
+    }
+
+    /// The beginning of the next calendar month in UTC.
+    pub fn next_month(self) -> Self {
+        let first = TimeZone::UTC.to_datetime(self.into()).date().last_of_month().tomorrow();
+        first.and_then(|day| TimeZone::UTC.to_timestamp(day.into())).map_or(Self(i64::MAX), Self::from)
     }
 
     /// In milliseconds, and 0 if `earlier` is not.

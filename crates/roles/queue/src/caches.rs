@@ -224,6 +224,8 @@ impl Caches {
             tenants,
             deleted_since: ledger.deleted_since().clone(),
             pools: Arc::new(pools),
+            calendar: Arc::default(),
+            hours_used: BTreeMap::new(),
             nodes,
             placeholders: self.autoscaling.placeholders(),
             has_the_scheduler_of_1_34: self.is_1_34,

@@ -57,6 +57,7 @@ impl Reporter {
                 waiting_pods: waiting.len().try_into().unwrap_or(u32::MAX),
                 next: waiting.iter().take(NEXT_PODS).map(describe).collect(),
                 pools: usage.pools.iter().map(in_pool).collect(),
+                ..Usage::default()
             };
             (tenant.to_owned(), usage)
         });

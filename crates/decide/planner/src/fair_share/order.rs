@@ -143,8 +143,8 @@ impl<'p> LendingOrder<'p> {
         let (account, balance) = (&state.accounts[id], state.accounts.balance(id, self.pool));
         let waits_since = own_work.or_else(|| Some(self.children.get(&id)?.peek()?.0.waits_since));
         let Some((parent, waits_since)) = account.parent().zip(waits_since) else { return };
-        let borrowed = balance.borrowed() + self.recent.of(state, id, self.pool);
-        let is_at_guarantee = balance.used >= balance.guaranteed;
+        let borrowed = balance.used.saturating_sub(balance.claim()) + self.recent.of(state, id, self.pool);
+        let is_at_guarantee = balance.used >= balance.claim();
         self.children.entry(parent).or_default().push(Reverse(Share {
             is_no_family_below_guarantee: is_at_guarantee || account.children.is_empty(),
             is_at_guarantee,

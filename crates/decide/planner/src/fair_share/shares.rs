@@ -68,7 +68,7 @@ fn divide(state: &ClusterState, demands: &TiVec<AccountId, Gpus>, pool: PoolId) 
     for (id, account) in state.accounts.iter() {
         let (mut rest, mut wanting) = (shares[id], Vec::new());
         for &child in &account.children {
-            shares[child] = demands[child].min(state.accounts.balance(child, pool).guaranteed);
+            shares[child] = demands[child].min(state.accounts.balance(child, pool).claim());
             rest = rest.saturating_sub(shares[child]);
             let weight = u64::from(state.accounts[child].weight());
             if weight > 0 && demands[child] > shares[child] {

@@ -35,8 +35,7 @@ impl Remaining {
     /// Work that declares no end is taken to run as long again as it has. So the longer work keeps a hold from making
     /// progress, the sooner the hold moves.
     fn of(state: &ClusterState, other: &Admitted, owner: &Pending) -> Option<Self> {
-        let is_lent = !other.is_guaranteed(state) && other.is_preemptible(state) && has_passed(state, other, owner);
-        if other.is_leaving() || is_lent && !state.snapshot.settings.queue.pause_evictions {
+        if goes_at_once(state, other, owner) {
             let gpus = if other.status == Status::Running { other.gpus } else { Gpus::ZERO };
             return Some(Self { time: 0, gpus });
         }
@@ -44,6 +43,11 @@ impl Remaining {
         let time = other.latest_end(state).map_or(age, |end| end.since(state.now));
         other.will_end(state).then_some(Self { time, gpus: other.gpus })
     }
+}
+
+fn goes_at_once(state: &ClusterState, other: &Admitted, owner: &Pending) -> bool {
+    let is_lent = !other.is_guaranteed(state) && other.is_preemptible(state) && has_passed(state, other, owner);
+    other.is_leaving() || is_lent && !state.snapshot.settings.queue.pause_evictions
 }
 
 /// Holds the room that is being freed in a pool, if that is enough for the workload.
@@ -93,8 +97,11 @@ pub(crate) fn try_to_hold(
     }
     let candidates = Candidates::new(state, &workloads.admitted, ending, Allowances::default());
     let Some(found) = find_victims(state, workload, pools, mode, &candidates, None) else { return false };
-    let mut ends = found.victims.iter().map(|&other| workloads.admitted[other].latest_end(state));
-    let latest_end = ends.try_fold(state.now, |latest, end| Some(latest.max(end?)));
+    let awaited =
+        found.victims.iter().map(|&it| &workloads.admitted[it]).filter(|it| !goes_at_once(state, it, workload));
+    let latest_end = awaited
+        .flat_map(|other| other.pods_with_gpus(state))
+        .try_fold(state.now, |latest, pod| Some(latest.max(state.gone_by(pod)?)));
     // Whatever was lent room that is about to be free would be evicted as it starts.
     let is_imminent =
         !found.victims.is_empty() && found.victims.iter().all(|&other| workloads.admitted[other].is_leaving());

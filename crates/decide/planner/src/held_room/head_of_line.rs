@@ -1,14 +1,16 @@
 //! Holds a tenant's own guarantee and limits for its work that has waited long, if that would fit once the tenant's jobs
-//! end. The work behind it may only borrow, or start if it will have ended in time.
+//! end. Where time limits say when that is, it need not have waited long. The work behind it may only borrow, or start if it will have ended in time.
 
 use sublet_api::WaitReason;
 use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
 use sublet_cluster::{PoolId, Time};
+use sublet_gpu::Gpus;
 
 use super::{HeldBudget, Hold, Needed, Seats, has_waited_long};
+use crate::pass::Assumption;
 use crate::start::could_borrow;
 use crate::timer::Timer;
-use crate::workloads::{Pending, PendingId, Workloads};
+use crate::workloads::{Pending, PendingId, TenantQueue, Workloads};
 use crate::{placement, rights};
 
 /// What a workload is about to ask for.
@@ -28,8 +30,12 @@ pub(crate) fn raise(
     position: usize,
 ) {
     let (queue, workload) = (workloads.queue_of(id), &workloads.pending[id]);
-    if queue.holds.iter().any(|hold| matches!(hold.seats, Seats::Budget(_))) || !has_waited_long(state, timer, workload)
-    {
+    let pools = Vec::from_iter(queue.pools.iter().copied().filter(|&pool| !is_held(queue, pool)));
+    if pools.is_empty() {
+        return;
+    }
+    let is_due = has_waited_long(state, timer, workload) || workloads.assumption == Assumption::Worst;
+    if !is_due && !queue.keeps_time {
         return;
     }
     let holds = if could_borrow(state, workloads, id) {
@@ -38,29 +44,50 @@ pub(crate) fn raise(
         let budget = HeldBudget { position, pool: None, is_a_limit: false, is_compute: false };
         vec![Hold { owner: id, seats: Seats::Budget(budget), needed: Needed::Later(None) }]
     } else {
-        on_budgets(state, workloads, id, position)
+        let mut holds = on_budgets(state, workloads, (id, position), &pools);
+        holds.retain(|hold| is_due || hold.needed != Needed::Later(None));
+        holds
     };
     workloads.queue_of_mut(id).holds.extend(holds);
 }
 
-fn on_budgets(state: &mut ClusterState, workloads: &Workloads, id: PendingId, position: usize) -> Vec<Hold> {
+fn is_held(queue: &TenantQueue, pool: PoolId) -> bool {
+    let covers = |hold: &Hold| matches!(&hold.seats, Seats::Budget(it) if it.pool.is_none_or(|own| own == pool));
+    queue.holds.iter().any(covers)
+}
+
+fn on_budgets(
+    state: &mut ClusterState,
+    workloads: &Workloads,
+    (id, position): (PendingId, usize),
+    pools: &[PoolId],
+) -> Vec<Hold> {
     let (workload, mut holds) = (&workloads.pending[id], Vec::new());
-    for &pool in &workloads.queue_of(id).pools {
+    for &pool in pools {
         let (balance, mut modes) = (state.accounts.balance(workload.account, pool), Vec::new());
         if workload.borrows_now() {
             modes.push(QuotaMode::Borrowing);
         }
-        // With no guarantee left, there is nothing that others could take first.
-        if balance.in_guarantee < balance.guaranteed || !workload.may_borrow {
+        // With no guarantee left, there is nothing that others could take first. But a borrower that starts now could
+        // be promoted later, and so delay a start that has been stated.
+        let may_be_stated = workloads.queue_of(id).keeps_time && balance.guaranteed > Gpus::ZERO;
+        if (balance.in_guarantee < balance.guaranteed || !workload.may_borrow || may_be_stated)
+            && !workload.only_borrows
+        {
             modes.push(QuotaMode::IN_BLOCKS);
         }
         for mode in modes {
             let Some(Err(reason)) = check_budgets(state, workload, pool, mode) else { continue };
+            // One person's cap is no reason to hold the others back.
+            if matches!(reason, WaitReason::UserCap { .. }) {
+                continue;
+            }
+            let is_the_guarantee = matches!(reason, WaitReason::Guarantee { .. } | WaitReason::GuaranteeLowered { .. });
             let Some(latest) = fits_once_jobs_end(state, workloads, workload, pool, mode) else { continue };
             let budget = HeldBudget {
                 position,
-                pool: matches!(reason, WaitReason::Guarantee { .. } | WaitReason::PoolLimit { .. }).then_some(pool),
-                is_a_limit: !matches!(reason, WaitReason::Guarantee { .. }),
+                pool: (is_the_guarantee || matches!(reason, WaitReason::PoolLimit { .. })).then_some(pool),
+                is_a_limit: !is_the_guarantee,
                 is_compute: matches!(reason, WaitReason::Quota { .. }),
             };
             holds.push(Hold { owner: id, seats: Seats::Budget(budget), needed: Needed::Later(latest) });
@@ -133,16 +160,14 @@ pub(crate) fn lets_pass(
             Ask::Borrowed(pool) => is_in_pool(pool) && budget.is_a_limit && !can_be_taken_back,
             Ask::NoGpus => budget.is_compute,
         };
-        let ends_in_time = || match hold.needed {
-            Needed::Later(Some(latest)) => workload.latest_end(state).is_some_and(|end| end <= latest),
-            _ => false,
-        };
+        let ends_in_time = || workloads.assumption == Assumption::AsItIs && hold.is_over_in_time(state, workload);
         budget.position < position && is_in_its_way && !ends_in_time()
     };
     let Some(hold) = queue.holds.iter().find(stops_it) else { return true };
     if !(matches!(ask, Ask::Guaranteed(_)) && workload.may_borrow) {
         let ahead = state.pod(workloads.pending[hold.owner].pods[0]);
-        workloads.pending[id].note(WaitReason::Behind(format!("{}/{}", ahead.namespace, ahead.name)));
+        let by = if let Needed::Later(Some(time)) = hold.needed { Some(time.into()) } else { None };
+        workloads.pending[id].note(WaitReason::Behind { pod: format!("{}/{}", ahead.namespace, ahead.name), by });
     }
     false
 }

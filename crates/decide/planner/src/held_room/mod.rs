@@ -4,16 +4,18 @@
 //! - `draining` holds nodes for work that has waited long, as other work ends.
 //! - `head_of_line` holds a tenant's own guarantee and limits for such work.
 //!
-//! The last two are worked out anew in each pass, and are lent: what passes their owner is borrowed, and is evicted
+//! The last two are worked out anew in each pass, and `backfill` lends them. Unless its limit ends in time, what passes their owner is borrowed, and is evicted
 //! once nothing else stands in the owner's way. Since that right is not tied to the seats, those can move to wherever
 //! the older work ends first.
 
+pub(crate) mod backfill;
 pub(crate) mod draining;
 pub(crate) mod head_of_line;
 pub(crate) mod nominations;
 
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{PoolId, Time};
+use sublet_cluster::{Backfill, PoolId, QueueKey, Time};
+use sublet_gpu::Gpus;
 
 use crate::timer::Timer;
 use crate::workloads::{Admitted, Pending, PendingId, Progress, Workloads};
@@ -27,6 +29,11 @@ pub(crate) struct Hold {
 impl Hold {
     fn drains(&self) -> bool {
         matches!((&self.seats, self.needed), (Seats::Nodes, Needed::Later(_)))
+    }
+
+    /// Whether a workload that started now would have reached its limit when this is needed.
+    fn is_over_in_time(&self, state: &ClusterState, workload: &Pending) -> bool {
+        matches!((self.needed, workload.latest_end(state)), (Needed::Later(Some(needed)), Some(end)) if end <= needed)
     }
 }
 
@@ -60,11 +67,11 @@ pub(crate) fn has_waited_long(state: &ClusterState, timer: &Timer, workload: &Pe
 
 /// Whether running work has passed a workload while room was held for that.
 pub(crate) fn has_passed(state: &ClusterState, running: &Admitted, owner: &Pending) -> bool {
-    if running.since < Some(owner.holds_from(state)) {
-        return false;
-    }
     if running.account == Some(owner.account) {
-        return running.key(state) > owner.key(state);
+        return has_passed_its_own(state, running, owner);
+    }
+    if running.since < Some(owner.holds_from(state)) || running.backfill == Some(Backfill::InTime) {
+        return false;
     }
     // Another tenant's work that is older, or no smaller, has had its fair turn.
     let (theirs, own) = (state.demand(running.pods[0]), state.demand(owner.pods[0]));
@@ -75,33 +82,37 @@ pub(crate) fn has_passed(state: &ClusterState, running: &Admitted, owner: &Pendi
     is_smaller && running.gpus <= all_gpus && state.summary(running.pods[0]).created > owner.since
 }
 
+fn has_passed_its_own(state: &ClusterState, running: &Admitted, owner: &Pending) -> bool {
+    let held_from = match running.backfill {
+        Some(Backfill::InTime | Backfill::InTimeForOwn) => return false,
+        Some(Backfill::Lent) => owner.since,
+        None => owner.holds_from(state),
+    };
+    if running.since < Some(held_from) {
+        return false;
+    }
+    let (theirs, own) = (running.key(state), owner.key(state));
+    let (person, account) = (state.summary(running.pods[0]).person, &state.accounts[owner.account]);
+    if person == owner.person(state) || theirs.map(QueueKey::standing) != own.map(QueueKey::standing) {
+        return theirs > own;
+    }
+    // People take turns by their use, whoever came first.
+    let its_part = if running.backfill.is_some() { Gpus::ZERO } else { running.gpus };
+    account.held_by(person) > account.held_by(owner.person(state)) + its_part
+}
+
 /// Whether a borrower has been lent what is held for its own tenant's work. It stays borrowed while that waits.
 pub(crate) fn is_lent_to(state: &ClusterState, workloads: &Workloads, borrower: &Admitted) -> bool {
     let holds =
         borrower.account.and_then(|account| workloads.queues.get(&account)).into_iter().flat_map(|it| &it.holds);
     let budgets = holds.filter(|hold| matches!(hold.seats, Seats::Budget(_)));
     let mut owners = budgets.map(|hold| &workloads.pending[hold.owner]).filter(|it| it.progress != Progress::Started);
-    owners.any(|owner| owner.holds_from(state) <= state.now && has_passed(state, borrower, owner))
+    owners.any(|owner| has_passed(state, borrower, owner))
 }
 
 /// The owners that have seats on nodes which are needed only later.
 fn draining_for(workloads: &Workloads) -> impl Iterator<Item = PendingId> {
     workloads.queues.values().flat_map(|queue| &queue.holds).filter(|hold| hold.drains()).map(|hold| hold.owner)
-}
-
-/// Opens the nodes that are needed only later to borrowers, among them the owners. Says whether there were any.
-pub(crate) fn lend(state: &mut ClusterState, workloads: &mut Workloads) -> bool {
-    let owners = Vec::from_iter(draining_for(workloads));
-    for &id in &owners {
-        workloads.queue_of_mut(id).holds.retain(|hold| !hold.drains());
-        let owner = &mut workloads.pending[id];
-        state.forget_all(&owner.pods);
-        owner.progress = Progress::InLine;
-        // Its equals have no room held.
-        owner.equivalence = None;
-    }
-    workloads.failures.clear();
-    !owners.is_empty()
 }
 
 /// Takes all owners off their nodes, at the end of a pass. Says whether there were any.

@@ -79,7 +79,7 @@ pub(crate) fn renew(state: &mut ClusterState, workloads: &mut Workloads, decisio
         });
         if let Some(choice) = choice {
             nominate(state, workloads, decisions, id, choice);
-        } else if workloads.pending[id].progress != Progress::Started {
+        } else if workloads.pending[id].progress == Progress::InLine {
             workloads.pending[id].reason = None;
             pauses::note_lost_nomination(state, decisions, &mut workloads.pending[id]);
         }

@@ -87,6 +87,7 @@ impl Ledger {
     /// Drops what only makes later decisions better, and never a decision.
     pub fn forget_history(&mut self) {
         self.history = Default::default();
+        self.people = Default::default();
         self.idle_since.clear();
         self.backoffs.clear();
         self.idle_allowances.clear();

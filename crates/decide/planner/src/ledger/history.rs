@@ -18,6 +18,10 @@ pub(crate) struct History {
 }
 
 impl History {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
     /// Between two changes the average has a closed form, so nothing has to tick.
     pub(crate) fn averages(&self, now: Time, half_life: u32) -> impl Iterator<Item = (&str, u64)> {
         let kept = remainder(now.since(self.at), u64::from(half_life) * 1000);

@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use sublet_api::EvictionReason;
+use sublet_cluster::Backfill;
 use sublet_cluster::state::Reach;
 use sublet_cluster::{Capacity, Claimed, Owner, Pin, Time};
 use sublet_gpu::mig::Record;
@@ -59,6 +60,9 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) stuck_since: BTreeMap<String, Time>,
     pub(crate) history: History,
+    /// This is the same for what each person of a tenant has held.
+    #[serde(skip_serializing_if = "History::is_empty")]
+    pub(crate) people: History,
     /// Each stays until its node shows it.
     pub(crate) relabels: Vec<Relabel>,
     /// Each node that we have cut into slices has had no work since this time.
@@ -104,7 +108,8 @@ impl Ledger {
     pub fn only_tidies(&self, stored: &Self) -> bool {
         (&self.evictions, &self.held_room, &self.backoffs, &self.history)
             == (&stored.evictions, &stored.held_room, &stored.backoffs, &stored.history)
-            && (&self.relabels, &self.idle_since) == (&stored.relabels, &stored.idle_since)
+            && (&self.relabels, &self.idle_since, &self.people)
+                == (&stored.relabels, &stored.idle_since, &stored.people)
             && (&self.unfinished_nominations, &self.deleted_since)
                 == (&stored.unfinished_nominations, &stored.deleted_since)
             && (&self.borrowing_pauses, &self.reclaim_pauses) == (&stored.borrowing_pauses, &stored.reclaim_pauses)
@@ -127,6 +132,8 @@ pub(crate) struct Release {
     pub(crate) ties: Vec<Option<u32>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) replacement: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) backfill: Option<Backfill>,
     /// The release was given up. It stays until each pod has been written to, which stops a late patch.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) abandoned: bool,

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use sublet_cluster::Backfill;
 use sublet_cluster::{Pin, Time};
 
 use super::Release;
@@ -16,6 +17,8 @@ pub(super) struct StoredRelease {
     ties: Vec<Option<u32>>,
     #[serde(default)]
     replacement: bool,
+    #[serde(default)]
+    backfill: Option<Backfill>,
     #[serde(default)]
     abandoned: bool,
 }
@@ -31,12 +34,12 @@ enum StoredPin {
 }
 
 impl From<StoredRelease> for Release {
-    fn from(StoredRelease { at, pods: stored, ties, replacement, mut abandoned }: StoredRelease) -> Self {
+    fn from(StoredRelease { at, pods: stored, ties, replacement, backfill, mut abandoned }: StoredRelease) -> Self {
         let mut pods = BTreeMap::new();
         for (uid, pin) in stored {
             abandoned |= matches!(pin, Some(StoredPin::ToAPool { .. }));
             pods.insert(uid, if let Some(StoredPin::ToNodes(pin)) = pin { Some(pin) } else { None });
         }
-        Self { at, pods, ties, replacement, abandoned }
+        Self { at, pods, ties, replacement, backfill, abandoned }
     }
 }

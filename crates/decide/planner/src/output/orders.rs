@@ -123,6 +123,9 @@ fn releases<'a>(
                 if let (Some(Pin::Movable { node, .. }), Some(terms)) = (&pin, &mut terms) {
                     terms.node = Some(node.clone());
                 }
+                if let Some(terms) = &mut terms {
+                    terms.backfill = release.backfill;
+                }
                 let marks = state.missing_marks(id);
                 let claims = claims::for_a_release(snapshot, state, id, pin.as_ref());
                 let beside = state.allocation(id).and_then(|it| state.rival_on(id, it.node?));
@@ -190,7 +193,13 @@ fn records<'a>(
                 None => present_terms(state, decisions, id),
                 Some(old) if let Some(new) = with_its_devices(state, decisions, id, old) => Some(new),
                 Some(old) if old.capacity != allocation.capacity => {
-                    Some(Terms { capacity: allocation.capacity, ..old.clone() })
+                    let is_reserved =
+                        if old.capacity.is_guaranteed() { old.is_reserved } else { is_reserved(state, id) };
+                    Some(Terms { capacity: allocation.capacity, is_reserved, ..old.clone() })
+                }
+                // It has found a place within the tenant's own guarantee, and its class protects it again.
+                Some(old) if old.is_reserved && !is_reserved(state, id) && !workload.has_lost_protection => {
+                    Some(Terms { is_reserved: false, ..old.clone() })
                 }
                 Some(old) if is_spared && !old.is_spared => Some(Terms { is_spared, ..old.clone() }),
                 Some(old) if allocation.node.is_some() && old.pool.as_ref().is_some_and(|former| former != pool) => {
@@ -243,5 +252,16 @@ fn present_terms(state: &ClusterState, decisions: &Decisions, pod: PodId) -> Opt
         claimed: decisions.claimed(state.pod(pod)).cloned().or_else(|| state.claimed(pod)).map(Box::new),
         memory_cap: state.memory_cap(pod).filter(|_| state.summary(pod).waits),
         is_capped: false,
+        is_reserved: state.summary(pod).waits && is_reserved(state, pod),
+        backfill: None,
+    })
+}
+
+/// Whether a pod that may not borrow is guaranteed while a reservation raises its tenant's guarantee.
+fn is_reserved(state: &ClusterState, pod: PodId) -> bool {
+    state.account_of(pod).zip(state.allocation(pod)).is_some_and(|(account, allocation)| {
+        !state.demand(pod).demand.may_borrow
+            && allocation.capacity.is_guaranteed()
+            && state.accounts.balance(account, allocation.pool).is_reserved()
     })
 }

@@ -39,6 +39,10 @@ pub(crate) fn explain_waits(
             } else if workload.reason().is_none_or(|reason| *reason == WaitReason::NoNode) {
                 let (first, pools) = (workload.pods[0], &workloads.queues[&account].pools);
                 let find = || {
+                    let back = |&pool: &PoolId| state.nodes.back_from_maintenance(state.demand(first), pool, state.now);
+                    if let Some(end) = pools.iter().filter_map(back).min() {
+                        return Some(Arc::new(WaitReason::Maintenance { end: end.into() }));
+                    }
                     let node = pools.iter().find_map(|&pool| state.nodes.withholding(state.demand(first), pool))?;
                     Some(Arc::new(WaitReason::DevicePlugin(node.name.clone())))
                 };

@@ -43,7 +43,7 @@ pub(crate) fn record_releases(
                 _ => None,
             };
             let ties = state.allocations(real.iter().copied()).map(tied).collect();
-            let release = Release { at: now, pods, ties, replacement, abandoned: false };
+            let release = Release { at: now, pods, ties, replacement, backfill: workload.backfill, abandoned: false };
             let claimed: Vec<_> = real.iter().filter_map(|&pod| Some((pod, state.claimed(pod)?))).collect();
             let for_devices: usize = claimed.iter().map(|(pod, it)| encoded_len(&(&state.pod(*pod).uid, it))).sum();
             let bytes = decisions.bytes + encoded_len(&release) + 1;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use sublet_cluster::state::ClusterState;
+use sublet_cluster::state::{Balance, ClusterState};
 use sublet_cluster::views::shortage;
 use sublet_cluster::{AccountId, PodId, PoolId, Snapshot};
 use sublet_gpu::Gpus;
@@ -19,14 +19,16 @@ pub(crate) fn usage<'a>(
     let lent = lent(state);
     for (id, account) in state.accounts.iter() {
         let Some((spec, usage)) = account.spec.as_ref().zip(usages.get_mut(account.tenant.as_str())) else { continue };
-        usage.guaranteed = spec.gpus.guaranteed_in_all();
+        let [stated, standing] = [|it: &Balance| it.stated, |it: &Balance| it.standing]
+            .map(|part| account.pools.values().map(part).sum::<Gpus>().whole_cards());
+        usage.guaranteed = spec.gpus.guaranteed_in_all().saturating_add(stated).saturating_sub(standing);
         usage.held = account.total;
         usage.borrowed = account.pools.values().map(|balance| balance.borrowed()).sum();
         usage.lent = account.pools.keys().filter_map(|&pool| lent.get(&(id, pool))).copied().sum();
         for (&pool, balance) in account.pools.iter().filter(|(_, it)| it.guaranteed + it.used > Gpus::ZERO) {
             usage.pools.push(PoolUsage {
                 name: state.nodes.pools[pool].name.clone(),
-                guaranteed: balance.guaranteed.whole_cards(),
+                guaranteed: balance.stated.whole_cards(),
                 held: balance.used,
                 borrowed: balance.borrowed(),
                 lent: lent.get(&(id, pool)).copied().unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use sublet_api::EvictionReason;
 use sublet_cluster::{Capacity, Departure, Pin, Pod, PodId, PodState, Snapshot, Time};
 
 use crate::ledger::{Cause, IdleAllowance, Ledger, Seat, Shape, Vacancy};
@@ -38,7 +39,8 @@ pub(super) fn open(
         by_workload.entry(key(&vacancy.shape)).or_default().push(vacancy.clone());
     }
     if !snapshot.departures.is_empty() {
-        let evictions = ledger.evictions.iter().filter(|eviction| !eviction.abandoned);
+        // Work that has to leave its node for maintenance keeps its place, as after a drain.
+        let evictions = ledger.evictions.iter().filter(|it| !it.abandoned && it.cause != EvictionReason::Maintenance);
         let evicted: BTreeSet<_> = evictions.flat_map(|eviction| &eviction.pods).collect();
         for departure in snapshot.departures.iter().filter(|it| !evicted.contains(&it.pod.uid)) {
             if let Some(vacancy) = left_by(departure, snapshot, ledger, &allowances, now) {

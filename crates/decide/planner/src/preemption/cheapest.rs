@@ -152,7 +152,7 @@ fn allowances(
 
 /// A search has the same outcome for all like work of sibling tenants that have no limits. Returns `None` for any other.
 fn search_key(state: &ClusterState, workload: &Pending, pools: &[PoolId], mode: QuotaMode) -> Option<VictimSearchKey> {
-    let has_limits = state.accounts.has_limits(workload.account);
+    let has_limits = state.accounts.has_limits(workload.account) || !state.snapshot.calendar.windows.is_empty();
     if has_limits || mode != QuotaMode::covered_by(workload.account) || !is_within(state, workload, pools, mode) {
         return None;
     }

@@ -5,16 +5,19 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use sublet_api::autoscaling::{Autoscaling, STAY};
+use sublet_api::names::annotation::CORDONED;
 use sublet_api::names::annotation::{
     ABANDONED, ADMITTED, ALLOWED, MEMBER_OF, POOL, RELEASED, REPLACEMENT, TERMS, TURN,
 };
 use sublet_api::names::label::CAPACITY;
 use sublet_api::{GpuPool, Pools, SettingsSpec};
 use sublet_cluster::*;
+use sublet_cluster::{Calendar, Reservation, Window};
 use sublet_gpu::dra::{DeviceClass, OwnRequest, Slice};
 use sublet_gpu::mig::{self, Phase};
 use sublet_workload::{Maker, text};
 
+use crate::Cordon;
 use crate::*;
 
 /// Each tenant owns the namespace of its name. Pods' names are unique.
@@ -26,9 +29,11 @@ pub(super) struct World {
     pub(super) pools: Vec<GpuPool>,
     pub(super) nodes: Vec<Value>,
     pub(super) pods: Vec<Value>,
-    /// Owners, disruption budgets, claims, volumes, storage classes, namespaces, GpuNodes and the objects of DRA.
+    /// Owners, disruption budgets, claims, volumes, storage classes, namespaces, GpuNodes, the objects of DRA, windows,
+    /// and the reservations that are in force.
     pub(super) others: Vec<Value>,
     pub(super) ledger: Ledger,
+    pub(super) hours_used: BTreeMap<String, f64>,
     pub(super) batch: Option<usize>,
     /// Someone else binds the pods that have DRA claims.
     pub(super) has_a_scheduler: bool,
@@ -231,6 +236,8 @@ impl World {
         let learnt = views::learn_shapes(&pools, &nodes, None, &settings.catalogue, self.now);
         Arc::new(Snapshot {
             placeholders: self.placeholders.clone(),
+            calendar: Arc::new(self.calendar()),
+            hours_used: self.hours_used.clone(),
             tenants: self.tenants.iter().map(spec).collect(),
             deleted_since: self.ledger.deleted_since().clone(),
             pools: Arc::new(pools.with_autoscaling(Arc::new(learnt))),
@@ -242,6 +249,23 @@ impl World {
             stand_ins: Vec::new(),
             has_the_scheduler_of_1_34: self.is_1_34,
         })
+    }
+
+    fn calendar(&self) -> Calendar {
+        let mut calendar = Calendar::default();
+        for object in &self.others {
+            let (name, spec) = (text(&object["metadata"]["name"]), || object["spec"].clone());
+            match text(&object["kind"]) {
+                "GpuReservation" => {
+                    calendar.reservations.extend(Reservation::new(name, &serde_json::from_value(spec()).unwrap()))
+                }
+                "MaintenanceWindow" => {
+                    calendar.windows.extend(Window::new(name, &serde_json::from_value(spec()).unwrap()))
+                }
+                _ => {}
+            }
+        }
+        calendar
     }
 
     fn departures(&self, pods: &[Arc<Pod>]) -> Vec<Departure> {
@@ -347,7 +371,12 @@ impl World {
                 }
             }
         }
+        for Cordon { node, is_on } in &plan.cordons {
+            outcome[node] = json!(if *is_on { "cordoned" } else { "uncordoned" });
+            self.node_named(node).annotate(CORDONED, &is_on.to_string())["spec"]["unschedulable"] = json!(is_on);
+        }
         self.warnings = plan.warnings.iter().map(|(pod, w)| format!("{}: {}", pod.name, w.concern.code())).collect();
+        self.warnings.extend(plan.maintenance_notices.iter().map(|it| format!("{}: Maintenance", it.pod.name)));
         self.usage = plan.usage.iter().map(|(name, usage)| (name.to_string(), usage.clone())).collect();
         (self.node_requests, self.nodes_to_clear) = (plan.node_requests, Vec::from_iter(plan.nodes_to_clear));
         (self.ledger, self.wake) = (plan.ledger, plan.wake);

@@ -1,7 +1,7 @@
 use smallvec::SmallVec;
 use sublet_api::WorkloadClass;
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{AccountId, PodId, PoolId, QueueKey, Time, id};
+use sublet_cluster::{AccountId, Backfill, PodId, PoolId, QueueKey, Time, id};
 use sublet_gpu::Gpus;
 
 use crate::decisions::{Decisions, EvictionId};
@@ -29,8 +29,10 @@ pub(crate) struct Admitted {
     pub(crate) covered_by: Option<AccountId>,
     /// Its Tenant is deleted.
     pub(crate) is_orphaned: bool,
-    /// Its class does not protect it, since its Tenant was deleted long ago or it went around the queue.
+    /// Its class does not protect it, since its Tenant was deleted long ago, it went around the queue, or its
+    /// reservation is over.
     pub(crate) has_lost_protection: bool,
+    pub(crate) backfill: Option<Backfill>,
     /// It starts in this pass.
     pub(crate) is_new: bool,
     /// It is stopping, and its guaranteed place is kept for the next pod of its workload.
@@ -75,6 +77,7 @@ impl Admitted {
             gpus: state.allocations(pods.iter().copied()).map(|allocation| allocation.gpus).sum(),
             since: since.filter(|_| account.is_some_and(|account| state.accounts[account].enforces_gpus)),
             status,
+            backfill: summary.backfill,
             is_new: false,
             is_kept: false,
             is_incomplete: false,
@@ -82,7 +85,8 @@ impl Admitted {
             covered_by: None,
             is_orphaned: protected_until.is_some(),
             has_lost_protection: protected_until.is_some_and(|until| until <= state.now)
-                || pods.iter().all(|&pod| state.summary(pod).is_unqueued),
+                || pods.iter().all(|&pod| state.summary(pod).is_unqueued)
+                || pods.iter().any(|&pod| has_outlived_its_reservation(state, pod)),
         }
     }
 
@@ -144,7 +148,7 @@ impl Admitted {
 
     /// When it has to have ended, if anything says so.
     pub(crate) fn latest_end(&self, state: &ClusterState) -> Option<Time> {
-        Some(self.since?.after(super::time_limit(state, self.account?, self.class?, &self.pods)?))
+        Some(self.since?.after(super::time_limit(state, &self.pods)?))
     }
 
     pub(crate) fn is_leaving(&self) -> bool {
@@ -173,4 +177,13 @@ impl Admitted {
         let min_run = allocations.map(|allocation| state.nodes.pools[allocation.pool].policy.min_run()).max();
         self.since.unwrap_or_default().after(min_run.unwrap_or(0))
     }
+}
+
+fn has_outlived_its_reservation(state: &ClusterState, pod: PodId) -> bool {
+    let place = state.account_of(pod).zip(state.allocation(pod)).filter(|_| state.summary(pod).is_reserved);
+    place.is_some_and(|(account, allocation)| {
+        let balance = state.accounts.balance(account, allocation.pool);
+        balance.in_guarantee > balance.protected() + balance.given()
+            || balance.given() == Gpus::ZERO && state.blocks.is_overdrawn(account, allocation.pool)
+    })
 }

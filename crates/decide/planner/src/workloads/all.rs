@@ -3,6 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sublet_api::WaitReason;
+use sublet_cluster::NodeId;
 use sublet_cluster::state::ClusterState;
 use sublet_cluster::{AccountId, DemandId, PodId, PoolId, Time};
 use typed_index_collections::TiVec;
@@ -13,6 +14,7 @@ use super::queue::TenantQueue;
 use crate::decisions::Decisions;
 use crate::fair_share::{FairShares, is_below_proportion};
 use crate::held_room::{Hold, Needed, Seats};
+use crate::pass::Assumption;
 
 #[derive(Default)]
 pub(crate) struct Workloads {
@@ -35,6 +37,9 @@ pub(crate) struct Workloads {
     /// These pods are past their grace period on a dead node.
     pub(crate) lost: Vec<PodId>,
     pub(crate) preferences_followed: usize,
+    /// These nodes are lent only to work that is gone by this time, at which they are needed.
+    pub(crate) held_nodes: BTreeMap<NodeId, Time>,
+    pub(crate) assumption: Assumption,
 }
 
 /// What need not be tried twice. Room only shrinks during the turns, so a failure stays one until room is let go.
@@ -60,6 +65,13 @@ impl FailureCache {
 }
 
 impl Workloads {
+    pub(crate) fn assume(&mut self, assumption: Assumption) {
+        self.assumption = assumption;
+        for workload in self.pending.iter_mut().filter(|_| assumption == Assumption::Worst) {
+            workload.is_paused = true;
+        }
+    }
+
     pub(crate) fn add_admitted(&mut self, workload: Admitted) -> AdmittedId {
         if let Some(account) = workload.account {
             self.admitted_by_account.entry(account).or_default().push(self.admitted.next_key());

@@ -14,6 +14,7 @@ use super::admitted::{Admitted, AdmittedId, Status};
 use super::all::Workloads;
 use super::pending::{EquivalenceClass, Pending, PendingId, Progress};
 use crate::decisions::Decisions;
+use crate::fair_share::{RecentUse, take_turns};
 use crate::pauses::has_a_reclaim_pause;
 use crate::timer::Timer;
 use crate::topology::segments;
@@ -26,6 +27,7 @@ pub(crate) fn group(state: &ClusterState, decisions: &Decisions, timer: &Timer) 
     grouping.workloads.pending.reserve(state.snapshot.pods.len());
     grouping.add_pods();
     grouping.form_queues();
+    grouping.note_limits();
     grouping.workloads
 }
 
@@ -189,6 +191,7 @@ impl Grouping<'_> {
         if let Some(pause) = pause.filter(|pause| self.timer.poll(pause.until).is_pending()) {
             obstacle = Some(WaitReason::Backoff(pause.cause));
         }
+        let person = state.accounts.caps_people(account).then(|| state.summary(pods[0]).person);
         let workload = Pending {
             account,
             gang: None,
@@ -202,8 +205,12 @@ impl Grouping<'_> {
             uses_gpus: with_gpus().next().is_some() && state.accounts[account].enforces_gpus,
             since: pods.iter().map(|&pod| state.summary(pod).created).min().unwrap_or_default(),
             is_an_heir: false,
+            only_borrows: false,
+            shuns_maintenance: false,
+            time_limit: super::time_limit(state, &pods),
+            backfill: None,
             is_of_a_service: state.summary(pods[0]).is_of_a_service,
-            equivalence: has_equals.then_some(EquivalenceClass { demand, pods: pods.len() as u32 }),
+            equivalence: has_equals.then_some(EquivalenceClass { demand, pods: pods.len() as u32, person }),
             avoided_nodes: backoff.map(|backoff| backoff.avoid.as_slice().into()).unwrap_or_default(),
             progress: if obstacle.is_some() { Progress::Stopped } else { Progress::InLine },
             reason: obstacle.map(Arc::new),
@@ -224,20 +231,36 @@ impl Grouping<'_> {
         state.claim_obstacle(id).or_else(|| state.volume_affinity(id).err().filter(|_| state.demand(id).uses_gpus()))
     }
 
+    fn note_limits(&mut self) {
+        for workload in &self.workloads.admitted {
+            if workload.latest_end(self.state).is_some()
+                && let Some(queue) = workload.account.and_then(|account| self.workloads.queues.get_mut(&account))
+            {
+                queue.keeps_time = true;
+            }
+        }
+    }
+
     fn form_queues(&mut self) {
+        let recent = RecentUse::new(&self.decisions.stored.people);
         let (state, Workloads { pending, queues, .. }) = (self.state, &mut self.workloads);
         for (id, workload) in pending.iter_enumerated() {
             queues.entry(workload.account).or_default().line.push(id);
         }
         let pools = state.nodes.pools_in_order();
         for (&account, queue) in queues {
-            queue.line.sort_by_cached_key(|&id| {
+            let keyed = |&id: &PendingId| {
                 let mut first = &pending[id];
                 while let Some(earlier) = first.after {
                     first = &pending[earlier];
                 }
-                LineKey::new(first.pods.iter().map(|&pod| state.summary(pod).queue_key), first.completes_the_gang)
-            });
+                let keys = first.pods.iter().map(|&pod| state.summary(pod).queue_key);
+                (LineKey::new(keys, first.completes_the_gang), id)
+            };
+            let mut line: Vec<_> = queue.line.iter().map(keyed).collect();
+            line.sort();
+            take_turns(state, pending, &recent, &mut line);
+            queue.line = line.into_iter().map(|(_, id)| id).collect();
             let lineage = state.accounts.lineage(account);
             queue.pools.clone_from(&pools);
             queue.pools.retain(|&pool| state.snapshot.pools.is_open_to(&state.nodes.pools[pool].name, &lineage));

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use sublet_api::{WaitReason, WorkloadClass};
 use sublet_cluster::state::{ClusterState, QuotaMode};
-use sublet_cluster::{AccountId, DemandId, NodeId, PodId, PoolId, QueueKey, Time, id};
+use sublet_cluster::{AccountId, Backfill, DemandId, NodeId, Person, PodId, PoolId, QueueKey, Time, id};
 use sublet_gpu::Gpus;
 
 use super::admitted::AdmittedId;
@@ -39,6 +39,14 @@ pub(crate) struct Pending {
     pub(crate) is_of_a_service: bool,
     /// A place has been kept for it.
     pub(crate) is_an_heir: bool,
+    /// Its tenant's GPU-hours are spent, so no guarantee covers it.
+    pub(crate) only_borrows: bool,
+    /// It has room on nodes whose maintenance is not near.
+    pub(crate) shuns_maintenance: bool,
+    /// This is in seconds.
+    pub(crate) time_limit: Option<u32>,
+    /// This is set when it starts.
+    pub(crate) backfill: Option<Backfill>,
     pub(crate) since: Time,
     /// This is `None` if more than its pods' demand decides what becomes of it.
     pub(crate) equivalence: Option<EquivalenceClass>,
@@ -54,6 +62,8 @@ pub(crate) struct Pending {
 pub(crate) struct EquivalenceClass {
     pub(crate) demand: DemandId,
     pub(crate) pods: u32,
+    /// People differ only under a `maxPerUser`.
+    pub(crate) person: Option<Person>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,6 +83,10 @@ impl Pending {
         self.may_borrow && !self.is_paused
     }
 
+    pub(crate) fn person(&self, state: &ClusterState) -> Person {
+        state.summary(self.pods[0]).person
+    }
+
     pub(crate) fn key(&self, state: &ClusterState) -> Option<QueueKey> {
         self.pods.iter().map(|&pod| state.summary(pod).queue_key).min()
     }
@@ -90,7 +104,7 @@ impl Pending {
 
     /// When it would have ended at the latest if it started now.
     pub(crate) fn latest_end(&self, state: &ClusterState) -> Option<Time> {
-        Some(state.now.after(super::time_limit(state, self.account, self.class?, &self.pods)?))
+        Some(state.now.after(self.time_limit?))
     }
 
     /// From this time on it has waited long, and room is held for it.

@@ -17,6 +17,8 @@ pub(crate) struct TenantQueue {
     /// These classes have failed in this round. Each comes with its first workload.
     pub(crate) failed: BTreeMap<EquivalenceClass, PendingId>,
     pub(crate) holds: Vec<Hold>,
+    /// Some of the tenant's running work has a time limit, so a hold may know when it is needed.
+    pub(crate) keeps_time: bool,
     /// This is the first of its workloads that has found no place within the guarantee, and may borrow.
     pub(crate) first_borrower: Option<PendingId>,
 }

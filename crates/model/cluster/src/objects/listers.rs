@@ -64,6 +64,15 @@ impl<T> Lister<T> {
         self.find(namespace, name).cloned()
     }
 
+    /// Each key has a namespace and a name.
+    pub fn remove(&mut self, keys: &[(String, String)]) {
+        for (namespace, name) in keys {
+            if let Some(position) = self.position(namespace, name) {
+                self.0.remove(position);
+            }
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Named<T>> {
         self.0.iter().map(Arc::as_ref)
     }

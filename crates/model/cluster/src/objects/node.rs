@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::Value;
+use sublet_api::names::annotation;
 use sublet_gpu::dra::{Devices, Slice};
 use sublet_gpu::mig::{self, Layout, Partitioning};
 use sublet_gpu::{Catalogue, Inventory, Labels, NodeHardware, Quantity};
@@ -21,6 +22,9 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// The node is ready, not cordoned and not being deleted, and nobody else is changing its MIG layout.
     pub schedulable: bool,
+    pub is_cordoned: bool,
+    /// The queue has cordoned it for a maintenance window, and lifts that afterwards.
+    pub has_our_cordon: bool,
     /// Its kubelet is not ready, and so may never confirm that a pod has stopped.
     pub is_down: bool,
     pub allocatable: Resources,
@@ -44,7 +48,11 @@ impl Node {
         let is_usable = is_coming || !down && !mig::is_at_work(&hardware.labels);
         let schedulable = is_usable && !hardware.is_cordoned && metadata["deletionTimestamp"].is_null();
         let created = Time::read(&metadata["creationTimestamp"]).unwrap_or_default();
-        Self { created, is_down: down, ..Self::new(hardware, taints, schedulable) }
+        let (is_cordoned, has_our_cordon) =
+            (hardware.is_cordoned, metadata["annotations"][annotation::CORDONED] == "true");
+        // Which work the node will take again does not depend on that.
+        taints.retain(|taint| !(has_our_cordon && taint.key == "node.kubernetes.io/unschedulable"));
+        Self { created, is_cordoned, has_our_cordon, is_down: down, ..Self::new(hardware, taints, schedulable) }
     }
 
     /// Whether it is ready, and has GPUs to hand out. A new node's driver takes minutes.
@@ -65,6 +73,8 @@ impl Node {
             labels,
             taints,
             schedulable,
+            is_cordoned: false,
+            has_our_cordon: false,
             is_down: false,
             allocatable,
             inventory,
@@ -92,6 +102,8 @@ impl Node {
         let hardware =
             NodeHardware { name, labels, allocatable, inventory, mig: mig.map(|mig| *mig), ..NodeHardware::default() };
         let joined = Self::new(hardware.with_slices(slices, catalogue), taints, schedulable);
-        Self { created, is_down, capacity_to_record: self.capacity_to_record.clone(), ..joined }
+        let Self { is_cordoned, has_our_cordon, .. } = *self;
+        let capacity_to_record = self.capacity_to_record.clone();
+        Self { created, is_cordoned, has_our_cordon, is_down, capacity_to_record, ..joined }
     }
 }

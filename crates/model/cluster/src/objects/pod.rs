@@ -116,6 +116,23 @@ pub struct Terms {
     /// The node's agent has found a hard cap in force.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_capped: bool,
+    /// It may not borrow, and was guaranteed during a reservation. It may become borrowed all the same when that ends.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reserved: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<Backfill>,
+}
+
+/// How a pod has passed work for which room was held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Backfill {
+    /// Its limit ends before that room is needed, so it is not evicted for that work.
+    InTime,
+    /// The same for what is held within its own tenant. Other tenants' work may still have it evicted.
+    InTimeForOwn,
+    /// It is evicted once nothing else stands in that work's way.
+    Lent,
 }
 
 /// The GPUs that a pod has through DRA. They are the queue's choice until its claims are allocated, and then what those

@@ -1,8 +1,9 @@
 use std::cmp::Reverse;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use sublet_api::WorkloadClass;
 
-use super::pod::{Capacity, Pod, PodState};
+use super::pod::{Backfill, Capacity, Pod, PodState};
 use super::start::Start;
 use crate::ids::PodId;
 use crate::time::Time;
@@ -20,6 +21,9 @@ pub struct PodSummary {
     /// This is `None` until the queue has recorded it.
     pub capacity: Option<Capacity>,
     pub time_limit: Option<u32>,
+    pub person: Person,
+    pub is_reserved: bool,
+    pub backfill: Option<Backfill>,
     pub waits: bool,
     pub is_blocked: bool,
     pub is_bound: bool,
@@ -54,6 +58,9 @@ impl PodSummary {
             ends: pod.ends,
             capacity: pod.terms.as_ref().map(|terms| terms.capacity),
             time_limit: pod.time_limit,
+            person: Person::of(&pod.submitter),
+            is_reserved: pod.terms.as_ref().is_some_and(|terms| terms.is_reserved),
+            backfill: pod.terms.as_ref().and_then(|terms| terms.backfill),
             waits: pod.waits(),
             is_blocked: matches!(pod.state, PodState::Blocked(_)),
             is_bound: matches!(pod.state, PodState::Bound(_)),
@@ -77,6 +84,23 @@ impl PodSummary {
     }
 }
 
+/// A digest of a submitter's name. All work with no known submitter is one person's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Person(pub u64);
+
+impl Person {
+    pub const UNKNOWN: Self = Self(0);
+
+    #[inline]
+    pub fn of(submitter: &str) -> Self {
+        if submitter.is_empty() {
+            Self::UNKNOWN
+        } else {
+            Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(submitter))
+        }
+    }
+}
+
 /// Within a tenant, the pod with the lowest key goes first. The fields are compared in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueKey {
@@ -91,6 +115,11 @@ pub struct QueueKey {
 }
 
 impl QueueKey {
+    /// People take turns among the pods for which this is the same.
+    pub fn standing(self) -> impl Copy + Ord {
+        (self.has_no_class, self.class, self.priority)
+    }
+
     #[inline]
     pub(crate) fn new(position: PodId, pod: &Pod) -> Self {
         Self {

@@ -6,14 +6,16 @@ use std::ops::Index;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sublet_api::{Compute, GpuAccount, TenantSpec, WaitReason, Wall};
+use sublet_api::{Compute, GpuAccount, TenantSpec, WaitReason, Wall, WhenSpent};
 use sublet_gpu::{Gpus, Quantity};
 use typed_index_collections::TiVec;
 
 use super::allocation::{Allocation, Charge};
 use super::blocks::Reach;
 use super::deleted_tenants::deleted_tenants;
+use crate::calendar::Reservation;
 use crate::ids::{AccountId, NodeId, PoolId};
+use crate::objects::Person;
 use crate::snapshot::Snapshot;
 use crate::time::Time;
 
@@ -61,7 +63,14 @@ impl QuotaMode {
 /// An account in one pool.
 #[derive(Clone, Copy, Default)]
 pub struct Balance {
+    /// This is with the reservations in force, and with those that are about to start.
     pub guaranteed: Gpus,
+    /// This is the same without the latter. People are told this, and billed by it.
+    pub stated: Gpus,
+    /// This is the guarantee without any reservation.
+    pub standing: Gpus,
+    /// The tenant's GPU-hours are spent, so its guarantee covers no more than is guaranteed already.
+    is_spent: bool,
     /// This is the guarantee, less its part of what the pool lacks.
     pub proportion: Gpus,
     pub used: Gpus,
@@ -83,13 +92,32 @@ impl Balance {
         self.guaranteed + self.lapsing
     }
 
+    /// Work that was guaranteed before a reservation took this part of the guarantee keeps it.
+    pub fn given(&self) -> Gpus {
+        self.standing.saturating_sub(self.guaranteed)
+    }
+
+    /// A reservation that is about to start brings this part of the guarantee.
+    pub fn early(&self) -> Gpus {
+        self.guaranteed.saturating_sub(self.stated)
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.guaranteed > self.standing
+    }
+
+    /// How much of the guarantee counts when idle GPUs are shared out.
+    pub fn claim(&self) -> Gpus {
+        if self.is_spent { self.guaranteed.min(self.in_guarantee) } else { self.guaranteed }
+    }
+
     /// How much running work is covered by number.
     pub fn covered(&self) -> Gpus {
-        self.proportion + self.lapsing
+        self.proportion.min(self.claim()) + self.lapsing
     }
 
     pub fn borrowed(&self) -> Gpus {
-        self.used.saturating_sub(self.guaranteed)
+        self.used.saturating_sub(self.stated)
     }
 
     /// The idle GPUs that have to stay idle, for the account or its descendants.
@@ -112,6 +140,10 @@ pub struct Account {
     pub deleted_at: Option<Time>,
     /// The tenant enforces its GPU wall.
     pub enforces_gpus: bool,
+    /// The budget of this account, which is its own or an ancestor's, is spent. The strictest one counts.
+    pub spent: Option<(WhenSpent, AccountId)>,
+    /// This is kept for a tenant's own pods, and under a `maxPerUser`.
+    pub by_person: BTreeMap<Person, Gpus>,
     /// This is kept only under a `maxPerNode`.
     by_node: BTreeMap<NodeId, Gpus>,
     compute: [Quantity; 2],
@@ -125,6 +157,10 @@ impl Account {
 
     pub fn parent(&self) -> Option<AccountId> {
         self.path.get(1).copied()
+    }
+
+    pub fn held_by(&self, person: Person) -> Gpus {
+        self.by_person.get(&person).copied().unwrap_or_default()
     }
 
     pub fn weight(&self) -> u32 {
@@ -166,6 +202,28 @@ impl Index<AccountId> for Accounts {
 
 impl Accounts {
     pub(super) fn new(snapshot: &Snapshot, now: Time) -> Self {
+        let all = snapshot.calendar.reservations.iter();
+        let in_force: Vec<_> = all.filter(|it| (it.prepares_from(snapshot)..it.period.end).contains(&now)).collect();
+        let mut accounts = Self::with_reservations(snapshot, now, in_force.iter().copied());
+        if !in_force.is_empty() {
+            let stated = Self::with_reservations(snapshot, now, snapshot.calendar.reservations_at(now));
+            let standing = Self::with_reservations(snapshot, now, []);
+            for (id, account) in accounts.all.iter_mut_enumerated() {
+                for (&pool, balance) in &mut account.pools {
+                    balance.stated = stated.balance(id, pool).guaranteed;
+                    balance.standing = standing.balance(id, pool).guaranteed;
+                }
+            }
+        }
+        accounts
+    }
+
+    /// The ids are the same whichever reservations are given.
+    pub(crate) fn with_reservations<'r>(
+        snapshot: &Snapshot,
+        now: Time,
+        reservations: impl IntoIterator<Item = &'r Reservation>,
+    ) -> Self {
         let mut families: BTreeMap<Option<&str>, Vec<(&str, Arc<TenantSpec>)>> = BTreeMap::new();
         for (name, spec) in &snapshot.tenants {
             // A cycle cannot be in force, except for the moment between two writes.
@@ -196,7 +254,8 @@ impl Accounts {
                 accounts.all[own].deleted_at = deleted.since;
             }
         }
-        accounts.open_balances(snapshot);
+        accounts.open_balances(snapshot, reservations);
+        accounts.note_spent_budgets(snapshot);
         accounts
     }
 
@@ -210,17 +269,44 @@ impl Accounts {
         id
     }
 
-    fn open_balances(&mut self, snapshot: &Snapshot) {
+    fn note_spent_budgets(&mut self, snapshot: &Snapshot) {
+        for id in self.all.keys() {
+            let account = &self[id];
+            let used = snapshot.hours_used.get(&account.tenant).copied().unwrap_or(0.0);
+            let budget = account.spec.as_ref().map(|spec| &spec.gpus);
+            let own =
+                budget.filter(|it| account.enforces_gpus && it.hours_per_month.is_some_and(|hours| used >= hours));
+            let own = own.map(|budget| (budget.when_spent.unwrap_or_default(), id));
+            let spent = own.max(account.parent().and_then(|parent| self[parent].spent));
+            self.all[id].spent = spent;
+            for balance in self.all[id].pools.values_mut() {
+                balance.is_spent = spent.is_some();
+            }
+        }
+    }
+
+    fn open_balances<'r>(&mut self, snapshot: &Snapshot, reservations: impl IntoIterator<Item = &'r Reservation>) {
+        let mut changes = BTreeMap::<String, BTreeMap<&str, i64>>::new();
+        for reservation in reservations {
+            for (tenant, gpus) in reservation.changes(snapshot) {
+                *changes.entry(tenant.into()).or_default().entry(&reservation.pool).or_default() += gpus;
+            }
+        }
         let pool_ids: HashMap<&str, PoolId> = snapshot.pools.names().zip(self.pool_names.keys()).collect();
         // Children come first, since what they keep adds up.
         for id in self.all.keys().rev() {
             let (Some(spec), Some(parent)) = (self[id].spec.clone(), self[id].parent()) else { continue };
             let mut balances = self[id].pools.clone();
-            for (name, guaranteed) in spec.gpus.guarantees() {
+            let mut guarantees: BTreeMap<&str, u32> = spec.gpus.guarantees().collect();
+            for (&pool, &gpus) in changes.get(&self[id].tenant).into_iter().flatten() {
+                let guaranteed = guarantees.entry(pool).or_default();
+                *guaranteed = (i64::from(*guaranteed) + gpus).clamp(0, u32::MAX.into()) as u32;
+            }
+            for (name, guaranteed) in guarantees {
                 if snapshot.pools.is_open_to(name, &self.lineage(id)) {
                     let balance = balances.entry(pool_ids[name]).or_default();
                     balance.guaranteed = Gpus::cards(guaranteed);
-                    balance.kept = Gpus::cards(spec.gpus.kept_in(name));
+                    balance.kept = Gpus::cards(spec.gpus.kept_in(name).min(guaranteed));
                 } else if snapshot.pools.spec(name).is_some_and(|pool| !pool.evict_running_work) {
                     balances.entry(pool_ids[name]).or_default().lapsing = Gpus::cards(guaranteed);
                 }
@@ -233,6 +319,9 @@ impl Accounts {
                 }
             }
             self.all[id].pools = balances;
+        }
+        for balance in self.all.iter_mut().flat_map(|account| account.pools.values_mut()) {
+            (balance.stated, balance.standing) = (balance.guaranteed, balance.guaranteed);
         }
     }
 
@@ -251,6 +340,10 @@ impl Accounts {
     /// A parent comes before its children, and the root is the first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (AccountId, &Account)> {
         self.all.iter_enumerated()
+    }
+
+    pub fn of_tenant(&self, tenant: &str) -> Option<AccountId> {
+        self.all.position(|account| account.spec.is_some() && account.tenant == tenant)
     }
 
     pub fn of_namespace(&self, namespace: &str) -> Option<AccountId> {
@@ -276,8 +369,14 @@ impl Accounts {
     pub fn has_limits(&self, id: AccountId) -> bool {
         self.specs(id).any(|(_, spec)| {
             let (gpus, quota) = (&spec.gpus, &spec.rules.quota);
-            gpus.limit.or(gpus.max_per_node).is_some() || !gpus.pools.is_empty() || quota.cpu.or(quota.memory).is_some()
+            gpus.limit.or(gpus.max_per_node).or(gpus.max_per_user).is_some()
+                || !gpus.pools.is_empty()
+                || quota.cpu.or(quota.memory).is_some()
         })
+    }
+
+    pub fn caps_people(&self, id: AccountId) -> bool {
+        self.specs(id).any(|(_, spec)| spec.gpus.max_per_user.is_some())
     }
 
     pub fn is_under(&self, id: AccountId, ancestor: AccountId) -> bool {
@@ -289,7 +388,14 @@ impl Accounts {
         self[id].pools.get(&pool).copied().unwrap_or_default()
     }
 
-    pub(super) fn charge(&mut self, own: AccountId, allocation: &Allocation, compute: [Quantity; 2], charge: Charge) {
+    pub(super) fn charge(
+        &mut self,
+        own: AccountId,
+        person: Person,
+        allocation: &Allocation,
+        compute: [Quantity; 2],
+        charge: Charge,
+    ) {
         let book = |sum: &mut Gpus| match charge {
             Charge::Add => *sum += allocation.gpus,
             Charge::Remove => *sum = sum.saturating_sub(allocation.gpus),
@@ -307,6 +413,9 @@ impl Accounts {
                 continue;
             }
             book(&mut account.total);
+            if id == own || account.spec.as_ref().is_some_and(|spec| spec.gpus.max_per_user.is_some()) {
+                book(account.by_person.entry(person).or_default());
+            }
             if account.spec.as_ref().is_some_and(|spec| spec.gpus.max_per_node.is_some()) {
                 for node in allocation.nodes() {
                     book(account.by_node.entry(node).or_default());
@@ -340,10 +449,19 @@ impl Accounts {
     pub(super) fn check_limits(
         &self,
         own: AccountId,
+        person: Person,
         allocation: &Allocation,
         compute: [Quantity; 2],
     ) -> Result<(), Rejection> {
         let (pool, gpus) = (allocation.pool, allocation.gpus);
+        // This comes first, since nothing is held for work that its person's cap stops.
+        for (id, spec) in self.specs(own).filter(|&(id, _)| allocation.has_gpus() && self[id].enforces_gpus) {
+            if let Some(limit) = spec.gpus.max_per_user.filter(|it| self[id].held_by(person) + gpus > Gpus::cards(*it))
+            {
+                let reason = WaitReason::UserCap { tenant: self[id].tenant.clone(), limit };
+                return Err(Rejection { reason, account: id, pool: None });
+            }
+        }
         for (id, spec) in self.specs(own) {
             let account = &self[id];
             let reject = |pool, reason| Err(Rejection { reason, account: id, pool });

@@ -13,6 +13,10 @@ use super::gpu_health;
 use super::pod_affinity::AllowedDomains;
 use crate::ids::{AccountId, ModelId, NodeId, PodId};
 use crate::objects::{Capacity, VolumeAffinity};
+use crate::time::Time;
+
+/// From a day before a window, work gives up a guaranteed place to keep off its nodes, and their pods are warned.
+pub const NEAR_MAINTENANCE_SECONDS: u32 = 86_400;
 
 /// All that a waiting pod asks of the cluster just now. It is out of date once another pod has moved.
 pub struct PlacementRequest {
@@ -28,6 +32,12 @@ pub struct PlacementRequest {
     pub beside: Vec<(String, Option<NodeId>)>,
     /// So many more pods of its gang are placed after it.
     pub followers: usize,
+    /// It takes over a guaranteed place, so it is no new work.
+    pub is_an_heir: bool,
+    /// Its tenant's GPU-hours are spent.
+    pub only_borrows: bool,
+    /// It has room elsewhere, and so keeps off the nodes whose maintenance is near.
+    pub shuns_maintenance: bool,
 }
 
 impl PlacementRequest {
@@ -42,6 +52,9 @@ impl PlacementRequest {
             model: None,
             beside: Vec::new(),
             followers: 0,
+            is_an_heir: false,
+            only_borrows: false,
+            shuns_maintenance: false,
         }
     }
 
@@ -126,11 +139,20 @@ impl PlacementRequest {
     fn check_budgets(&self, state: &ClusterState, allocation: &Allocation) -> Result<(), Rejection> {
         let (demand, accounts) = (state.demand(self.pod), &state.accounts);
         let (pool, gpus) = (allocation.pool, allocation.gpus);
-        accounts.check_limits(self.account, allocation, demand.compute)?;
+        accounts.check_limits(self.account, state.summary(self.pod).person, allocation, demand.compute)?;
         let Some(mode) = self.mode else { return Ok(()) };
-        if let Some(account) = accounts.lacks_guarantee(self.account, pool, gpus, mode) {
+        let is_barred = (self.only_borrows && mode != QuotaMode::Borrowing).then_some(self.account);
+        if let Some(account) = is_barred.or_else(|| accounts.lacks_guarantee(self.account, pool, gpus, mode)) {
             let reason = WaitReason::Guarantee { tenant: accounts[self.account].tenant.clone() };
             return Err(Rejection { reason, account, pool: Some(pool) });
+        }
+        if mode.is_guaranteed()
+            && allocation.has_gpus()
+            && !self.is_an_heir
+            && let Some(start) = state.outlasts_guarantee(self.pod, pool, gpus, mode.credit())
+        {
+            let reason = WaitReason::GuaranteeLowered { start: start.into() };
+            return Err(Rejection { reason, account: self.account, pool: Some(pool) });
         }
         let idle = state.nodes.pools[pool].idle;
         if demand.uses_gpus()
@@ -180,12 +202,40 @@ impl PlacementRequest {
         if has_a_clash || !self.volumes.allows(&info.node) || !self.domains.allow(&info.node) {
             return Err(WaitReason::Placement);
         }
-        gpu_health::check(state, self.pod, node)
+        if let Some(start) =
+            self.runs_into_maintenance(state, node).filter(|start| !self.may_be_moved(state, node, *start))
+        {
+            return Err(WaitReason::BeforeMaintenance { start: start.into() });
+        }
+        match info.needed_by {
+            Some(time) if time <= state.now => Err(WaitReason::RoomHeld),
+            Some(time) if state.gone_by(self.pod).is_none_or(|gone| time < gone) => {
+                Err(WaitReason::RoomHeldUntil(time.into()))
+            }
+            _ => gpu_health::check(state, self.pod, node),
+        }
+    }
+
+    /// The start of a node's next window, if the pod might still be there then.
+    fn runs_into_maintenance(&self, state: &ClusterState, node: NodeId) -> Option<Time> {
+        let start = state.nodes[node].maintenance.as_ref()?.start;
+        state.gone_by(self.pod).is_none_or(|gone| start < gone).then_some(start)
+    }
+
+    /// Whether the pod may start on a node from which it would be evicted for a window.
+    fn may_be_moved(&self, state: &ClusterState, node: NodeId, start: Time) -> bool {
+        let min_run = state.nodes.pools[state.nodes[node].pool].policy.min_run();
+        let is_near = start <= state.now.after(NEAR_MAINTENANCE_SECONDS);
+        let goes_on = self.is_an_heir || self.mode.is_some_and(|mode| mode.credit() > Gpus::ZERO);
+        // A service never ends in time, so a window in a month would otherwise keep it from starting for a month.
+        let bears_it = state.demand(self.pod).demand.may_borrow || goes_on || state.is_a_replica(self.pod) && !is_near;
+        bears_it && !(self.shuns_maintenance && is_near) && state.now.after(min_run) < state.first_call(self.pod, start)
     }
 
     /// Whether a node that passes the check should still be the last choice.
     pub fn is_second_best(&self, state: &ClusterState, node: NodeId) -> bool {
         self.takes_headroom(state, node)
+            || self.runs_into_maintenance(state, node).is_some()
             || gpu_health::risks_a_used_card(state, self.pod, node)
             || self.strands_its_gang(state, node)
     }

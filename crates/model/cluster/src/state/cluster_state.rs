@@ -16,6 +16,7 @@ use super::blocks::{Amount, Blocks, Reach};
 use super::claim_demands::{ClaimDemand, ClaimResolver};
 use super::demands::DemandInfo;
 use super::nodes::Nodes;
+use super::outlook::Outlook;
 use crate::ids::{AccountId, DemandId, NodeId, PodId, PoolId};
 use crate::objects::{Capacity, Claimed, Node, Pin, Pod, PodState, PodSummary, Relation, VolumeAffinity};
 use crate::snapshot::Snapshot;
@@ -63,6 +64,8 @@ pub struct ClusterState {
     pub nodes: Nodes,
     pub accounts: Accounts,
     pub blocks: Blocks,
+    /// The earliest comes first.
+    pub outlooks: Vec<Outlook>,
     summaries: TiVec<PodId, PodSummary>,
     pods: TiVec<PodId, PodInfo>,
     demands: TiVec<DemandId, DemandInfo>,
@@ -85,8 +88,8 @@ impl ClusterState {
     }
 
     pub fn with_decisions(snapshot: &Arc<Snapshot>, now: Time, decided: &Decided) -> Self {
-        let (nodes, mut accounts, releases) = (Nodes::new(snapshot), Accounts::new(snapshot, now), &decided.pins);
-        let blocks = Blocks::new(&nodes, &accounts);
+        let (nodes, mut accounts, releases) = (Nodes::new(snapshot, now), Accounts::new(snapshot, now), &decided.pins);
+        let blocks = Blocks::new(&nodes, &accounts, |node| node.schedulable);
         accounts.set_proportions(|pool, guaranteed| {
             let (has, missing) = (nodes.pools[pool].capacity, Gpus::cards(1).times(blocks.missing_cards(pool)));
             if missing == Gpus::ZERO { guaranteed } else { guaranteed.scaled(has, has + missing) }
@@ -95,6 +98,7 @@ impl ClusterState {
             snapshot: snapshot.clone(),
             now,
             blocks,
+            outlooks: Vec::new(),
             nodes,
             accounts,
             summaries: TiVec::with_capacity(snapshot.pods.len() + snapshot.stand_ins.len()),
@@ -139,6 +143,7 @@ impl ClusterState {
             state.assume(id, Allocation { alternatives, ..state.allocation_with(id, node, devices) });
         }
         state.note_stray_claims(&in_place);
+        state.look_ahead(&in_place);
         state
     }
 
@@ -354,7 +359,7 @@ impl ClusterState {
         let Some(node) = allocation.node else { return Some(Capacity::Guaranteed(0)) };
         let touched = if reach == Reach::Anywhere { 0 } else { self.cards_touched(pod, allocation, node)? };
         let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
-        self.blocks.tie_for(self.account_of(pod)?, node, amount, touched, reach).map(Capacity::Guaranteed)
+        self.lasting_tie(pod, node, amount, touched, reach).map(Capacity::Guaranteed)
     }
 
     /// Changes only by which right a pod holds its room.
@@ -435,7 +440,10 @@ impl ClusterState {
             self.blocks.charge(account, node, allocation.capacity, amount, charge);
         }
         if let Some(account) = account {
-            self.accounts.charge(account, allocation, demand.compute, charge);
+            self.accounts.charge(account, self.summaries[pod].person, allocation, demand.compute, charge);
+        }
+        if !self.outlooks.is_empty() {
+            self.charge_outlooks(pod, allocation, charge);
         }
     }
 

@@ -88,6 +88,7 @@ fn remember(spec: &mut TenantSpec, namespace: &Namespace, is_protected: bool) {
 fn stand_in(child: &TenantSpec) -> TenantSpec {
     let mut parent = TenantSpec { parent: None, hold: false, ..child.clone() };
     parent.gpus.weight = None;
+    parent.gpus.hours_per_month = None;
     parent.gpus.lending_limit = None;
     parent.gpus.evict_over_limit = false;
     for budget in parent.gpus.pools.values_mut() {
@@ -102,6 +103,7 @@ fn widen(parent: &mut TenantSpec, child: &TenantSpec) {
     }
     higher(&mut parent.gpus.limit, child.gpus.limit);
     higher(&mut parent.gpus.max_per_node, child.gpus.max_per_node);
+    higher(&mut parent.gpus.max_per_user, child.gpus.max_per_user);
     higher(&mut parent.rules.quota.cpu, child.rules.quota.cpu);
     higher(&mut parent.rules.quota.memory, child.rules.quota.memory);
     for (pool, budget) in &mut parent.gpus.pools {

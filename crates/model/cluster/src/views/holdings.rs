@@ -1,18 +1,22 @@
 //! Who holds which GPUs.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use sublet_gpu::Gpus;
 
 use crate::objects::Pod;
 use crate::state::ClusterState;
+use crate::time::Time;
 
 #[derive(Default)]
 pub struct Holdings<'a> {
     /// Each tenant's pods are in the order in which its guarantee covers them.
     pub pods: Vec<Holding<'a>>,
-    /// Each has a tenant and a pool. A parent's guarantee is without its children's.
+    /// Each has a tenant and a pool. A parent's guarantee is without its children's, and each is without reservations.
     pub guarantees: Vec<(&'a str, &'a str, Gpus)>,
+    /// Each reservation adds so many GPUs to such a guarantee, or takes them off it, for a time.
+    pub reservations: Vec<(&'a str, &'a str, i64, Range<Time>)>,
     /// The Tenants of these tenants are deleted.
     pub deleted: Vec<&'a str>,
     /// Each pool has this many GPUs on nodes that can take pods.
@@ -44,10 +48,15 @@ pub fn holdings(state: &ClusterState) -> Holdings<'_> {
             holdings.deleted.push(&account.tenant);
         }
         for (&pool, balance) in account.pools.iter().filter(|_| account.children.is_empty()) {
-            left.insert((id, pool), balance.guaranteed);
-            if balance.guaranteed > Gpus::ZERO {
-                holdings.guarantees.push((&account.tenant, &pools[pool].name, balance.guaranteed));
+            left.insert((id, pool), balance.stated);
+            if balance.standing > Gpus::ZERO {
+                holdings.guarantees.push((&account.tenant, &pools[pool].name, balance.standing));
             }
+        }
+    }
+    for reservation in &state.snapshot.calendar.reservations {
+        for (tenant, gpus) in reservation.own_changes(&state.snapshot) {
+            holdings.reservations.push((tenant, &reservation.pool, gpus, reservation.period.clone()));
         }
     }
     let mut holders = Vec::new();

@@ -23,7 +23,7 @@ use super::accounts::Accounts;
 use super::allocation::Charge;
 use super::nodes::Nodes;
 use crate::ids::{AccountId, NodeId, PoolId};
-use crate::objects::Capacity;
+use crate::objects::{Capacity, Node};
 
 /// No machine has this many cards. A pool with a node that claims to has no blocks.
 const MAX_CARDS: u32 = 128;
@@ -73,10 +73,10 @@ pub struct Blocks {
 }
 
 impl Blocks {
-    pub(super) fn new(nodes: &Nodes, accounts: &Accounts) -> Self {
+    pub(super) fn new(nodes: &Nodes, accounts: &Accounts, is_usable: impl Fn(&Node) -> bool) -> Self {
         let mut this = Self { nodes: TiVec::new(), pools: TiVec::new(), tenants: HashMap::new() };
         for info in nodes.ids().map(|id| &nodes[id]) {
-            let cards = if info.node.schedulable { info.node.inventory.total().cards_touched() } else { 0 };
+            let cards = if is_usable(&info.node) { info.node.inventory.total().cards_touched() } else { 0 };
             let compute = Compute::RESOURCES.map(|name| info.node.allocatable.get(name).copied().unwrap_or_default());
             this.nodes.push((info.pool, NodeRooms::new(cards, compute)));
         }
@@ -202,6 +202,19 @@ impl Blocks {
         let has_outgrown = (1..for_all).contains(&held);
         let larger = untied.clone().map(|(size, _)| size).filter(|size| has_outgrown && *size >= for_all);
         roomy.chain(tight).chain(joined).chain(larger).filter(|cards| *cards <= rooms.cards).find(is_safe)
+    }
+
+    pub(super) fn has_cards(&self, node: NodeId) -> bool {
+        self.nodes[node].1.cards > 0
+    }
+
+    /// Whether one more guaranteed pod is safe on a node, if it ties so many cards.
+    pub(super) fn allows(&self, account: AccountId, node: NodeId, amount: Amount, tied: u32) -> bool {
+        let (pool, rooms) = &self.nodes[node];
+        let (tied, used) =
+            rooms.room(account).map_or((tied, amount), |it| (rooms.tied(it).max(tied), it.used.plus(amount)));
+        let is_safe = |tenant| self.is_safe(account, tenant, node, rooms.footprint(tied, used));
+        !self.are_kept_in(*pool) || self.tenants.get(&(account, *pool)).is_some_and(is_safe)
     }
 
     /// Whether an account's room on a node can have this footprint, with no more blocks going short than do now.

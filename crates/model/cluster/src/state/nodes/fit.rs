@@ -10,6 +10,7 @@ use typed_index_collections::TiVec;
 use super::{Bucket, GroupInfo, NodeInfo, Nodes, Pool};
 use crate::ids::{GroupId, ModelId, NodeId, PoolId, ResourceId};
 use crate::objects::Node;
+use crate::time::Time;
 
 use crate::state::demands::{DemandInfo, DeviceRequest};
 
@@ -75,6 +76,18 @@ impl Nodes {
                 && demand.demand.allows(node)
         };
         self.pools[pool].nodes.iter().map(|&id| self.all[id].node.as_ref()).find(withholds)
+    }
+
+    /// When the first of a pool's nodes that would suit a pod is back from maintenance.
+    pub fn back_from_maintenance(&self, demand: &DemandInfo, pool: PoolId, now: Time) -> Option<Time> {
+        let Pool { name, nodes, .. } = &self.pools[pool];
+        let end = |info: &NodeInfo| {
+            let period =
+                info.maintenance.as_ref().filter(|period| period.contains(&now) || info.node.has_our_cordon)?;
+            (demand.is_offered_by(&info.node.inventory) && demand.demand.allows(&info.node)).then_some(period.end)
+        };
+        let first = nodes.iter().filter_map(|&id| end(&self.all[id])).min();
+        first.filter(|_| demand.demand.may_use_pool(name, &self.snapshot.pools))
     }
 
     fn groups_for<'d>(&self, demand: &'d DemandInfo, pool: PoolId) -> &'d [(GroupId, Gpus)] {

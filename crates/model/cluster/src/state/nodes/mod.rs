@@ -8,7 +8,7 @@ mod score;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Index;
+use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -29,6 +29,7 @@ use crate::ids::{ClaimId, GroupId, ModelId, NodeId, PodId, PoolId, ResourceId};
 use crate::objects::{GpuReport, Named, Node, Pin};
 use crate::packing::Mix;
 use crate::snapshot::Snapshot;
+use crate::time::Time;
 
 /// These have the first ids, in the order of the constants of `ResourceId`.
 const FIXED_RESOURCES: [&str; 3] = ["", "cpu", "memory"];
@@ -41,6 +42,10 @@ pub struct NodeInfo {
     pub(super) group: GroupId,
     /// The node takes pods now.
     pub is_open: bool,
+    /// This is the node's next maintenance window, or the present one.
+    pub maintenance: Option<Range<Time>>,
+    /// Room on it is held, and is lent only to work that is gone by this time.
+    pub(super) needed_by: Option<Time>,
     pub(super) report: Option<Arc<Named<GpuReport>>>,
     /// Amounts are in thousandths. They are below 0 where room is held that is not free yet.
     free: TiVec<ResourceId, i128>,
@@ -167,7 +172,7 @@ impl Index<NodeId> for Nodes {
 }
 
 impl Nodes {
-    pub(super) fn new(snapshot: &Arc<Snapshot>) -> Self {
+    pub(super) fn new(snapshot: &Arc<Snapshot>, now: Time) -> Self {
         let pool = |name: &str| {
             let spec = snapshot.pools.spec(name);
             let policy = spec.map_or(snapshot.settings.default_pool, |spec| spec.policy);
@@ -191,7 +196,7 @@ impl Nodes {
         let pool_ids: BTreeMap<&str, PoolId> = snapshot.pools.names().zip(nodes.pools.keys()).collect();
         for node in &snapshot.nodes {
             let pool = pool_ids[snapshot.pools.of_node(&node.labels)];
-            let id = (!node.inventory.is_empty()).then(|| nodes.add(node, pool));
+            let id = (!node.inventory.is_empty()).then(|| nodes.add(node, pool, now));
             nodes.ids.push(id);
         }
         for id in nodes.all.keys() {
@@ -207,10 +212,15 @@ impl Nodes {
         nodes
     }
 
-    fn add(&mut self, node: &Arc<Node>, pool: PoolId) -> NodeId {
+    fn add(&mut self, node: &Arc<Node>, pool: PoolId, now: Time) -> NodeId {
         let report = self.snapshot.listers.gpu_reports.shared("", &node.name);
         let linked = report.as_ref().and_then(|report| node.inventory.with_links(report.value.links?));
-        let node = linked.map_or_else(|| node.clone(), |inventory| Arc::new(Node { inventory, ..Node::clone(node) }));
+        let mut node =
+            linked.map_or_else(|| node.clone(), |inventory| Arc::new(Node { inventory, ..Node::clone(node) }));
+        let maintenance = self.snapshot.calendar.next_window(&node, now).map(|window| window.period.clone());
+        if maintenance.as_ref().is_some_and(|period| period.contains(&now)) {
+            Arc::make_mut(&mut node).schedulable = false;
+        }
         let mut free = TiVec::with_capacity(self.resources.len());
         for (name, amount) in node.allocatable.iter().filter(|(_, amount)| !amount.is_zero()) {
             let resource = self.learn_resource(name);
@@ -233,6 +243,8 @@ impl Nodes {
             node,
             pool,
             group,
+            maintenance,
+            needed_by: None,
             report,
             free,
             idle: Gpus::ZERO,
@@ -352,6 +364,11 @@ impl Nodes {
         let hostname = self.all[id].node.labels.get(HOSTNAME)?;
         let (_, is_alone) = self.by_hostname.find(&self.snapshot.nodes, hostname)?;
         is_alone.then_some(hostname)
+    }
+
+    /// No trial undoes this.
+    pub fn set_needed_by(&mut self, id: NodeId, time: Option<Time>) {
+        self.all[id].needed_by = time;
     }
 
     pub(super) fn set_open(&mut self, id: NodeId, is_open: bool) {

@@ -1,0 +1,265 @@
+//! Runs the planner forward from a snapshot, with no new work arriving.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use sublet_api::WaitReason;
+use sublet_cluster::{Capacity, Node, Pin, Pod, PodState, Snapshot, Start, Time};
+use sublet_workload::HOSTNAME;
+
+use crate::calendar::turning_points;
+use crate::ledger::Ledger;
+use crate::pass::{Assumption, plan_with};
+use crate::plan::{Order, Plan};
+
+/// All steps of one run look at about so many pods and nodes together.
+const WORK_A_RUN: usize = 200_000;
+const STEPS: [usize; 2] = [24, 200];
+/// What happens within so many seconds is one step, even at the beginning.
+const SHORTEST_STEP: u32 = 5;
+
+/// How long a pod runs, in milliseconds. `None` stands for ever.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Span {
+    /// This is from its next start.
+    pub(super) whole: Option<u64>,
+    /// This is from now, if it runs.
+    pub(super) rest: Option<u64>,
+}
+
+#[derive(Clone)]
+pub(super) enum Outcome {
+    Starts {
+        at: Time,
+        borrows: bool,
+    },
+    /// Nothing more is known to happen, and it still waits for this reason.
+    Waits(Arc<WaitReason>),
+    /// The run has had all its steps.
+    TooFar,
+}
+
+struct Entry {
+    pod: Arc<Pod>,
+    whole: Option<u64>,
+    ends: Option<Time>,
+    is_made_again: bool,
+}
+
+pub(super) struct Forward {
+    /// Its pods are in `entries` between two passes.
+    cluster: Arc<Snapshot>,
+    entries: Vec<Option<Entry>>,
+    by_uid: HashMap<String, usize>,
+    ledger: Ledger,
+    began: Time,
+    now: Time,
+    assumption: Assumption,
+    /// Each start is taken to be so many seconds late.
+    delay: u32,
+}
+
+impl Forward {
+    /// `spans` has one for each pod.
+    pub(super) fn new(snapshot: &Snapshot, ledger: &Ledger, now: Time, spans: &[Span]) -> Self {
+        let mut entries = Vec::with_capacity(spans.len());
+        for (pod, span) in snapshot.pods.iter().zip(spans) {
+            let mut pod = pod.clone();
+            let runs = matches!(pod.state, PodState::Released(_) | PodState::Bound(_));
+            // The queue would time such a pod out, since no kubelet starts it here.
+            if runs && pod.released.is_some() && !(matches!(pod.state, PodState::Bound(_)) && has_started(&pod)) {
+                let pin = if let PodState::Released(pin) = &pod.state { pin.clone() } else { None };
+                get_going(snapshot, Arc::make_mut(&mut pod), pin.as_ref());
+            }
+            let ends = pod.ends.or(span.rest.filter(|_| runs).map(|rest| later(now, rest)));
+            entries.push(Some(Entry {
+                pod,
+                whole: span.whole,
+                ends: ends.map(|end| end.max(now.after(1))),
+                is_made_again: false,
+            }));
+        }
+        Self {
+            cluster: Arc::new(Snapshot { pods: Vec::new(), departures: Vec::new(), ..snapshot.clone() }),
+            by_uid: snapshot.pods.iter().map(|pod| pod.uid.clone()).zip(0..).collect(),
+            entries,
+            ledger: ledger.clone(),
+            began: now,
+            now,
+            assumption: Assumption::AsItIs,
+            delay: 0,
+        }
+    }
+
+    /// Nothing is lent, no work passes other work, and each start waits for a reclaim of so many seconds.
+    pub(super) fn at_the_worst(self, delay: u32) -> Self {
+        Self { assumption: Assumption::Worst, delay, ..self }
+    }
+
+    /// Returns what becomes of each of the pods with these UIDs.
+    pub(super) fn run(mut self, uids: &[&str]) -> Vec<Outcome> {
+        let steps = (WORK_A_RUN / (self.entries.len() + self.cluster.nodes.len()).max(1)).clamp(STEPS[0], STEPS[1]);
+        let (mut outcomes, mut open) = (vec![Outcome::TooFar; uids.len()], HashMap::<&str, usize>::new());
+        open.extend(uids.iter().copied().zip(0..));
+        let calendar = turning_points(&self.cluster);
+        for _ in 0..steps {
+            Arc::make_mut(&mut self.cluster).pods = self.entries.iter().flatten().map(|it| it.pod.clone()).collect();
+            let cluster = self.cluster.clone();
+            let plan = plan_with(&cluster, &self.ledger, self.now, usize::MAX, self.assumption);
+            for order in &plan.orders {
+                if let Order::Release { pod, terms, .. } = order
+                    && let Some(position) = open.remove(pod.uid.as_str())
+                {
+                    let borrows = terms.as_ref().is_some_and(|terms| terms.capacity == Capacity::Borrowed);
+                    outcomes[position] = Outcome::Starts { at: self.now.after(self.delay), borrows };
+                }
+            }
+            if open.is_empty() {
+                break;
+            }
+            self.carry_out(&plan);
+            let Some(next) = self.next_time(&plan, &calendar, steps) else {
+                for (pod, reason) in plan.waiting.values().flatten() {
+                    if let Some(&position) = open.get(pod.uid.as_str()) {
+                        outcomes[position] = Outcome::Waits(reason.clone());
+                    }
+                }
+                break;
+            };
+            let held: Vec<_> =
+                plan.usage.iter().map(|(&tenant, usage)| (tenant.to_owned(), usage.held.as_f64())).collect();
+            self.ledger = plan.ledger;
+            drop(cluster);
+            self.advance(next, &held);
+        }
+        outcomes
+    }
+
+    fn carry_out(&mut self, plan: &Plan) {
+        let (now, start) = (self.now, self.now.after(self.delay));
+        for order in &plan.orders {
+            for (member, pod) in order.pods().enumerate() {
+                let Some(entry) = self.by_uid.get(&pod.uid).and_then(|&it| self.entries[it].as_mut()) else { continue };
+                let pod = Arc::make_mut(&mut entry.pod);
+                match order {
+                    Order::Release { pin, terms, replacement, .. } => {
+                        (pod.released, pod.terms, pod.is_replacement) = (Some(start), terms.clone(), *replacement);
+                        get_going(&self.cluster, pod, pin.as_ref());
+                        entry.ends = entry.whole.map(|whole| later(start, whole));
+                    }
+                    Order::Evict { pods, cause, .. } => {
+                        let end = now.after(pods[member].1.max(1));
+                        entry.is_made_again =
+                            pod.owner.is_some() && !cause.costs_a_retry() && entry.ends.is_none_or(|own| end < own);
+                        entry.ends = Some(entry.ends.map_or(end, |own| own.min(end)));
+                        (pod.ends, pod.grace_seconds) = (entry.ends, pods[member].1);
+                    }
+                    Order::Record { terms, .. } => pod.terms = Some(terms.clone()),
+                    Order::Abandon { mark, .. } => pod.abandoned = Some(*mark),
+                    Order::KeepTurn { turn, .. } => pod.turn = Some(*turn),
+                    Order::Nominate { node, .. } => pod.nominated_node.clone_from(node),
+                    Order::Claim { .. }
+                    | Order::Mark { .. }
+                    | Order::ShortenGrace { .. }
+                    | Order::DeclareLost { .. } => {}
+                }
+            }
+        }
+    }
+
+    /// The steps grow with the time that has passed, so that a bounded number reaches days ahead. All that happens
+    /// within one is taken to happen with the last of it.
+    fn next_time(&self, plan: &Plan, calendar: &[Time], steps: usize) -> Option<Time> {
+        let step = later(self.now, self.now.since(self.began) * 10 / steps as u64).max(self.now.after(SHORTEST_STEP));
+        let has_given_up = plan.orders.iter().any(|order| matches!(order, Order::Abandon { .. }));
+        let ends = self.entries.iter().flatten().filter_map(|entry| entry.ends);
+        let dues = plan.ledger.evictions.iter().map(|eviction| eviction.due);
+        let others = plan.wake.map(|wake| wake.max(step)).into_iter().chain(has_given_up.then(|| self.now.after(1)));
+        let (mut last_within, mut first_beyond) = (None, None::<Time>);
+        for time in ends.chain(dues).chain(calendar.iter().copied()).chain(others).filter(|time| self.now < *time) {
+            if time < step {
+                last_within = last_within.max(Some(time));
+            } else if first_beyond.is_none_or(|first| time < first) {
+                first_beyond = Some(time);
+            }
+        }
+        last_within.or(first_beyond)
+    }
+
+    /// `held` has each tenant's GPUs meanwhile.
+    fn advance(&mut self, next: Time, held: &[(String, f64)]) {
+        let cluster = Arc::make_mut(&mut self.cluster);
+        let is_a_new_month = self.now.next_month() <= next;
+        for (tenant, gpus) in held {
+            if let Some(used) = cluster.hours_used.get_mut(tenant) {
+                *used = if is_a_new_month { 0.0 } else { *used + gpus * next.since(self.now) as f64 / 3_600_000.0 };
+            }
+        }
+        for node in cluster.nodes.iter_mut().filter(|node| node.has_our_cordon) {
+            if cluster.calendar.next_window(node, next).is_none_or(|it| next < it.period.start) {
+                let node = Arc::make_mut(node);
+                (node.is_cordoned, node.has_our_cordon, node.schedulable, node.is_down) = (false, false, true, false);
+            }
+        }
+
+        self.now = next;
+        let mut freed_claims = Vec::new();
+        for (position, slot) in self.entries.iter_mut().enumerate() {
+            let Some(Entry { pod, whole, is_made_again, .. }) =
+                slot.take_if(|it| it.ends.is_some_and(|end| end <= next))
+            else {
+                continue;
+            };
+            let own = pod.own_claim.iter().map(|claim| claim.name.as_str());
+            let named = pod.resource_claims.iter().filter_map(|claim| claim.claim());
+            freed_claims.extend(own.chain(named).map(|name| (pod.namespace.clone(), name.to_owned())));
+            if is_made_again && pod.is_queued() {
+                let pod = made_again(&pod, next);
+                self.by_uid.insert(pod.uid.clone(), position);
+                *slot = Some(Entry { pod: Arc::new(pod), whole, ends: None, is_made_again: false });
+            }
+        }
+        cluster.listers.resource_claims.remove(&freed_claims);
+    }
+}
+
+fn later(time: Time, milliseconds: u64) -> Time {
+    Time(time.0.saturating_add_unsigned(milliseconds.max(1)))
+}
+
+fn has_started(pod: &Pod) -> bool {
+    matches!(pod.start, Start::Started { .. })
+}
+
+fn get_going(cluster: &Snapshot, pod: &mut Pod, pin: Option<&Pin>) {
+    let named = |hostname: &String| {
+        let has_it = |node: &&Arc<Node>| node.labels.get(HOSTNAME) == Some(hostname);
+        cluster.nodes.iter().find(has_it).map(|node| node.name.clone())
+    };
+    let node = match pin {
+        Some(Pin::Name(node) | Pin::Claim(node) | Pin::Movable { node, .. }) => Some(node.clone()),
+        Some(Pin::Hostname(hostname)) => named(hostname),
+        Some(Pin::AnyOf(hostnames)) => hostnames.first().and_then(named),
+        None => None,
+    };
+    if !matches!(pod.state, PodState::Bound(_)) {
+        pod.state = node.map_or(PodState::Released(None), PodState::Bound);
+    }
+    (pod.start, pod.is_unschedulable, pod.nominated_node) = (Start::Started { crashed_at: None }, false, None);
+}
+
+fn made_again(old: &Pod, now: Time) -> Pod {
+    Pod {
+        uid: format!("{}+", old.uid),
+        created: now,
+        turn: None,
+        state: PodState::Waiting,
+        released: None,
+        terms: None,
+        ends: None,
+        start: Start::Pending,
+        is_replacement: false,
+        abandoned: None,
+        ..old.clone()
+    }
+}

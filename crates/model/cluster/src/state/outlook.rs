@@ -1,0 +1,133 @@
+//! The accounts and the blocks as they will be when a reservation starts. Work that may still run then is guaranteed
+//! only where that is safe both now and then. So whatever starts meanwhile cannot leave the reservation short.
+
+use std::collections::BTreeSet;
+
+use sublet_gpu::Gpus;
+
+use super::accounts::Accounts;
+use super::allocation::{Allocation, Charge};
+use super::blocks::{Amount, Blocks, Reach};
+use super::cluster_state::ClusterState;
+use crate::ids::{AccountId, NodeId, PodId, PoolId};
+use crate::objects::Capacity;
+use crate::time::Time;
+
+/// Only work that cannot be evicted, and may last until then, is charged here.
+#[derive(Clone)]
+pub struct Outlook {
+    pub at: Time,
+    /// Work that is gone by this time is in nobody's way.
+    from: Time,
+    pub accounts: Accounts,
+    pub blocks: Blocks,
+    /// These have tied more than will be left of their guarantees, and will lose their ties.
+    untied: BTreeSet<(AccountId, PoolId)>,
+}
+
+impl ClusterState {
+    /// This is for a state that has its pods in place.
+    pub(super) fn look_ahead(&mut self, in_place: &[PodId]) {
+        let (snapshot, now) = (self.snapshot.clone(), self.now);
+        let calendar = &snapshot.calendar;
+        let periods = calendar.reservations.iter().map(|reservation| reservation.period.clone());
+        let times: BTreeSet<_> = periods.flat_map(|period| calendar.tight_times(period)).collect();
+        for at in times.into_iter().filter(|at| now < *at) {
+            let starting = calendar.reservations.iter().filter(|it| it.period.start == at);
+            let from = starting.map(|it| it.prepares_from(&snapshot)).fold(at, Time::min);
+            let accounts = Accounts::with_reservations(&snapshot, now, calendar.reservations_at(at));
+            let blocks = Blocks::new(&self.nodes, &accounts, |node| calendar.is_usable_at(node, now, at));
+            let mut outlook = Outlook { at, from, accounts, blocks, untied: BTreeSet::new() };
+            let charge_all = |outlook: &mut Outlook, charge| {
+                for (pod, allocation) in in_place.iter().filter_map(|&pod| Some((pod, self.allocation(pod)?))) {
+                    outlook.charge(self, pod, allocation, charge);
+                }
+            };
+            charge_all(&mut outlook, Charge::Add);
+            let all = self.accounts.iter().flat_map(|(id, account)| account.pools.keys().map(move |&pool| (id, pool)));
+            let untied: BTreeSet<_> = all.filter(|&(id, pool)| outlook.blocks.is_overdrawn(id, pool)).collect();
+            if !untied.is_empty() {
+                charge_all(&mut outlook, Charge::Remove);
+                outlook.untied = untied;
+                charge_all(&mut outlook, Charge::Add);
+            }
+            self.outlooks.push(outlook);
+        }
+    }
+
+    pub(super) fn charge_outlooks(&mut self, pod: PodId, allocation: &Allocation, charge: Charge) {
+        let mut outlooks = std::mem::take(&mut self.outlooks);
+        for outlook in &mut outlooks {
+            outlook.charge(self, pod, allocation, charge);
+        }
+        self.outlooks = outlooks;
+    }
+
+    /// The first time at which so much more guaranteed work of a pod's would be beyond a guarantee that is lowered.
+    pub fn outlasts_guarantee(&self, pod: PodId, pool: PoolId, gpus: Gpus, credit: Gpus) -> Option<Time> {
+        let account = self.account_of(pod)?;
+        let is_beyond = |outlook: &&Outlook| {
+            let then = outlook.accounts.balance(account, pool);
+            then.guaranteed < self.accounts.balance(account, pool).guaranteed
+                && then.in_guarantee + gpus > then.guaranteed + credit
+                && outlook.concerns(self, pod, pool)
+        };
+        self.outlooks.iter().find(is_beyond).map(|outlook| outlook.at)
+    }
+
+    /// As `Blocks::tie_for`, with a tie that is safe for as long as the pod may run.
+    pub(super) fn lasting_tie(
+        &self,
+        pod: PodId,
+        node: NodeId,
+        amount: Amount,
+        touched: u32,
+        reach: Reach,
+    ) -> Option<u32> {
+        let (account, pool) = (self.account_of(pod)?, self.nodes[node].pool);
+        let present = self.blocks.tie_for(account, node, amount, touched, reach)?;
+        if self.outlooks.is_empty() || reach == Reach::Anywhere {
+            return Some(present);
+        }
+        let later = || self.outlooks.iter().filter(|it| it.blocks.has_cards(node) && it.concerns(self, pod, pool));
+        let is_safe = |&tied: &u32| {
+            self.blocks.allows(account, node, amount, tied)
+                && later().all(|it| it.blocks.allows(account, node, amount, it.tie(account, pool, tied)))
+        };
+        let others = later().filter_map(|it| it.blocks.tie_for(account, node, amount, touched, reach));
+        [present].into_iter().chain(others).find(is_safe)
+    }
+}
+
+impl Outlook {
+    /// Work under a reservation that will be over is left out, since it may be made borrowed at that one's end.
+    fn concerns(&self, state: &ClusterState, pod: PodId, pool: PoolId) -> bool {
+        let will_be_chosen_anew = |account| {
+            let now = state.accounts.balance(account, pool);
+            now.is_reserved() && self.accounts.balance(account, pool).guaranteed < now.guaranteed
+        };
+        state.gone_by(pod).is_none_or(|time| self.from < time)
+            && !(state.demand(pod).uses_gpus() && state.account_of(pod).is_some_and(will_be_chosen_anew))
+    }
+
+    fn tie(&self, account: AccountId, pool: PoolId, tied: u32) -> u32 {
+        if self.untied.contains(&(account, pool)) { 0 } else { tied }
+    }
+
+    fn charge(&mut self, state: &ClusterState, pod: PodId, allocation: &Allocation, charge: Charge) {
+        if allocation.capacity == Capacity::Borrowed || !self.concerns(state, pod, allocation.pool) {
+            return;
+        }
+        let (account, compute, mut capacity) = (state.account_of(pod), state.demand(pod).compute, allocation.capacity);
+        if let Some(account) = account {
+            self.accounts.charge(account, state.summary(pod).person, allocation, compute, charge);
+            if let Capacity::Guaranteed(tied) = &mut capacity {
+                *tied = self.tie(account, allocation.pool, *tied);
+            }
+        }
+        // Work on a node that will be under maintenance has to find its blocks elsewhere.
+        if let Some(node) = allocation.node.filter(|&node| self.blocks.has_cards(node)) {
+            self.blocks.charge(account, node, capacity, Amount::new(allocation.gpus, compute), charge);
+        }
+    }
+}
