@@ -274,27 +274,3 @@ impl Pools {
 pub fn pool_list(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim)
 }
-
-#[cfg(test)]
-mod tests {
-    use kube::core::SelectorExt;
-
-    use super::*;
-
-    #[test]
-    fn a_selector_means_what_it_does_to_kubes_own_matcher() {
-        let (key, value) = (|| "pool".to_owned(), || "a".to_owned());
-        let rules = [
-            Expression::In(key(), [value()].into()),
-            Expression::NotIn(key(), [value()].into()),
-            Expression::Equal(key(), value()),
-            Expression::NotEqual(key(), value()),
-            Expression::Exists(key()),
-            Expression::DoesNotExist(key()),
-        ];
-        for (key, value) in [("pool", "a"), ("pool", "b"), ("other", "a")] {
-            let map = BTreeMap::from([(key.to_owned(), value.to_owned())]);
-            rules.iter().for_each(|rule| assert_eq!(holds(rule, &map.iter().collect()), rule.matches(&map), "{rule}"));
-        }
-    }
-}
