@@ -14,8 +14,8 @@ const MAX_MEBIBYTES_EXPANDED: usize = 48;
 pub(crate) fn read(files: &[PathBuf], recursive: bool) -> Result<Config> {
     let config = Config::new(sublet_manifest::read(files, recursive)?)?;
     let names: Vec<_> = files.iter().map(|file| file.display().to_string()).collect();
-    let is_empty = config.tenants.is_empty() && config.pools.is_empty() && config.settings.is_empty();
-    ensure!(!is_empty, "{}: found no Tenant, GpuPool or Settings of sublet.dev", names.join(", "));
+    let kinds = "Tenant, GpuPool, Settings, GpuReservation or MaintenanceWindow";
+    ensure!(!config.is_empty(), "{}: found no {kinds} of sublet.dev", names.join(", "));
     check_expansion(&config).map_err(|limit| anyhow!("{}: {limit}", names.join(", ")))?;
     for other in &config.others {
         let kind = other.object["kind"].as_str().unwrap_or_default();

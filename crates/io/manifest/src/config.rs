@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sublet_api::{GpuNode, GpuPool, Settings, Tenant, UsageRecord, Validate, names};
+use sublet_api::{
+    GpuNode, GpuPool, GpuReservation, MaintenanceWindow, Settings, StartEstimate, Tenant, UsageRecord, Validate, names,
+};
 
 use crate::schema::{Checker, suggest};
 use crate::{Document, Error};
 
-const KINDS: [&str; 3] = ["Tenant", "GpuPool", "Settings"];
+const KINDS: [&str; 5] = ["Tenant", "GpuPool", "Settings", "GpuReservation", "MaintenanceWindow"];
 /// Besides `name`. Those that the API server fills in are here so that an exported file reads too.
 const METADATA: [&str; 14] = [
     "annotations",
@@ -41,6 +43,8 @@ pub struct Config {
     pub tenants: BTreeMap<String, Located<Tenant>>,
     pub pools: BTreeMap<String, Located<GpuPool>>,
     pub settings: BTreeMap<String, Located<Settings>>,
+    pub reservations: BTreeMap<String, Located<GpuReservation>>,
+    pub windows: BTreeMap<String, Located<MaintenanceWindow>>,
     /// Documents of other projects' kinds, which a folder under GitOps often holds too.
     pub others: Vec<Document>,
 }
@@ -53,11 +57,19 @@ impl Config {
             match own_kind(&document)? {
                 Some("Tenant") => reader.add(document, &mut config.tenants)?,
                 Some("GpuPool") => reader.add(document, &mut config.pools)?,
+                Some("GpuReservation") => reader.add(document, &mut config.reservations)?,
+                Some("MaintenanceWindow") => reader.add(document, &mut config.windows)?,
                 Some(_) => reader.add(document, &mut config.settings)?,
                 None => config.others.push(document),
             }
         }
         Ok(config)
+    }
+
+    /// Whether it holds none of Sublet's kinds.
+    pub fn is_empty(&self) -> bool {
+        let Self { tenants, pools, settings, reservations, windows, others: _ } = self;
+        tenants.is_empty() && pools.is_empty() && settings.is_empty() && reservations.is_empty() && windows.is_empty()
     }
 
     pub fn settings(&self) -> Option<&Settings> {
@@ -76,7 +88,9 @@ fn own_kind(document: &Document) -> Result<Option<&'static str>, Error> {
     match known {
         Some(_) if version == ours => Ok(known),
         // An export may hold what Sublet itself writes.
-        None if kind == GpuNode::kind(&()) || kind == UsageRecord::kind(&()) => Ok(None),
+        None if [GpuNode::kind(&()), UsageRecord::kind(&()), StartEstimate::kind(&())].contains(&kind.into()) => {
+            Ok(None)
+        }
         None if version == ours => {
             Err(document.error("kind", format!("Sublet has no kind {kind}; {}", suggest(kind, KINDS.into_iter()))))
         }
@@ -189,6 +203,28 @@ mod tests {
         ] {
             let found = read(&text).unwrap_err();
             assert!(found.contains(error), "{found}");
+        }
+    }
+
+    #[test]
+    fn reservations_and_windows_are_read_as_strictly() {
+        let text = "apiVersion: sublet.dev/v1alpha1\nkind: GpuReservation\nmetadata: {name: r}\nspec:\n  tenant: a\n  gpus: 8\n  \
+            start: 2027-03-02T09:00:00+01:00\n  end: 2027-03-03T08:00:00Z\n---\n\
+            apiVersion: sublet.dev/v1alpha1\nkind: MaintenanceWindow\nmetadata: {name: w}\nspec:\n  nodeSelector: {}\n  \
+            start: 2027-03-09T06:00:00Z\n  end: 2027-03-09T10:00:00Z\n---\n\
+            apiVersion: sublet.dev/v1alpha1\nkind: StartEstimate\n";
+        let config = read(text).unwrap();
+        assert_eq!(config.reservations["r"].value.spec.period().unwrap().start.to_string(), "2027-03-02T08:00:00Z");
+        assert_eq!(config.windows["w"].document.line("spec.end"), 16);
+        for (good, bad, error) in [
+            ("09:00:00+01:00", "09:00:00", "t.yaml:7: spec.start: write a time with its zone"),
+            ("09T10:00:00Z", "09", "t.yaml:16: spec.end: write a time with its zone"),
+            ("03-03T", "03-01T", "t.yaml:8: spec.end: end has to be after start"),
+            ("gpus", "gpu", "t.yaml:6: spec.gpu: unknown field; did you mean gpus?"),
+            ("{}", "{rack: '7'}", "t.yaml:14: spec.nodeSelector.rack: unknown field"),
+        ] {
+            let found = read(&text.replace(good, bad)).unwrap_err();
+            assert!(found.starts_with(error), "{found}");
         }
     }
 
