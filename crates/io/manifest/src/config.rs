@@ -13,6 +13,7 @@ use crate::schema::{Checker, suggest};
 use crate::{Document, Error};
 
 const KINDS: [&str; 5] = ["Tenant", "GpuPool", "Settings", "GpuReservation", "MaintenanceWindow"];
+const SUBDOMAIN: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 /// Besides `name`. Those that the API server fills in are here so that an exported file reads too.
 const METADATA: [&str; 14] = [
     "annotations",
@@ -117,6 +118,11 @@ fn schemas() -> BTreeMap<String, Value> {
         for field in METADATA {
             fields["metadata"]["properties"][field] = json!({});
         }
+        // Only a CRD that restricts its names says anything of them.
+        let name = &mut fields["metadata"]["properties"]["name"];
+        if name.is_null() {
+            *name = json!({"type": "string", "maxLength": 253, "pattern": SUBDOMAIN});
+        }
         fields["metadata"]["required"] = json!(["name"]);
         schema
     };
@@ -220,6 +226,7 @@ mod tests {
             ("09:00:00+01:00", "09:00:00", "t.yaml:7: spec.start: write a time with its zone"),
             ("09T10:00:00Z", "09", "t.yaml:16: spec.end: write a time with its zone"),
             ("03-03T", "03-01T", "t.yaml:8: spec.end: end has to be after start"),
+            ("name: r}", "name: R}", "t.yaml:3: metadata.name: found \"R\", expected lower-case letters"),
             ("gpus", "gpu", "t.yaml:6: spec.gpu: unknown field; did you mean gpus?"),
             ("{}", "{rack: '7'}", "t.yaml:14: spec.nodeSelector.rack: unknown field"),
         ] {
