@@ -51,6 +51,11 @@ impl Meter {
         self.settled
     }
 
+    /// The time of the last look.
+    pub fn looked(&self) -> Timestamp {
+        self.looked
+    }
+
     /// `timelines` cover the time since the last look. `None` says that the rates still hold.
     pub fn look(&mut self, now: Timestamp, timelines: Option<&Timelines>) {
         let stretch = self.looked..self.looked.max(now);
@@ -98,8 +103,8 @@ impl Meter {
             let mut is_known = false;
             if let Some(timeline) = timeline {
                 for at in [from].into_iter().chain(timeline.changes(&(from..now))) {
-                    // A guarantee that was changed meanwhile comes into force only now.
-                    self.set_rates(&tenant, at, timeline.rates_under(&guarantees, at));
+                    // A guarantee that was changed meanwhile comes into force only now, but a reservation has its dates.
+                    self.set_rates(&tenant, at, timeline.rates_under(&guarantees, from, at));
                 }
                 // Otherwise a pod has been deleted, and nothing says when.
                 let found = timeline.gpus_held(from, from.saturating_sub(REPORT_DELAY).unwrap_or(from));

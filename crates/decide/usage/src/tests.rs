@@ -57,6 +57,7 @@ const ALWAYS: Range<Timestamp> = Timestamp::MIN..Timestamp::MAX;
 struct Work {
     pods: Vec<(String, Gpus, Range<Timestamp>)>,
     guaranteed: u32,
+    reservations: Vec<(i64, Range<Timestamp>)>,
     settings: UsageSettings,
 }
 
@@ -83,7 +84,11 @@ impl Work {
             borrowed: Gpus::ZERO,
         };
         let guarantees = vec![("a", "default", Gpus::cards(self.guaranteed))];
-        let holdings = Holdings { pods: pods.iter().map(holding).collect(), guarantees, ..Holdings::default() };
+        let dated =
+            |(gpus, period): &(i64, Range<Timestamp>)| ("a", "default", *gpus, period.start.into()..period.end.into());
+        let reservations = self.reservations.iter().map(dated).collect();
+        let holdings =
+            Holdings { pods: pods.iter().map(holding).collect(), guarantees, reservations, ..Holdings::default() };
         act(&timelines(&holdings, &self.settings, |pod| entry(pod).2.clone()));
     }
 
@@ -141,6 +146,28 @@ fn what_a_dead_watch_still_showed_is_not_billed_and_a_deleted_pod_leaves_a_gap()
     let report = store.report("tenant", after(60));
     assert_eq!(seconds(&report), [0.0, 60.0 + 25.0 + 10.0, 0.0]);
     assert_eq!(json!(report.gaps), json!([{"from": after(10), "until": after(60)}]));
+}
+
+#[test]
+fn a_reservation_is_billed_by_its_dates_wherever_the_leader_goes_down() {
+    let start = at("2026-12-31T10:00:00");
+    let after = |seconds| start + SignedDuration::from_secs(seconds);
+    // For 30 of 100 s, a tenant with 2 GPUs that uses 3 gets 4 more, or gives both.
+    for (gpus, expected) in [(4, [230.0, 70.0, 90.0]), (-2, [140.0, 160.0, 0.0])] {
+        for down in [None, Some(10), Some(20), Some(35), Some(50), Some(70)] {
+            let reservations = vec![(gpus, after(20)..after(50))];
+            let work = Work { guaranteed: 2, reservations, ..Work::of("ida", 3) };
+            let (mut meter, mut store) = (Meter::resume(Vec::new(), None, start), Store::default());
+            work.look(&mut meter, start);
+            work.look(&mut meter, after(down.unwrap_or(100)));
+            store.flush(&mut meter, usize::MAX);
+            let mut meter = Meter::resume(store.read().current, store.watermark, after(100));
+            work.recover(&mut meter, after(100));
+            store.flush(&mut meter, usize::MAX);
+            let report = store.report("tenant", after(100));
+            assert_eq!((seconds(&report), report.gaps), (expected, Vec::new()), "{gpus} GPUs, down from {down:?}");
+        }
+    }
 }
 
 #[test]

@@ -19,8 +19,10 @@ const LONGEST_USER: usize = 256;
 
 pub struct Timeline<'a> {
     settings: &'a UsageSettings,
-    /// By pool.
+    /// By pool, and without reservations.
     guarantees: BTreeMap<String, Gpus>,
+    /// Each adds so many GPUs to the guarantee in a pool, or takes them off it, for a time.
+    reservations: Vec<(&'a str, i64, Range<Timestamp>)>,
     /// A deleted tenant pays for no guarantee that it leaves idle.
     is_deleted: bool,
     rows: Vec<(UsageKey, Option<&'a Price>)>,
@@ -43,6 +45,7 @@ pub fn timelines<'a>(
     let new = |tenant: &&str| Timeline {
         settings,
         guarantees: BTreeMap::new(),
+        reservations: Vec::new(),
         is_deleted: holdings.deleted.contains(tenant),
         rows: Vec::new(),
         pods: Vec::new(),
@@ -50,6 +53,10 @@ pub fn timelines<'a>(
     let mut timelines = Timelines::new();
     for &(tenant, pool, gpus) in &holdings.guarantees {
         timelines.entry(tenant).or_insert_with_key(new).guarantees.insert(pool.into(), gpus);
+    }
+    for &(tenant, pool, gpus, ref period) in &holdings.reservations {
+        let period = period.start.into()..period.end.into();
+        timelines.entry(tenant).or_insert_with_key(new).reservations.push((pool, gpus, period));
     }
     let mut rows = BTreeMap::new();
     for holding in &holdings.pods {
@@ -69,9 +76,10 @@ pub fn timelines<'a>(
 }
 
 impl Timeline<'_> {
-    /// When a pod starts or ends, strictly within a stretch.
+    /// When a pod or a reservation starts or ends, strictly within a stretch.
     pub(crate) fn changes(&self, within: &Range<Timestamp>) -> BTreeSet<Timestamp> {
-        let ends = self.pods.iter().flat_map(|pod| [pod.tenure.start, pod.tenure.end]);
+        let periods = self.pods.iter().map(|pod| &pod.tenure).chain(self.reservations.iter().map(|(.., it)| it));
+        let ends = periods.flat_map(|period| [period.start, period.end]);
         ends.filter(|time| within.start < *time && *time < within.end).collect()
     }
 
@@ -82,13 +90,29 @@ impl Timeline<'_> {
     }
 
     pub(crate) fn rates_at(&self, time: Timestamp) -> Vec<UsageRow> {
-        self.rates_under(&self.guarantees, time)
+        self.rates_under(&self.guarantees, Timestamp::MIN, time)
     }
 
-    pub(crate) fn rates_under(&self, guarantees: &BTreeMap<String, Gpus>, time: Timestamp) -> Vec<UsageRow> {
+    /// `guarantees` are those of the time `since`. The reservations that have started or ended after it change them.
+    pub(crate) fn rates_under(
+        &self,
+        guarantees: &BTreeMap<String, Gpus>,
+        since: Timestamp,
+        time: Timestamp,
+    ) -> Vec<UsageRow> {
+        let mut changes = BTreeMap::<&str, i64>::new();
+        for (pool, gpus, period) in &self.reservations {
+            *changes.entry(pool).or_default() +=
+                gpus * (i64::from(period.contains(&time)) - i64::from(period.contains(&since)));
+        }
+        let mut left = guarantees.clone();
+        for (pool, change) in changes {
+            let gpus = Gpus::cards(change.unsigned_abs().try_into().unwrap_or(u32::MAX));
+            let guarantee = left.entry(pool.into()).or_default();
+            *guarantee = if change < 0 { guarantee.saturating_sub(gpus) } else { *guarantee + gpus };
+        }
         // Summed exactly first, so that the same holdings always give the same rates.
         let mut sums = vec![(Gpus::ZERO, Gpus::ZERO); self.rows.len()];
-        let mut left = guarantees.clone();
         for pod in self.pods.iter().filter(|pod| pod.tenure.contains(&time)) {
             let mut borrowed = pod.gpus;
             if let Some(left) = left.get_mut(&self.rows[pod.row].0.pool) {
