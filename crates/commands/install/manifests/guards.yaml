@@ -377,3 +377,42 @@ items:
         || variables.claimant in object.metadata.?annotations[?'sublet.dev/namespaces'].orValue(variables.claimant).split(',')
         || has(oldObject.spec.claimRef) && has(oldObject.spec.claimRef.namespace)
         && oldObject.spec.claimRef.namespace == variables.claimant
+
+# RBAC cannot keep a patch to some fields. This one names the queue's account, in order to confine it.
+- apiVersion: *version
+  kind: ValidatingAdmissionPolicy
+  metadata: {name: sublet-queue-nodes}
+  spec:
+    matchConstraints:
+      resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE]}
+    matchConditions:
+    - {name: by-the-queue, expression: "request.userInfo.username == 'system:serviceaccount:sublet-system:sublet-queue'"}
+    variables:
+    - *old-labels
+    - *old-annotations
+    - *labels
+    - *annotations
+    - {name: wasCordoned, expression: "oldObject.spec.?unschedulable.orValue(false)"}
+    - {name: isCordoned, expression: "object.spec.?unschedulable.orValue(false)"}
+    - {name: wasOurs, expression: "variables.oldAnnotations[?'sublet.dev/cordoned'].orValue('') == 'true'"}
+    - {name: isOurs, expression: "variables.annotations[?'sublet.dev/cordoned'].orValue('') == 'true'"}
+    validations:
+    - reason: Forbidden
+      message: Sublet's queue may change only a node's cordon, its MIG layout and its sublet.dev/ annotations
+      expression: >-
+        object.spec.?taints == oldObject.spec.?taints && object.spec.?podCIDRs == oldObject.spec.?podCIDRs
+        && object.spec.?providerID == oldObject.spec.?providerID
+        && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        && object.metadata.?finalizers == oldObject.metadata.?finalizers
+        && [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels]]
+        .all(pair, pair[0].all(key, key in ['nvidia.com/mig.config', 'nvidia.com/mig.config.state']
+        || key in pair[1] && pair[0][key] == pair[1][key]))
+        && [[variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]]
+        .all(pair, pair[0].all(key, key.startsWith('sublet.dev/') || key in pair[1] && pair[0][key] == pair[1][key]))
+    - reason: Forbidden
+      message: Sublet's queue has to mark its own cordon, and may neither lift nor claim another
+      expression: >-
+        variables.wasCordoned
+        ? variables.wasOurs || variables.isCordoned && !variables.isOurs
+        : !variables.isCordoned || variables.isOurs

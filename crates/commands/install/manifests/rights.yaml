@@ -87,12 +87,19 @@ items:
   rules:
   - {verbs: *follow, apiGroups: [sublet.dev], resources: [gpunodes, gpupools, settings, tenants]}
   - {verbs: [patch], apiGroups: [sublet.dev], resources: [gpunodes/status, tenants/status]}
-  - {verbs: [create, delete, get, list, update], apiGroups: [sublet.dev], resources: [usagerecords]}
+  - {verbs: [create, delete, get, list, update, watch], apiGroups: [sublet.dev], resources: [usagerecords]}
+  - {verbs: *follow, apiGroups: [sublet.dev], resources: [gpureservations, maintenancewindows]}
+  - verbs: [patch]
+    apiGroups: [sublet.dev]
+    resources: [gpureservations/status, maintenancewindows/status, startestimates/status]
+  - {verbs: [delete, get, list, watch], apiGroups: [sublet.dev], resources: [startestimates]}
+  - {verbs: [create, patch], apiGroups: [sublet.dev], resources: [startestimates], resourceNames: [waiting]}
   - {verbs: [list], apiGroups: [metrics.k8s.io], resources: [pods]}
   - {verbs: [release], apiGroups: [sublet.dev], resources: [queue]}
   - {verbs: [delete, list, patch, watch], apiGroups: [""], resources: [pods]}
   - {verbs: [patch], apiGroups: [""], resources: [pods/status]}
   - {verbs: [create], apiGroups: [""], resources: [events, pods/eviction]}
+  # The admission policy sublet-queue-nodes says what it may change of a node.
   - {verbs: [get, list, patch, watch], apiGroups: [""], resources: [nodes]}
   - {verbs: *follow, apiGroups: [""], resources: [namespaces, persistentvolumeclaims, persistentvolumes]}
   - {verbs: *follow, apiGroups: [batch], resources: [jobs]}
@@ -118,7 +125,7 @@ items:
   rules:
   - *installation
   - {verbs: [create], apiGroups: [""], resources: [configmaps]}
-  - {verbs: [get, update], apiGroups: [""], resources: [configmaps], resourceNames: [ledger]}
+  - {verbs: [get, update], apiGroups: [""], resources: [configmaps], resourceNames: [ledger, run-times]}
   - {verbs: [list, update, watch], apiGroups: [""], resources: [configmaps], resourceNames: [autoscaling]}
   - {verbs: [create, list, watch], apiGroups: *coordination, resources: [leases]}
   - {verbs: [get, update], apiGroups: *coordination, resources: [leases], resourceNames: [queue]}

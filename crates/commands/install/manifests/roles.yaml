@@ -43,6 +43,7 @@ items:
   - {verbs: *read, apiGroups: [discovery.k8s.io], resources: [endpointslices]}
   - {verbs: *read, apiGroups: [events.k8s.io], resources: [events]}
   - {verbs: *read, apiGroups: [metrics.k8s.io], resources: [pods]}
+  - {verbs: *read, apiGroups: [sublet.dev], resources: [startestimates]}
   - {verbs: *read, apiGroups: [networking.k8s.io], resources: [ingresses, networkpolicies]}
   - &claims {verbs: *read, apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates]}
   - &domains {verbs: *read, apiGroups: [resource.nvidia.com], resources: [computedomains]}
@@ -99,6 +100,8 @@ items:
   - {verbs: [get, patch, update], apiGroups: [""], resources: [pods/ephemeralcontainers, pods/resize]}
   - {verbs: [create], apiGroups: [""], resources: [pods/eviction]}
   - {verbs: [create, patch], apiGroups: ["", events.k8s.io], resources: [events]}
+  # To ask when a pod would start. Only the queue writes the answer, which is the status.
+  - {verbs: [create, delete], apiGroups: [sublet.dev], resources: [startestimates]}
   - {<<: *claims, verbs: *write}
   - {<<: *domains, verbs: *write}
   - {<<: *apps, verbs: *write}

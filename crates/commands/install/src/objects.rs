@@ -144,6 +144,7 @@ pub(crate) fn state() -> Vec<Value> {
     vec![
         own("v1", "ConfigMap", names::BYPASS),
         own("v1", "ConfigMap", names::LEDGER),
+        own("v1", "ConfigMap", names::RUN_TIMES),
         own("v1", "ConfigMap", Autoscaling::CONFIG_MAP),
         own("v1", "Secret", names::CA_SECRET),
         own("coordination.k8s.io/v1", "Lease", names::OPERATOR_LEASE),

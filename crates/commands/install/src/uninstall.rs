@@ -1,12 +1,14 @@
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::flowcontrol::v1::FlowSchema;
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams, PartialObjectMeta, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use sublet_api::names::PLACEHOLDER_NAMESPACE;
+use sublet_api::names::annotation::CORDONED;
 use sublet_api::{Kind, Role, Tenant, TenantStatus};
-use sublet_runtime::{condition, dynamic_api, explained, refusal_code};
+use sublet_runtime::{RawApi, condition, dynamic_api, explained, for_each_listed, refusal_code};
 
 use crate::hand_over::{delete_all, hand_over, managed, named};
 use crate::{Endpoint, objects, webhooks};
@@ -26,6 +28,7 @@ pub async fn uninstall(client: &Client, purge: bool) -> Result<usize> {
 
     let released = hand_over(client, None).await?;
     withdraw_requests(client).await.map_err(explained).context("cannot withdraw the requests for nodes")?;
+    lift_cordons(client).await.map_err(explained).context("cannot lift the cordons for maintenance")?;
     objects::delete(client, objects::state()).await?;
     if purge {
         objects::delete(client, objects::crds()).await?;
@@ -51,6 +54,26 @@ async fn withdraw_requests(client: &Client) -> kube::Result<()> {
     for kind in [Kind::PROVISIONING_REQUEST, Kind::POD, Kind::POD_TEMPLATE, Kind::RESOURCE_CLAIM_TEMPLATE] {
         let api = dynamic_api(client, &kind.resource(), PLACEHOLDER_NAMESPACE);
         if let Err(error) = api.delete_collection(&DeleteParams::default(), &ListParams::default()).await
+            && refusal_code(&error) != Some(404)
+        {
+            return Err(error);
+        }
+    }
+    Ok(())
+}
+
+/// Nothing would lift them at their window's end.
+async fn lift_cordons(client: &Client) -> kube::Result<()> {
+    let (api, mut ours) = (Api::<PartialObjectMeta<Node>>::all(client.clone()), Vec::new());
+    for_each_listed(&api, ListParams::default(), |node| {
+        if node.annotations().get(CORDONED).is_some_and(|mark| mark == "true") {
+            ours.push(node.name_any());
+        }
+    })
+    .await?;
+    let patch = json!({"metadata": {"annotations": {CORDONED: null}}, "spec": {"unschedulable": null}});
+    for node in ours {
+        if let Err(error) = RawApi::new(client, Kind::NODE, "").patch(&node, &patch).await
             && refusal_code(&error) != Some(404)
         {
             return Err(error);

@@ -71,6 +71,7 @@ kinds! {
     LINKERD_NETWORKS = "NetworkAuthentication", "policy.linkerd.io/v1alpha1", "networkauthentications";
     LINKERD_SERVER = "Server", "policy.linkerd.io/v1beta3", "servers";
     MAINTENANCE_WINDOW = "MaintenanceWindow", "sublet.dev/v1alpha1", "maintenancewindows";
+    START_ESTIMATE = "StartEstimate", "sublet.dev/v1alpha1", "startestimates";
     MEMBER_CLUSTER = "MemberCluster", "sublet.dev/v1alpha1", "memberclusters";
     PROVISIONING_REQUEST = "ProvisioningRequest", "autoscaling.x-k8s.io/v1", "provisioningrequests";
     TENANT = "Tenant", "sublet.dev/v1alpha1", "tenants";

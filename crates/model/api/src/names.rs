@@ -18,6 +18,8 @@ pub const QUEUE_LEASE: &str = "queue";
 pub const AGENT_LEASE_PREFIX: &str = "agent-";
 /// The ConfigMap in which the leader records its decisions before it acts on them.
 pub const LEDGER: &str = "ledger";
+/// The ConfigMap that has how long finished work has run, for start estimates.
+pub const RUN_TIMES: &str = "run-times";
 /// The source of our Events.
 pub const EVENT_SOURCE: &str = "sublet";
 /// The reason of the Event of a refusal.

@@ -11,11 +11,12 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::Value;
 use sublet_api::names::{self, annotation, label};
 use sublet_api::{
-    GpuNode, GpuPool, Mode, Notice, Pools, Settings, Tenant, TenantSpec, TenantStatus, Usage, Wall, Walls,
+    GpuNode, GpuPool, GpuReservation, MaintenanceWindow, Mode, Notice, Pools, Settings, Tenant, TenantSpec,
+    TenantStatus, Usage, Wall, Walls,
 };
 use sublet_cluster::{
-    ClaimReader, DisruptionBudget, GpuReport, Job, Lister, Listers, Named, Namespace, Node, Pod, PodReader,
-    ResourceClaim, Snapshot, StorageClass, Volume, VolumeClaim,
+    Calendar, ClaimReader, DisruptionBudget, GpuReport, Job, Lister, Listers, Named, Namespace, Node, Pod, PodReader,
+    Reservation, ResourceClaim, Snapshot, StorageClass, Volume, VolumeClaim, Window,
 };
 use sublet_gpu::dra::{ClaimSpec, DeviceClass};
 use sublet_planner::Ledger;
@@ -24,6 +25,9 @@ use sublet_workload::{items, text};
 use tokio::sync::{mpsc, watch};
 
 use crate::autoscaling::AutoscalingCaches;
+use crate::budgets::Hours;
+use crate::calendar::acceptance::in_force;
+use crate::calendar::statuses::valid_window;
 use crate::departures::Departures;
 use crate::disruptions::is_disrupted;
 use crate::in_time;
@@ -79,7 +83,7 @@ impl CachedPod {
 
 #[derive(PartialEq)]
 pub(crate) struct CachedTenant {
-    spec: Arc<TenantSpec>,
+    pub(crate) spec: Arc<TenantSpec>,
     pub(crate) is_bypassed: bool,
     pub(crate) usage: Usage,
 }
@@ -107,6 +111,10 @@ pub(crate) struct Caches {
     is_1_34: bool,
     pools: Cache<GpuPool>,
     settings: Cache<Settings>,
+    /// Those that have ended are here too, since a new leader bills the time that it has missed.
+    reservations: Cache<Reservation>,
+    windows: Cache<Window>,
+    hours: Hours,
     jobs: Listed<Job>,
     disruption_budgets: Listed<DisruptionBudget>,
     volume_claims: Listed<VolumeClaim>,
@@ -157,6 +165,9 @@ impl Caches {
             nodes: Nodes::new(client, watches, Node::from_object, Node::with_slices),
             pools: watches.pools(client),
             settings: watches.settings(client),
+            reservations: watches.custom(client, |it: GpuReservation| in_force(&it)),
+            windows: watches.custom(client, |it: MaintenanceWindow| valid_window(&it)),
+            hours: Hours::new(client, watches),
             jobs: all::<batch::v1::Job, _>(client, watches, Job::from_object),
             disruption_budgets: all::<policy::v1::PodDisruptionBudget, _>(
                 client,
@@ -197,10 +208,13 @@ impl Caches {
             caches.namespaces.synced()
         );
         tokio::join!(caches.resource_claims.synced(), caches.claim_templates.synced(), caches.device_classes.synced());
+        tokio::join!(caches.reservations.synced(), caches.windows.synced());
         caches
     }
 
     pub(crate) async fn catch_up(&mut self) {
+        let has_budgets = self.tenants.read().values().any(|tenant| tenant.spec.gpus.hours_per_month.is_some());
+        self.hours.follow(has_budgets).await;
         self.nodes.follow(&self.settings).await;
     }
 
@@ -219,13 +233,19 @@ impl Caches {
         let settings = self.settings.get(names::SETTINGS).map(|settings| settings.spec).unwrap_or_default();
         let nodes = self.nodes.all();
         let pools = self.autoscaling.learn(Pools::new(self.pools.read().values()), &nodes, &settings.catalogue);
+        let calendar = Calendar {
+            reservations: self.reservations.read().values().cloned().collect(),
+            windows: self.windows.read().values().cloned().collect(),
+        };
+        let hours_used = self.hours.used(&tenants);
+        let knows_the_hours = hours_used.is_some();
         let cluster = Snapshot {
             settings: Arc::new(settings),
             tenants,
             deleted_since: ledger.deleted_since().clone(),
             pools: Arc::new(pools),
-            calendar: Arc::default(),
-            hours_used: BTreeMap::new(),
+            calendar: Arc::new(calendar),
+            hours_used: hours_used.unwrap_or_default(),
             nodes,
             placeholders: self.autoscaling.placeholders(),
             has_the_scheduler_of_1_34: self.is_1_34,
@@ -246,7 +266,7 @@ impl Caches {
                 namespaces: lister(&self.namespaces),
             },
         };
-        QueueSnapshot { cluster: Arc::new(cluster), pods: cached_pods, tenant_of }
+        QueueSnapshot { cluster: Arc::new(cluster), pods: cached_pods, tenant_of, knows_the_hours }
     }
 }
 
@@ -288,6 +308,8 @@ pub(crate) struct QueueSnapshot {
     pub(crate) pods: Vec<Arc<CachedPod>>,
     /// The key is a namespace.
     pub(crate) tenant_of: BTreeMap<String, String>,
+    /// This is false if the first budget has come after the caches caught up.
+    pub(crate) knows_the_hours: bool,
 }
 
 impl QueueSnapshot {

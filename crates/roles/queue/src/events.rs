@@ -1,14 +1,14 @@
-//! Events about pods.
+//! Events about pods, and for all members of a tenant.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
-use sublet_api::{GpuConcern, WorkloadClass};
+use sublet_api::{GpuConcern, TenantSpec, WorkloadClass};
 use sublet_cluster::{Owner, Pod};
 use sublet_planner::Plan;
-use sublet_runtime::{WarningEvent, explain};
+use sublet_runtime::{WarningEvent, explain, refusal_code};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +29,32 @@ pub(crate) fn subject(pod: &Pod, owner: Option<&Owner>) -> ObjectReference {
         name: Some(name),
         uid: Some(uid),
         ..Default::default()
+    }
+}
+
+/// Writes an Event on each of a tenant's namespaces, since members can read none elsewhere. Its status says the same,
+/// so a few tries will do.
+pub(crate) async fn announce(client: &Client, tenant: &TenantSpec, id: &str, reason: &str, message: &str) {
+    const TRIES: usize = 3;
+    for namespace in tenant.namespaces.iter().flatten() {
+        let subject = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Namespace".into()),
+            namespace: Some(namespace.clone()),
+            name: Some(namespace.clone()),
+            ..Default::default()
+        };
+        let event =
+            WarningEvent { name: format!("{id}.{reason}"), subject, reason: reason.into(), message: message.into() };
+        for _ in 0..TRIES {
+            match in_time(event.clone().make(client.clone())).await {
+                Err(error) if !matches!(refusal_code(&error), Some(403 | 404)) => {
+                    tracing::warn!(namespace, reason, error = explain(&error), "cannot write an Event");
+                    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+                }
+                _ => break,
+            }
+        }
     }
 }
 

@@ -1,24 +1,44 @@
 //! What the queue would do to running work after an admin's change. Only reads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use kube::Client;
-use sublet_api::{Pools, SettingsSpec, TenantSpec};
-use sublet_cluster::Snapshot;
-use sublet_cluster::views::Shortage;
-use sublet_planner::{Harm, Ledger, harm, shortages};
-use sublet_runtime::Watches;
+use kube::{Client, ResourceExt};
+use sublet_api::{GpuReservation, MaintenanceWindow, Pools, SettingsSpec, TenantSpec};
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::{Shortage, reservation_shortfall};
+use sublet_cluster::{Calendar, Snapshot, Time};
+use sublet_planner::{Harm, Ledger, displacement, harm, shortages};
+use sublet_runtime::{Watches, explained};
 use tokio::time::timeout;
 
 use crate::caches::Caches;
+use crate::calendar::acceptance::{in_force, judge};
+use crate::calendar::list;
+use crate::calendar::statuses::valid_window;
 use crate::now;
+
+/// Each of these takes the place of any of its kind and name.
+#[derive(Clone, Debug, Default)]
+pub struct CalendarChange {
+    pub reservations: Vec<GpuReservation>,
+    pub windows: Vec<MaintenanceWindow>,
+    /// All others are deleted.
+    pub prunes: bool,
+}
 
 pub struct Forecast {
     pub harms: Vec<Harm>,
     /// Each tenant here could not count on all of its guarantee.
     pub shortages: Vec<(String, Shortage)>,
+    /// The same from a later time on, by a new reservation or window.
+    pub later_shortages: Vec<(String, Time, Shortage)>,
+    /// Each of the proposed reservations that would be refused has its name and the reason.
+    pub refusals: Vec<(String, String)>,
+    /// Likewise for each reservation that would be in force, and not be kept in full.
+    pub short_reservations: Vec<(String, String)>,
 }
 
 /// `tenants` has each spec that would be in force, and `deleted` the Tenants that would go.
@@ -28,6 +48,7 @@ pub async fn forecast(
     deleted: impl IntoIterator<Item = &str>,
     pools: &Pools,
     settings: &SettingsSpec,
+    calendar: &CalendarChange,
 ) -> Result<Forecast> {
     let read = async {
         let mut caches = Caches::open(client, &Watches::default(), tokio::sync::mpsc::channel(1).0).await;
@@ -49,6 +70,48 @@ pub async fn forecast(
     for name in deleted {
         after.tenants.remove(name);
     }
+    let (stored, now) = (list(client).await.map_err(explained).context("cannot list the reservations")?, now());
+    let refusals = change_calendar(&mut after, stored, calendar, now);
     let after = Arc::new(after);
-    Ok(Forecast { harms: harm(&before, &after, &ledger, now()), shortages: shortages(&after, &ledger, now()) })
+
+    let (mut harms, shortages) = (harm(&before, &after, &ledger, now), shortages(&after, &ledger, now));
+    let mut later = displacement(&after, &before.calendar, now);
+    // What starts at once is found by both.
+    let known = BTreeSet::from_iter(harms.iter().map(|harm| (&harm.namespace, &harm.pod)));
+    later.harms.retain(|harm| !known.contains(&(&harm.namespace, &harm.pod)));
+    later.shortages.retain(|(tenant, _, shortage)| !shortages.contains(&(tenant.clone(), shortage.clone())));
+    harms.extend(later.harms);
+    let (state, reservations) = (ClusterState::new(&after, now), after.calendar.reservations.iter());
+    let short = reservations.filter_map(|it| Some((it.name.clone(), reservation_shortfall(&state, it)?.to_string())));
+    Ok(Forecast { harms, shortages, later_shortages: later.shortages, refusals, short_reservations: short.collect() })
+}
+
+/// Judges the proposed reservations as the queue would, and returns the refusals.
+fn change_calendar(
+    snapshot: &mut Snapshot,
+    mut stored: Vec<GpuReservation>,
+    change: &CalendarChange,
+    now: Time,
+) -> Vec<(String, String)> {
+    let mut windows = snapshot.calendar.windows.clone();
+    windows.retain(|old| !change.prunes && change.windows.iter().all(|new| new.name_any() != old.name));
+    windows.extend(change.windows.iter().filter_map(valid_window));
+    stored.retain(|old| !change.prunes || change.reservations.iter().any(|new| new.name_any() == old.name_any()));
+    let reservations = stored.iter().filter_map(in_force).collect();
+    snapshot.calendar = Arc::new(Calendar { reservations, windows });
+
+    let mut proposed = change.reservations.clone();
+    for new in &mut proposed {
+        let old = stored.iter().find(|old| old.name_any() == new.name_any());
+        new.status = old.and_then(|old| old.status.clone());
+        new.metadata.creation_timestamp = old.and_then(ResourceExt::creation_timestamp);
+    }
+    // The oldest is first, and new ones would be made within one second.
+    proposed.sort_by_key(|it| (it.creation_timestamp().is_none(), it.creation_timestamp(), it.name_any()));
+    // One that shrinks makes room for an older one, which the queue then judges again.
+    for reservation in &mut proposed {
+        let verdict = judge(snapshot, reservation, now);
+        reservation.status.get_or_insert_default().in_force = verdict.in_force;
+    }
+    proposed.iter().filter_map(|it| Some((it.name_any(), judge(snapshot, it, now).refusal?.1))).collect()
 }

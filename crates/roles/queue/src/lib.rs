@@ -6,10 +6,13 @@
 //! what its successor already counts on, or meets a pod that its successor has changed since.
 
 mod autoscaling;
+mod budgets;
 mod caches;
+mod calendar;
 mod compute;
 mod departures;
 mod disruptions;
+mod estimates;
 mod events;
 mod forecast;
 mod last_capacity;
@@ -40,7 +43,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::autoscaling::Wanted;
 use crate::caches::Caches;
 use crate::events::Warnings;
-pub use crate::forecast::{Forecast, forecast};
+pub use crate::forecast::{CalendarChange, Forecast, forecast};
+use crate::metrics::Work;
 use crate::notices::Notices;
 use crate::orders::Orders;
 use crate::relabels::Relabels;
@@ -77,25 +81,40 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
     watchers.spawn(last_capacity::run(client.clone(), latest.subscribe()));
     let wanted = watch::Sender::new(None);
     watchers.spawn(autoscaling::run(client.clone(), caches.autoscaling.observed.clone(), wanted.subscribe()));
-    let mut next_report = Instant::now();
+    let (cordons, to_evict) = (watch::Sender::default(), watch::Sender::default());
+    watchers.spawn(calendar::run(client.clone(), latest.subscribe()));
+    watchers.spawn(calendar::cordons::run(client.clone(), cordons.subscribe()));
+    watchers.spawn(calendar::notices::run(client.clone(), to_evict.subscribe()));
+    let (to_estimate, run_times) = (watch::Sender::new(None), watch::Sender::default());
+    watchers.spawn(estimates::run(client.clone(), to_estimate.subscribe(), run_times.subscribe()));
+    watchers.spawn(estimates::run_times::run(client.clone(), latest.subscribe(), run_times));
+    let (mut next_report, mut planned) = (Instant::now(), Duration::ZERO);
     loop {
         let placeholders = caches.autoscaling.observed.pods();
         caches.catch_up().await;
         heartbeat.beat();
         let started = Instant::now();
         let (is_fresh, snapshot) = (watches.are_fresh(), Arc::new(caches.snapshot(store.ledger())));
+        if !snapshot.knows_the_hours {
+            continue;
+        }
         heartbeat.report("objects", snapshot.problems());
         heartbeat.report("orders", orders.problem(&snapshot));
         if !is_fresh || snapshot.cluster.settings.unknown().is_some() {
             latest.send_replace(None);
+            to_estimate.send_replace(None);
+            cordons.send_replace(Vec::new());
             timeout(Heartbeat::INTERVAL, watches.changed()).await.ok();
             sleep(RETRY).await;
             store.resume(now());
             continue;
         }
         let mut plan = block_in_place(|| sublet_planner::plan(&snapshot.cluster, store.ledger(), now(), BATCH));
+        let cost = started.elapsed();
+        planned += cost;
+        metrics::count_work(Work::Planning, cost);
         // Under a stream of events, planning takes at most a third of a core.
-        let rested = started + started.elapsed() * 3;
+        let rested = started + cost * 3;
 
         let (due, reports) = (orders.due(&plan.orders, &snapshot), started >= next_report);
         // Usage is recorded even while the ledger cannot be written.
@@ -109,6 +128,7 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
                 caches.departures.confirm(&snapshot.cluster);
                 caches.makers.ask(store.ledger());
                 relabels.carry_out(&client, due_on_nodes, &snapshot.cluster.settings.catalogue);
+                cordons.send_replace(std::mem::take(&mut plan.cordons));
                 let next = Some(Wanted {
                     requests: std::mem::take(&mut plan.node_requests),
                     nodes_to_clear: std::mem::take(&mut plan.nodes_to_clear),
@@ -128,9 +148,13 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
         }
         let mut wake = started + if plan.relabels.is_empty() { Heartbeat::INTERVAL } else { relabels::PAUSE };
         if reports {
-            reporter.report(&plan);
+            reporter.report(&plan, &snapshot.cluster);
             notices.post(&plan, &snapshot);
             warnings.post(&plan, &snapshot);
+            to_evict
+                .send_replace(calendar::notices::from_plan(std::mem::take(&mut plan.maintenance_notices), &snapshot));
+            let input = estimates::Input::new(&plan, &snapshot.cluster, store.ledger(), planned);
+            to_estimate.send_replace(Some(Arc::new(input)));
             metrics::show_plan(&plan, &snapshot);
             next_report = Instant::now() + REPORT_PAUSE;
         } else {

@@ -4,18 +4,23 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::json;
-use sublet_api::{PoolUsage, Shortage, Tenant, Usage, WaitReason, WaitingPod};
-use sublet_cluster::Pod;
+use sublet_api::{HourBudget, PoolUsage, Shortage, Tenant, Usage, WaitReason, WaitingPod, Wall};
+use sublet_cluster::views::bookings;
+use sublet_cluster::{Pod, Snapshot};
 use sublet_planner::Plan;
 use sublet_runtime::{Cache, explain};
+use sublet_usage::hour_budget;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::budgets::{Warning, warning};
 use crate::caches::CachedTenant;
-use crate::in_time;
+use crate::events::announce;
+use crate::{in_time, now};
 
 /// A Tenant's status is dear to write and has many watchers, so the more have changed, the longer the pause.
 const PAUSE_FOR_EACH: Duration = Duration::from_millis(200);
@@ -33,11 +38,12 @@ pub(crate) struct Reporter {
 impl Reporter {
     pub(crate) fn start(client: &Client, tenants: &Arc<Cache<CachedTenant>>) -> Self {
         let (latest, reports) = watch::channel(Report::new());
-        let task = tokio::spawn(write(Api::all(client.clone()), tenants.clone(), reports));
+        let task = tokio::spawn(write(client.clone(), tenants.clone(), reports));
         Self { latest, _task: AbortOnDropHandle::new(task) }
     }
 
-    pub(crate) fn report(&self, plan: &Plan) {
+    pub(crate) fn report(&self, plan: &Plan, snapshot: &Snapshot) {
+        let mut bookings = bookings(snapshot, now());
         let describe = |(pod, wait): &(&Pod, Arc<WaitReason>)| WaitingPod {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
@@ -57,12 +63,21 @@ impl Reporter {
                 waiting_pods: waiting.len().try_into().unwrap_or(u32::MAX),
                 next: waiting.iter().take(NEXT_PODS).map(describe).collect(),
                 pools: usage.pools.iter().map(in_pool).collect(),
-                ..Usage::default()
+                reservations: bookings.remove(tenant).unwrap_or_default(),
+                budgets: budgets(snapshot, tenant),
             };
             (tenant.to_owned(), usage)
         });
         self.latest.send_replace(report.collect());
     }
+}
+
+fn budgets(snapshot: &Snapshot, tenant: &str) -> Vec<HourBudget> {
+    let of_one = |name: &str| {
+        let (gpus, used) = (&snapshot.tenants.get(name)?.gpus, *snapshot.hours_used.get(name)?);
+        Some(hour_budget(name, gpus.hours_per_month?, used, gpus.when_spent.unwrap_or_default()))
+    };
+    snapshot.lineage(tenant).into_iter().filter_map(of_one).collect()
 }
 
 fn in_pool(usage: &sublet_planner::PoolUsage) -> PoolUsage {
@@ -83,7 +98,8 @@ fn in_pool(usage: &sublet_planner::PoolUsage) -> PoolUsage {
     }
 }
 
-async fn write(api: Api<Tenant>, tenants: Arc<Cache<CachedTenant>>, mut reports: watch::Receiver<Report>) {
+async fn write(client: Client, tenants: Arc<Cache<CachedTenant>>, mut reports: watch::Receiver<Report>) {
+    let api = Api::<Tenant>::all(client.clone());
     while reports.changed().await.is_ok() {
         let mut stale = reports.borrow_and_update().clone();
         {
@@ -91,6 +107,7 @@ async fn write(api: Api<Tenant>, tenants: Arc<Cache<CachedTenant>>, mut reports:
             stale.retain(|name, usage| cached.get(&(String::new(), name.clone())).is_some_and(|t| t.usage != *usage));
         }
         for (name, usage) in &stale {
+            warn_of_budgets(&client, &tenants, name, usage).await;
             let patch = Patch::Merge(json!({"status": {"usage": usage}}));
             if let Err(error) = in_time(api.patch_status(name, &PatchParams::default(), &patch)).await {
                 tracing::warn!(tenant = name, error = explain(&error), "cannot write usage");
@@ -100,5 +117,22 @@ async fn write(api: Api<Tenant>, tenants: Arc<Cache<CachedTenant>>, mut reports:
         if !stale.is_empty() {
             tokio::time::sleep(PAUSE_FOR_EACH.mul_f64(stale.len() as f64).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
+    }
+}
+
+/// This comes before the status is written, which is the record of what members have been told.
+async fn warn_of_budgets(client: &Client, tenants: &Cache<CachedTenant>, name: &str, usage: &Usage) {
+    let (spec, warnings) = {
+        let all = tenants.read();
+        let find = |name: &str| all.get(&(String::new(), name.to_owned()));
+        let Some(tenant) = find(name) else { return };
+        let is_enforced =
+            |it: &&HourBudget| find(&it.tenant).is_some_and(|holder| holder.spec.rules.enforces(Wall::Gpus));
+        let budgets = usage.budgets.iter().filter(is_enforced);
+        let warnings = budgets.filter_map(|budget| warning(&tenant.usage.budgets, budget, Timestamp::now()));
+        (tenant.spec.clone(), Vec::from_iter(warnings))
+    };
+    for Warning { id, reason, message } in warnings {
+        announce(client, &spec, &id, reason, &message).await;
     }
 }

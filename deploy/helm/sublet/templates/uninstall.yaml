@@ -23,7 +23,7 @@ rules:
 - verbs: [delete]
   apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-- {verbs: [list, patch], apiGroups: [""], resources: [namespaces, pods, pods/status]}
+- {verbs: [list, patch], apiGroups: [""], resources: [namespaces, nodes, pods, pods/status]}
 - {verbs: [delete, list], apiGroups: [""], resources: [resourcequotas]}
 - {verbs: [manage, release], apiGroups: [sublet.dev], resources: [queue, tenants]}
 - {verbs: [list, patch], apiGroups: [sublet.dev], resources: [tenants, tenants/status]}

@@ -109,7 +109,7 @@ impl Follower<'_> {
                 }
                 Err(error) => tracing::warn!(error = explain(&error), "cannot list the pods that have ended"),
             }
-        } else if is_new || !journal.changes.is_empty() {
+        } else if is_new || !journal.changes.is_empty() || self.has_passed_a_date(snapshot, now) {
             measure(snapshot, &snapshot.cluster.settings.usage, &Tenures::watched(journal), |all| {
                 lock(self.meter).look(now, Some(all))
             });
@@ -124,6 +124,13 @@ impl Follower<'_> {
         for (tenant, spec) in &snapshot.cluster.tenants {
             meter.note_parent(tenant, spec.parent.as_deref());
         }
+    }
+
+    /// Whether a reservation has started or ended since the last look, which no watch shows.
+    fn has_passed_a_date(&self, snapshot: &QueueSnapshot, now: Timestamp) -> bool {
+        let dates = snapshot.cluster.calendar.reservations.iter().flat_map(|it| [it.period.start, it.period.end]);
+        let since = lock(self.meter).looked()..=now;
+        dates.map(Timestamp::from).any(|date| since.contains(&date))
     }
 }
 
