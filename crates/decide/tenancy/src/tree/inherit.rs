@@ -14,6 +14,7 @@ pub(super) fn fill(spec: &mut TenantSpec, parent: Option<&TenantSpec>, defaults:
     }
     if let Some(parent) = parent {
         or(&mut spec.gpus.when_full, &parent.gpus.when_full);
+        or(&mut spec.gpus.when_spent, &parent.gpus.when_spent);
     }
 }
 

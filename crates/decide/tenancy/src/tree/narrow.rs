@@ -12,6 +12,7 @@ pub(super) fn to_parent(spec: &mut TenantSpec, parent: &TenantSpec, is_kin: impl
     let mut cuts = Cuts::default();
     cuts.at_most("gpus.limit", &mut spec.gpus.limit, parent.gpus.limit);
     cuts.at_most("gpus.maxPerNode", &mut spec.gpus.max_per_node, parent.gpus.max_per_node);
+    cuts.at_most("gpus.maxPerUser", &mut spec.gpus.max_per_user, parent.gpus.max_per_user);
     for (pool, above) in parent.gpus.pools.iter().filter(|(_, above)| above.limit.is_some()) {
         let own = spec.gpus.pools.entry(pool.clone()).or_default();
         cuts.at_most(&format!("gpus.pools.{pool}.limit"), &mut own.limit, above.limit);

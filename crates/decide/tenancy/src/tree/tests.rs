@@ -320,3 +320,17 @@ fn a_hubs_tenant_cannot_take_a_name_that_the_member_has_a_use_for() {
     world.apply(json!({"awaited": in_share("fleet", 0), "exempt": in_share("fleet", 0)}));
     assert_eq!(world.faults(), [("awaited", "NameTaken"), ("exempt", "NameTaken"), ("own", "ParentNotReady")]);
 }
+
+#[test]
+fn a_child_gets_its_parents_cap_for_a_person_and_its_when_spent_but_not_its_hours() {
+    let mut world = World::default();
+    world.apply(json!({
+        "lab": {"gpus": {"maxPerUser": 4, "hoursPerMonth": 100, "whenSpent": "wait"}},
+        "plain": {"parent": "lab"},
+        "greedy": {"parent": "lab", "gpus": {"maxPerUser": 8, "whenSpent": "borrow"}},
+    }));
+    let gpus = |name| json!(world.tree.in_force(name).unwrap().gpus);
+    assert_eq!(gpus("plain"), json!({"maxPerUser": 4, "whenSpent": "wait"}));
+    assert_eq!(gpus("greedy"), json!({"maxPerUser": 4, "whenSpent": "borrow"}));
+    assert_eq!(world.tree.get("greedy").unwrap().narrowed, ["gpus.maxPerUser is 4, not 8"]);
+}
