@@ -6,7 +6,7 @@ use sublet_api::TenantSpec;
 use sublet_api::names::OWN_PREFIX;
 use sublet_workload::ClaimedDevices;
 
-use crate::{ClusterInfo, Occupancy};
+use crate::{ClusterInfo, Occupancy, TenantCalendar};
 
 /// What other objects say about the one that is judged.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,8 @@ pub struct Lookups {
     pub owners: Arc<[Value]>,
     /// How many of the tenant's pods wait in the queue, as its status last said.
     pub waiting_pods: u32,
+    pub calendar: TenantCalendar,
+    pub requester: Requester,
     /// For a new workload: the tenant and each ancestor that refuses work when it is full.
     pub occupancy: Vec<Occupancy>,
     /// The DRA claims and claim templates that exist, by kind and name.
@@ -39,6 +41,15 @@ impl Lookups {
     pub(crate) fn inherited(&self, map: &str, key: &str) -> Option<&str> {
         self.owners.iter().find_map(|owner| owner["metadata"][map][key].as_str())
     }
+}
+
+/// What is known of the user who makes the request, besides the name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Requester {
+    /// A service account that members can act as.
+    TenantsAccount,
+    #[default]
+    Other,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,5 +1,8 @@
+use std::ops::Range;
+
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
-use sublet_api::{GpuPool, Pools, TenantSpec};
+use sublet_api::{Booking, GpuPool, Pools, TenantSpec};
 use sublet_gpu::NodeHardware;
 use sublet_gpu::cloud::INSTANCE_TYPE;
 use sublet_gpu::dra::ClaimSpec;
@@ -18,6 +21,7 @@ pub(crate) struct Case {
     pub(crate) nodes: Vec<Value>,
     slices: Vec<Value>,
     pub(crate) lookups: Lookups,
+    pub(crate) user: &'static str,
 }
 
 impl Case {
@@ -33,6 +37,13 @@ impl Case {
     pub(crate) fn pools(mut self, pools: Value) -> Self {
         let pool = |(name, spec): (&String, &Value)| GpuPool::new(name, serde_json::from_value(spec.clone()).unwrap());
         self.cluster_info.pools = Pools::new(&pools.as_object().unwrap().iter().map(pool).collect::<Vec<_>>());
+        self
+    }
+
+    /// A reservation `r`. The hours count from now, which is the start of 1970.
+    pub(crate) fn reserved(mut self, pool: &str, gpus: i64, hours: Range<i64>) -> Self {
+        let [start, end] = [hours.start, hours.end].map(|hour| Timestamp::from_second(hour * 3600).unwrap());
+        self.lookups.calendar.reservations.push(Booking { name: "r".into(), pool: pool.into(), gpus, start, end });
         self
     }
 
@@ -108,7 +119,7 @@ impl Case {
             lineage: &[tenant],
             orphaned: false,
             namespace: tenant,
-            user: "",
+            user: self.user,
             lookups,
         })
     }

@@ -3,6 +3,7 @@
 //! for lack of free room.
 
 mod ask;
+mod calendar;
 mod changes;
 mod check;
 mod cluster_info;
@@ -25,10 +26,11 @@ mod rules;
 mod verdict;
 mod words;
 
+pub use calendar::TenantCalendar;
 pub use changes::{Mutation, mutate, mutate_workload};
 pub use cluster_info::{ClusterInfo, MemberInfo};
 pub use codes::can_be_waived;
-pub use context::{Context, Lookups, Volume};
+pub use context::{Context, Lookups, Requester, Volume};
 pub use evaluate::refuses_early;
 pub use hardware::Hardware;
 pub use judge::{judge, judge_each};

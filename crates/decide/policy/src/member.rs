@@ -9,7 +9,7 @@ use sublet_workload::{FleetRequest, Route, Template};
 
 use crate::evaluate::judge_here;
 use crate::pod::Pod;
-use crate::{ClusterInfo, Context, Hardware, Judgement, MemberInfo};
+use crate::{ClusterInfo, Context, Hardware, Judgement, Lookups, MemberInfo, TenantCalendar};
 
 impl MemberInfo {
     pub fn name(&self) -> &str {
@@ -56,7 +56,9 @@ impl MemberInfo {
     pub fn judge_each(&self, object: &Value, old: Option<&Value>, context: &Context) -> Vec<Judgement> {
         let (object, old) = (self.carried_over(object), old.map(|old| self.carried_over(old)));
         let spec = &self.spec_of(context.spec);
-        judge_here(&object, old.as_ref(), &Context { cluster_info: &self.cluster_info, spec, ..*context })
+        // The hub's reservations and GPU-hours are for its own nodes.
+        let lookups = &Lookups { calendar: TenantCalendar::default(), ..context.lookups.clone() };
+        judge_here(&object, old.as_ref(), &Context { cluster_info: &self.cluster_info, spec, lookups, ..*context })
     }
 
     /// How many of its pods fit on nodes that have only so much left. A pod without GPUs is taken to fit anywhere.

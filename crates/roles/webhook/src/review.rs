@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Api, Client, ResourceExt};
@@ -10,7 +11,7 @@ use serde_json::Value;
 use sublet_api::Wall;
 use sublet_api::names::label;
 use sublet_client::Lookup;
-use sublet_policy::{Ask, Context, Lookups, Violation, Volume};
+use sublet_policy::{Ask, Context, Lookups, TenantCalendar, Violation, Volume};
 use sublet_runtime::admission::Answer;
 use sublet_runtime::metrics::Counters;
 use sublet_runtime::{Heartbeat, Problem, explain};
@@ -93,8 +94,9 @@ impl Reviewer {
         if object["kind"] == "HorizontalPodAutoscaler" {
             return self.autoscaler(namespace, &object["spec"]["scaleTargetRef"]).await;
         }
+        let requester = self.tenants.requester(&holder, &request.user_info.username);
         if step == Step::Mutate && object["kind"] != "Pod" {
-            let signed = sublet_policy::mutate_workload(object, old, &request.user_info.username).patch;
+            let signed = sublet_policy::mutate_workload(object, old, &request.user_info.username, requester).patch;
             return Ok(Answer {
                 patch: if holder.spec.rules.enforces(Wall::Gpus) { signed } else { Vec::new() },
                 ..Answer::default()
@@ -109,6 +111,9 @@ impl Reviewer {
         let mut lookups = self.lookup.gather(namespace, object, &cluster_info.settings.catalogue).await?;
         lookups.volume = self.volume(text(&object["spec"]["volumeName"])).await?;
         lookups.waiting_pods = holder.waiting_pods;
+        let (reservations, budgets) = (holder.reservations.clone(), holder.budgets.clone());
+        lookups.calendar = TenantCalendar { now: Timestamp::now(), reservations, budgets };
+        lookups.requester = requester;
         lookups.review.clone_from(&request.uid);
         let lineage = self.tenants.lineage(&holder);
         let context = Context {

@@ -8,22 +8,26 @@ use kube::api::PartialObjectMeta;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use sublet_api::names::{annotation, label};
-use sublet_api::{PodSecurity, Tenant, TenantSpec, Wall, WallMode};
+use sublet_api::{Booking, HourBudget, PodSecurity, Subject, Tenant, TenantSpec, Usage, Wall, WallMode};
+use sublet_policy::Requester;
 use sublet_runtime::{Cache, Watches};
 
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Holder {
     pub(crate) tenant: String,
     pub(crate) spec: TenantSpec,
     pub(crate) orphaned: bool,
     pub(crate) waiting_pods: u32,
+    pub(crate) reservations: Vec<Booking>,
+    pub(crate) budgets: Vec<HourBudget>,
 }
 
 impl Holder {
     fn of(tenant: Tenant) -> Option<Arc<Self>> {
         let (name, status) = (tenant.name_any(), tenant.status?);
-        let waiting_pods = status.usage.waiting_pods;
-        Some(Arc::new(Self { tenant: name, spec: status.in_force?, orphaned: false, waiting_pods }))
+        let Usage { waiting_pods, reservations, budgets, .. } = status.usage;
+        let spec = status.in_force?;
+        Some(Arc::new(Self { tenant: name, spec, orphaned: false, waiting_pods, reservations, budgets }))
     }
 
     fn holds(&self, namespace: &str) -> bool {
@@ -78,6 +82,22 @@ impl Tenants {
         sublet_api::lineage(&holder.tenant, spec_of).into_iter().map(String::from).collect()
     }
 
+    /// Members can act as any service account in a tenant's namespace, and one that is listed is a member itself.
+    pub(crate) fn requester(&self, holder: &Holder, user: &str) -> Requester {
+        let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        let Some((namespace, name)) = account else { return Requester::Other };
+        let is_listed = |tenant: &String| {
+            let Some(holder) = self.holders.get(tenant) else { return false };
+            holder.spec.members.iter().any(|it| it.subject() == Some(Subject::ServiceAccount { namespace, name }))
+        };
+        if holder.holds(namespace) || self.labels.get(namespace).is_some() || self.lineage(holder).iter().any(is_listed)
+        {
+            Requester::TenantsAccount
+        } else {
+            Requester::Other
+        }
+    }
+
     /// Each of a lineage that refuses work when it is full, the nearest first.
     pub(crate) fn refusing(&self, lineage: &[String]) -> Vec<Family> {
         let limit_of = |tenant: &String| Some((tenant.clone(), self.holders.get(tenant)?.spec.refuses_above()?));
@@ -117,6 +137,6 @@ impl Tenants {
             let stands = enforced.is_none_or(|walls| walls.split(',').any(|name| name == wall.name()));
             *spec.rules.walls.slot(wall) = Some(if stands { WallMode::Enforce } else { WallMode::External });
         }
-        Ok(Some(Arc::new(Holder { tenant: tenant.clone(), spec, orphaned: true, waiting_pods: 0 })))
+        Ok(Some(Arc::new(Holder { tenant: tenant.clone(), spec, orphaned: true, ..Holder::default() })))
     }
 }

@@ -25,11 +25,11 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 use sublet_workload::{FleetRequest, OwnClaim, Template, stand_in};
 
-use crate::Context;
 use crate::hardware::OtherSource;
 use crate::patch::Patch;
 use crate::pod::Pod;
 use crate::rule::Rule;
+use crate::{Context, Requester};
 
 /// Each is made where its wall is enforced, unless an exemption waives it.
 type Change = (&'static Rule, fn(&Pod, &mut Patch));
@@ -111,9 +111,9 @@ fn apply(object: &mut Value, operations: Vec<Value>) -> bool {
 }
 
 /// For an object that holds templates.
-pub fn mutate_workload(object: &Value, old: Option<&Value>, user: &str) -> Mutation {
+pub fn mutate_workload(object: &Value, old: Option<&Value>, user: &str, requester: Requester) -> Mutation {
     let mut patch = Patch::new(object);
-    submitter::sign(object, old, user, &mut patch);
+    submitter::sign(object, old, user, requester, &mut patch);
     fleet::hold(object, old, &mut patch);
     Mutation { patch: patch.operations, warnings: patch.warnings, wants_a_turn: false }
 }

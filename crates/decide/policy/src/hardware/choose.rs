@@ -29,7 +29,7 @@ impl<'a> Pod<'a> {
         let (context, pools) = (self.context, &self.context.cluster_info.pools);
         let is_for_it = |pool: &&str| {
             let is_declared = pools.spec(pool).is_some_and(|spec| spec.elastic.is_some());
-            (is_declared || context.spec.gpus.guaranteed_in(pool) > 0)
+            (is_declared || context.peak_guarantee(pool) > 0)
                 && self.names_pool(pool)
                 && pools.is_open_to(pool, context.lineage)
                 && self.class().is_none_or(|class| pools.runs(pool, class))
@@ -129,9 +129,8 @@ impl Hardware {
         offers.0.retain(|offer| offer.source() == source);
         // A slice that it could only borrow is worse than a card of its own.
         let rank = |offer: &&Offer<'a>| {
-            let is_beyond_guarantee = offer.value() > Gpus::cards(offer.guarantee(pod));
             let size = (offer.lacks_margin(pod), offer.memory(), offer.value());
-            (!offer.is_within_budget(pod), is_beyond_guarantee, size, offer.kind())
+            (!offer.is_within_budget(pod), offer.cover(pod), size, offer.kind())
         };
         let Some(best) = offers.0.iter().min_by_key(rank).cloned() else { return Ok(None) };
         let (sharing, name) = best.kind();
@@ -179,6 +178,14 @@ fn offers_of<'a>(shape: &'a GroupSummary, pod: &Pod) -> Vec<Offer<'a>> {
     Vec::from_iter((devices.len() == pod.gpus.len()).then_some(Offer { shape, devices, share: None }))
 }
 
+/// When the tenant's guarantee has room for an offer. Work that may borrow does not wait for a reservation.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cover {
+    Now,
+    Later,
+    None,
+}
+
 struct Offers<'a>(Vec<Offer<'a>>);
 
 impl Offers<'_> {
@@ -191,7 +198,7 @@ impl Offers<'_> {
         let tolerations: Vec<_> = written.filter_map(|it| serde_json::from_value(it).ok()).collect();
         let drawbacks = |offer: &Offer| {
             let (guarantee, is_elastic) = (Gpus::cards(offer.guarantee(pod)), offer.shape.labels.is_none());
-            let budgets = (!offer.is_within_budget(pod), offer.value() > guarantee, guarantee == Gpus::ZERO);
+            let budgets = (!offer.is_within_budget(pod), offer.cover(pod), guarantee == Gpus::ZERO);
             // A node whose DRA driver has yet to start reads by its labels as one of the plugin's.
             (!offer.shape.is_open_for(&tolerations), budgets, is_elastic, offer.value())
         };
@@ -272,7 +279,17 @@ impl<'a> Offer<'a> {
     }
 
     fn guarantee(&self, pod: &Pod) -> u32 {
-        pod.context.spec.gpus.guaranteed_in(&self.shape.group.pool)
+        pod.context.peak_guarantee(&self.shape.group.pool)
+    }
+
+    fn cover(&self, pod: &Pod) -> Cover {
+        if self.value() <= Gpus::cards(pod.context.guarantee_now(&self.shape.group.pool)) {
+            Cover::Now
+        } else if self.value() <= Gpus::cards(self.guarantee(pod)) && !pod.may_borrow() {
+            Cover::Later
+        } else {
+            Cover::None
+        }
     }
 
     fn pool_limit(&self, pod: &Pod) -> Option<u32> {
@@ -281,7 +298,7 @@ impl<'a> Offer<'a> {
 
     fn is_within_budget(&self, pod: &Pod) -> bool {
         let budget = &pod.context.spec.gpus;
-        let limits = [budget.limit, budget.max_per_node, self.pool_limit(pod)];
+        let limits = [budget.limit, budget.max_per_node, budget.max_per_user, self.pool_limit(pod)];
         limits.into_iter().flatten().all(|limit| self.value() <= Gpus::cards(limit))
     }
 }
@@ -307,7 +324,7 @@ impl<'a> Choice<'a> {
         self.offers.iter().map(|offer| Some((offer.shape.group.pool.as_ref(), offer.pool_limit(pod)?))).collect()
     }
 
-    /// The tenant's guarantee in each pool that could serve the pod.
+    /// The tenant's guarantee in each pool that could serve the pod, at its peak.
     pub(crate) fn guarantees(&self, pod: &Pod) -> BTreeMap<&'a str, u32> {
         self.offers.iter().map(|offer| (offer.shape.group.pool.as_ref(), offer.guarantee(pod))).collect()
     }

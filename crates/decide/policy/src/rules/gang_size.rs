@@ -11,10 +11,11 @@ const LIMIT: Rule = Rule::new(
     Wall::Gpus,
     "a gang above the tenant's `gpus.limit`, or above its limits in the pools that could run it",
 );
+const USER_CAP: Rule = Rule::new("gang-over-user-cap", Wall::Gpus, "a gang above the tenant's `gpus.maxPerUser`");
 const NODES: Rule = Rule::new("gang-too-large", Wall::Gpus, "a gang with more pods than its pools have places for");
 const QUOTA: Rule =
     Rule::new("gang-over-quota", Wall::Compute, "a gang with GPUs above the tenant's `quota.cpu` or `quota.memory`");
-pub(super) const CHECK: Check = Check(&[LIMIT, NODES, QUOTA], Subject::Object(check));
+pub(super) const CHECK: Check = Check(&[LIMIT, USER_CAP, NODES, QUOTA], Subject::Object(check));
 
 const FIX: &str =
     "use fewer pods or GPUs; or, if the pods need not run together, set the label sublet.dev/gang-size to \"1\"";
@@ -43,6 +44,13 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         if let Some(limit) = context.spec.gpus.limit.filter(|limit| total > Gpus::cards(*limit)) {
             let message = format!("its {size} pods need {total} GPUs at once, and tenant {tenant} may hold {limit}");
             found.add(&LIMIT, field, message, FIX).size = Some(total.thousandths());
+            continue;
+        }
+        if let Some(cap) = context.spec.gpus.max_per_user.filter(|cap| total > Gpus::cards(*cap)) {
+            let message =
+                format!("its {size} pods need {total} GPUs at once, and one person in tenant {tenant} may hold {cap}");
+            let fix = format!("{FIX}; or ask an admin to raise gpus.maxPerUser");
+            found.add(&USER_CAP, field, message, fix).size = Some(total.thousandths());
             continue;
         }
         let members: Vec<_> = gang.0.iter().filter_map(|pod_set| Some((pod_set, pod_of(pod_set)?))).collect();
@@ -137,6 +145,17 @@ mod tests {
         let hungry = with(train(2), "/spec/template/spec/containers/0/resources/requests/memory", "40Gi");
         assert_eq!(Case::new(json!({"quota": {"memory": "64Gi"}})).refusals(&hungry), ["gang-over-quota"]);
         assert!(case.mixed_cluster().refusal(&train(3)).contains("its pools have places for 2"));
+    }
+
+    #[test]
+    fn a_gang_has_to_fit_under_the_cap_for_one_person() {
+        let (case, train) =
+            (Case::new(json!({"gpus": {"maxPerUser": 4}})), |n| job(n, asking("training", 2, json!({}))));
+        assert_eq!(case.refusals(&train(2)), NONE);
+        assert!(
+            case.refusal(&train(3)).starts_with("[gang-over-user-cap] its 3 pods need 6 GPUs at once, and one person")
+        );
+        assert_eq!(case.refusals(&with(train(3), "/metadata/labels/sublet.dev~1gang-size", "1")), NONE);
     }
 
     #[test]

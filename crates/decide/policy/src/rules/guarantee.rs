@@ -8,7 +8,7 @@ use super::prelude::*;
 const RULE: Rule = Rule::new(
     "over-guarantee",
     Wall::Gpus,
-    "a pod or a gang that may not borrow, and is larger than the tenant's guarantee in the pools that could run it",
+    "a pod or a gang that may not borrow, and is larger than the tenant's guarantee in the pools that could run it, also with its reservations",
 );
 pub(super) const CHECK: Check = Check(&[RULE], Subject::Object(check));
 
@@ -28,7 +28,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
 
 /// Says whether it has refused the pod, or the gang that it is in.
 fn is_refused(pod: &Pod, gangs: &[Gang], pods: &[Pod], found: &mut Findings) -> bool {
-    let (tenant, budget) = (pod.context.tenant, &pod.context.spec.gpus);
+    let tenant = pod.context.tenant;
     let (mut needed, mut size, mut guarantees) =
         (pod.own_value(), 1, pod.choice().map(|choice| choice.guarantees(pod)));
     if let Some(gang) = gangs.iter().find(|gang| gang.0.iter().any(|set| is_of(&set.source, pod))) {
@@ -44,7 +44,7 @@ fn is_refused(pod: &Pod, gangs: &[Gang], pods: &[Pod], found: &mut Findings) -> 
     // One pod lies in one pool, and a gang can span several.
     let amounts = || guarantees.iter().flat_map(|all| all.values().copied());
     let guaranteed = match &guarantees {
-        None => budget.guaranteed_in_all(),
+        None => pod.context.peak_guarantee_in_all(),
         Some(_) if size > 1 => amounts().fold(0, u32::saturating_add),
         Some(_) => amounts().max().unwrap_or(0),
     };
@@ -140,6 +140,41 @@ mod tests {
         assert_eq!(case().refusals(&job(3, careful(4, json!({})))), NONE);
         let gang = case().refusal(&job(4, careful(4, json!({}))));
         assert!(gang.starts_with("[over-guarantee] its 4 pods need 16 GPUs at once and may not borrow"), "{gang}");
+    }
+
+    #[test]
+    fn reservations_that_are_not_over_make_room_as_far_as_they_overlap() {
+        let gang = job(4, careful(4, json!({})));
+        for hours in [-1..1, 24..48] {
+            assert_eq!(case().reserved("h100", 4, hours).refusals(&gang), NONE);
+        }
+        assert_eq!(case().reserved("h100", 2, 1..3).reserved("h100", 2, 2..4).refusals(&gang), NONE);
+        for (case, peak) in [
+            (case().reserved("h100", 4, -2..0), 12),
+            (case().reserved("h100", 2, 1..2).reserved("h100", 2, 2..3), 14),
+            (case().reserved("h100", 4, 1..2).reserved("h100", -1, 0..3), 15),
+            (case().reserved("h100", -8, -1..1), 12),
+        ] {
+            assert!(case.refusal(&gang).contains(&format!("is guaranteed {peak} in pool h100")), "{peak}");
+        }
+        assert_eq!(Case::new(json!({})).reserved("h100", 16, 1..2).refusals(&gang), NONE);
+        let small = Case::new(json!({"gpus": {"guaranteed": 4}})).mixed_cluster().reserved("default", 4, 1..2);
+        assert!(!small.warnings(&asking("training", 8, json!({}))).contains("promised nothing"));
+    }
+
+    #[test]
+    fn a_reserved_card_is_chosen_unless_the_pod_could_start_sooner_on_a_slice() {
+        let device = |case: Case, pod: Value| case.mutated(&pod)["metadata"]["annotations"]["sublet.dev/device"].take();
+        let pools = json!({"h100": {"nodeSelector": {"matchLabels": {"nvidia.com/gpu.family": "hopper"}}}});
+        let reserved = |gpus: u32, hours| {
+            let case = Case::new(json!({"gpus": {"guaranteed": gpus}})).pools(pools.clone());
+            case.mixed_cluster().reserved("h100", 8, hours)
+        };
+        let asks = || json!({"gpu-memory": "3Gi"});
+        assert_eq!(device(reserved(0, -1..1), asking("interactive", 1, asks())), "whole");
+        assert_eq!(device(reserved(0, 1..2), careful(1, asks())), "whole");
+        assert_eq!(device(reserved(0, 1..2), asking("interactive", 1, asks())), "time-sliced");
+        assert_eq!(device(reserved(1, 1..2), careful(1, asks())), "time-sliced");
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod gpu_memory_required;
 mod guarantee;
 mod hardware;
 mod host_devices;
+mod hours;
 mod mesh_opt_out;
 mod no_template;
 mod node_name;
@@ -28,6 +29,7 @@ mod pod_size;
 mod quantity;
 mod real_time_memory;
 mod registry;
+mod reservations;
 mod resize;
 mod resource_claims;
 mod rollout;
@@ -36,6 +38,7 @@ mod scheduler;
 mod service_exposure;
 pub(crate) mod shares;
 mod storage_class;
+mod submitter;
 mod tenant_full;
 mod tenant_missing;
 pub(crate) mod visible_devices;
@@ -67,6 +70,9 @@ pub(crate) const CHECKS: &[Check] = &[
     pod_size::CHECK,
     gang_size::CHECK,
     guarantee::CHECK,
+    reservations::CHECK,
+    hours::CHECK,
+    submitter::CHECK,
     rollout::CHECK,
     failure_policy::CHECK,
     backlog::CHECK,

@@ -10,8 +10,9 @@ const LIMIT: Rule = Rule::new(
     "a pod above the tenant's `gpus.limit`, or above its limit in every pool that could run it",
 );
 const NODE_CAP: Rule = Rule::new("over-node-cap", Wall::Gpus, "a pod above the tenant's `gpus.maxPerNode`");
+const USER_CAP: Rule = Rule::new("over-user-cap", Wall::Gpus, "a pod above the tenant's `gpus.maxPerUser`");
 const QUOTA: Rule = Rule::new("over-quota", Wall::Compute, "a pod above the tenant's `quota.cpu` or `quota.memory`");
-pub(super) const CHECK: Check = Check(&[LIMIT, NODE_CAP, QUOTA], Subject::Pod(check));
+pub(super) const CHECK: Check = Check(&[LIMIT, NODE_CAP, USER_CAP, QUOTA], Subject::Pod(check));
 
 fn check(pod: &Pod, found: &mut Findings) {
     let (tenant, budget) = (pod.context.tenant, &pod.context.spec.gpus);
@@ -26,6 +27,11 @@ fn check(pod: &Pod, found: &mut Findings) {
         let message = format!("one pod asks for {value} GPUs, and tenant {tenant} may hold {limit}{place}");
         found.add(rule, pod.place_of_gpus(), message, "ask for fewer, or ask an admin to raise the limit").size =
             Some(value.thousandths());
+    }
+    if let Some(cap) = budget.max_per_user.filter(|cap| value > Gpus::cards(*cap)) {
+        let message = format!("one pod asks for {value} GPUs, and one person in tenant {tenant} may hold {cap}");
+        let fix = "ask for fewer, or ask an admin to raise gpus.maxPerUser";
+        found.add(&USER_CAP, pod.place_of_gpus(), message, fix).size = Some(value.thousandths());
     }
     for (resource, limit) in pod.rules().quota.compute().amounts() {
         if let Some(asked) = pod.request.get(resource).filter(|asked| **asked > limit) {
@@ -54,6 +60,7 @@ mod tests {
             (json!({"gpus": {"limit": 2}}), "over-limit"),
             (json!({"gpus": {"pools": {"default": {"limit": 2}}}}), "over-limit"),
             (json!({"gpus": {"maxPerNode": 2}}), "over-node-cap"),
+            (json!({"gpus": {"maxPerUser": 2}}), "over-user-cap"),
             (json!({"quota": {"cpu": 2}}), "over-quota"),
         ] {
             let case = Case::new(tenant).mixed_cluster();

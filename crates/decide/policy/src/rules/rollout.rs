@@ -19,7 +19,7 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
     // More replicas take no more of a claim that they share.
     let each = pod.own_value();
 
-    let guaranteed = budget.guaranteed_in_all();
+    let guaranteed = context.peak_guarantee_in_all();
     if stays_within && each <= Gpus::cards(guaranteed) && each.times(replicas) > Gpus::cards(guaranteed) {
         let all = each.times(replicas);
         return found.warn(format!(
@@ -35,6 +35,8 @@ fn check(object: &Value, pods: &[Pod], context: &Context, found: &mut Findings) 
         |(resource, limit)| pod.request.get(resource).filter(|each| each.times(surged) > limit).map(|_| resource);
     let bound = if let Some(limit) = budget.limit.filter(|limit| each.times(surged) > Gpus::cards(*limit)) {
         format!("tenant {tenant}'s gpus.limit of {limit}")
+    } else if let Some(cap) = budget.max_per_user.filter(|cap| each.times(surged) > Gpus::cards(*cap)) {
+        format!("tenant {tenant}'s gpus.maxPerUser of {cap}")
     } else if let Some(resource) = context.spec.rules.quota.compute().amounts().find_map(over_quota) {
         format!("tenant {tenant}'s quota.{resource}")
     } else if let Some(places) =
@@ -71,6 +73,7 @@ mod tests {
         assert!(
             warnings(full.clone(), &service(2)).contains("gpus.limit of 2. Set strategy.rollingUpdate.maxUnavailable")
         );
+        assert!(warnings(json!({"guaranteed": 4, "maxPerUser": 2}), &service(2)).contains("gpus.maxPerUser of 2."));
         for (gpus, object) in [
             (json!({"guaranteed": 2, "limit": 3}), service(2)),
             (json!({"guaranteed": 4, "limit": 4}), service(4)),
