@@ -1,5 +1,6 @@
 //! The `sublet` binary: the wiring, and one file for each command that parses, calls and prints.
 
+mod allowances;
 mod args;
 mod commands;
 mod config;

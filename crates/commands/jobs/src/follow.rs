@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -18,13 +19,13 @@ use sublet_runtime::{Watches, dynamic_api, refusal_code};
 use sublet_workload::text;
 use tokio::time::{sleep, timeout};
 
-use crate::Update;
 use crate::ending::ending;
 use crate::logs::{has_started, print_logs};
 use crate::ownership::Work;
 use crate::warnings::Warnings;
 use crate::why::look::{get, list_pods};
-use crate::why::{Reason, has_ended, refused, why};
+use crate::why::{Reason, has_ended, is_news, refused, why};
+use crate::{ExpectedStart, Update};
 
 /// Its place in line changes without any change to its own pods.
 const WHILE_IT_WAITS: Duration = Duration::from_secs(3);
@@ -43,6 +44,7 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
     });
     let (mut streams, mut followed, mut said) = (FuturesUnordered::new(), BTreeSet::new(), Vec::new());
     let (mut evictions, is_several) = (BTreeSet::new(), job["spec"]["parallelism"].as_u64() > Some(1));
+    let mut told_start = None;
     loop {
         // The Job first, so that one which has ended has no pod that is still to be seen.
         let look = async {
@@ -71,9 +73,15 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
             }
         }
         if waits && ending.is_none() {
-            let notes = notes(client, namespace, &job, &pods).await;
+            let (notes, start) = notes(client, namespace, &job, &pods).await;
             notes.iter().filter(|note| !said.contains(*note)).try_for_each(|note| tell(Update::Note(note)))?;
             said = notes;
+            if let Some((estimate, words)) = start.0.as_ref().zip(start.in_words())
+                && is_news(estimate, told_start.as_ref(), Timestamp::now())
+            {
+                tell(Update::Note(&words))?;
+                told_start = start.0;
+            }
         }
         for pod in
             pods.into_iter().filter(|pod| has_started(pod) && followed.insert(text(&pod["metadata"]["uid"]).to_owned()))
@@ -99,17 +107,20 @@ pub(crate) async fn follow_here(client: &Client, job: &Value, tell: &impl Fn(Upd
     }
 }
 
-/// Why it does not run yet. What passes in a moment is left out.
-async fn notes(client: &Client, namespace: &str, job: &Value, pods: &[Value]) -> Vec<String> {
+/// Why it does not run yet, and apart from that when it will. What passes in a moment is left out.
+async fn notes(client: &Client, namespace: &str, job: &Value, pods: &[Value]) -> (Vec<String>, ExpectedStart) {
     let work = Work { pods: pods.to_vec(), owner: Some(job.clone()), parts: Vec::new() };
-    let Ok(explanation) = why(client, namespace, &work).await else { return Vec::new() };
+    let Ok(mut explanation) = why(client, namespace, &work).await else { return Default::default() };
+    let starts = explanation.findings.iter_mut().filter_map(|finding| finding.start.0.take());
+    let start = ExpectedStart(Vec::from_iter(starts).into_iter().next());
     let telling = explanation.findings.iter().filter(|finding| match finding.reason {
         Reason::Unseen | Reason::NoPods => false,
         Reason::Unscheduled { scheduler_has_tried } => scheduler_has_tried,
         Reason::Bound { container_waits } => container_waits,
         _ => finding.waits,
     });
-    telling.map(|finding| finding.in_words(text(&job["metadata"]["name"]), explanation.line_length)).collect()
+    let name = text(&job["metadata"]["name"]);
+    (telling.map(|finding| finding.in_words(name, explanation.line_length)).collect(), start)
 }
 
 /// Each with its Event's name.

@@ -3,7 +3,9 @@
 
 mod compute_domain;
 mod dispatched;
+mod dry_run;
 mod ending;
+mod expected_start;
 mod follow;
 mod kinds;
 mod list;
@@ -16,6 +18,8 @@ mod warnings;
 mod why;
 
 pub use dispatched::{Located, Part, follow, locate, why_anywhere};
+pub use dry_run::estimate_start;
+pub use expected_start::ExpectedStart;
 pub use list::{JobState, Summary, list};
 pub use logs::print_logs;
 pub use submission::Submission;

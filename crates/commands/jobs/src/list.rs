@@ -6,18 +6,21 @@ use kube::Client;
 use kube::api::{ApiResource, ListParams};
 use serde::Serialize;
 use serde_json::Value;
+use sublet_api::Estimate;
 use sublet_api::fleet::{DispatchReason, Placement};
 use sublet_api::names::{GATE, annotation, label};
 use sublet_gpu::resource;
+use sublet_runtime::explain;
 use sublet_workload::{OwnClaim, Owner, Resources, Template, text};
 
+use crate::ExpectedStart;
 use crate::dispatched::is_dispatched;
 use crate::ending::{Ending, ending};
 use crate::kinds::kinds_named;
 use crate::ownership::{Ownership, Work};
 use crate::submission::JOB_NAME;
 use crate::warnings::Warnings;
-use crate::why::look::{list_objects, list_pods};
+use crate::why::look::{Line, list_objects, list_pods};
 use crate::why::{Reason, explain_dispatch, explain_owner, explain_pod, has_ended, refused};
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -40,6 +43,9 @@ pub struct Summary {
     pub state: JobState,
     /// Why it waits, or how it failed.
     pub detail: Option<String>,
+    /// Of the first of its pods that wait in the queue.
+    #[serde(flatten)]
+    pub start: ExpectedStart,
     pub class: Option<String>,
     /// Over all its pods. A slice counts as one.
     pub gpus: u64,
@@ -86,10 +92,44 @@ pub async fn list(client: &Client, namespace: &str, asked: Option<&str>) -> Resu
         }
     }
     let warnings = Warnings::read(client, namespace).await;
-    let mut all: Vec<_> =
-        works.values().filter_map(|work| Some(summarise(work.owner.as_ref()?, work, &warnings))).collect();
+    let any_waits = works.values().flat_map(|work| &work.pods).any(is_gated);
+    let estimates = if any_waits { read_estimates(client, namespace).await } else { Ok(BTreeMap::new()) };
+    let summarise = |work: &Work| {
+        let owner = work.owner.as_ref()?;
+        let mut summary = summarise(owner, work, &warnings);
+        summary.start = expected_start(owner, work, summary.state, &estimates);
+        Some(summary)
+    };
+    let mut all: Vec<_> = works.values().filter_map(summarise).collect();
     all.sort_by(|a, b| (&a.created, &a.name).cmp(&(&b.created, &b.name)));
     Ok(all)
+}
+
+/// By UID, each waiting pod's place and estimate.
+type Estimates = kube::Result<BTreeMap<String, (usize, Estimate)>>;
+
+async fn read_estimates(client: &Client, namespace: &str) -> Estimates {
+    let line = Line::of(client, namespace).await?;
+    Ok(line.uids.into_iter().zip(line.estimates.into_iter().enumerate()).collect())
+}
+
+fn expected_start(owner: &Value, work: &Work, state: JobState, estimates: &Estimates) -> ExpectedStart {
+    if is_dispatched(owner) {
+        let reason = "only its member cluster can tell, which sublet why asks";
+        return ExpectedStart(matches!(state, JobState::Queued).then(|| Estimate::unknown(reason)));
+    }
+    let mut gated = work.pods.iter().filter(|pod| is_gated(pod));
+    ExpectedStart(match estimates {
+        Ok(all) => {
+            let own = gated.filter_map(|pod| all.get(text(&pod["metadata"]["uid"])));
+            own.min_by_key(|(place, _)| place).map(|(_, estimate)| estimate.clone())
+        }
+        Err(error) => gated.next().map(|_| Estimate::unknown(format!("its line cannot be read ({})", explain(error)))),
+    })
+}
+
+fn is_gated(pod: &Value) -> bool {
+    is_living(pod) && Template::of_pod(pod).gates().any(|gate| gate == GATE)
 }
 
 fn summarise(owner: &Value, work: &Work, warnings: &Warnings) -> Summary {
@@ -117,6 +157,7 @@ fn summarise(owner: &Value, work: &Work, warnings: &Warnings) -> Summary {
         name: text(&metadata["name"]).into(),
         state,
         detail,
+        start: ExpectedStart::default(),
         class: class.map(String::from),
         gpus,
         user: user.map(String::from),
@@ -151,7 +192,7 @@ fn state(owner: &Value, work: &Work, warnings: &Warnings) -> (JobState, Option<S
     let uses_gpus = |pod: &Value| own_gpus(pod) > 0 || !claimed(pod).is_empty();
     let has_gpu_pods = living().any(uses_gpus);
     let findings = || living().filter(|pod| uses_gpus(pod) == has_gpu_pods).map(|pod| explain_pod(pod, &[], warnings));
-    let gated: Vec<_> = living().filter(|pod| Template::of_pod(pod).gates().any(|gate| gate == GATE)).collect();
+    let gated: Vec<_> = work.pods.iter().filter(|pod| is_gated(pod)).collect();
     let wait = gated.first().map(|pod| explain_pod(pod, &[text(&pod["metadata"]["uid"]).into()], warnings).message);
     if findings().any(|finding| finding.reason == Reason::Running) {
         (JobState::Running, wait.map(|reason| format!("waiting with {} of its pods: {reason}", gated.len())))

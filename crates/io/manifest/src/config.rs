@@ -6,7 +6,8 @@ use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sublet_api::{
-    GpuNode, GpuPool, GpuReservation, MaintenanceWindow, Settings, StartEstimate, Tenant, UsageRecord, Validate, names,
+    GpuNode, GpuPool, GpuReservation, Invalid, MaintenanceWindow, Settings, StartEstimate, Tenant, UsageRecord,
+    Validate, names,
 };
 
 use crate::schema::{Checker, suggest};
@@ -52,16 +53,12 @@ pub struct Config {
 
 impl Config {
     pub fn new(documents: Vec<Document>) -> Result<Self, Error> {
-        let mut reader = Reader { schemas: schemas(), checker: Checker::default() };
-        let mut config = Self::default();
+        let (mut reader, mut config) = (ConfigReader::default(), Self::default());
         for document in documents {
-            match own_kind(&document)? {
-                Some("Tenant") => reader.add(document, &mut config.tenants)?,
-                Some("GpuPool") => reader.add(document, &mut config.pools)?,
-                Some("GpuReservation") => reader.add(document, &mut config.reservations)?,
-                Some("MaintenanceWindow") => reader.add(document, &mut config.windows)?,
-                Some(_) => reader.add(document, &mut config.settings)?,
-                None => config.others.push(document),
+            match reader.add(&document, &mut config) {
+                Ok(true) => {}
+                Ok(false) => config.others.push(document),
+                Err(wrong) => return Err(document.error(&wrong.field, wrong.message)),
             }
         }
         Ok(config)
@@ -78,10 +75,10 @@ impl Config {
     }
 }
 
-fn own_kind(document: &Document) -> Result<Option<&'static str>, Error> {
+fn own_kind(document: &Document) -> Result<Option<&'static str>, Invalid> {
     let ours = Tenant::api_version(&());
     let text = |field| {
-        let missing = || document.error(field, "it is missing or misspelt; every object needs it");
+        let missing = || invalid(field, "it is missing or misspelt; every object needs it");
         document.object[field].as_str().ok_or_else(missing)
     };
     let (version, kind) = (text("apiVersion")?, text("kind")?);
@@ -93,7 +90,7 @@ fn own_kind(document: &Document) -> Result<Option<&'static str>, Error> {
             Ok(None)
         }
         None if version == ours => {
-            Err(document.error("kind", format!("Sublet has no kind {kind}; {}", suggest(kind, KINDS.into_iter()))))
+            Err(invalid("kind", format!("Sublet has no kind {kind}; {}", suggest(kind, KINDS.into_iter()))))
         }
         // Other projects have Tenants too, so only a near miss is taken for a slip.
         Some(_)
@@ -101,7 +98,7 @@ fn own_kind(document: &Document) -> Result<Option<&'static str>, Error> {
                 || !version.contains('/')
                 || strsim::osa_distance(version, &ours) <= 3 =>
         {
-            Err(document.error("apiVersion", format!("found {version}, expected {ours}")))
+            Err(invalid("apiVersion", format!("found {version}, expected {ours}")))
         }
         _ => Ok(None),
     }
@@ -129,34 +126,57 @@ fn schemas() -> BTreeMap<String, Value> {
     sublet_api::crds().into_iter().map(|crd| (crd.spec.names.kind.clone(), schema(json!(crd)))).collect()
 }
 
-struct Reader {
+/// Reads one document at a time, for a caller that goes on after a fault.
+pub struct ConfigReader {
     schemas: BTreeMap<String, Value>,
     checker: Checker,
 }
 
-impl Reader {
-    fn add<K>(&mut self, document: Document, all: &mut BTreeMap<String, Located<K>>) -> Result<(), Error>
+impl Default for ConfigReader {
+    fn default() -> Self {
+        Self { schemas: schemas(), checker: Checker::default() }
+    }
+}
+
+impl ConfigReader {
+    /// Says whether the document is of a kind that a `Config` holds.
+    pub fn add(&mut self, document: &Document, config: &mut Config) -> Result<bool, Invalid> {
+        match own_kind(document)? {
+            Some("Tenant") => self.add_to(document, &mut config.tenants)?,
+            Some("GpuPool") => self.add_to(document, &mut config.pools)?,
+            Some("GpuReservation") => self.add_to(document, &mut config.reservations)?,
+            Some("MaintenanceWindow") => self.add_to(document, &mut config.windows)?,
+            Some(_) => self.add_to(document, &mut config.settings)?,
+            None => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn add_to<K>(&mut self, document: &Document, all: &mut BTreeMap<String, Located<K>>) -> Result<(), Invalid>
     where
         K: Resource<DynamicType = ()> + DeserializeOwned + Validate,
     {
         let (kind, mut object) = (K::kind(&()), document.object.clone());
-        let checked = self.checker.check(&mut object, &self.schemas[&*kind], "");
-        checked.map_err(|wrong| document.error(&wrong.field, wrong.message))?;
+        self.checker.check(&mut object, &self.schemas[&*kind], "")?;
 
         // An exported status is not the file's to state.
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let object = json!({"metadata": {"name": name}, "spec": object["spec"]});
-        let value = K::deserialize(object).map_err(|error| document.error("spec", error))?;
+        let value = K::deserialize(object).map_err(|error| invalid("spec", error))?;
         if let Some(wrong) = value.validate().into_iter().next() {
-            return Err(document.error(&wrong.field, wrong.message));
+            return Err(wrong);
         }
         if let Some(Located { document: first, .. }) = all.get(&name) {
             let message = format!("{kind} {name} is also at {}:{}; keep one", first.file, first.line(""));
-            return Err(document.error("metadata.name", message));
+            return Err(invalid("metadata.name", message));
         }
-        all.insert(name, Located { value, document });
+        all.insert(name, Located { value, document: document.clone() });
         Ok(())
     }
+}
+
+fn invalid(field: &str, message: impl ToString) -> Invalid {
+    Invalid { field: field.into(), message: message.to_string() }
 }
 
 #[cfg(test)]

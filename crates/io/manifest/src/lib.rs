@@ -11,7 +11,7 @@ mod table;
 mod yaml;
 
 pub use builtin::StrictReader;
-pub use config::{Config, Located};
+pub use config::{Config, ConfigReader, Located};
 pub use document::Document;
 pub use error::Error;
 pub use schema::suggest;

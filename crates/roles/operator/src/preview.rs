@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use sublet_api::{GpuPool, Kind, Settings, Tenant, TenantStatus};
+use sublet_api::{GpuPool, GpuReservation, Kind, MaintenanceWindow, Settings, Tenant, TenantStatus};
 use sublet_policy::KubernetesVersion;
 use sublet_runtime::{Watches, explain, explained, refusal_code};
 use sublet_tenancy::{Environment, Fault, Id, Object, Tree};
@@ -28,6 +29,8 @@ pub struct Proposal {
     pub tenants: Vec<Tenant>,
     pub pools: Vec<GpuPool>,
     pub settings: Option<Settings>,
+    pub reservations: Vec<GpuReservation>,
+    pub windows: Vec<MaintenanceWindow>,
     pub prunes: bool,
 }
 
@@ -71,7 +74,10 @@ pub async fn preview(client: &Client, proposal: Proposal) -> Result<Preview> {
     live.derive_cluster();
     current.update(&live);
     let mut snapshot = observer.snapshot();
+    let mut dated = differences_of(client, &proposal.reservations, proposal.prunes).await?;
+    dated.extend(differences_of(client, &proposal.windows, proposal.prunes).await?);
     let mut differences = propose(&mut snapshot, proposal);
+    differences.append(&mut dated);
     snapshot.derive_cluster();
     // It shows how things end up, and a namespace is closed only for a moment of its handover.
     for record in snapshot.cluster.records.values_mut() {
@@ -140,6 +146,27 @@ fn propose(snapshot: &mut Snapshot, proposal: Proposal) -> Vec<Difference> {
         snapshot.tenants.insert(tenant.name_any(), Arc::new(proposed));
     }
     differences
+}
+
+/// For a kind that the operator does not watch.
+async fn differences_of<K>(client: &Client, proposed: &[K], prunes: bool) -> Result<Vec<Difference>>
+where
+    K: Resource<DynamicType = ()> + Clone + std::fmt::Debug + serde::Serialize + DeserializeOwned,
+{
+    if proposed.is_empty() && !prunes {
+        return Ok(Vec::new());
+    }
+    let mut live: BTreeMap<_, _> = match Api::<K>::all(client.clone()).list(&ListParams::default()).await {
+        Ok(list) => list.into_iter().map(|object| (object.name_any(), object)).collect(),
+        Err(error) if refusal_code(&error) == Some(404) => BTreeMap::new(),
+        Err(error) => return Err(explained(error)),
+    };
+    let mut differences: Vec<_> =
+        proposed.iter().filter_map(|new| spec_difference(live.remove(&new.name_any()).as_ref(), new)).collect();
+    if prunes {
+        differences.extend(live.values().map(deletion));
+    }
+    Ok(differences)
 }
 
 fn deletion<K: Resource<DynamicType = ()> + serde::Serialize>(live: &K) -> Difference {

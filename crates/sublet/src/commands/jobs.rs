@@ -9,7 +9,7 @@ use crate::Answer;
 use crate::args::Namespace;
 use crate::output::{self, Format};
 
-/// List the Jobs in a namespace, with why each waits
+/// List the Jobs in a namespace, with why each waits and when it is expected to start
 #[derive(Args)]
 pub(crate) struct Jobs {
     /// List this kind of workload instead, such as jobset or lws, or only KIND/NAME
@@ -36,7 +36,7 @@ impl Jobs {
                 job.gpus.to_string(),
                 user,
                 age(&job.created),
-                job.detail.unwrap_or_default(),
+                Vec::from_iter(job.detail.into_iter().chain(job.start.in_brief(Timestamp::now()))).join("; "),
             ]
         };
         match self.output {

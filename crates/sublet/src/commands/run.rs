@@ -2,7 +2,8 @@ use anyhow::Result;
 use clap::Args;
 use kube::Client;
 use serde_json::Value;
-use sublet_jobs::{Failure, Submission, Submitted, Update, follow, prepare, submit};
+use sublet_api::Estimate;
+use sublet_jobs::{ExpectedStart, Failure, Submission, Submitted, Update, estimate_start, follow, prepare, submit};
 use sublet_runtime::{Target, termination};
 use sublet_workload::text;
 
@@ -23,7 +24,7 @@ pub(crate) struct Run {
     namespace: Namespace,
     #[command(flatten)]
     submission: Submission,
-    /// Print the YAML, and submit nothing
+    /// Print the YAML, and on standard error when it would start; submit nothing
     #[arg(long)]
     dry_run: bool,
     /// Print the Job's name and return at once
@@ -37,12 +38,17 @@ impl Run {
         let namespace = self.namespace.resolve(client.as_ref().ok()).await?;
         let objects = prepare(client.as_ref().ok(), &namespace, &self.submission).await?;
         if self.dry_run {
-            client
-                .err()
-                .into_iter()
-                .for_each(|error| eprintln!("warning: not fitted to the tenant's rules, since {error:#}"));
+            if let Err(error) = &client {
+                eprintln!("warning: not fitted to the tenant's rules, since {error:#}");
+            }
             let documents: Result<Vec<_>, _> = objects.iter().map(sublet_manifest::to_yaml).collect();
-            return output::line(documents?.join("---\n")).map(|()| Answer::Yes);
+            output::line(documents?.join("---\n"))?;
+            let estimate = match &client {
+                Ok(client) => estimate_start(client, &objects[0]).await,
+                Err(_) => Estimate::unknown("there is no cluster to ask"),
+            };
+            output::update(Update::Note(&ExpectedStart(Some(estimate)).in_words().unwrap_or_default()))?;
+            return Ok(Answer::Yes);
         }
         let (client, interrupted) = (client?, termination()?);
         let Submitted { job, warnings } = match submit(&client, &objects).await {

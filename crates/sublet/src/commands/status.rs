@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
@@ -11,8 +11,8 @@ use sublet_api::{Audit, GpuNode, PoolUsage, Tenant, TenantStatus, Usage};
 use sublet_client::Orphans;
 use sublet_runtime::{Leaders, NamedRights, Problem, Target, explained, refusal_code};
 
-use crate::Answer;
 use crate::output::{self, Format};
+use crate::{Answer, allowances};
 
 /// Show whether Sublet runs, and what each tenant holds and waits for
 ///
@@ -143,12 +143,15 @@ fn row(tenant: Tenant) -> Row {
     let current = status.condition(TenantStatus::READY).filter(|c| c.observed_generation == tenant.metadata.generation);
     let unseen = ("Pending".to_owned(), "the operator has not acted on this spec yet".to_owned());
     let (reason, message) = current.map_or(unseen, |ready| (ready.reason.clone(), ready.message.clone()));
+    // Only the queue counts reservations in. The spec is right while that is down too.
+    let standing = budget.map_or(0, |budget| budget.guaranteed_in_all());
+    let guaranteed = if status.usage.reservations.is_empty() { standing } else { status.usage.guaranteed };
     Row {
         name: tenant.name_any(),
         ready: current.is_some_and(|ready| ready.status == "True"),
         reason,
         message,
-        guaranteed: budget.map_or(0, |budget| budget.guaranteed_in_all()),
+        guaranteed,
         limit: budget.and_then(|budget| budget.limit),
         bypassed: status.condition(TenantStatus::BYPASSED).is_some(),
         usage: status.usage,
@@ -206,6 +209,10 @@ fn print(tenants: &[Row]) -> Result<()> {
         let codes: Vec<_> = row.audit.by_code.iter().map(|(code, count)| format!("{code} {count}")).collect();
         format!("{} has had {} audit warnings: {}.", row.name, row.audit.warnings, codes.join(", "))
     });
-    let notes: Vec<_> = faults.chain(short).chain(over).chain(waits).chain(audits).collect();
+    // Each sub-tenant lists its ancestors' budgets too.
+    let mut said = BTreeSet::new();
+    let allowed = tenants.iter().flat_map(|row| allowances::in_words(&row.name, &row.usage));
+    let allowed = allowed.filter(|sentence| said.insert(sentence.clone()));
+    let notes: Vec<_> = faults.chain(short).chain(over).chain(allowed).chain(waits).chain(audits).collect();
     if notes.is_empty() { Ok(()) } else { output::line(format!("\n{}", notes.join("\n"))) }
 }

@@ -6,11 +6,11 @@ use sublet_api::PoolUsage;
 use sublet_jobs::{Explanation, locate, why_anywhere};
 use sublet_runtime::Target;
 
-use crate::Answer;
 use crate::args::Namespace;
 use crate::output::{self, Format};
+use crate::{Answer, allowances};
 
-/// Say why a pod or a workload waits, its place in line, and what would help
+/// Say why a pod or a workload waits, its place in line, when it is expected to start, and what would help
 ///
 /// Needs no more than a member's rights. Exits with 1 while any of it waits.
 #[derive(Args)]
@@ -41,6 +41,8 @@ impl Why {
                 "lineLength": line_length,
                 "findings": findings,
                 "pools": usage.map_or(&[][..], |usage| &usage.pools),
+                "reservations": usage.map_or(&[][..], |usage| &usage.reservations),
+                "budgets": usage.map_or(&[][..], |usage| &usage.budgets),
             });
             output::value(&report, format)?;
         } else {
@@ -48,7 +50,7 @@ impl Why {
                 output::line(finding.in_words(&self.name, line_length))?;
             }
             if let (Some(tenant), Some(usage), true) =
-                (tenant, usage, findings.iter().any(|found| found.place.is_some()))
+                (&tenant, usage, findings.iter().any(|found| found.place.is_some()))
             {
                 let (used, guaranteed, borrowed) = (usage.gpus, usage.guaranteed, usage.borrowed);
                 output::line(format!(
@@ -60,6 +62,9 @@ impl Why {
                 for pool in &usage.pools {
                     print_pool(pool)?;
                 }
+            }
+            if let Some((tenant, usage)) = tenant.zip(usage) {
+                allowances::in_words(&tenant, usage).iter().try_for_each(output::line)?;
             }
         }
         Ok(findings.iter().all(|finding| !finding.waits).into())

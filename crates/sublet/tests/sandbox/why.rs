@@ -20,12 +20,14 @@ fn a_waiting_pod_reads_queued_and_why_gives_its_reason_place_and_help() {
     let pool = "Pool why has 2 free GPUs, and at most 2 on one node. The tenant holds 2 there, and is guaranteed 0.";
     let why = eventually(|| {
         let why = team.sublet("why train");
-        if why.stdout.contains(pool) { Ok(why) } else { Err(why) }
+        if why.stdout.contains(pool) && !why.stdout.contains("it is new") { Ok(why) } else { Err(why) }
     });
     let first = team.gated().into_iter().find(|pod| why.stdout.contains(pod)).unwrap();
     let expected = format!(
         "Pod {first}, like 1 more: it would take tenant why-guest over its limit of 2 GPUs [GpuLimit].\n  \
          Place in its tenant's line: 2 of 3.\n  \
+         Expected start: unknown, since work that is in its way has no time limit, and no like work has finished to tell \
+         its run time.\n  \
          To help: ask for fewer GPUs, end some of the tenant's work, or ask an admin to raise gpus.limit.\n\
          Tenant why-guest holds 2 GPUs: it is guaranteed 0, and borrows 2.\n"
     );

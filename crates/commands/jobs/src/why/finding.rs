@@ -13,6 +13,7 @@ use sublet_workload::{items, text};
 use super::devices::Devices;
 use super::has_ended;
 use super::reason::Reason;
+use crate::ExpectedStart;
 use crate::ending::{Ending, ending};
 use crate::ownership::Work;
 use crate::warnings::Warnings;
@@ -27,6 +28,9 @@ pub struct Finding {
     help: Option<String>,
     /// Of the first of them, among the tenant's waiting pods.
     pub place: Option<usize>,
+    /// Of the first of them too.
+    #[serde(flatten)]
+    pub(crate) start: ExpectedStart,
     /// The member cluster that it is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) cluster: Option<String>,
@@ -58,6 +62,7 @@ pub(crate) fn explain_pod(pod: &Value, line: &[String], warnings: &Warnings) -> 
             message,
             help,
             place,
+            start: ExpectedStart::default(),
             cluster: Placement::of(pod).and_then(|mut it| it.clusters.pop()),
             evicted: None,
             devices: Devices::of(pod),
@@ -217,6 +222,7 @@ fn of_an_owner(waits: bool, reason: Reason, message: &str, help: Option<&str>) -
         message: message.into(),
         help: help.map(String::from),
         place: None,
+        start: ExpectedStart::default(),
         cluster: None,
         evicted: None,
         devices: Devices::default(),
@@ -255,6 +261,7 @@ impl Finding {
             served_by,
             memory_cap,
             self.place.map(|place| format!("  Place in its tenant's line: {place} of {line_length}.")),
+            self.start.in_words().map(|words| format!("  {words}")),
             self.help.as_ref().map(|help| format!("  To help: {help}.")),
         ];
         lines.into_iter().flatten().map(|line| line.replace(char::is_control, " ")).collect::<Vec<_>>().join("\n")

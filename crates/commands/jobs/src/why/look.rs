@@ -1,5 +1,6 @@
 //! What `why` reads, all of it with a member's rights.
 
+use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Event, Namespace, Pod};
 use kube::api::{ApiResource, DynamicObject, ListParams};
@@ -7,12 +8,13 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::names::{annotation, label};
-use sublet_api::{EvictionReason, Tenant};
+use sublet_api::{Estimate, EvictionReason, Tenant};
 use sublet_cluster::PodReader;
 use sublet_cluster::views::line;
 use sublet_runtime::{Raw, dynamic_api, for_each_listed, refusal_code};
 use sublet_workload::{Owner, items, text};
 
+use super::estimates::Estimates;
 use super::finding::Evicted;
 use crate::kinds::kinds_named;
 use crate::ownership::{Ownership, Work};
@@ -103,16 +105,19 @@ pub(crate) async fn tenant_of(client: &Client, namespace: &str) -> Option<Tenant
 }
 
 /// A tenant's waiting pods, by UID, in the order of their turns.
-pub(super) struct Line {
+pub(crate) struct Line {
     pub(super) tenant: Option<Tenant>,
-    pub(super) uids: Vec<String>,
+    pub(crate) uids: Vec<String>,
+    /// One for each of those.
+    pub(crate) estimates: Vec<Estimate>,
 }
 
 impl Line {
-    pub(super) async fn of(client: &Client, namespace: &str) -> kube::Result<Self> {
+    pub(crate) async fn of(client: &Client, namespace: &str) -> kube::Result<Self> {
         let tenant = tenant_of(client, namespace).await;
         let namespaces = tenant.as_ref().and_then(|tenant| Some(tenant.in_force()?.namespaces_of(&tenant.name_any())));
         let (mut reader, mut pods) = (PodReader::default(), Vec::new());
+        let (mut estimates, now) = (Estimates::default(), Timestamp::now());
         for namespace in namespaces.unwrap_or_else(|| vec![namespace.into()]) {
             let api = dynamic_api(client, &ApiResource::erase::<Pod>(&()), &namespace);
             let mut found = Vec::new();
@@ -124,10 +129,13 @@ impl Line {
                 let unfinished = ListParams::default().fields("status.phase!=Failed,status.phase!=Succeeded");
                 for_each_listed(&api, unfinished, |pod| found.extend(reader.read(&Raw::json(pod)))).await?;
             }
+            if found.iter().any(|pod| pod.waits()) {
+                estimates.read(client, &namespace, now).await;
+            }
             pods.append(&mut found);
         }
-        let uids = line(&Vec::from_iter(&pods)).into_iter().map(|pod| pod.uid.clone()).collect();
-        Ok(Self { tenant, uids })
+        let (uids, estimates) = estimates.apply(&line(&Vec::from_iter(&pods)), now).into_iter().unzip();
+        Ok(Self { tenant, uids, estimates })
     }
 }
 

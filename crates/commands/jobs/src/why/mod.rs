@@ -1,6 +1,7 @@
 //! Why work waits, and where it stands.
 
 mod devices;
+mod estimates;
 mod finding;
 pub(crate) mod look;
 mod reason;
@@ -11,11 +12,13 @@ use serde_json::Value;
 use sublet_api::Tenant;
 use sublet_runtime::explain;
 
+pub(crate) use self::estimates::is_news;
 pub use self::finding::Finding;
 use self::finding::group;
 pub(crate) use self::finding::{explain_dispatch, explain_owner, explain_pod};
 use self::look::{Line, find, last_eviction};
 pub(crate) use self::reason::Reason;
+use crate::ExpectedStart;
 use crate::ownership::Work;
 use crate::warnings::Warnings;
 
@@ -42,6 +45,9 @@ pub(crate) async fn why(client: &Client, namespace: &str, work: &Work) -> Result
     let (line, warnings) = tokio::join!(Line::of(client, namespace), Warnings::read(client, namespace));
     let line = line.map_err(refused)?;
     let mut findings = group(work.pods.iter().map(|pod| explain_pod(pod, &line.uids, &warnings)));
+    for finding in &mut findings {
+        finding.start = ExpectedStart(finding.place.map(|place| line.estimates[place - 1].clone()));
+    }
     if let Some(first) = findings.first_mut().filter(|finding| finding.place.is_some())
         && let Some(pod) = work.pods.iter().find(|pod| pod["metadata"]["name"] == first.pods[0])
     {

@@ -1,33 +1,41 @@
+mod calendar;
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Args;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use sublet_api::{Invalid, Kind};
 use sublet_gpu::dra::{ClaimSpec, DeviceClass};
 use sublet_gpu::{Catalogue, NodeHardware, Quantity};
 use sublet_manifest::{Document, StrictReader};
 use sublet_policy::{ClusterInfo, Context, Hardware, Judgement, KubernetesVersion, Lookups, Verdict, Violation};
+use sublet_tenancy::Tree;
 use sublet_workload::{ClaimedDevices, ResourceClaimRef, text};
 
+use self::calendar::Schedule;
 use crate::args::Files;
 use crate::output::{self, Format};
 use crate::{Answer, config};
 
 /// Judge manifests as if a member submitted them, with no cluster
 ///
-/// Exits with 1 if any would be refused, be it for a rule or for a field that Kubernetes does not know.
+/// GpuReservations and MaintenanceWindows are judged too, in either place, and the work sees those that would be accepted.
+/// Only with --nodes can it tell whether a pool has room for a reservation.
+///
+/// Exits with 1 if any would be refused, be it for a rule, for a conflict or for a field that Kubernetes does not know.
 #[derive(Args)]
 pub(crate) struct Check {
     #[command(flatten)]
     manifests: Files,
-    /// A file or folder with the Tenants, and any GpuPools and Settings; may be repeated
+    /// A file or folder with the Tenants, and any GpuPools, Settings, GpuReservations and MaintenanceWindows; may be repeated
     #[arg(long, value_name = "PATH", required = true)]
     tenants: Vec<PathBuf>,
-    /// The tenant that they are submitted to
+    /// The tenant that they are submitted to; reservations and windows need none
     #[arg(long, value_name = "NAME")]
-    tenant: String,
+    tenant: Option<String>,
     /// Also check hardware against these nodes, as `kubectl get nodes,resourceslices,deviceclasses -o yaml` prints them
     #[arg(long, value_name = "PATH")]
     nodes: Vec<PathBuf>,
@@ -46,39 +54,60 @@ struct Entry<'a> {
 
 impl Check {
     pub(crate) fn run(self) -> Result<Answer> {
-        let (tree, cluster) = config::resolve(&config::read(&self.tenants, false)?)?;
-        let (tenant, own) = (self.tenant.as_str(), tree.namespaces(&self.tenant));
+        let config = config::read(&self.tenants, false)?;
+        let (tree, cluster) = config::resolve(&config)?;
+        let (settings, pools) = (cluster.environment.settings, cluster.environment.pools);
+        let machines = if self.nodes.is_empty() { Vec::new() } else { sublet_manifest::read(&self.nodes, false)? };
+        let nodes = self.nodes(&machines, &settings.catalogue)?;
+        let hardware = Hardware::new(nodes.iter().map(|(_, hardware)| hardware), &pools, &settings.catalogue);
+        // No kubelet is newer than its API server.
+        let kubelets = machines.iter().map(|it| text(&it.object["status"]["nodeInfo"]["kubeletVersion"]));
+        let kubernetes = kubelets.filter_map(KubernetesVersion::parse).max().unwrap_or_default();
+        let cluster_info = &ClusterInfo { settings, pools, hardware, members: None, kubernetes };
+
+        let (dated, work): (Vec<_>, Vec<_>) = self.manifests.read()?.into_iter().partition(calendar::is_dated);
+        let mut schedule = Schedule::new(&tree, cluster_info, &nodes, Timestamp::now());
+        let mut entries = schedule.judge(&config, &dated);
+        if self.tenant.is_some() || !work.is_empty() {
+            entries.extend(self.judge_work(&work, &machines, &tree, cluster_info, &schedule)?);
+        }
+        match self.output {
+            Some(format) => output::list(entries.iter().map(Entry::json), format)?,
+            None => print(&entries)?,
+        }
+        Ok(entries.iter().all(|entry| entry.allowed() != Some(false)).into())
+    }
+
+    fn judge_work<'a>(
+        &self,
+        documents: &'a [Document],
+        machines: &[Document],
+        tree: &Tree,
+        cluster_info: &ClusterInfo,
+        schedule: &Schedule,
+    ) -> Result<Vec<Entry<'a>>> {
+        let tenant = self.tenant.as_deref().context("name the tenant that the work is submitted to with --tenant")?;
+        let (own, lineage, calendar) = (tree.namespaces(tenant), &tree.lineage(tenant), schedule.of_tenant(tenant));
         let spec = tree.in_force(tenant).with_context(|| {
             let names: Vec<_> = tree.iter().map(|(name, _)| name).take(20).collect();
-            format!("--tenants holds no Tenant {tenant}; it has {}", names.join(", "))
+            let names = if names.is_empty() { "none".into() } else { names.join(", ") };
+            format!("--tenants holds no Tenant {tenant}; it has {names}")
         })?;
         ensure!(
             self.namespace.iter().all(|n| own.contains(n)),
             "tenant {tenant} has only the namespaces {}",
             own.join(", ")
         );
-        let (settings, pools) = (cluster.environment.settings, cluster.environment.pools);
-        let machines = if self.nodes.is_empty() { Vec::new() } else { sublet_manifest::read(&self.nodes, false)? };
-        let hardware = match self.nodes(&machines, &settings.catalogue)? {
-            Some(nodes) => Hardware::new(&nodes, &pools, &settings.catalogue),
-            None => Hardware::default(),
-        };
-        // No kubelet is newer than its API server.
-        let kubelets = machines.iter().map(|it| text(&it.object["status"]["nodeInfo"]["kubeletVersion"]));
-        let kubernetes = kubelets.filter_map(KubernetesVersion::parse).max().unwrap_or_default();
-        let (cluster_info, lineage) =
-            (&ClusterInfo { settings, pools, hardware, members: None, kubernetes }, &tree.lineage(tenant));
-
-        let documents = self.manifests.read()?;
         let is_claim =
             |d: &&Document| [ResourceClaimRef::SHARED, ResourceClaimRef::TEMPLATE].contains(&text(&d.object["kind"]));
         let claims: Vec<_> = documents.iter().filter(is_claim).collect();
         let classes =
-            documents.iter().chain(&machines).map(|it| &it.object).filter(|it| it["kind"] == Kind::DEVICE_CLASS.name);
+            documents.iter().chain(machines).map(|it| &it.object).filter(|it| it["kind"] == Kind::DEVICE_CLASS.name);
         let classes = classes.map(|it| (text(&it["metadata"]["name"]), DeviceClass::from_object(it))).collect();
         let (mut entries, mut reader) = (Vec::new(), StrictReader::default());
         for of_file in documents.chunk_by(|a, b| a.file == b.file) {
-            let lookups = &lookups(&claims, &classes, &of_file[0].file, &cluster_info.settings.catalogue);
+            let lookups = lookups(&claims, &classes, &of_file[0].file, &cluster_info.settings.catalogue);
+            let lookups = &Lookups { calendar: calendar.clone(), ..lookups };
             for document in of_file {
                 // A folder of manifests may hold a chart's values too.
                 if ["apiVersion", "kind", "metadata", "spec"].iter().all(|field| document.object[field].is_null()) {
@@ -97,21 +126,19 @@ impl Check {
                 entries.extend(judgements.map(|judgement| Entry { document, judgement }).filter(Entry::says_something));
             }
         }
-        match self.output {
-            Some(format) => output::list(entries.iter().map(Entry::json), format)?,
-            None => print(&entries)?,
-        }
-        Ok(entries.iter().all(|entry| entry.allowed() != Some(false)).into())
+        Ok(entries)
     }
 
-    fn nodes(&self, documents: &[Document], catalogue: &Catalogue) -> Result<Option<Vec<NodeHardware>>> {
+    /// Each Node with its hardware. There are none without `--nodes`.
+    fn nodes<'a>(&self, documents: &'a [Document], catalogue: &Catalogue) -> Result<Vec<(&'a Value, NodeHardware)>> {
         if self.nodes.is_empty() {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         // The API server's own NodeList leaves the kind out of its items.
         let nodes =
             documents.iter().filter(|d| d.object["kind"] == "Node" || d.object["status"]["allocatable"].is_object());
-        let nodes = NodeHardware::all(nodes.map(|it| &it.object), documents.iter().map(|it| &it.object), catalogue);
+        let objects = nodes.map(|it| &it.object);
+        let nodes = NodeHardware::all(objects.clone(), documents.iter().map(|it| &it.object), catalogue);
         ensure!(
             !nodes.is_empty(),
             "{}: found no Node; save the output of kubectl get nodes -o yaml",
@@ -120,7 +147,7 @@ impl Check {
         if nodes.iter().all(|node| node.inventory.is_empty()) {
             eprintln!("warning: none of these nodes has a GPU");
         }
-        Ok(Some(nodes))
+        Ok(objects.zip(nodes).collect())
     }
 }
 
