@@ -73,6 +73,8 @@ fn by_a_window(snapshot: &Snapshot, window: &Window, now: Time) -> Vec<Harm> {
 fn by_a_reservation(snapshot: &Arc<Snapshot>, reservation: &Reservation, now: Time) -> Vec<Harm> {
     let at = reservation.period.start.max(now);
     let mut then = lasting(snapshot, now, at);
+    // The tenant's real pods would tolerate the taints of its pool.
+    then.nodes.iter_mut().for_each(|node| Arc::make_mut(node).taints.clear());
     then.pods.extend(filling(snapshot, reservation).into_iter().flatten().map(Arc::new));
     then.pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     let then = Arc::new(then);
