@@ -7,8 +7,8 @@ use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use sublet_api::names;
-use sublet_runtime::{Heartbeat, Problem, dynamic_api, explained};
+use sublet_api::{Kind, names};
+use sublet_runtime::{Heartbeat, Problem, dynamic_api, explained, refusal_code};
 use tokio::time::{sleep, timeout};
 
 use crate::install::markers;
@@ -55,7 +55,20 @@ pub async fn missing_parts(client: &Client) -> kube::Result<Vec<Problem>> {
             problems.push(problem(&object, "run sublet install, or upgrade the chart".into()));
         }
     }
+    problems.extend(missing_kinds(client).await?);
     Ok(problems)
+}
+
+/// A `serve` that is newer than the installation waits for their lists.
+async fn missing_kinds(client: &Client) -> kube::Result<Option<Problem>> {
+    let served = match client.list_api_group_resources(Kind::TENANT.api_version).await {
+        Err(error) if refusal_code(&error) == Some(404) => Vec::new(),
+        served => served?.resources,
+    };
+    let kinds = sublet_api::crds().map(|crd| crd.spec.names.kind);
+    let missing = Vec::from_iter(kinds.into_iter().filter(|kind| served.iter().all(|it| it.kind != *kind)));
+    let cause = format!("the API server does not serve {}", missing.join(", "));
+    Ok((!missing.is_empty()).then(|| Problem::new("KindMissing", cause, "run sublet install, or upgrade the chart")))
 }
 
 /// Never returns.

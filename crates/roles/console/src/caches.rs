@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::resource::v1::ResourceSlice;
 use kube::api::ApiResource;
@@ -55,7 +56,8 @@ pub(crate) async fn watch(client: Client) -> kube::Result<Snapshots> {
         while !sender.is_closed() {
             caches.catch_up().await;
             let started = Instant::now();
-            sender.send_replace(Some(Arc::new(block_in_place(|| ConsoleSnapshot::new(caches.sources())))));
+            let snapshot = block_in_place(|| ConsoleSnapshot::new(caches.sources(), Timestamp::now()));
+            sender.send_replace(Some(Arc::new(snapshot)));
             sleep((started.elapsed() * 5).max(MIN_PAUSE)).await;
             timeout(REFETCH_NODES, watches.changed()).await.ok();
         }

@@ -155,20 +155,21 @@ pub(crate) struct Waiting {
 impl ConsoleSnapshot {
     pub(crate) fn new(
         Sources { tenants, pods, mut events, mut nodes, pools, settings, reports, members }: Sources,
+        now: Timestamp,
     ) -> Self {
         nodes.retain(|node| !node.inventory.is_empty());
         let (is_whole, pools) = (pools.is_some(), pools.unwrap_or_default());
         // Without the pools, all guarantees have to count as one.
-        let as_seen = |spec: &TenantSpec| match is_whole {
-            true => spec.clone(),
+        let as_seen = |spec: TenantSpec| match is_whole {
+            true => spec,
             false => TenantSpec {
                 gpus: GpuBudget { guaranteed: spec.gpus.guaranteed_in_all(), ..GpuBudget::default() },
-                ..spec.clone()
+                ..spec
             },
         };
         let specs: BTreeMap<_, _> = tenants
             .iter()
-            .filter_map(|(name, tenant)| Some((name.clone(), Arc::new(as_seen(tenant.in_force()?)))))
+            .filter_map(|(name, tenant)| Some((name.clone(), Arc::new(as_seen(with_reservations(tenant, now)?)))))
             .collect();
         let namespaces: HashMap<_, _> =
             specs.iter().map(|(name, spec)| (name.clone(), spec.namespaces_of(name))).collect();
@@ -232,6 +233,24 @@ impl ConsoleSnapshot {
     }
 }
 
+/// The spec in force, with the guarantees that it has now. They come from its status, since a member cannot read
+/// reservations.
+fn with_reservations(tenant: &Tenant, now: Timestamp) -> Option<TenantSpec> {
+    let (mut spec, mut changes) = (tenant.in_force()?.clone(), BTreeMap::<_, i64>::new());
+    for booking in tenant.status.as_ref()?.usage.reservations.iter().filter(|it| (it.start..it.end).contains(&now)) {
+        *changes.entry(&booking.pool).or_default() += booking.gpus;
+    }
+    for (pool, change) in changes {
+        let guaranteed = (i64::from(spec.gpus.guaranteed_in(pool)) + change).try_into().unwrap_or(0);
+        if pool == names::DEFAULT_POOL {
+            spec.gpus.guaranteed = guaranteed;
+        } else {
+            spec.gpus.pools.entry(pool.clone()).or_default().guaranteed = guaranteed;
+        }
+    }
+    Some(spec)
+}
+
 fn queue(pods: &[Arc<CachedPod>], namespaces: &HashMap<String, Vec<String>>, settings: &SettingsSpec) -> Vec<Waiting> {
     let tenant_of: HashMap<_, _> =
         namespaces.iter().flat_map(|(tenant, held)| held.iter().map(move |name| (name, tenant))).collect();
@@ -286,4 +305,40 @@ fn queue(pods: &[Arc<CachedPod>], namespaces: &HashMap<String, Vec<String>>, set
     }
     rows.sort_by_key(|(rank, _, row)| (*rank, row.since));
     rows.into_iter().map(|(_, gpus, row)| Waiting { gpus: gpus.rounded(), ..row }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_is_drawn_as_borrowed_only_outside_its_tenants_reservation() {
+        let at = |hour: u32| format!("2027-03-02T{hour:02}:00:00Z");
+        let booking = json!({"name": "r", "pool": "default", "gpus": 3, "start": at(8), "end": at(10)});
+        let status =
+            json!({"inForce": {"namespaces": ["a"], "gpus": {"guaranteed": 1}}, "usage": {"reservations": [booking]}});
+        let tenant =
+            Arc::new(serde_json::from_value::<Tenant>(json!({"metadata": {}, "spec": {}, "status": status})).unwrap());
+        let node = json!({"metadata": {"name": "n"}, "status": {"allocatable": {"nvidia.com/gpu": 8}}});
+        let containers = json!([{"resources": {"limits": {"nvidia.com/gpu": 4}}}]);
+        let pod = json!({"metadata": {"namespace": "a"}, "spec": {"nodeName": "n", "containers": containers}});
+        for pools in [None, Some(Pools::default())] {
+            let borrowed = [7, 8, 10].map(|hour| {
+                let sources = Sources {
+                    members: Vec::new(),
+                    tenants: vec![("a".into(), tenant.clone())],
+                    pods: vec![Arc::new(CachedPod::read(&pod, &mut PodReader::default()).unwrap())],
+                    events: Vec::new(),
+                    nodes: vec![Arc::new(Node::from_object(&node, &Default::default()))],
+                    pools: pools.clone(),
+                    settings: SettingsSpec::default(),
+                    reports: None,
+                };
+                ConsoleSnapshot::new(sources, at(hour).parse().unwrap()).nodes["n"].holds[0].borrowed
+            });
+            assert_eq!(borrowed, [3, 0, 3].map(Gpus::cards));
+        }
+    }
 }

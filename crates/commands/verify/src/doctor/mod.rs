@@ -2,6 +2,7 @@
 
 mod add_ons;
 mod agents;
+mod calendar;
 mod hardware;
 mod installation;
 mod objects;
@@ -37,7 +38,7 @@ pub struct Finding {
 type Verdict = Result<Vec<Finding>, String>;
 type Check = fn(&Snapshot) -> Verdict;
 
-const CHECKS: [(&str, Check); 20] = [
+const CHECKS: [(&str, Check); 22] = [
     ("versions", installation::versions),
     ("platform", platform::limits),
     ("leader", installation::leader),
@@ -55,6 +56,8 @@ const CHECKS: [(&str, Check); 20] = [
     ("memory-caps", agents::memory_caps),
     ("mig-on-demand", hardware::mig_on_demand),
     ("guarantees", hardware::guarantees),
+    ("reservations", calendar::reservations),
+    ("maintenance", calendar::maintenance),
     ("mixed-pools", hardware::mixed_pools),
     ("autoscaling", hardware::autoscaling),
     ("rival-queues", add_ons::rival_queues),

@@ -14,7 +14,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sublet_api::autoscaling::Autoscaling;
 use sublet_api::names::{self, label};
-use sublet_api::{GpuNode, GpuPool, GpuPoolStatus, Pools, Settings, Tenant, Unreadable};
+use sublet_api::{
+    GpuNode, GpuPool, GpuPoolStatus, GpuReservation, MaintenanceWindow, Pools, Settings, Tenant, Unreadable,
+};
 use sublet_client::Orphans;
 use sublet_gpu::Catalogue;
 use sublet_runtime::{Leaders, Problem, Raw, dynamic_api, explain, for_each_listed, refusal_code};
@@ -52,6 +54,8 @@ pub(super) struct Snapshot {
     /// Of each pool that opts in, its name and its condition.
     pub(super) mig_on_demand: Part<Vec<(String, Condition)>>,
     pub(super) reports: Part<Vec<GpuNode>>,
+    pub(super) reservations: Part<Vec<GpuReservation>>,
+    pub(super) windows: Part<Vec<MaintenanceWindow>>,
     pub(super) catalogue: Catalogue,
 }
 
@@ -102,6 +106,8 @@ impl Snapshot {
             pools: pools.clone().map(|pools| Pools::new(&pools).with_autoscaling(autoscaling.into())),
             mig_on_demand: pools.map(|pools| pools.iter().filter_map(mig_condition).collect()),
             reports: typed(client).await,
+            reservations: typed(client).await,
+            windows: typed(client).await,
             catalogue: settings.map(|settings| settings.spec.catalogue).unwrap_or_default(),
         }
     }
@@ -173,6 +179,8 @@ impl Snapshot {
             pools: Ok(Pools::default()),
             mig_on_demand: Ok(Vec::new()),
             reports: Ok(Vec::new()),
+            reservations: Ok(Vec::new()),
+            windows: Ok(Vec::new()),
             catalogue: Catalogue::default(),
         }
     }
