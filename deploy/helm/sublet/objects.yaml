@@ -222,6 +222,13 @@ spec:
                           maximum: 1000000.0
                           minimum: 0.0
                           type: integer
+                        hoursPerMonth:
+                          description: "The GPU-hours that it may use in a calendar month in UTC, sub-tenants included. Default: no budget."
+                          format: double
+                          maximum: 1000000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: number
                         lendingLimit:
                           description: "The most of `guaranteed` that others may borrow. The rest stays idle for it. Default: all."
                           format: uint32
@@ -238,6 +245,13 @@ spec:
                           type: integer
                         maxPerNode:
                           description: "The most GPUs that it may hold on one node. Default: no cap."
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        maxPerUser:
+                          description: "The most GPUs that one person's work may hold, sub-tenants included. Default: no cap."
                           format: uint32
                           maximum: 1000000.0
                           minimum: 0.0
@@ -285,6 +299,14 @@ spec:
                           enum:
                           - queue
                           - refuse
+                          - null
+                          nullable: true
+                          type: string
+                        whenSpent:
+                          description: "What new work does once those are spent: `borrow` (the default) or `wait`. Running work goes on."
+                          enum:
+                          - borrow
+                          - wait
                           - null
                           nullable: true
                           type: string
@@ -392,6 +414,13 @@ spec:
                     maximum: 1000000.0
                     minimum: 0.0
                     type: integer
+                  hoursPerMonth:
+                    description: "The GPU-hours that it may use in a calendar month in UTC, sub-tenants included. Default: no budget."
+                    format: double
+                    maximum: 1000000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: number
                   lendingLimit:
                     description: "The most of `guaranteed` that others may borrow. The rest stays idle for it. Default: all."
                     format: uint32
@@ -408,6 +437,13 @@ spec:
                     type: integer
                   maxPerNode:
                     description: "The most GPUs that it may hold on one node. Default: no cap."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  maxPerUser:
+                    description: "The most GPUs that one person's work may hold, sub-tenants included. Default: no cap."
                     format: uint32
                     maximum: 1000000.0
                     minimum: 0.0
@@ -455,6 +491,14 @@ spec:
                     enum:
                     - queue
                     - refuse
+                    - null
+                    nullable: true
+                    type: string
+                  whenSpent:
+                    description: "What new work does once those are spent: `borrow` (the default) or `wait`. Running work goes on."
+                    enum:
+                    - borrow
+                    - wait
                     - null
                     nullable: true
                     type: string
@@ -1072,6 +1116,7 @@ spec:
               usage:
                 default:
                   borrowed: 0.0
+                  budgets: []
                   gpus: 0.0
                   guaranteed: 0
                   kept: 0.0
@@ -1079,6 +1124,7 @@ spec:
                   next: []
                   overLimit: 0.0
                   pools: []
+                  reservations: []
                   waitingGpus: 0.0
                   waitingPods: 0
                 description: What the tenant holds and waits for, a few seconds late at most.
@@ -1090,6 +1136,47 @@ spec:
                     maximum: 9.2e+18
                     minimum: -9.2e+18
                     type: number
+                  budgets:
+                    default: []
+                    description: Its own budget of GPU-hours, and those of its ancestors.
+                    items:
+                      properties:
+                        hoursPerMonth:
+                          default: 0.0
+                          description: Its `gpus.hoursPerMonth`.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: number
+                        leftHours:
+                          default: 0.0
+                          description: The rest.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: number
+                        tenant:
+                          default: ""
+                          description: The tenant that has the budget.
+                          maxLength: 262144
+                          type: string
+                        usedHours:
+                          default: 0.0
+                          description: The GPU-hours that it has used in this month, with its sub-tenants.
+                          format: double
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: number
+                        whenSpent:
+                          default: borrow
+                          description: What new work does once nothing is left.
+                          enum:
+                          - borrow
+                          - wait
+                          type: string
+                      type: object
+                    maxItems: 100000
+                    type: array
                   gpus:
                     default: 0.0
                     description: GPUs held by its pods and its sub-tenants' pods, from their release until they end.
@@ -1234,6 +1321,42 @@ spec:
                           - message
                           - reason
                           type: object
+                      type: object
+                    maxItems: 100000
+                    type: array
+                  reservations:
+                    default: []
+                    description: The reservations that raise or lower its guarantee, now or later.
+                    items:
+                      description: What a GpuReservation does to one tenant. It names no other tenant, since members read it.
+                      properties:
+                        end:
+                          default: "1970-01-01T00:00:00Z"
+                          description: Until this time.
+                          maxLength: 262144
+                          type: string
+                        gpus:
+                          default: 0
+                          description: So many GPUs are added to the guarantee. It is below 0 if the tenant gives them.
+                          format: int64
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: integer
+                        name:
+                          default: ""
+                          description: The reservation's name.
+                          maxLength: 262144
+                          type: string
+                        pool:
+                          default: ""
+                          description: The pool.
+                          maxLength: 262144
+                          type: string
+                        start:
+                          default: "1970-01-01T00:00:00Z"
+                          description: From this time.
+                          maxLength: 262144
+                          type: string
                       type: object
                     maxItems: 100000
                     type: array
@@ -3330,6 +3453,548 @@ spec:
     served: true
     storage: true
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: gpureservations.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    categories:
+    - sublet
+    kind: GpuReservation
+    plural: gpureservations
+    singular: gpureservation
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.tenant
+      name: Tenant
+      type: string
+    - jsonPath: .spec.gpus
+      name: GPUs
+      type: integer
+    - jsonPath: .status.inForce.pool
+      name: Pool
+      type: string
+    - jsonPath: .spec.start
+      name: Start
+      type: string
+    - jsonPath: .spec.end
+      name: End
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A guarantee with dates.
+        properties:
+          spec:
+            description: A guarantee with dates.
+            properties:
+              end:
+                description: A later time. The work beyond the tenant's own guarantee then becomes borrowed.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: write a time with its zone, such as 2027-03-02T08:00:00Z or 2027-03-02T09:00:00+01:00
+                  rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$')
+              from:
+                description: The tenants whose guarantees are lowered meanwhile. The rest of `gpus` has to be promised to nobody.
+                items:
+                  properties:
+                    gpus:
+                      description: By so many GPUs.
+                      format: uint32
+                      maximum: 1000000.0
+                      minimum: 1.0
+                      type: integer
+                    tenant:
+                      description: The tenant whose guarantee is lowered.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - gpus
+                  - tenant
+                  type: object
+                maxItems: 100
+                type: array
+              gpus:
+                description: So many GPUs are added to its guarantee.
+                format: uint32
+                maximum: 1000000.0
+                minimum: 1.0
+                type: integer
+              pool:
+                description: "The pool that they are in. Default: the first pool in which it can be kept, beginning with the default one."
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              start:
+                description: A time with its zone, such as `2027-03-02T08:00:00Z`.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: write a time with its zone, such as 2027-03-02T08:00:00Z or 2027-03-02T09:00:00+01:00
+                  rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$')
+              tenant:
+                description: The tenant whose guarantee is raised.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+            required:
+            - end
+            - gpus
+            - start
+            - tenant
+            type: object
+            x-kubernetes-validations:
+            - message: end has to be after start
+              rule: "!self.start.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$') || !self.end.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$') || timestamp(self.start) < timestamp(self.end)"
+          status:
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: "`Ready` is false while the spec is refused, and names the conflict. `Short` is true while it cannot be kept in full."
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      maxLength: 262144
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      maxLength: 262144
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 262144
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      maxLength: 262144
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 262144
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 100000
+                type: array
+              inForce:
+                description: The last spec that was accepted, with its pool. It stays in force if a change is refused.
+                nullable: true
+                properties:
+                  end:
+                    description: A later time. The work beyond the tenant's own guarantee then becomes borrowed.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time with its zone, such as 2027-03-02T08:00:00Z or 2027-03-02T09:00:00+01:00
+                      rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$')
+                  from:
+                    description: The tenants whose guarantees are lowered meanwhile. The rest of `gpus` has to be promised to nobody.
+                    items:
+                      properties:
+                        gpus:
+                          description: By so many GPUs.
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 1.0
+                          type: integer
+                        tenant:
+                          description: The tenant whose guarantee is lowered.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - gpus
+                      - tenant
+                      type: object
+                    maxItems: 100
+                    type: array
+                  gpus:
+                    description: So many GPUs are added to its guarantee.
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  pool:
+                    description: "The pool that they are in. Default: the first pool in which it can be kept, beginning with the default one."
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  start:
+                    description: A time with its zone, such as `2027-03-02T08:00:00Z`.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a time with its zone, such as 2027-03-02T08:00:00Z or 2027-03-02T09:00:00+01:00
+                      rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$')
+                  tenant:
+                    description: The tenant whose guarantee is raised.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - end
+                - gpus
+                - start
+                - tenant
+                type: object
+                x-kubernetes-validations:
+                - message: end has to be after start
+                  rule: "!self.start.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$') || !self.end.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$') || timestamp(self.start) < timestamp(self.end)"
+              phase:
+                default: ""
+                description: "`Refused`, `Scheduled`, `Active` or `Ended`."
+                maxLength: 262144
+                type: string
+            type: object
+        required:
+        - spec
+        title: GpuReservation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: maintenancewindows.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    categories:
+    - sublet
+    kind: MaintenanceWindow
+    plural: maintenancewindows
+    singular: maintenancewindow
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Drained")].status
+      name: Drained
+      type: string
+    - jsonPath: .spec.start
+      name: Start
+      type: string
+    - jsonPath: .spec.end
+      name: End
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A time for which some nodes are emptied.
+        properties:
+          spec:
+            description: A time for which some nodes are emptied.
+            properties:
+              end:
+                description: They take work again from this time.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: write a time with its zone, such as 2027-03-02T08:00:00Z or 2027-03-02T09:00:00+01:00
+                  rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$')
+              nodeSelector:
+                description: Selects its nodes, by `matchLabels` and `matchExpressions`. `{}` selects all.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          maxLength: 262144
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            maxLength: 262144
+                            type: string
+                          maxItems: 100000
+                          minItems: 1
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: use In or NotIn with values, or Exists or DoesNotExist without
+                        rule: has(self.values) == (self.operator in ['In', 'NotIn'])
+                    maxItems: 100
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 262144
+                      type: string
+                    maxProperties: 100000
+                    type: object
+                type: object
+              start:
+                description: The nodes are empty by this time. It needs its zone, as in `2027-03-09T06:00:00Z`.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - message: write a time with its zone, such as 2027-03-02T08:00:00Z or 2027-03-02T09:00:00+01:00
+                  rule: self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$')
+            required:
+            - end
+            - nodeSelector
+            - start
+            type: object
+            x-kubernetes-validations:
+            - message: end has to be after start
+              rule: "!self.start.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$') || !self.end.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}([.][0-9]{1,9})?(Z|[+-][0-9]{2}:[0-9]{2})$') || timestamp(self.start) < timestamp(self.end)"
+          status:
+            nullable: true
+            properties:
+              busyNodes:
+                default: []
+                description: The others, up to 500.
+                items:
+                  properties:
+                    message:
+                      default: ""
+                      description: The pod that is hardest to move, and what becomes of it.
+                      maxLength: 262144
+                      type: string
+                    name:
+                      default: ""
+                      description: The node's name.
+                      maxLength: 262144
+                      type: string
+                    pods:
+                      default: 0
+                      description: How many pods keep it.
+                      format: uint32
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                maxItems: 100000
+                type: array
+              conditions:
+                default: []
+                description: "`Ready` is false if the spec is invalid, or selects no node. `Drained` is true while all its nodes are empty."
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      maxLength: 262144
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      maxLength: 262144
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      maximum: 9.2e+18
+                      minimum: -9.2e+18
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 262144
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      maxLength: 262144
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 262144
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 100000
+                type: array
+              emptyNodes:
+                default: []
+                description: Those that have no pods but those of DaemonSets, and static ones.
+                items:
+                  maxLength: 262144
+                  type: string
+                maxItems: 100000
+                type: array
+              nodes:
+                default: 0
+                description: How many nodes it selects.
+                format: uint32
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
+              phase:
+                default: ""
+                description: "`Scheduled`, `Active` or `Ended`."
+                maxLength: 262144
+                type: string
+            type: object
+        required:
+        - spec
+        title: MaintenanceWindow
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: startestimates.sublet.dev
+spec:
+  group: sublet.dev
+  names:
+    kind: StartEstimate
+    plural: startestimates
+    singular: startestimate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.at
+      name: Made
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: When work is expected to start. Read it with `sublet why` and `sublet run --dry-run`.
+        properties:
+          spec:
+            description: When work is expected to start. The queue keeps the one named `waiting` in each namespace that has waiting pods.
+            properties:
+              pod:
+                description: Asks when this pod would start, if it were made now. It is as admission has changed it.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              pods:
+                description: "So many such pods start together. Default: 1."
+                format: uint32
+                maximum: 4096.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+            type: object
+          status:
+            nullable: true
+            properties:
+              at:
+                description: When the queue wrote this.
+                maxLength: 262144
+                nullable: true
+                type: string
+              workloads:
+                default: []
+                description: One for each lone pod, and for the first pod of each gang, in the order of the line.
+                items:
+                  properties:
+                    basis:
+                      default: unknown
+                      description: "What it rests on: the `limits` of all that is ahead, what is `likely`, or nothing, which is `unknown`."
+                      enum:
+                      - limits
+                      - likely
+                      - unknown
+                      type: string
+                    borrows:
+                      description: It is expected to borrow, so nothing is promised.
+                      type: boolean
+                    earliest:
+                      description: The beginning of the likely range.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                    latest:
+                      description: With `limits`, the latest start. Otherwise the end of the likely range, if that has one.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                    place:
+                      default: 0
+                      description: Its place among its tenant's waiting pods, from 1.
+                      format: uint32
+                      maximum: 4294967295.0
+                      minimum: 0.0
+                      type: integer
+                    reason:
+                      description: Why it is unknown.
+                      maxLength: 262144
+                      type: string
+                    start:
+                      description: The expected start.
+                      maxLength: 262144
+                      nullable: true
+                      type: string
+                    uid:
+                      default: ""
+                      description: The pod's UID.
+                      maxLength: 262144
+                      type: string
+                  type: object
+                maxItems: 100000
+                type: array
+            type: object
+        required:
+        - spec
+        title: StartEstimate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 aggregationRule:
   clusterRoleSelectors:
   - matchLabels:
@@ -3436,6 +4101,14 @@ rules:
   - metrics.k8s.io
   resources:
   - pods
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - startestimates
   verbs:
   - get
   - list
@@ -3708,6 +4381,13 @@ rules:
   verbs:
   - create
   - patch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - startestimates
+  verbs:
+  - create
+  - delete
 - apiGroups:
   - resource.k8s.io
   resources:
@@ -5064,6 +5744,41 @@ rules:
   - get
   - list
   - update
+  - watch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpureservations
+  - maintenancewindows
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - gpureservations/status
+  - maintenancewindows/status
+  - startestimates/status
+  verbs:
+  - patch
+- apiGroups:
+  - sublet.dev
+  resources:
+  - startestimates
+  verbs:
+  - delete
+  - get
+  - list
+  - watch
+- apiGroups:
+  - sublet.dev
+  resourceNames:
+  - waiting
+  resources:
+  - startestimates
+  verbs:
+  - create
+  - patch
 - apiGroups:
   - metrics.k8s.io
   resources:
@@ -5239,6 +5954,7 @@ rules:
   - ""
   resourceNames:
   - ledger
+  - run-times
   resources:
   - configmaps
   verbs:
@@ -6021,6 +6737,58 @@ metadata:
   name: sublet-volumes
 spec:
   policyName: sublet-volumes
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: sublet-queue-nodes
+spec:
+  matchConditions:
+  - expression: request.userInfo.username == 'system:serviceaccount:sublet-system:sublet-queue'
+    name: by-the-queue
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ""
+      apiVersions:
+      - v1
+      operations:
+      - UPDATE
+      resources:
+      - nodes
+  validations:
+  - expression: object.spec.?taints == oldObject.spec.?taints && object.spec.?podCIDRs == oldObject.spec.?podCIDRs && object.spec.?providerID == oldObject.spec.?providerID && object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences && object.metadata.?finalizers == oldObject.metadata.?finalizers && [[variables.oldLabels, variables.labels], [variables.labels, variables.oldLabels]] .all(pair, pair[0].all(key, key in ['nvidia.com/mig.config', 'nvidia.com/mig.config.state'] || key in pair[1] && pair[0][key] == pair[1][key])) && [[variables.oldAnnotations, variables.annotations], [variables.annotations, variables.oldAnnotations]] .all(pair, pair[0].all(key, key.startsWith('sublet.dev/') || key in pair[1] && pair[0][key] == pair[1][key]))
+    message: Sublet's queue may change only a node's cordon, its MIG layout and its sublet.dev/ annotations
+    reason: Forbidden
+  - expression: "variables.wasCordoned ? variables.wasOurs || variables.isCordoned && !variables.isOurs : !variables.isCordoned || variables.isOurs"
+    message: Sublet's queue has to mark its own cordon, and may neither lift nor claim another
+    reason: Forbidden
+  variables:
+  - expression: "oldObject == null ? {} : oldObject.metadata.?labels.orValue({})"
+    name: oldLabels
+  - expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    name: oldAnnotations
+  - expression: object.metadata.?labels.orValue({})
+    name: labels
+  - expression: object.metadata.?annotations.orValue({})
+    name: annotations
+  - expression: oldObject.spec.?unschedulable.orValue(false)
+    name: wasCordoned
+  - expression: object.spec.?unschedulable.orValue(false)
+    name: isCordoned
+  - expression: variables.oldAnnotations[?'sublet.dev/cordoned'].orValue('') == 'true'
+    name: wasOurs
+  - expression: variables.annotations[?'sublet.dev/cordoned'].orValue('') == 'true'
+    name: isOurs
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: sublet-queue-nodes
+spec:
+  policyName: sublet-queue-nodes
   validationActions:
   - Deny
 ---

@@ -318,7 +318,7 @@ fn a_month_fits_in_etcd_however_many_submit_and_loses_only_detail() {
         let pods = (0..600)
             .map(|user| (format!("{user:0>200}"), Gpus::cards(1).scaled(Gpus::cards(1), Gpus::cards(7)), ALWAYS));
         let settings = serde_json::from_value(json!({"prices": [{"gpuHour": 1}]})).unwrap();
-        Work { pods: pods.collect(), guaranteed: 40, settings }.look(&mut meter, now);
+        Work { reservations: Vec::new(), pods: pods.collect(), guaranteed: 40, settings }.look(&mut meter, now);
         run(&mut meter, &mut now, 86_400);
         store.flush(&mut meter, usize::MAX);
     }

@@ -22,7 +22,8 @@ use crate::{in_time, now};
 const KEY: &str = "run-times.json";
 const BETWEEN_WRITES: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(5);
-const PAUSE_FACTOR: u32 = 100;
+/// A small cluster's every snapshot is looked at, so that short runs are not missed.
+const PAUSE_FOR_EACH_POD: Duration = Duration::from_micros(20);
 
 pub(crate) async fn run(client: Client, latest: Latest, run_times: watch::Sender<RunTimes>) {
     let api = Api::<ConfigMap>::namespaced(client, SYSTEM_NAMESPACE);
@@ -53,9 +54,10 @@ async fn observe(mut latest: Latest, run_times: &watch::Sender<RunTimes>) {
         if let Some((before, after)) = before.as_ref().zip(after.as_ref()) {
             block_in_place(|| run_times.send_if_modified(|all| all.observe(before, after, now())));
         }
+        let pods = after.as_ref().map_or(0, |snapshot| snapshot.pods.len());
         before = after;
         count_work(Work::Estimates, started.elapsed());
-        sleep((started.elapsed() * PAUSE_FACTOR).min(RETRY)).await;
+        sleep(PAUSE_FOR_EACH_POD.mul_f64(pods as f64)).await;
         if latest.changed().await.is_err() {
             return;
         }

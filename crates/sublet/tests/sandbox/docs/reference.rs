@@ -100,7 +100,7 @@ fn commands() {
 #[test]
 fn resources() {
     let mut page = page(
-        "# Custom resources\n\nAll are cluster-scoped, in `sublet.dev/v1alpha1`. `kubectl explain` has the same text, and [Tenants](../tenants.md) explains how the fields work together.\n",
+        "# Custom resources\n\nAll but StartEstimate are cluster-scoped. All are in `sublet.dev/v1alpha1`. `kubectl explain` has the same text, and [Tenants](../tenants.md) explains how the fields work together.\n",
     );
     for crd in sublet_api::crds().map(|crd| json!(crd.spec)) {
         let (kind, schema) = (crd["names"]["kind"].as_str().unwrap(), &crd["versions"][0]["schema"]["openAPIV3Schema"]);
