@@ -106,6 +106,7 @@ impl<'p, 'a> Admission<'p, 'a> {
             }
         }
         if !self.state.snapshot.settings.queue.pause_evictions && backfill::lend(self.state, self.workloads) {
+            backfill::forget_refusals(self.workloads);
             for pool in self.state.nodes.pools_in_order() {
                 self.lend_in(pool, &recent, Self::turn_to_backfill);
             }

@@ -1,6 +1,7 @@
 //! From a trace to a report, through the planner that runs in a cluster. Pure: its clock is the trace's,
 //! and its only randomness is seeded.
 
+mod estimates;
 mod measure;
 pub mod openb;
 mod own_cluster;
@@ -12,6 +13,7 @@ mod targets;
 #[cfg(test)]
 mod tests;
 
+pub use estimates::{Accuracy, invent_limits, judge_estimates};
 pub use measure::{Outcome, TenantOutcome, Waits, compare};
 pub use plot::plot;
 pub use replay::{Log, Overload, replay};

@@ -150,9 +150,8 @@ impl<'a> Meter<'a> {
         let place = |name: &str| tenants.partition_point(|tenant| tenant.name < name);
         let jobs =
             scenario.jobs.iter().map(|job| JobRecord { tenant: place(&job.tenant), ..Default::default() }).collect();
-        let first = scenario.jobs.iter().map(|job| job.submitted).min().unwrap_or(0);
-        let last = scenario.jobs.iter().map(|job| job.submitted + job.duration).max().unwrap_or(0);
-        let (now, period) = (Time(first), (Time(first), Time(last.max(first + 1))));
+        let period = scenario.period();
+        let (now, period) = (period.start, (period.start, period.end));
         Self { scenario, capacity: scenario.gpus() as f64, now, period, jobs, tenants, used: [0.0; SAMPLES], lost: 0.0 }
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sublet_api::names::DEFAULT_POOL;
-use sublet_cluster::Time;
 use sublet_cluster::state::ClusterState;
+use sublet_cluster::{Calendar, Time};
 
 use crate::replay::{Event, LargestPods, Log, play};
 use crate::{Job, NodeShape, Scenario};
@@ -53,7 +53,12 @@ fn own_cluster(scenario: &Scenario, state: &ClusterState, tenant: &str) -> Scena
             let hosts = scenario.nodes.iter().filter(|node| node.pool == pool.name && node.gpus >= gpus);
             let compute = hosts.map(|node| node.compute.part(gpus, node.gpus)).min().unwrap_or_default();
             let count = count.min(pool.capacity.whole_cards() / gpus);
-            nodes.extend((0..count).map(|_| NodeShape { gpus, compute, pool: pool.name.clone() }));
+            nodes.extend((0..count).map(|_| NodeShape {
+                gpus,
+                compute,
+                pool: pool.name.clone(),
+                labels: BTreeMap::new(),
+            }));
             guaranteed += gpus * count;
         }
         if pool.name == DEFAULT_POOL {
@@ -72,6 +77,7 @@ fn own_cluster(scenario: &Scenario, state: &ClusterState, tenant: &str) -> Scena
         tenants: [(tenant.to_owned(), spec)].into(),
         pools,
         settings: scenario.settings.clone(),
+        calendar: Calendar::default(),
         lost_seconds: scenario.lost_seconds,
     }
 }

@@ -1,21 +1,23 @@
 //! Stands in for the cluster: makes each job's pods, carries out the planner's orders, and moves the
 //! clock from one event to the next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::json;
-use sublet_api::WorkloadClass;
 use sublet_api::names::{GATE, annotation};
+use sublet_api::{Estimate, WorkloadClass};
 use sublet_cluster::{Owner, Pin, Pod, PodReader, PodState, Snapshot, Start, Terms, Time};
 use sublet_gpu::resource::GPU;
-use sublet_planner::{Ledger, Order};
+use sublet_planner::{Ledger, Order, RunTimes, estimate};
 use sublet_workload::Membership;
 
 use crate::{Compute, Policy, Scenario, own_cluster};
 
 /// Bounds the memory of a replay.
 const MAX_PODS: usize = 50_000;
+/// A replay ends once nothing has happened for this long, and nothing more is to come.
+const QUIET_SECONDS: u32 = 62 * 86_400;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{second} s into it, more than {MAX_PODS} pods would wait or run under the policy {:?}", policy.title())]
@@ -69,17 +71,16 @@ struct Replay<'a> {
     pods: usize,
     ledger: Ledger,
     log: Log,
+    /// Each tenant with a budget has held so many GPUs since the last pass, with its sub-tenants.
+    held: Vec<(String, f64)>,
+    run_times: RunTimes,
 }
 
 /// The GPUs of a job's largest pod, by the pool that it names.
 pub(crate) type LargestPods = BTreeMap<Option<String>, u32>;
 
 pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Log, Overload> {
-    let mut largest_pods = LargestPods::new();
-    for job in &scenario.jobs {
-        largest_pods.entry(job.pool.clone()).or_insert_with(|| scenario.largest_pod(job.pool.as_ref()));
-    }
-    let scenario = policy.disguise(scenario);
+    let (largest_pods, scenario) = (largest_pods(scenario), policy.disguise(scenario));
     let log = match policy {
         Policy::OwnCluster => own_cluster::replay(&scenario, &largest_pods),
         _ => play(&scenario, &largest_pods),
@@ -87,8 +88,33 @@ pub fn replay(scenario: &Scenario, policy: Policy) -> Result<Log, Overload> {
     log.map_err(|second| Overload { policy, second })
 }
 
+fn largest_pods(scenario: &Scenario) -> LargestPods {
+    let mut largest_pods = LargestPods::new();
+    for job in &scenario.jobs {
+        largest_pods.entry(job.pool.clone()).or_insert_with(|| scenario.largest_pod(job.pool.as_ref()));
+    }
+    largest_pods
+}
+
+type Estimates = BTreeMap<usize, Estimate>;
+
+/// What each of these jobs is told as it arrives.
+pub(crate) fn replay_with_estimates(scenario: &Scenario, jobs: &BTreeSet<usize>) -> Result<Estimates, Overload> {
+    let policy = Policy::Sublet;
+    let outcome = play_and_estimate(&policy.disguise(scenario), &largest_pods(scenario), jobs);
+    outcome.map(|(_, estimates)| estimates).map_err(|second| Overload { policy, second })
+}
+
 /// The error is the second at which there are too many pods.
 pub(crate) fn play(scenario: &Scenario, largest_pods: &LargestPods) -> Result<Log, u64> {
+    play_and_estimate(scenario, largest_pods, &BTreeSet::new()).map(|(log, _)| log)
+}
+
+fn play_and_estimate(
+    scenario: &Scenario,
+    largest_pods: &LargestPods,
+    to_estimate: &BTreeSet<usize>,
+) -> Result<(Log, Estimates), u64> {
     let mut replay = Replay {
         scenario,
         cluster: Arc::new(scenario.snapshot()),
@@ -99,26 +125,38 @@ pub(crate) fn play(scenario: &Scenario, largest_pods: &LargestPods) -> Result<Lo
         pods: 0,
         ledger: Ledger::default(),
         log: Log::default(),
+        held: Vec::new(),
+        run_times: RunTimes::default(),
     };
     let mut arrivals: Vec<_> = scenario.jobs.iter().zip(0..).map(|(job, index)| (Time(job.submitted), index)).collect();
     arrivals.sort();
     let start = arrivals.first().map_or(Time(0), |(at, _)| *at);
+    let calendar = &scenario.calendar;
+    let ends =
+        calendar.reservations.iter().map(|it| it.period.end).chain(calendar.windows.iter().map(|it| it.period.end));
+    let (last_date, mut estimates) =
+        (ends.chain(arrivals.last().map(|(at, _)| *at)).fold(start, Time::max), Estimates::new());
     let (mut arrivals, mut wake, capacity) = (arrivals.into_iter().peekable(), None, scenario.gpus());
     while let Some(next) = [arrivals.peek().map(|(at, _)| *at), replay.next_end(), wake].into_iter().flatten().min() {
-        replay.now = next;
-        replay.end_tries();
+        replay.advance(next);
+        replay.end_tries(!to_estimate.is_empty());
+        let mut asking = Vec::new();
         while let Some((_, job)) = arrivals.next_if(|(at, _)| *at == next) {
             replay.note(job, Event::Arrives);
             if u64::from(scenario.jobs[job].gpus) <= capacity {
                 replay.submit(job, scenario.jobs[job].duration);
+                asking.extend(to_estimate.get(&job));
             }
             if replay.pods > MAX_PODS {
                 return Err(next.since(start) / 1000);
             }
         }
-        wake = replay.plan();
+        // A budget of 0 would otherwise be waited for month after month.
+        let last = replay.log.0.last().map_or(start, |(time, ..)| *time).max(last_date);
+        wake = replay.plan().filter(|wake| *wake < last.after(QUIET_SECONDS) || replay.next_end().is_some());
+        estimates.extend(replay.estimate(&asking));
     }
-    Ok(replay.log)
+    Ok((replay.log, estimates))
 }
 
 fn waiting_pod((class, gpus, compute, pool): &Shape) -> Option<Pod> {
@@ -142,13 +180,32 @@ impl Replay<'_> {
         self.tries.values().filter_map(|attempt| attempt.ends).min()
     }
 
-    fn end_tries(&mut self) {
+    fn advance(&mut self, next: Time) {
+        if !self.held.is_empty() {
+            Arc::make_mut(&mut self.cluster).spend_hours(&self.held, self.now..next);
+        }
+        self.now = next;
+    }
+
+    fn estimate(&mut self, jobs: &[usize]) -> Estimates {
+        if jobs.is_empty() {
+            return Estimates::new();
+        }
+        let pods = self.tries.values().flat_map(|attempt| &attempt.pods).cloned().collect();
+        let snapshot = Arc::new(Snapshot { pods, ..Snapshot::clone(&self.cluster) });
+        let uids: Vec<_> = jobs.iter().map(|job| self.tries[job].pods[0].uid.as_str()).collect();
+        jobs.iter().copied().zip(estimate(&snapshot, &self.ledger, &self.run_times, self.now, &uids)).collect()
+    }
+
+    fn end_tries(&mut self, notes_run_times: bool) {
         let ended: Vec<_> = self.tries.extract_if(.., |_, attempt| attempt.ends == Some(self.now)).collect();
         for (job, attempt) in ended {
             self.pods -= attempt.pods.len();
             self.note(job, Event::Stops { is_requeued: attempt.is_requeued });
             if attempt.is_requeued {
                 self.submit(job, attempt.work_left);
+            } else if notes_run_times && attempt.pods[0].ends.is_none() {
+                self.run_times.note(&attempt.pods[0], self.now);
             }
         }
     }
@@ -175,6 +232,8 @@ impl Replay<'_> {
                 created: self.now,
                 membership: membership.clone(),
                 owner: Some(owner.clone()),
+                time_limit: job.limit,
+                submitter: job.user.clone(),
                 ..template
             })
         };
@@ -185,7 +244,7 @@ impl Replay<'_> {
 
     /// Returns when the planner wants to be asked again.
     fn plan(&mut self) -> Option<Time> {
-        if self.tries.is_empty() && self.ledger == Ledger::default() {
+        if self.tries.is_empty() && self.ledger == Ledger::default() && self.held.is_empty() {
             return None;
         }
         Arc::make_mut(&mut self.cluster).pods.extend(self.tries.values().flat_map(|attempt| &attempt.pods).cloned());
@@ -218,6 +277,8 @@ impl Replay<'_> {
         // A decision that is given up frees its pods for the next one.
         let has_given_up = steps.iter().any(|(.., step)| matches!(step, Step::Abandon(_)));
         let wake = if has_given_up { Some(self.now) } else { plan.wake };
+        let held = |tenant: &String| Some((tenant.clone(), plan.usage.get(tenant.as_str())?.held.as_f64()));
+        self.held = self.cluster.hours_used.keys().filter_map(held).collect();
         self.ledger = plan.ledger;
         // Each pod has one owner again, so changing it copies nothing.
         Arc::make_mut(&mut self.cluster).pods.clear();
@@ -236,7 +297,8 @@ impl Replay<'_> {
                 (pod.state, pod.released) = (PodState::Bound(node), Some(now));
                 pod.start = Start::Started { crashed_at: None };
                 if attempt.started.replace(now).is_none() {
-                    attempt.ends = Some(Time(now.0 + attempt.work_left));
+                    let limit = self.scenario.jobs[job].limit.map_or(i64::MAX, |seconds| i64::from(seconds) * 1000);
+                    attempt.ends = Some(Time(now.0 + attempt.work_left.min(limit)));
                     self.note(job, Event::Starts);
                 }
             }

@@ -1,14 +1,16 @@
 //! What is replayed, and the ways of sharing that are compared.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Serialize;
 use serde_json::json;
 use sublet_api::names::DEFAULT_POOL;
-use sublet_api::{GpuPool, GpuPoolSpec, Pools, SettingsSpec, TenantSpec, WorkloadClass};
-use sublet_cluster::{Node, Snapshot};
+use sublet_api::{GpuPool, GpuPoolSpec, GpuReservationSpec, Pools, SettingsSpec, TenantSpec, WorkloadClass};
+use sublet_cluster::views::{Conflict, accept_reservation};
+use sublet_cluster::{Calendar, Node, Reservation, Snapshot, Time, Window};
 use sublet_gpu::resource::GPU;
 
 /// Thousandths of a CPU, and MiB. A node with 0 has enough of it for any job.
@@ -39,6 +41,10 @@ pub struct Job {
     pub class: WorkloadClass,
     /// It runs only in this pool.
     pub pool: Option<String>,
+    /// This is its declared run time in seconds. It is ended then.
+    pub limit: Option<u32>,
+    /// This is empty if it is unknown.
+    pub user: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,11 +52,13 @@ pub struct NodeShape {
     pub gpus: u32,
     pub compute: Compute,
     pub pool: String,
+    /// Maintenance windows select by these.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl NodeShape {
     pub fn with_gpus(gpus: u32) -> Self {
-        Self { gpus, compute: Compute::default(), pool: DEFAULT_POOL.into() }
+        Self { gpus, compute: Compute::default(), pool: DEFAULT_POOL.into(), labels: BTreeMap::new() }
     }
 }
 
@@ -63,6 +71,7 @@ pub struct Scenario {
     /// A pool that is missing here has the defaults. The selectors do not count, since each node names its pool.
     pub pools: BTreeMap<String, GpuPoolSpec>,
     pub settings: SettingsSpec,
+    pub calendar: Calendar,
     /// How much of its work an evicted job has to do again.
     pub lost_seconds: u32,
 }
@@ -95,6 +104,9 @@ impl Policy {
     /// small jobs pass a blocked one for equally long.
     pub(crate) fn disguise(self, scenario: &Scenario) -> Scenario {
         let mut scenario = scenario.clone();
+        if self != Self::Sublet {
+            scenario.calendar.reservations.clear();
+        }
         match self {
             Self::Sublet | Self::OwnCluster => {}
             Self::StaticQuotas => {
@@ -131,6 +143,24 @@ impl Scenario {
         self.nodes.iter().map(|node| u64::from(node.gpus)).sum()
     }
 
+    /// From the first arrival to the last planned end.
+    pub fn period(&self) -> Range<Time> {
+        let first = self.jobs.iter().map(|job| job.submitted).min().unwrap_or(0);
+        let last = self.jobs.iter().map(|job| job.submitted + job.duration).max().unwrap_or(0);
+        Time(first)..Time(last.max(first + 1))
+    }
+
+    /// Judges a reservation as the queue would at the first arrival.
+    pub fn reserve(&mut self, name: &str, spec: &GpuReservationSpec) -> Result<(), Conflict> {
+        let accepted = accept_reservation(&self.snapshot(), name, spec, self.period().start)?;
+        self.calendar.reservations.extend(Reservation::new(name, &accepted));
+        Ok(())
+    }
+
+    pub fn nodes_in(&self, window: &Window) -> usize {
+        self.snapshot().nodes.iter().filter(|node| window.selector.selects(&node.labels)).count()
+    }
+
     /// Less what its sub-tenants are guaranteed.
     pub(crate) fn own_guarantee(&self, tenant: &str) -> u32 {
         let children = self.tenants.values().filter(|spec| spec.parent.as_deref() == Some(tenant));
@@ -149,7 +179,9 @@ impl Scenario {
         const PLENTY: u64 = 1 << 30;
         let node = |(index, shape): (usize, &NodeShape)| {
             let name = format!("node-{index}");
-            let metadata = json!({"name": name, "labels": {"kubernetes.io/hostname": name, "pool": shape.pool}});
+            let mut metadata = json!({"name": name, "labels": shape.labels});
+            metadata["labels"]["kubernetes.io/hostname"] = json!(name);
+            metadata["labels"]["pool"] = json!(shape.pool);
             let [cpu, memory] = [shape.compute.cpu, shape.compute.memory].map(|it| if it == 0 { PLENTY } else { it });
             let allocatable =
                 json!({GPU: shape.gpus, "pods": shape.gpus, "cpu": format!("{cpu}m"), "memory": format!("{memory}Mi")});
@@ -165,10 +197,13 @@ impl Scenario {
                 GpuPool::new(name, GpuPoolSpec { node_selector, elastic: None, ..given })
             });
         }
+        let with_budgets = self.tenants.iter().filter(|(_, spec)| spec.gpus.hours_per_month.is_some());
         Snapshot {
             settings: Arc::new(self.settings.clone()),
             tenants: self.tenants.iter().map(|(name, spec)| (name.clone(), Arc::new(spec.clone()))).collect(),
             pools: Arc::new(Pools::new(pools.values())),
+            calendar: Arc::new(self.calendar.clone()),
+            hours_used: with_budgets.map(|(name, _)| (name.clone(), 0.0)).collect(),
             nodes: self.nodes.iter().enumerate().map(node).collect(),
             ..Snapshot::default()
         }

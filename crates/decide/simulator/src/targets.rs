@@ -105,7 +105,9 @@ fn pools_cpu_and_memory_count_where_they_are_given() {
     let (hungry, node) = (Compute { cpu: 60_000, memory: 1024 }, Compute { cpu: 64_000, memory: 1 << 19 });
     let in_pool = |pool: &str| Job { compute: hungry, pool: Some(pool.into()), ..job("a", 0, 100, 1) };
     let mut scenario = scenario(&[("a", 0)], 0, vec![in_pool("t4"), in_pool("t4"), in_pool("h100")]);
-    scenario.nodes = ["t4", "h100", "h100"].map(|pool| NodeShape { gpus: 8, compute: node, pool: pool.into() }).into();
+    scenario.nodes = ["t4", "h100", "h100"]
+        .map(|pool| NodeShape { compute: node, pool: pool.into(), ..NodeShape::with_gpus(8) })
+        .into();
     let [sublet, ..] = outcomes(&scenario);
     assert_eq!((sublet.waits.mean_wait_seconds, sublet.waits.never_ran), (Some(33.3), 0));
 }

@@ -12,6 +12,8 @@ pub(crate) fn job(tenant: &str, submitted: i64, duration: i64, gpus: u32) -> Job
         class: WorkloadClass::Training,
         compute: Compute::default(),
         pool: None,
+        limit: None,
+        user: String::new(),
     }
 }
 
@@ -92,4 +94,50 @@ fn a_tenant_in_audit_is_replayed_as_it_would_be_enforced() {
     let mut audited = contest();
     audited.tenants.values_mut().for_each(|spec| spec.rules.mode = Some(sublet_api::Mode::Audit));
     assert_eq!(outcomes(&audited), outcomes(&contest()));
+}
+
+fn with_spec(scenario: &mut Scenario, tenant: &str, spec: serde_json::Value) {
+    scenario.tenants.insert(tenant.into(), serde_json::from_value(spec).unwrap());
+}
+
+fn sublets_waits(scenario: &Scenario) -> Vec<Option<f64>> {
+    mean_waits(&outcomes(scenario)[0])
+}
+
+#[test]
+fn a_reservation_a_window_and_a_budget_count() {
+    let time = |seconds| sublet_cluster::Time(0).after(seconds).to_string();
+    let mut reserved = scenario(vec![job("<b>", 0, 9000, 8), job("a", 100, 500, 16)]);
+    assert_eq!(sublets_waits(&reserved), [Some(0.0), Some(8900.0)]);
+    let spec = json!({"tenant": "a", "gpus": 8, "start": time(1000), "end": time(2000)});
+    let refusal = reserved.reserve("r", &serde_json::from_value(spec.clone()).unwrap()).unwrap_err();
+    assert!(refusal.to_string().contains("8 are missing"), "{refusal}");
+    let from = vec![sublet_api::Lender { tenant: "<b>".into(), gpus: 8 }];
+    reserved.reserve("r", &sublet_api::GpuReservationSpec { from, ..serde_json::from_value(spec).unwrap() }).unwrap();
+    assert_eq!(sublets_waits(&reserved)[1], Some(930.0));
+
+    let mut closed = scenario(vec![job("a", 100, 500, 8)]);
+    let spec = serde_json::from_value(json!({"nodeSelector": {}, "start": time(0), "end": time(1000)})).unwrap();
+    closed.calendar.windows.extend(sublet_cluster::Window::new("all", &spec));
+    assert_eq!(sublets_waits(&closed), [Some(900.0)]);
+
+    let mut spent = scenario(vec![job("a", 0, 3600, 8), job("a", 86_400, 60, 8)]);
+    with_spec(&mut spent, "a", json!({"gpus": {"guaranteed": 8, "hoursPerMonth": 8, "whenSpent": "wait"}}));
+    assert_eq!(sublets_waits(&spent), [Some(30.0 * 86_400.0 / 2.0)]);
+    with_spec(&mut spent, "a", json!({"gpus": {"guaranteed": 8, "hoursPerMonth": 0, "whenSpent": "wait"}}));
+    assert_eq!(outcomes(&spent)[0].waits.never_ran, 2);
+}
+
+#[test]
+fn with_true_limits_or_longer_ones_no_job_starts_after_its_latest_start() {
+    for (seed, most) in [(1, 1.0), (2, 1.0), (3, 5.0)] {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut random = |at: i64| {
+            job(["a", "<b>"][rng.usize(..2)], at * 400, rng.i64(60..6000), [1, 1, 1, 2, 4, 8][rng.usize(..6)])
+        };
+        let mut scenario = scenario((0..60).map(&mut random).collect());
+        invent_limits(&mut scenario.jobs, most, seed);
+        let accuracy = judge_estimates(&scenario, &replay(&scenario, Policy::Sublet).unwrap(), 60).unwrap();
+        assert!(accuracy.promised > 20 && accuracy.late + accuracy.outranked == 0, "{accuracy:?}");
+    }
 }

@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use sublet_api::{Pools, SettingsSpec, TenantSpec};
@@ -75,6 +76,19 @@ impl Snapshot {
             job.is_a_work_queue
                 && (job.has_a_success || self.pods_in(&pod.namespace).any(|(_, other)| has_succeeded(other)))
         })
+    }
+
+    /// Moves `hours_used` on by a time in which these tenants hold so many GPUs. A new month begins at 0.
+    pub fn spend_hours(&mut self, held: &[(String, f64)], time: Range<Time>) {
+        let mut from = time.start;
+        while from.next_month() <= time.end && from < time.end {
+            from = from.next_month();
+        }
+        for (tenant, gpus) in held {
+            if let Some(used) = self.hours_used.get_mut(tenant) {
+                *used = if from == time.start { *used } else { 0.0 } + gpus * time.end.since(from) as f64 / 3_600_000.0;
+            }
+        }
     }
 
     /// No tenant's pod may take longer to stop.

@@ -176,25 +176,21 @@ impl Forward {
         let dues = plan.ledger.evictions.iter().map(|eviction| eviction.due);
         let others = plan.wake.map(|wake| wake.max(step)).into_iter().chain(has_given_up.then(|| self.now.after(1)));
         let (mut last_within, mut first_beyond) = (None, None::<Time>);
-        for time in ends.chain(dues).chain(calendar.iter().copied()).chain(others).filter(|time| self.now < *time) {
+        for time in ends.chain(dues).chain(others).filter(|time| self.now < *time) {
             if time < step {
                 last_within = last_within.max(Some(time));
             } else if first_beyond.is_none_or(|first| time < first) {
                 first_beyond = Some(time);
             }
         }
-        last_within.or(first_beyond)
+        // A reservation must not come and go within one step.
+        calendar.iter().copied().filter(|time| self.now < *time).chain(last_within.or(first_beyond)).min()
     }
 
     /// `held` has each tenant's GPUs meanwhile.
     fn advance(&mut self, next: Time, held: &[(String, f64)]) {
         let cluster = Arc::make_mut(&mut self.cluster);
-        let is_a_new_month = self.now.next_month() <= next;
-        for (tenant, gpus) in held {
-            if let Some(used) = cluster.hours_used.get_mut(tenant) {
-                *used = if is_a_new_month { 0.0 } else { *used + gpus * next.since(self.now) as f64 / 3_600_000.0 };
-            }
-        }
+        cluster.spend_hours(held, self.now..next);
         for node in cluster.nodes.iter_mut().filter(|node| node.has_our_cordon) {
             if cluster.calendar.next_window(node, next).is_none_or(|it| next < it.period.start) {
                 let node = Arc::make_mut(node);

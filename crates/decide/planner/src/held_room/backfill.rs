@@ -1,5 +1,8 @@
 //! Lends held room. Work whose limit ends before the room is needed goes first, and is not evicted for its owner.
 
+use std::sync::Arc;
+
+use sublet_api::WaitReason;
 use sublet_cluster::Backfill;
 use sublet_cluster::state::ClusterState;
 
@@ -35,6 +38,16 @@ pub(crate) fn lend(state: &mut ClusterState, workloads: &mut Workloads) -> bool 
         state.nodes.set_needed_by(node, None);
     }
     !nodes.is_empty()
+}
+
+/// Work that was not in time for held room may now borrow that all the same.
+pub(crate) fn forget_refusals(workloads: &mut Workloads) {
+    let no_room = Arc::new(WaitReason::NoRoom);
+    for workload in workloads.pending.iter_mut().filter(|workload| workload.progress == Progress::InLine) {
+        if matches!(workload.reason(), Some(WaitReason::RoomHeld | WaitReason::RoomHeldUntil(_))) {
+            workload.reason = Some(no_room.clone());
+        }
+    }
 }
 
 /// Whether any room is held until a known time, and some waiting work has a limit.

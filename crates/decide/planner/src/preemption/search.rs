@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
+use sublet_api::WaitReason;
 use sublet_cluster::state::{AffinityGroup, Allocation, ClusterState, PlacementRequest, QuotaMode, Rejection, Trial};
 use sublet_cluster::{DemandId, NodeId, PodId, PoolId};
 use sublet_gpu::Gpus;
@@ -334,7 +335,11 @@ impl<'p, C: Cost> Search<'p, C> {
     fn would_ease(&self, candidate: CandidateId, rejection: &Rejection) -> bool {
         let victim = self.candidates.all[candidate].workload;
         let is_in_pool = |it: &Allocation| rejection.pool.is_none_or(|pool| it.pool == pool && it.has_gpus());
+        // A person's work under one tenant is not evicted for the same person's under another.
+        let is_the_persons_own = victim.account == Some(self.workload.account)
+            && self.state.summary(victim.pods[0]).person == self.workload.person(&self.state);
         !self.taken.contains(&candidate)
+            && (is_the_persons_own || !matches!(rejection.reason, WaitReason::UserCap { .. }))
             && victim.account.is_some_and(|account| self.state.accounts.is_under(account, rejection.account))
             && self.state.allocations(victim.pods_to_go()).any(is_in_pool)
     }

@@ -1,20 +1,25 @@
 //! Scenarios on raw objects, as the API server would send them, and seeded property tests.
 
 mod admin_changes;
+mod backfill;
 mod budget;
 mod cards;
+mod dated;
 mod deadlines;
 mod deleted;
 mod dra;
+mod estimates;
 mod fairness;
 mod gangs;
 mod in_vain;
 mod lending;
 mod limits;
+mod maintenance;
 mod mig;
 mod offer;
 mod own_cluster;
 mod owners;
+mod people;
 mod placement;
 mod places;
 mod preferences;
@@ -23,6 +28,7 @@ mod properties;
 mod random;
 mod reasons;
 mod reclaim;
+mod reservations;
 mod rollouts;
 mod scale_up;
 mod stages;

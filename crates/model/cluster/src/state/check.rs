@@ -182,6 +182,11 @@ impl PlacementRequest {
         if self.borrows(state, allocation) && self.takes_headroom(state, node) {
             return Err(not_lent(state, allocation));
         }
+        if let Some(start) =
+            self.runs_into_maintenance(state, node).filter(|start| !self.may_be_moved(state, node, *start))
+        {
+            return Err(WaitReason::BeforeMaintenance { start: start.into() });
+        }
         if !self.is_of_its_model(state, node) {
             return Err(WaitReason::OneModel);
         }
@@ -201,11 +206,6 @@ impl PlacementRequest {
             demand.demand.host_ports.iter().any(|port| taken_ports().any(|taken| port.clashes_with(taken)));
         if has_a_clash || !self.volumes.allows(&info.node) || !self.domains.allow(&info.node) {
             return Err(WaitReason::Placement);
-        }
-        if let Some(start) =
-            self.runs_into_maintenance(state, node).filter(|start| !self.may_be_moved(state, node, *start))
-        {
-            return Err(WaitReason::BeforeMaintenance { start: start.into() });
         }
         match info.needed_by {
             Some(time) if time <= state.now => Err(WaitReason::RoomHeld),

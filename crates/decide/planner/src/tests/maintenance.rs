@@ -1,0 +1,131 @@
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::drain;
+
+use super::dated::{Declare, guaranteed};
+use super::*;
+use crate::displacement;
+
+fn what_keeps_the_nodes(world: &World) -> Vec<String> {
+    let state = ClusterState::new(&world.snapshot(), world.now);
+    drain(&state, &state.snapshot.calendar.windows[0]).busy.into_iter().map(|node| node.message).collect()
+}
+
+#[test]
+fn work_that_ends_in_time_runs_there_and_other_work_goes_elsewhere_if_it_can() {
+    let mut world = world(guaranteed(8), &[8, 4]);
+    world.job("a", "first", 1).limit(100);
+    assert_eq!(world.step(), json!({"first": "n0"}));
+    world.window("rack", &["n0"], [1000, 2000]);
+    world.job("a", "short", 1).limit(900).no_borrow();
+    world.job("a", "long", 4).class("real-time");
+    assert_eq!(world.step(), json!({"short": "n0", "long": "n1"}));
+
+    world.job("a", "evictable", 1);
+    world.job("a", "careful", 1).no_borrow();
+    world.waiting("a", "service", 1).class("real-time").owner("ReplicaSet", "service");
+    assert_eq!(world.step(), json!({"evictable": "n0", "careful": "Maintenance", "service": "Maintenance"}));
+    let reason = &world.reasons["careful"];
+    assert!(reason.contains("close for maintenance") && reason.contains("time limit"), "{reason}");
+}
+
+#[test]
+fn a_window_in_a_month_keeps_no_service_from_starting() {
+    let mut world = world(guaranteed(8), &[8]);
+    world.window("all", &["n0"], [30 * 86_400, 31 * 86_400]);
+    world.waiting("a", "service", 1).class("real-time").owner("ReplicaSet", "service");
+    assert_eq!(world.step(), json!({"service": "n0"}));
+}
+
+#[test]
+fn services_move_first_and_the_rest_goes_just_in_time_and_the_nodes_come_back() {
+    let mut world = world(guaranteed(16), &[8]);
+    world.waiting("a", "service", 1).class("batch-inference").owner("ReplicaSet", "service");
+    world.job("a", "training", 6);
+    world.job("a", "in-time", 1).limit(999);
+    world.step();
+    world.node("n1", 2);
+    world.window("rack", &["n0"], [1000, 2000]);
+    assert_eq!(world.step(), json!({}));
+    assert_eq!(world.warnings, ["service: Maintenance", "training: Maintenance"]);
+
+    world.pass(665);
+    assert_eq!(world.step(), json!({"service": "evicted: Maintenance"}));
+    world.restart_evicted();
+    assert_eq!(world.step(), json!({"service": "n1"}));
+    world.pass(299);
+    assert_eq!(world.step(), json!({}));
+    world.pass(1);
+    assert_eq!(world.step(), json!({"training": "evicted: Maintenance"}));
+    world.restart_evicted();
+    assert_eq!(world.step(), json!({"training": "Maintenance"}));
+    assert_eq!(what_keeps_the_nodes(&world), ["pod a/in-time ends in time, by its limit"]);
+
+    world.remove("in-time");
+    world.pass(35);
+    assert_eq!(world.step(), json!({"training": "Maintenance", "n0": "cordoned"}));
+    assert_eq!(what_keeps_the_nodes(&world), [""; 0]);
+    world.pass(1000);
+    assert_eq!(world.step()["n0"], "uncordoned");
+    assert_eq!(world.step(), json!({"training": "n0"}));
+}
+
+#[test]
+fn a_service_with_nowhere_to_go_serves_to_the_last() {
+    let mut world = world(guaranteed(8), &[8]);
+    world.waiting("a", "service", 1).class("real-time").owner("ReplicaSet", "service");
+    world.step();
+    world.window("all", &["n0"], [1000, 2000]);
+    world.pass(964);
+    assert_eq!(world.step(), json!({}));
+    world.pass(1);
+    assert_eq!(world.step(), json!({"service": "evicted: Maintenance"}));
+}
+
+#[test]
+fn a_gang_goes_whole_and_a_pod_without_gpus_only_from_a_cordoned_node() {
+    let mut world = world(guaranteed(16), &[8, 8]);
+    world.node("cpu", 0);
+    world.gang("a", "rank", 2, 8);
+    world.cpu_pod("a", "helper", "cpu", 1);
+    world.cpu_pod("system", "dns", "n0", 1);
+    world.cpu_pod("system", "driver", "cpu", 1).owner("DaemonSet", "driver");
+    world.step();
+    world.window("rack", &["n0", "cpu"], [100, 200]);
+    world.pass(65);
+    let evicted = "evicted: Maintenance";
+    assert_eq!(world.step(), json!({"rank0": evicted, "rank1": evicted, "cpu": "cordoned"}));
+    world.remove_evicted();
+    assert_eq!(world.step(), json!({"helper": evicted}));
+    world.remove_evicted();
+    assert_eq!(world.step(), json!({}));
+    let kept = what_keeps_the_nodes(&world);
+    assert!(matches!(&kept[..], [only] if only.starts_with("pod system/dns stays")), "{kept:?}");
+
+    world.others.clear();
+    assert_eq!(world.step(), json!({"cpu": "uncordoned"}));
+}
+
+#[test]
+fn an_admins_own_cordon_is_left_alone() {
+    let mut world = world(json!({}), &[8]);
+    world.node_named("n0")["spec"]["unschedulable"] = json!(true);
+    world.window("rack", &["n0"], [0, 100]);
+    assert_eq!(world.step(), json!({}));
+    world.pass(100);
+    assert_eq!(world.step(), json!({}));
+}
+
+#[test]
+fn a_preview_says_what_would_be_evicted_and_who_would_be_short() {
+    let mut world = world(guaranteed(16), &[8, 8]);
+    world.job("a", "long", 4);
+    world.job("a", "short", 4).limit(100);
+    world.job("a", "elsewhere", 8);
+    world.step();
+    let former = world.snapshot().calendar.clone();
+    world.window("rack", &["n0"], [10 * 86_400, 11 * 86_400]);
+    let found = displacement(&world.snapshot(), &former, world.now);
+    assert_eq!(Vec::from_iter(found.harms.iter().map(|it| it.pod.as_str())), ["long"]);
+    let [(tenant, at, shortage)] = &found.shortages[..] else { panic!("{found:?}") };
+    assert_eq!((tenant.as_str(), *at, shortage.code()), ("a", world.now.after(10 * 86_400), "PoolTooSmall"));
+}
