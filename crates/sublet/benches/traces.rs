@@ -35,4 +35,10 @@ fn main() {
         let report = run(command.arg(corpus("traces/philly/philly_jobs.csv")).arg("--nodes").arg(nodes), "").ok();
         println!("\n{report}\n\nThat took {:.0?}", start.elapsed());
     }
+    for limits in ["--invent-limits 1", "--invent-limits 5", ""] {
+        let mut command =
+            sublet_command(&format!("simulate --format philly --nodes 160 --estimates 1500 {limits} -o json"));
+        let report = run(command.arg("--trace").arg(corpus("traces/philly/philly_jobs.csv")), "").json();
+        println!("estimates {limits}: {}", report["estimates"]);
+    }
 }

@@ -8,8 +8,11 @@ use std::time::Instant;
 
 use serde_json::json;
 use sublet_api::TenantSpec;
-use sublet_cluster::{Job, Lister, Listers, Named, Node, Pin, Pod, PodReader, PodState, Snapshot, Start, Time};
-use sublet_planner::{Ledger, Order, plan};
+use sublet_cluster::{
+    Calendar, Job, Lister, Listers, Named, Node, Pin, Pod, PodReader, PodState, Reservation, Snapshot, Start, Time,
+    Window,
+};
+use sublet_planner::{Ledger, Order, RunTimes, estimate_waiting, plan};
 
 const RUNS: usize = 9;
 
@@ -20,6 +23,7 @@ struct World {
     /// As the queue has them: each where it was made, and listed by namespace and name.
     pods: BTreeMap<(String, String), Arc<Pod>>,
     jobs: BTreeMap<(String, String), Arc<Named<Job>>>,
+    calendar: Calendar,
     ledger: Ledger,
     reader: PodReader,
     rng: fastrand::Rng,
@@ -31,6 +35,8 @@ fn main() {
         "an empty cluster, with all to place",
         "a full one, where a pod has ended",
         "a full one, where an owner reclaims",
+        "the same with ten reservations and a window to come",
+        "one round of estimates there, where all work has a limit",
     ];
     for (case, (small, large)) in cases.iter().zip(small.into_iter().zip(large)) {
         println!("{case}: {large:.1} ms; at a tenth of the size {small:.1} ms, {:.2} of that", small / large);
@@ -38,7 +44,7 @@ fn main() {
 }
 
 /// For each node there is a fifth of a tenant, and there are ten waiting pods.
-fn measure(nodes: usize) -> [f64; 3] {
+fn measure(nodes: usize) -> [f64; 5] {
     let mut world = World::new(nodes);
     world.fill_lines(nodes * 10);
     let from_empty = world.time();
@@ -54,8 +60,10 @@ fn measure(nodes: usize) -> [f64; 3] {
     world.pods.insert(key, ended);
     world.submit("t0", 8, 2, "training");
     let with_a_reclaim = world.time();
+    world.fill_calendar();
+    let (with_a_calendar, of_estimates) = (world.time(), world.time_estimates());
     assert!(world.step() > 0, "the idle owner reclaimed nothing");
-    [from_empty, after_an_end, with_a_reclaim]
+    [from_empty, after_an_end, with_a_reclaim, with_a_calendar, of_estimates]
 }
 
 impl World {
@@ -83,6 +91,7 @@ impl World {
             nodes: (0..nodes).map(node).map(Arc::new).collect(),
             pods: BTreeMap::new(),
             jobs: BTreeMap::new(),
+            calendar: Calendar::default(),
             ledger: Ledger::default(),
             reader: PodReader::default(),
             rng: fastrand::Rng::with_seed(1),
@@ -132,6 +141,7 @@ impl World {
         Arc::new(Snapshot {
             tenants: self.tenants.clone(),
             nodes: self.nodes.clone(),
+            calendar: Arc::new(self.calendar.clone()),
             pods: self.pods.values().cloned().collect(),
             listers: Listers { jobs: Lister::from_sorted(self.jobs.values().cloned().collect()), ..Listers::default() },
             ..Snapshot::default()
@@ -147,6 +157,30 @@ impl World {
         });
         times.sort();
         times[RUNS / 2].as_secs_f64() * 1000.0
+    }
+
+    fn fill_calendar(&mut self) {
+        for day in 1..=10 {
+            let period = self.now.after(day * 86_400)..self.now.after(day * 86_400 + 3600);
+            let (name, tenant, pool) = (format!("r{day}"), format!("t{day}"), "default".into());
+            self.calendar.reservations.push(Reservation { name, tenant, pool, gpus: 64, from: Vec::new(), period });
+        }
+        let period = self.now.after(43_200)..self.now.after(46_800);
+        self.calendar.windows.push(Window { name: "all".into(), selector: Default::default(), period });
+    }
+
+    /// It has like work to go by, so it makes all its runs.
+    fn time_estimates(&mut self) -> f64 {
+        let (mut snapshot, mut run_times) = (Snapshot::clone(&self.snapshot()), RunTimes::default());
+        for pod in &mut snapshot.pods {
+            Arc::make_mut(pod).time_limit = Some(self.rng.u32(3600..86_400));
+        }
+        for pod in snapshot.pods.iter().filter(|pod| !pod.waits()).take(5000) {
+            run_times.note(pod, self.now);
+        }
+        let (snapshot, start) = (Arc::new(snapshot), Instant::now());
+        std::hint::black_box(estimate_waiting(&snapshot, &self.ledger, &run_times, self.now));
+        start.elapsed().as_secs_f64() * 1000.0
     }
 
     /// Carries out a plan at once. Returns how many pods it evicted.

@@ -75,3 +75,28 @@ fn the_first_weeks_of_philly_wait_less_than_under_static_quotas() {
     assert_eq!((&report["gpus"], &sublet["never_ran"]), (&json!(2816), &json!(0)));
     assert!(sublet["mean_wait_seconds"].as_f64() < quotas["mean_wait_seconds"].as_f64(), "{report}");
 }
+
+#[test]
+fn a_trace_has_limits_and_people_and_meets_a_calendar_by_its_date() {
+    let folder = tempfile::tempdir().unwrap();
+    let (calendar, nodes) = (folder.path().join("calendar.json"), folder.path().join("nodes.csv"));
+    let dated = |kind: &str, mut spec: Value| {
+        (spec["start"], spec["end"]) = (json!("2027-03-02T09:00:00+01:00"), json!("2027-03-02T09:00:00Z"));
+        let object =
+            json!({"apiVersion": "sublet.dev/v1alpha1", "kind": kind, "metadata": {"name": "x"}, "spec": spec});
+        std::fs::write(&calendar, object.to_string()).unwrap();
+    };
+    std::fs::write(&nodes, "nodes,labels\n1,rack=7 zone=a").unwrap();
+    let trace = "tenant,submit_s,duration_s,gpus,limit_s,user\na,0,9000,8,600,ann\na,1,60,8,60,bob";
+    let flags = format!("--tenants {calendar:?} --nodes {nodes:?} --estimates 9 -o json");
+
+    dated("MaintenanceWindow", json!({"nodeSelector": {"matchLabels": {"rack": "7"}}}));
+    assert!(simulate(&flags, trace).stderr.contains("give --start its date"));
+    let report = simulate(&format!("{flags} --start 2027-03-02T08:00:00Z"), trace).json();
+    assert_eq!(report["policies"][0]["p95_wait_seconds"], 4199.0);
+    let estimates = ["promised", "late", "median_error_seconds"].map(|field| report["estimates"][field].as_f64());
+    assert_eq!(estimates, [Some(2.0), Some(0.0), Some(0.0)], "{report}");
+
+    dated("GpuReservation", json!({"tenant": "a", "gpus": 1}));
+    simulate(&flags, trace).bad_input("8 are promised to the guarantee of tenant a");
+}

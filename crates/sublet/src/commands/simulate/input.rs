@@ -1,14 +1,17 @@
 //! The simulator's files.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use sublet_api::names::DEFAULT_POOL;
 use sublet_api::{TenantSpec, WorkloadClass};
 use sublet_cluster::packing::{Size, WHOLE};
-use sublet_manifest::{Column, Row, Table};
-use sublet_simulator::{Compute, Job, NodeShape, Scenario, guarantees_by_use, nodes_for, openb};
+use sublet_cluster::{Reservation, Time, Window};
+use sublet_manifest::{Column, Config, Document, Located, Row, Table};
+use sublet_simulator::{Compute, Job, NodeShape, Scenario, guarantees_by_use, invent_limits, nodes_for, openb};
 
 use super::Simulate;
 use crate::config;
@@ -24,6 +27,9 @@ const MEMORY: Column = &["memory_mib"];
 const CPUS: Column = &["cpus", "cpu"];
 const GIBIBYTES: Column = &["memory_gib"];
 const POOL: Column = &["pool"];
+const LIMIT: Column = &["limit_s"];
+const USER: Column = &["user"];
+const LABELS: Column = &["labels"];
 const SHARE: Column = &["gpu_milli"];
 
 const MAX_NODES: u64 = 20_000;
@@ -41,7 +47,13 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
     let listed =
         flags.nodes.as_ref().filter(|_| count.is_none()).map(|file| nodes(file, flags.gpus_per_node)).transpose()?;
     let cluster = Known::of(listed.as_ref().map_or(&[], |(nodes, _)| nodes));
-    let jobs = trace.rows().map(|row| job(&row, &cluster)).collect::<Result<Vec<_>>>()?;
+    let mut jobs = trace.rows().map(|row| job(&row, &cluster)).collect::<Result<Vec<_>>>()?;
+    for job in &mut jobs {
+        job.submitted += flags.start.map_or(0, Timestamp::as_millisecond);
+    }
+    if let Some(most) = flags.invent_limits {
+        invent_limits(&mut jobs, most.into(), flags.seed);
+    }
     let is_total = |job: &Job| job.tenant.eq_ignore_ascii_case("total");
     if let Some(last) = trace.rows().last().filter(|_| jobs.iter().position(is_total) == Some(jobs.len() - 1)) {
         return Err(last.error("this row is a total, and no job; remove it").into());
@@ -52,8 +64,9 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
         return Err(too_many_tenants(&row));
     }
     let mut scenario = Scenario { lost_seconds: flags.lost_seconds, ..Scenario::default() };
-    if !flags.tenants.is_empty() {
-        let (tree, config) = config::resolve(&config::read(&flags.tenants, false)?)?;
+    let files = if flags.tenants.is_empty() { Config::default() } else { config::read(&flags.tenants, false)? };
+    if !files.is_empty() {
+        let (tree, config) = config::resolve(&files)?;
         config::warn_of_narrowing(&tree);
         scenario.pools = config.environment.pools.specs().map(|(name, spec)| (name.into(), spec.clone())).collect();
         scenario.settings = config.environment.settings;
@@ -112,7 +125,36 @@ pub(super) fn scenario(flags: &Simulate) -> Result<Scenario> {
             }
         }
     }
-    Ok(Scenario { jobs, ..scenario })
+    scenario.jobs = jobs;
+    add_calendar(&mut scenario, &files)?;
+    Ok(scenario)
+}
+
+fn add_calendar(scenario: &mut Scenario, files: &Config) -> Result<()> {
+    let trace = scenario.period();
+    let warn_if_outside = |document: &Document, period: &Range<Time>| {
+        if period.end <= trace.start || trace.end <= period.start {
+            let message = format!("the trace runs from {} to {}; give --start its date", trace.start, trace.end);
+            eprintln!("warning: {}", document.error("spec.start", message));
+        }
+    };
+    for (name, Located { value, document }) in &files.windows {
+        let Some(window) = Window::new(name, &value.spec) else { continue };
+        warn_if_outside(document, &window.period);
+        if scenario.nodes_in(&window) == 0 {
+            let message = "it selects no node; give --nodes a file with the column labels";
+            eprintln!("warning: {}", document.error("spec.nodeSelector", message));
+        }
+        scenario.calendar.windows.push(window);
+    }
+    for (name, Located { value, document }) in &files.reservations {
+        let Some(Reservation { period, .. }) = Reservation::new(name, &value.spec) else { continue };
+        warn_if_outside(document, &period);
+        if trace.start < period.end {
+            scenario.reserve(name, &value.spec).map_err(|it| document.error("spec", format!("it is refused: {it}")))?;
+        }
+    }
+    Ok(())
 }
 
 /// The GPUs that each tenant is guaranteed in each pool.
@@ -176,6 +218,12 @@ fn job(row: &Row, cluster: &Known) -> Result<Job> {
         gpus: row.count(GPUS, 1..=MAX_GPUS)? as u32,
         compute: if cluster.has_compute { compute(row)? } else { Compute::default() },
         pool: pool.map(String::from),
+        limit: row
+            .optional(LIMIT)
+            .map(|_| row.number(LIMIT, 1..=u32::MAX.into()))
+            .transpose()?
+            .map(|it| it.ceil() as u32),
+        user: row.optional(USER).unwrap_or_default().into(),
         class: class.ok_or_else(|| row.error("class has to be real-time, training, batch-inference or interactive"))?,
     })
 }
@@ -186,8 +234,12 @@ fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<NodeShape>, Owned)> {
     for row in table.rows() {
         let gpus = if table.has(GPUS) { row.count(GPUS, 1..=1024)? as u32 } else { gpus_per_node };
         let count = row.count(NODES, 0..=MAX_NODES - nodes.len() as u64)?;
-        let shape =
-            NodeShape { gpus, compute: compute(&row)?, pool: row.optional(POOL).unwrap_or(DEFAULT_POOL).into() };
+        let shape = NodeShape {
+            gpus,
+            compute: compute(&row)?,
+            pool: row.optional(POOL).unwrap_or(DEFAULT_POOL).into(),
+            labels: labels(&row)?,
+        };
         if !sublet_api::is_subdomain(&shape.pool) || pools.insert(shape.pool.clone()) && pools.len() > MAX_POOLS {
             let fix = format!("write a pool's name in lower case, such as h100, and name at most {MAX_POOLS}");
             return Err(row.error(format!("{:?} cannot be a pool; {fix}", shape.pool)).into());
@@ -202,6 +254,16 @@ fn nodes(file: &Path, gpus_per_node: u32) -> Result<(Vec<NodeShape>, Owned)> {
     }
     ensure!(!nodes.is_empty(), "{}: it lists no node", file.display());
     Ok((nodes, owned))
+}
+
+fn labels(row: &Row) -> Result<BTreeMap<String, String>> {
+    let mut labels = BTreeMap::new();
+    for pair in row.optional(LABELS).unwrap_or_default().split([' ', ',']).filter(|pair| !pair.is_empty()) {
+        let wrong = || row.error(format!("{pair:?} is no label; write them as rack=7 zone=a"));
+        let (key, value) = pair.split_once('=').ok_or_else(wrong)?;
+        labels.insert(key.into(), value.into());
+    }
+    Ok(labels)
 }
 
 pub(super) fn openb_nodes(file: &Path) -> Result<Vec<openb::Node>> {

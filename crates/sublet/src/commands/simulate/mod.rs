@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, ValueEnum, value_parser};
+use jiff::Timestamp;
 use serde_json::json;
 use sublet_simulator::openb::{self, Score};
-use sublet_simulator::{Policy, compare, plot, replay};
+use sublet_simulator::{Policy, compare, judge_estimates, plot, replay};
 
 use crate::Answer;
 use crate::output::{self, Format};
@@ -17,30 +18,39 @@ use crate::output::{self, Format};
 /// Compares Sublet with static quotas, with first come, first served, and with each tenant's own cluster. Needs no cluster.
 #[derive(Args)]
 pub(crate) struct Simulate {
-    /// The jobs: a CSV file with the columns tenant, submit_s, duration_s, gpus and, if you like, class, pool, cpus and memory_gib
+    /// The jobs: a CSV file with the columns tenant, submit_s, duration_s, gpus and, if you like, class, pool, cpus, memory_gib, limit_s and user
     #[arg(long, value_name = "CSV")]
     trace: PathBuf,
     /// The kind of trace
     #[arg(long, value_enum, default_value = "csv")]
     format: TraceFormat,
-    /// How many nodes, or a CSV file with the columns nodes and, if you like, gpus, tenant, pool, cpus and memory_gib
+    /// How many nodes, or a CSV file with the columns nodes and, if you like, gpus, tenant, pool, cpus, memory_gib and labels
     /// [default: enough for the guarantees, or else for the trace]
     #[arg(long, value_name = "N|CSV")]
     nodes: Option<PathBuf>,
     /// The GPUs of a node, where --nodes does not say
     #[arg(long, default_value = "8", value_name = "N", value_parser = value_parser!(u32).range(1..=1024))]
     gpus_per_node: u32,
-    /// A file or folder with the Tenants, GpuPools and Settings to try; may be repeated
+    /// A file or folder with the Tenants, GpuPools, Settings, GpuReservations and MaintenanceWindows to try; may be repeated
     /// [default: each is guaranteed its nodes in --nodes, or else its part of the trace]
     #[arg(long, value_name = "PATH")]
     tenants: Vec<PathBuf>,
     /// How much of its work an evicted job has to do again
     #[arg(long, default_value = "300", value_name = "N")]
     lost_seconds: u32,
+    /// The date of the trace's second 0, for reservations, windows and budgets [default: 1970-01-01T00:00:00Z]
+    #[arg(long, value_name = "TIME")]
+    start: Option<Timestamp>,
+    /// Give each job without limit_s a limit of its run time, times a random factor from 1 to this
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    invent_limits: Option<u32>,
+    /// Also estimate the starts of up to so many waiting jobs, and say how good that was
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    estimates: Option<u32>,
     /// Also plot use and waits in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
-    /// For the order of openb's pods
+    /// For invented limits, and the order of openb's pods
     #[arg(long, default_value = "42", value_name = "N")]
     seed: u64,
     /// Print JSON or YAML instead of tables
@@ -72,13 +82,20 @@ impl Simulate {
         let trace = self.trace.display();
         let refuse = |overload| anyhow!("{trace}: {overload}; give it more nodes, or replay a part of it");
         let [sublet, quotas, first_come, own] = at_once(Policy::ALL, |policy| replay(scenario, policy).map_err(refuse));
-        let outcomes = compare(scenario, &[sublet?, quotas?, first_come?, own?]);
+        let logs = [sublet?, quotas?, first_come?, own?];
+        let outcomes = compare(scenario, &logs);
+        let judge = |most: u32| judge_estimates(scenario, &logs[0], most as usize).map_err(refuse);
+        let accuracy = self.estimates.map(judge).transpose()?;
         match self.output {
             Some(format) => {
                 let (nodes, gpus) = (scenario.nodes.len(), scenario.gpus());
-                output::value(&json!({"nodes": nodes, "gpus": gpus, "policies": outcomes}), format)?;
+                let report = json!({"nodes": nodes, "gpus": gpus, "policies": outcomes, "estimates": accuracy});
+                output::value(&report, format)?;
             }
-            None => print::policies(scenario, &outcomes)?,
+            None => {
+                print::policies(scenario, &outcomes)?;
+                accuracy.iter().try_for_each(print::accuracy)?;
+            }
         }
         if let Some(file) = &self.svg {
             std::fs::write(file, plot(&outcomes)).with_context(|| format!("cannot write {}", file.display()))?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use sublet_simulator::openb::Allocation;
-use sublet_simulator::{Outcome, Scenario, TenantOutcome};
+use sublet_simulator::{Accuracy, Outcome, Scenario, TenantOutcome};
 
 use crate::output;
 
@@ -43,6 +43,18 @@ pub(super) fn policies(scenario: &Scenario, outcomes: &[Outcome; 4]) -> Result<(
     let head = ["TENANT", "GUARANTEED", "JOBS", "SUBLET", "STATIC QUOTAS", "FIRST COME", "OWN CLUSTER", "EXCESS WAIT"];
     output::table(head, rows)?;
     output::line("\nThe excess wait is Sublet's over the own cluster's, for the jobs that could run there.")
+}
+
+pub(super) fn accuracy(accuracy: &Accuracy) -> Result<()> {
+    let Accuracy { jobs, unknown, promised, late, outranked, .. } = accuracy;
+    let [wait, error, baseline] =
+        [accuracy.median_wait_seconds, accuracy.median_error_seconds, accuracy.baseline_median_error_seconds].map(time);
+    let in_range = accuracy.in_range_percent.map_or("-".into(), |percent| format!("{percent:.0}%"));
+    output::line(format!(
+        "\nStart estimates for {jobs} jobs that waited, with a median wait of {wait}. Unknown: {unknown}.\n\
+         Median error: {error}. By the mean of recent waits: {baseline}. Starts in the stated range: {in_range}.\n\
+         Latest starts stated: {promised}. Missed: {late}, and {outranked} more after work that outranks them arrived."
+    ))
 }
 
 /// Sublet's score and best fit, for the requests as they are and then for whole cards.
