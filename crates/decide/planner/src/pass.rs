@@ -59,7 +59,7 @@ pub(crate) fn plan_with<'a>(
     let horizon = now.after(NEAR_MAINTENANCE_SECONDS);
     let maintenance = maintenance::empty_nodes(&state, &mut workloads, &mut decisions, &timer, horizon);
     let has_evicted_gangs = places.evict_incomplete_gangs(&state, &mut workloads, &mut decisions, &timer);
-    if has_enforced || maintenance.has_evicted || has_evicted_gangs {
+    if has_enforced || maintenance.has_changed_victims || has_evicted_gangs {
         workloads = group(&state, &decisions, &timer);
     }
     workloads.assume(assumption);

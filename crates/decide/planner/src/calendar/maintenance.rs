@@ -29,7 +29,7 @@ pub(crate) struct Notice {
 pub(crate) struct Maintenance {
     pub(crate) cordons: Vec<Cordon>,
     pub(crate) notices: Vec<Notice>,
-    pub(crate) has_evicted: bool,
+    pub(crate) has_changed_victims: bool,
 }
 
 /// Each node that has a window within reach, by its name.
@@ -51,6 +51,7 @@ pub(crate) fn empty_nodes(
         }
     }
 
+    outcome.has_changed_victims = abandon_needless_evictions(state, decisions, &closing);
     let mut to_cordon = BTreeSet::new();
     if !closing.is_empty() {
         add_lone_pods(state, workloads, decisions, &closing);
@@ -68,7 +69,8 @@ pub(crate) fn empty_nodes(
             if timer.poll(at).is_pending() {
                 outcome.notices.extend(workload.pods.iter().map(|&pod| Notice { pod, at, message: message.clone() }));
             } else if is_queued || node.is_cordoned {
-                outcome.has_evicted |= evict(state, workloads, decisions, id, EvictionReason::Maintenance, &message);
+                outcome.has_changed_victims |=
+                    evict(state, workloads, decisions, id, EvictionReason::Maintenance, &message);
             } else {
                 to_cordon.insert(node.name.as_str());
             }
@@ -76,6 +78,20 @@ pub(crate) fn empty_nodes(
     }
     outcome.cordons = cordons(snapshot, state.now, &closing, &to_cordon);
     outcome
+}
+
+/// A disruption budget may have held an eviction until its window was deleted or put off. Says whether there was any.
+fn abandon_needless_evictions(state: &ClusterState, decisions: &mut Decisions, closing: &Closing) -> bool {
+    let mut has_abandoned = false;
+    for id in decisions.eviction_ids() {
+        let is_due =
+            |pod| call(state, pod, closing).is_some_and(|(.., it)| state.first_call(pod, it.period.start) <= state.now);
+        let eviction = decisions.eviction(id);
+        if eviction.cause == EvictionReason::Maintenance && !decisions.living(eviction).into_iter().any(is_due) {
+            has_abandoned |= decisions.abandon_eviction(id);
+        }
+    }
+    has_abandoned
 }
 
 fn may_go(decisions: &Decisions, workload: &Admitted) -> bool {

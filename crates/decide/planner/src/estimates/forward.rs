@@ -51,6 +51,8 @@ pub(super) struct Forward {
     cluster: Arc<Snapshot>,
     entries: Vec<Option<Entry>>,
     by_uid: HashMap<String, usize>,
+    /// This has each node's name.
+    by_hostname: HashMap<String, String>,
     ledger: Ledger,
     began: Time,
     now: Time,
@@ -62,6 +64,8 @@ pub(super) struct Forward {
 impl Forward {
     /// `spans` has one for each pod.
     pub(super) fn new(snapshot: &Snapshot, ledger: &Ledger, now: Time, spans: &[Span]) -> Self {
+        let hostname = |node: &Arc<Node>| Some((node.labels.get(HOSTNAME)?.to_owned(), node.name.clone()));
+        let by_hostname = snapshot.nodes.iter().filter_map(hostname).collect();
         let mut entries = Vec::with_capacity(spans.len());
         for (pod, span) in snapshot.pods.iter().zip(spans) {
             let mut pod = pod.clone();
@@ -69,7 +73,7 @@ impl Forward {
             // The queue would time such a pod out, since no kubelet starts it here.
             if runs && pod.released.is_some() && !(matches!(pod.state, PodState::Bound(_)) && has_started(&pod)) {
                 let pin = if let PodState::Released(pin) = &pod.state { pin.clone() } else { None };
-                get_going(snapshot, Arc::make_mut(&mut pod), pin.as_ref());
+                get_going(&by_hostname, Arc::make_mut(&mut pod), pin.as_ref());
             }
             let ends = pod.ends.or(span.rest.filter(|_| runs).map(|rest| later(now, rest)));
             entries.push(Some(Entry {
@@ -83,6 +87,7 @@ impl Forward {
             cluster: Arc::new(Snapshot { pods: Vec::new(), departures: Vec::new(), ..snapshot.clone() }),
             by_uid: snapshot.pods.iter().map(|pod| pod.uid.clone()).zip(0..).collect(),
             entries,
+            by_hostname,
             ledger: ledger.clone(),
             began: now,
             now,
@@ -144,7 +149,7 @@ impl Forward {
                 match order {
                     Order::Release { pin, terms, replacement, .. } => {
                         (pod.released, pod.terms, pod.is_replacement) = (Some(start), terms.clone(), *replacement);
-                        get_going(&self.cluster, pod, pin.as_ref());
+                        get_going(&self.by_hostname, pod, pin.as_ref());
                         entry.ends = entry.whole.map(|whole| later(start, whole));
                     }
                     Order::Evict { pods, cause, .. } => {
@@ -227,11 +232,8 @@ fn has_started(pod: &Pod) -> bool {
     matches!(pod.start, Start::Started { .. })
 }
 
-fn get_going(cluster: &Snapshot, pod: &mut Pod, pin: Option<&Pin>) {
-    let named = |hostname: &String| {
-        let has_it = |node: &&Arc<Node>| node.labels.get(HOSTNAME) == Some(hostname);
-        cluster.nodes.iter().find(has_it).map(|node| node.name.clone())
-    };
+fn get_going(by_hostname: &HashMap<String, String>, pod: &mut Pod, pin: Option<&Pin>) {
+    let named = |hostname: &String| by_hostname.get(hostname).cloned();
     let node = match pin {
         Some(Pin::Name(node) | Pin::Claim(node) | Pin::Movable { node, .. }) => Some(node.clone()),
         Some(Pin::Hostname(hostname)) => named(hostname),

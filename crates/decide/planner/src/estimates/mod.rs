@@ -25,8 +25,7 @@ use crate::pass::plan;
 /// So many runs give the likely range. A large cluster gets fewer.
 const RUNS: [usize; 2] = [5, 3];
 const LARGE_CLUSTER_PODS: usize = 10_000;
-/// Those runs know of no later arrivals, and are few. So the range is widened by these factors, which were fitted to
-/// the Philly trace.
+/// Those runs know of no later arrivals, and are few. So the range is widened by these factors.
 const WIDENING: [f64; 2] = [0.5, 2.0];
 /// The scheduler and the queue take this long for a start, beyond any reclaim.
 const START_SECONDS: u32 = 15;

@@ -129,3 +129,22 @@ fn a_preview_says_what_would_be_evicted_and_who_would_be_short() {
     let [(tenant, at, shortage)] = &found.shortages[..] else { panic!("{found:?}") };
     assert_eq!((tenant.as_str(), *at, shortage.code()), ("a", world.now.after(10 * 86_400), "PoolTooSmall"));
 }
+
+#[test]
+fn a_disruption_budget_holds_until_the_last_moment_and_a_deleted_window_evicts_nothing() {
+    let mut world = world(guaranteed(8), &[8]);
+    world.job("a", "kept", 1).label("app", "kept");
+    world.step();
+    let (metadata, selector) = (json!({"namespace": "a", "name": "kept"}), json!({"matchLabels": {"app": "kept"}}));
+    world.others.push(json!({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": {"selector": selector}}));
+    world.window("rack", &["n0"], [1000, 2000]);
+    world.pass(665);
+    assert_eq!(world.step_where(|_| false), json!({"kept": "evicted: Maintenance"}));
+    assert!(what_keeps_the_nodes(&world)[0].contains("held by its disruption budget"));
+
+    let mut called_off = world.clone();
+    called_off.others.pop();
+    assert_eq!(called_off.step(), json!({"kept": "abandoned"}));
+    world.pass(300);
+    assert_eq!(world.step(), json!({"kept": "forced: Maintenance"}));
+}
