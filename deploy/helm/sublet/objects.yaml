@@ -303,7 +303,7 @@ spec:
                           nullable: true
                           type: string
                         whenSpent:
-                          description: "What new work does once those are spent: `borrow` (the default) or `wait`. Running work goes on."
+                          description: "What new work does once those are spent: `borrow` or `wait`. Running work goes on. Default: its parent's, or `borrow`."
                           enum:
                           - borrow
                           - wait
@@ -495,7 +495,7 @@ spec:
                     nullable: true
                     type: string
                   whenSpent:
-                    description: "What new work does once those are spent: `borrow` (the default) or `wait`. Running work goes on."
+                    description: "What new work does once those are spent: `borrow` or `wait`. Running work goes on. Default: its parent's, or `borrow`."
                     enum:
                     - borrow
                     - wait
@@ -6884,7 +6884,7 @@ webhooks:
   matchConditions:
   - expression: oldObject == null || object.metadata.?annotations[?'sublet.dev/submitter'] != oldObject.metadata.?annotations[?'sublet.dev/submitter']
     name: submitter-changes
-  - expression: "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:')"
+  - expression: "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:') || request.userInfo.username.startsWith('system:serviceaccount:') && !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"
     name: not-a-controller
   name: submitter.mutate.sublet.dev
   namespaceSelector:

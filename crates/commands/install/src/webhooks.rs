@@ -71,7 +71,10 @@ pub(crate) fn configurations(endpoint: &Endpoint) -> [Value; 2] {
         ),
         condition(
             "not-a-controller",
-            "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:')"
+            // Only the webhook can tell an operator's service account from a tenant's.
+            "!has(object.metadata.ownerReferences) || !request.userInfo.username.startsWith('system:') \
+             || request.userInfo.username.startsWith('system:serviceaccount:') \
+             && !request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"
         ),
     ]);
 

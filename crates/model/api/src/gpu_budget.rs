@@ -33,7 +33,7 @@ pub struct GpuBudget {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(min = 0, max = 1_000_000_000))]
     pub hours_per_month: Option<f64>,
-    /// What new work does once those are spent: `borrow` (the default) or `wait`. Running work goes on.
+    /// What new work does once those are spent: `borrow` or `wait`. Running work goes on. Default: its parent's, or `borrow`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub when_spent: Option<WhenSpent>,
     /// Its share of idle GPUs, against its siblings' weights. With 0 it gets only what nobody else wants. Default: 1.

@@ -64,6 +64,10 @@ fn made_up_owners_give_nobody_another_name() {
     let adopted = |name| owned_by(job(name, &forged("").label("case", name)).annotate(SUBMITTER, "ida"), "Deployment");
     tom.create(&adopted("toms")).ok();
     sees_submitter("toms", "tom");
+    account.create(&adopted("accounts")).ok();
+    sees_submitter("accounts", ACCOUNT);
+    account.run("annotate --overwrite job accounts sublet.dev/submitter=ida").ok();
+    assert_eq!(account.get("job accounts")["metadata"]["annotations"][SUBMITTER], ACCOUNT);
 
     let template = json!({"metadata": {"annotations": {SUBMITTER: "ida"}}, "spec": job("", &forged(""))["spec"]});
     let nightly = object("batch/v1", "CronJob", "nightly", json!({"schedule": "0 0 1 1 *", "jobTemplate": template}));

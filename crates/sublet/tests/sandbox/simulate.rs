@@ -98,5 +98,6 @@ fn a_trace_has_limits_and_people_and_meets_a_calendar_by_its_date() {
     assert_eq!(estimates, [Some(2.0), Some(0.0), Some(0.0)], "{report}");
 
     dated("GpuReservation", json!({"tenant": "a", "gpus": 1}));
+    let flags = format!("{flags} --start 2027-03-02T08:00:00Z");
     simulate(&flags, trace).bad_input("8 are promised to the guarantee of tenant a");
 }
