@@ -42,7 +42,7 @@ RELEASED := e84c415
 FORMER := $(TARGET)/released/$(RELEASED)/target/debug/sublet
 soak: programs $(FORMER)
 	SOAK_SEED=$(SEED) SOAK_FAULTS=10000 $(CARGO) test --locked --workspace --lib tests::storm:: -q -- --nocapture
-	SOAK_SEED=$(SEED) SOAK_SCENARIOS=5000 $(CARGO) test --locked --workspace --lib tests::promises:: -q
+	SOAK_SEED=$(SEED) SOAK_SCENARIOS=5000 SOAK_RESERVATIONS=1000 $(CARGO) test --locked --workspace --lib tests::promises:: -q -- --nocapture
 	SOAK_SEED=$(SEED) SOAK_FUZZ=20 SOAK_ROWS=1000000 SOAK_TENANTS=30000 SOAK_DEPTH=1000 $(SANDBOX_TESTS) fuzz:: limits::
 	SOAK_SEED=$(SEED) SOAK_FAULTS=200 SOAK_WAIT=1 $(SANDBOX_TESTS) soak:: reminders:: --nocapture
 	SOAK_SEED=$(SEED) SOAK_CHANGES=140 $(SANDBOX_TESTS) changes::storm:: --nocapture

@@ -7,6 +7,7 @@
 //!
 //! `Objects` judges single moments instead, such as those of a real cluster.
 
+mod calendar;
 mod dra;
 mod generate;
 mod objects;
@@ -17,9 +18,9 @@ mod scenario;
 mod shrink;
 mod world;
 
-pub use generate::generate;
+pub use generate::{generate, generate_with_a_reservation};
 pub use objects::Objects;
-pub use promises::{Promise, Violation, play};
+pub use promises::{Outcome, Promise, ReservationFate, Violation, play};
 pub use raw::RawCluster;
 pub use scenario::Scenario;
 pub use shrink::shrink;

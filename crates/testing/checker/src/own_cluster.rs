@@ -62,10 +62,10 @@ fn always_fit(bins: &[Bin], earlier: &[Item], items: &[Item]) -> bool {
 }
 
 /// Whole nodes, and the rest in powers of two. In a pool of unlike nodes, each is taken to be the least of all.
-fn blocks(scenario: &Scenario, tenant: usize, pool: usize) -> Vec<Bin> {
+fn blocks(scenario: &Scenario, pool: usize, cards: u32) -> Vec<Bin> {
     let nodes = || scenario.nodes.iter().filter(|node| node.pool == pool);
     let mut size = nodes().map(|node| node.cards).min().unwrap_or(0);
-    let mut left = scenario.tenants[tenant].guaranteed[pool];
+    let mut left = cards;
     let mut blocks = Vec::new();
     while size > 0 && left > 0 {
         if size > left {
@@ -79,18 +79,23 @@ fn blocks(scenario: &Scenario, tenant: usize, pool: usize) -> Vec<Bin> {
     blocks
 }
 
-/// Whether a workload is sure to start on its tenant's own cluster, beside all other work that its tenant has now.
-pub(crate) fn would_start(scenario: &Scenario, workload: &Workload, others: &[&Workload]) -> bool {
+/// Whether a workload is sure to start on an own cluster of so many cards in a pool, beside all other work that its
+/// tenant has now.
+pub(crate) fn would_start(
+    scenario: &Scenario,
+    workload: &Workload,
+    others: &[&Workload],
+    pool: usize,
+    cards: u32,
+) -> bool {
     let items = Vec::from_iter(Item::all_of(workload));
-    let fits_in = |pool: usize| {
-        let rivals = others.iter().filter(|other| scenario.may_use(other, pool));
-        let earlier = Vec::from_iter(rivals.flat_map(|other| Item::all_of(other)));
-        earlier.len() + items.len() <= MAX_PODS
-            && always_fit(&blocks(scenario, workload.tenant, pool), &earlier, &items)
-    };
+    let rivals = others.iter().filter(|other| scenario.may_use(other, pool));
+    let earlier = Vec::from_iter(rivals.flat_map(|other| Item::all_of(other)));
     let gpus = workload.gpus() + others.iter().map(|other| other.gpus()).sum::<u32>();
     scenario.tenants[workload.tenant].limit.is_none_or(|limit| gpus <= limit * crate::scenario::CARD)
-        && (0..scenario.pools.len()).filter(|pool| scenario.may_use(workload, *pool)).any(fits_in)
+        && scenario.may_use(workload, pool)
+        && earlier.len() + items.len() <= MAX_PODS
+        && always_fit(&blocks(scenario, pool, cards), &earlier, &items)
 }
 
 #[cfg(test)]
@@ -108,7 +113,7 @@ mod tests {
         let job = |pods: u32, devices: u32, cpus: u32| -> Workload {
             from_value(json!({"stages": [{"pods": pods, "devices": devices, "cpus": cpus, "gibibytes": 1}]})).unwrap()
         };
-        let starts = |job: Workload, others: &[&Workload]| would_start(&scenario, &job, others);
+        let starts = |job: Workload, others: &[&Workload]| would_start(&scenario, &job, others, 0, 12);
         assert!(starts(job(3, 4, 32), &[]) && starts(job(1, 8, 64), &[]));
         assert!(!starts(job(2, 6, 1), &[]) && !starts(job(3, 4, 33), &[]));
         // The small pod may have gone to the whole node.

@@ -1,10 +1,12 @@
 //! A scenario's objects as the API server would have them, after admission.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::dra;
-use crate::scenario::{CARD, Devices, Node, Owner, Scenario, Stage, Workload};
+use crate::scenario::{CARD, Devices, Node, Owner, Reservation, Scenario, Stage, Window, Workload};
 
 pub(crate) const GRACE_SECONDS: u32 = 30;
 const GPU: &str = "nvidia.com/gpu";
@@ -17,7 +19,12 @@ pub struct RawCluster {
     pub now: u32,
     pub tenants: Vec<Value>,
     pub pools: Vec<Value>,
+    /// The queue may cordon these.
     pub nodes: Vec<Value>,
+    /// These are the MaintenanceWindows, and the GpuReservations that were accepted.
+    pub calendar: Vec<Value>,
+    /// Each tenant has used so many GPU-hours this month, with its children.
+    pub hours_used: BTreeMap<String, f64>,
     /// These are the ResourceSlices, the DeviceClass and the claim templates.
     pub hardware: Vec<Value>,
     /// The queue may add ResourceClaims, and remove them.
@@ -54,7 +61,11 @@ fn tenant(scenario: &Scenario, number: usize) -> Value {
     let (name, own) = (format!("t{number}"), &scenario.tenants[number]);
     let children = || scenario.tenants.iter().filter(|other| other.parent == Some(number));
     let guaranteed = |pool: usize| own.guaranteed[pool] + children().map(|child| child.guaranteed[pool]).sum::<u32>();
-    let mut gpus = json!({"guaranteed": guaranteed(0), "limit": own.limit});
+    let mut gpus = json!({"guaranteed": guaranteed(0), "limit": own.limit, "maxPerUser": own.max_per_user});
+    if let Some(budget) = own.budget {
+        gpus["hoursPerMonth"] = json!(f64::from(budget.gpu_minutes) / 60.0);
+        gpus["whenSpent"] = json!(if budget.waits { "wait" } else { "borrow" });
+    }
     for pool in 1..scenario.pools.len() {
         gpus["pools"][format!("p{pool}")] = json!({"guaranteed": guaranteed(pool)});
     }
@@ -77,6 +88,22 @@ fn node(name: &str, node: &Node, devices: Devices) -> Value {
         Devices::Named => {}
     }
     json!({"metadata": {"name": name, "labels": labels}, "status": {"allocatable": allocatable}})
+}
+
+pub(crate) fn reservation(number: usize, it: &Reservation) -> Value {
+    let from: Value =
+        it.from.iter().map(|(tenant, gpus)| json!({"tenant": format!("t{tenant}"), "gpus": gpus})).collect();
+    let pool = if it.pool == 0 { "default".into() } else { format!("p{}", it.pool) };
+    let (tenant, start, end) = (format!("t{}", it.tenant), time(it.start), time(it.end));
+    let spec = json!({"tenant": tenant, "gpus": it.cards, "pool": pool, "from": from, "start": start, "end": end});
+    json!({"kind": "GpuReservation", "metadata": {"name": format!("r{number}")}, "spec": spec})
+}
+
+pub(crate) fn window(number: usize, it: &Window) -> Value {
+    let names: Value = it.nodes.iter().map(|node| format!("n{node}")).collect();
+    let selector = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": names}]});
+    let spec = json!({"nodeSelector": selector, "start": time(it.start), "end": time(it.end)});
+    json!({"kind": "MaintenanceWindow", "metadata": {"name": format!("m{number}")}, "spec": spec})
 }
 
 pub(crate) fn owner(name: &str, workload: &Workload) -> Option<Value> {
@@ -104,6 +131,9 @@ pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, no
     let mut spec = json!({"terminationGracePeriodSeconds": GRACE_SECONDS});
     if let Some(pool) = workload.pool {
         spec["nodeSelector"] = json!({"pool": format!("p{pool}")});
+    }
+    if let Some(seconds) = workload.time_limit {
+        spec["activeDeadlineSeconds"] = json!(seconds);
     }
     let object = self::owner(owner, workload);
     let kind = object.as_ref().and_then(|object| object["kind"].as_str());
@@ -144,6 +174,9 @@ pub(crate) fn pod(name: &str, owner: &str, workload: &Workload, stage: usize, no
         spec["schedulingGates"] = json!([{"name": "sublet.dev/queue"}]);
     } else {
         metadata["annotations"] = json!({"sublet.dev/admitted": "true"});
+    }
+    if workload.person > 0 {
+        metadata["annotations"]["sublet.dev/submitter"] = json!(format!("u{}", workload.person));
     }
     spec["containers"] = json!([{"name": "main", "resources": {"limits": limits}}]);
     json!({"metadata": metadata, "spec": spec})

@@ -5,13 +5,42 @@ use serde::{Deserialize, Serialize};
 /// GPUs are counted in sevenths of a card, since that is the smallest slice.
 pub(crate) const CARD: u32 = 7;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scenario {
     /// The first is the default pool.
     pub(crate) pools: Vec<Pool>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) tenants: Vec<Tenant>,
     pub(crate) workloads: Vec<Workload>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) reservations: Vec<Reservation>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) windows: Vec<Window>,
+}
+
+/// It is asked for at the second `made`, and may be refused.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Reservation {
+    pub(crate) tenant: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) pool: usize,
+    pub(crate) cards: u32,
+    /// Each of these tenants gives so many of the cards.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) from: Vec<(usize, u32)>,
+    pub(crate) made: u32,
+    pub(crate) start: u32,
+    pub(crate) end: u32,
+}
+
+/// A maintenance window. Nobody knows of it before the second `made`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Window {
+    pub(crate) nodes: Vec<usize>,
+    pub(crate) made: u32,
+    pub(crate) start: u32,
+    pub(crate) end: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +82,18 @@ pub(crate) struct Tenant {
     /// Only a tenant without children has one.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) limit: Option<u32>,
+    /// This and the budget count its children's work too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) max_per_user: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) budget: Option<Budget>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Budget {
+    pub(crate) gpu_minutes: u32,
+    /// Once those are spent, new work waits. Otherwise it borrows.
+    pub(crate) waits: bool,
 }
 
 /// The highest comes first.
@@ -81,6 +122,9 @@ pub(crate) struct Workload {
     pub(crate) tenant: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) class: Class,
+    /// Person 0 stands for work with no known submitter.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) person: usize,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) owner: Owner,
     /// All stages run together. The pods of each are made once those before it run.
@@ -100,6 +144,9 @@ pub(crate) struct Workload {
     /// It ends once all its pods have run together for this long. Without it, it runs for ever.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) runs_for: Option<u32>,
+    /// The kubelet ends each of its pods after this long, and with that the workload.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) time_limit: Option<u32>,
     /// Its first pod fails once, after so much of that time.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) fails_after: Option<u32>,
@@ -168,7 +215,50 @@ impl Workload {
     }
 }
 
+impl Reservation {
+    pub(crate) fn is_active_at(&self, time: u32) -> bool {
+        (self.start..self.end).contains(&time)
+    }
+
+    /// The cards that its lenders give together.
+    pub(crate) fn lent(&self) -> u32 {
+        self.from.iter().map(|(_, cards)| cards).sum()
+    }
+}
+
 impl Scenario {
+    /// Whether it has no dates, time limits, people or budgets.
+    pub fn is_timeless(&self) -> bool {
+        self.reservations.is_empty()
+            && self.windows.is_empty()
+            && self.tenants.iter().all(|tenant| tenant.max_per_user.is_none() && tenant.budget.is_none())
+            && self.workloads.iter().all(|workload| workload.time_limit.is_none() && workload.person == 0)
+    }
+
+    /// A tenant and its parent.
+    pub(crate) fn lineage(&self, tenant: usize) -> impl Iterator<Item = usize> {
+        [tenant].into_iter().chain(self.tenants[tenant].parent)
+    }
+
+    pub(crate) fn is_under(&self, tenant: usize, head: usize) -> bool {
+        self.lineage(tenant).any(|above| above == head)
+    }
+
+    /// Whether a workload's person stays within every cap, beside the GPUs that each of the others counts with.
+    pub(crate) fn is_within_caps(&self, workload: &Workload, others: &[(&Workload, u32)]) -> bool {
+        self.lineage(workload.tenant).all(|head| {
+            let own = others.iter().filter(|(it, _)| it.person == workload.person && self.is_under(it.tenant, head));
+            let gpus = workload.gpus() + own.map(|(_, gpus)| gpus).sum::<u32>();
+            self.tenants[head].max_per_user.is_none_or(|cap| gpus <= cap * CARD)
+        })
+    }
+
+    /// The cards of a pool that are in no tenant's own guarantee.
+    pub(crate) fn unpromised(&self, pool: usize) -> Option<u32> {
+        let cards: u32 = self.nodes.iter().filter(|node| node.pool == pool).map(|node| node.cards).sum();
+        cards.checked_sub(self.tenants.iter().map(|tenant| tenant.guaranteed[pool]).sum())
+    }
+
     pub(crate) fn is_open_to(&self, pool: usize, tenant: usize) -> bool {
         self.pools[pool].dedicated_to.is_none_or(|owner| owner == tenant || self.tenants[tenant].parent == Some(owner))
     }
@@ -181,11 +271,10 @@ impl Scenario {
 
     /// Whether an admin could have written it, and admission would have let its work in.
     pub(crate) fn is_valid(&self) -> bool {
-        let is_kept = |pool: usize| {
-            let cards: u32 = self.nodes.iter().filter(|node| node.pool == pool).map(|node| node.cards).sum();
-            self.tenants.iter().map(|tenant| tenant.guaranteed[pool]).sum::<u32>() <= cards
-        };
-        (0..self.pools.len()).all(is_kept) && self.workloads.iter().all(|workload| self.admits(workload))
+        (0..self.pools.len()).all(|pool| self.unpromised(pool).is_some())
+            && self.workloads.iter().all(|workload| self.admits(workload))
+            && self.reservations.iter().all(|it| it.cards >= it.lent().max(1) && it.made.max(it.start) < it.end)
+            && self.windows.iter().all(|it| !it.nodes.is_empty() && it.start < it.end)
     }
 
     pub(crate) fn admits(&self, workload: &Workload) -> bool {
@@ -198,6 +287,9 @@ impl Scenario {
             places_on(false).max(places_on(true)) >= workload.stages[stage].pods
         };
         self.tenants[workload.tenant].limit.is_none_or(|limit| workload.gpus() <= limit * CARD)
+            && self.is_within_caps(workload, &[])
+            // Kubernetes refuses a deadline on the pods of a ReplicaSet.
+            && (workload.time_limit.is_none() || workload.owner != Owner::Service)
             && (0..workload.stages.len()).all(has_its_nodes)
     }
 }

@@ -4,14 +4,21 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use crate::calendar::Calendar;
 use crate::dra;
 use crate::raw::{self, GRACE_SECONDS, RawCluster};
-use crate::scenario::{Amount, Owner, Scenario, Workload};
+use crate::scenario::{Amount, Budget, CARD, Owner, Scenario, Workload};
 
 /// What is being checked.
 pub trait Queue {
     /// Makes one pass, and writes to the pods. To evict one is to give it a `deletionTimestamp`.
     fn pass(&mut self, cluster: &mut RawCluster) -> Answer;
+
+    /// Whether a new GpuReservation is accepted.
+    fn accepts(&mut self, cluster: &RawCluster, reservation: &Value) -> bool;
+
+    /// Whether the status of an accepted GpuReservation says that it is short.
+    fn is_short(&mut self, cluster: &RawCluster, reservation: &Value) -> bool;
 }
 
 #[derive(Default)]
@@ -20,6 +27,8 @@ pub struct Answer {
     pub wake: Option<u32>,
     /// The reason of each eviction, by the pod's name.
     pub evictions: BTreeMap<String, String>,
+    /// The same for each pod that waits. It is quoted in a violation, and excuses nothing.
+    pub waits: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +50,8 @@ pub(crate) struct Slot {
     pub(crate) phase: Phase,
     /// Its present pod has this name.
     pod: String,
+    /// That pod was bound at this time.
+    pub(crate) started: u32,
 }
 
 impl Slot {
@@ -61,6 +72,10 @@ pub(crate) struct Run<'a> {
     /// All its pods have run together for this many seconds.
     worked: u32,
     pub(crate) has_failed: bool,
+    /// A pod of it was evicted for a window, and its owner has yet to make the next.
+    pub(crate) is_moving: bool,
+    /// This is what its pods' labels said when it last had any on a node.
+    pub(crate) is_labelled_guaranteed: bool,
 }
 
 impl Run<'_> {
@@ -70,6 +85,22 @@ impl Run<'_> {
 
     pub(crate) fn is_running(&self) -> bool {
         self.is_active() && self.slots.iter().all(|slot| matches!(slot.phase, Phase::Running(_)))
+    }
+
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.slots.iter().any(|slot| matches!(slot.phase, Phase::Gated | Phase::Unbound))
+    }
+
+    /// The GPUs of its pods that are past the queue.
+    pub(crate) fn held(&self) -> u32 {
+        let past = self.slots.iter().filter(|slot| slot.node().is_some() || slot.phase == Phase::Unbound);
+        past.map(|slot| self.workload.request(slot.stage).gpus()).sum()
+    }
+
+    /// When the first of its running pods reaches the time limit.
+    fn deadline(&self) -> Option<u32> {
+        let running = self.slots.iter().filter(|slot| matches!(slot.phase, Phase::Running(_)));
+        Some(running.map(|slot| slot.started).min()? + self.workload.time_limit?)
     }
 
     /// It fails or ends once it has worked this long.
@@ -92,21 +123,41 @@ pub(crate) struct Changes {
     pub(crate) starts: Vec<(usize, usize)>,
     /// Work has just ended by itself on these nodes.
     pub(crate) freed: Vec<usize>,
+    /// These reservations were asked for before the pass, in this order. Each says whether it was accepted.
+    pub(crate) requests: Vec<(usize, bool)>,
+    /// These workloads were guaranteed by then.
+    pub(crate) guaranteed_before: Vec<usize>,
 }
 
 pub(crate) struct World<'a> {
     pub(crate) scenario: &'a Scenario,
     pub(crate) runs: Vec<Run<'a>>,
     pub(crate) raw: RawCluster,
+    pub(crate) calendar: Calendar<'a>,
+    /// Each tenant and its children have used so many seconds of a seventh of a card.
+    used: Vec<u32>,
+    /// The time of the last step. There is none before the first.
+    last_step: Option<u32>,
     wake: Option<u32>,
+    waits: BTreeMap<String, String>,
     pods_made: u32,
 }
 
 impl<'a> World<'a> {
     pub(crate) fn new(scenario: &'a Scenario) -> Self {
-        let run = |workload| Run { workload, slots: Vec::new(), has_arrived: false, worked: 0, has_failed: false };
+        let run = |workload| Run {
+            workload,
+            slots: Vec::new(),
+            has_arrived: false,
+            worked: 0,
+            has_failed: false,
+            is_moving: false,
+            is_labelled_guaranteed: false,
+        };
         let runs = scenario.workloads.iter().map(run).collect();
-        Self { scenario, runs, raw: RawCluster::new(scenario), wake: None, pods_made: 0 }
+        let (raw, calendar, used) =
+            (RawCluster::new(scenario), Calendar::new(scenario), vec![0; scenario.tenants.len()]);
+        Self { scenario, runs, raw, calendar, used, last_step: None, wake: None, waits: BTreeMap::new(), pods_made: 0 }
     }
 
     pub(crate) fn now(&self) -> u32 {
@@ -136,18 +187,44 @@ impl<'a> World<'a> {
 
     /// The GPUs of a tenant's pods that are past the queue.
     pub(crate) fn held_by(&self, tenant: usize) -> u32 {
-        let mut gpus = 0;
-        for run in self.runs.iter().filter(|run| run.workload.tenant == tenant) {
-            for slot in run.slots.iter().filter(|slot| slot.node().is_some() || slot.phase == Phase::Unbound) {
-                gpus += run.workload.request(slot.stage).gpus();
-            }
-        }
-        gpus
+        self.runs.iter().filter(|run| run.workload.tenant == tenant).map(Run::held).sum()
+    }
+
+    fn held_by_family(&self, head: usize) -> u32 {
+        self.runs.iter().filter(|run| self.scenario.is_under(run.workload.tenant, head)).map(Run::held).sum()
+    }
+
+    /// What is left of a tenant's own budget, in the unit of `used`.
+    fn budget_left(&self, tenant: usize) -> Option<u32> {
+        Some((self.scenario.tenants[tenant].budget?.gpu_minutes * 60 * CARD).saturating_sub(self.used[tenant]))
+    }
+
+    /// The budgets of a tenant and of its parent that are spent.
+    pub(crate) fn spent_budgets(&self, tenant: usize) -> impl Iterator<Item = Budget> {
+        let spent = self.scenario.lineage(tenant).filter(|head| self.budget_left(*head) == Some(0));
+        spent.filter_map(|head| self.scenario.tenants[head].budget)
+    }
+
+    pub(crate) fn wait_reason(&self, number: usize) -> &str {
+        self.runs[number].slots.iter().find_map(|slot| self.waits.get(&slot.pod)).map_or("", String::as_str)
+    }
+
+    pub(crate) fn is_cordoned(&self, node: usize) -> bool {
+        self.raw.nodes[node]["spec"]["unschedulable"] == true
     }
 
     pub(crate) fn next_event(&self) -> Option<u32> {
         let mut times = Vec::from_iter(self.wake);
+        let (reservations, windows) = (&self.scenario.reservations, &self.scenario.windows);
+        let made = reservations.iter().map(|it| it.made).chain(windows.iter().map(|it| it.made));
+        times.extend(made.filter(|made| Some(*made) > self.last_step));
+        for tenant in 0..self.scenario.tenants.len() {
+            if let (Some(left @ 1..), held @ 1..) = (self.budget_left(tenant), self.held_by_family(tenant)) {
+                times.push(self.now() + left.div_ceil(held));
+            }
+        }
         for run in &self.runs {
+            times.extend(run.deadline());
             if !run.has_arrived {
                 times.push(run.workload.arrives);
             }
@@ -166,6 +243,10 @@ impl<'a> World<'a> {
     /// Moves the clock on, and lets the owners and then the queue and the scheduler act.
     pub(crate) fn step(&mut self, to: u32, queue: &mut impl Queue) -> Changes {
         let passed = to - std::mem::replace(&mut self.raw.now, to);
+        for tenant in 0..self.used.len() {
+            self.used[tenant] += self.held_by_family(tenant) * passed;
+            self.raw.hours_used.insert(format!("t{tenant}"), f64::from(self.used[tenant]) / f64::from(CARD * 3600));
+        }
         let mut freed = Vec::new();
         for number in 0..self.runs.len() {
             let running = |run: &Run| {
@@ -189,15 +270,43 @@ impl<'a> World<'a> {
         let active = self.runs.iter().enumerate().filter(|(_, run)| run.is_active());
         self.raw.owners = active.filter_map(|(number, run)| raw::owner(&format!("w{number}"), run.workload)).collect();
 
-        let before = (self.raw.pods.clone(), self.raw.claims.clone());
+        let requests = if self.last_step.replace(to) == Some(to) { Vec::new() } else { self.add_dates(queue) };
+        let guaranteed_before = (0..self.runs.len()).filter(|&it| self.runs[it].is_labelled_guaranteed).collect();
+
+        let before = (self.raw.pods.clone(), self.raw.claims.clone(), self.raw.nodes.clone());
         let answer = queue.pass(&mut self.raw);
-        let changes = Changes { freed, ..self.follow_queue(&answer) };
+        let changes = Changes { freed, requests, guaranteed_before, ..self.follow_queue(&answer) };
         // The queue's watches would show it every change at once.
-        self.wake = if (&self.raw.pods, &self.raw.claims) == (&before.0, &before.1) { answer.wake } else { Some(to) };
-        for run in &mut self.runs {
-            plan_next_stage(run, to);
+        let is_the_same = (&self.raw.pods, &self.raw.claims, &self.raw.nodes) == (&before.0, &before.1, &before.2);
+        self.wake = if is_the_same { answer.wake } else { Some(to) };
+        self.waits = answer.waits;
+        for number in 0..self.runs.len() {
+            plan_next_stage(&mut self.runs[number], to);
+            if self.runs[number].slots.iter().any(|slot| slot.node().is_some()) {
+                self.runs[number].is_labelled_guaranteed =
+                    self.runs[number].workload.is_queued() && !self.is_borrowed(number);
+            }
         }
         changes
+    }
+
+    /// Makes the windows of this second, and then asks for its reservations.
+    fn add_dates(&mut self, queue: &mut impl Queue) -> Vec<(usize, bool)> {
+        let (now, mut requests) = (self.now(), Vec::new());
+        for (number, window) in self.scenario.windows.iter().enumerate().filter(|(_, it)| it.made == now) {
+            self.calendar.windows.push(window);
+            self.raw.calendar.push(raw::window(number, window));
+        }
+        for (number, reservation) in self.scenario.reservations.iter().enumerate().filter(|(_, it)| it.made == now) {
+            let object = raw::reservation(number, reservation);
+            let is_accepted = queue.accepts(&self.raw, &object);
+            if is_accepted {
+                self.calendar.reservations.push((number, reservation));
+                self.raw.calendar.push(object);
+            }
+            requests.push((number, is_accepted));
+        }
+        requests
     }
 
     fn progress(&mut self, number: usize, passed: u32) {
@@ -205,8 +314,15 @@ impl<'a> World<'a> {
         let workload = run.workload;
         if !run.has_arrived && workload.arrives <= now {
             run.has_arrived = true;
-            let slot = |stage| Slot { stage, phase: Phase::Absent((stage == 0).then_some(now)), pod: String::new() };
+            let slot = |stage| Slot {
+                stage,
+                phase: Phase::Absent((stage == 0).then_some(now)),
+                pod: String::new(),
+                started: 0,
+            };
             run.slots = workload.pod_stages().map(slot).collect();
+        } else if run.deadline().is_some_and(|deadline| deadline <= now) {
+            run.slots.clear();
         } else if run.is_running() {
             run.worked += passed;
             if workload.runs_for.is_some_and(|seconds| run.worked >= seconds) {
@@ -238,6 +354,7 @@ impl<'a> World<'a> {
             slot.pod = format!("w{number}-{}", self.pods_made);
             slot.phase = Phase::Gated;
             self.raw.pods.push(raw::pod(&slot.pod, &format!("w{number}"), run.workload, slot.stage, now));
+            run.is_moving = false;
         }
     }
 
@@ -253,10 +370,11 @@ impl<'a> World<'a> {
                     _ if pod["metadata"]["deletionTimestamp"].is_string() => {
                         slot.phase = Phase::Terminating { node, until: self.raw.now + GRACE_SECONDS };
                         let reason = answer.evictions.get(&slot.pod).cloned().unwrap_or_default();
+                        run.is_moving = reason == "Maintenance";
                         changes.evictions.push(Eviction { run: number, node, reason });
                     }
                     Phase::Gated | Phase::Unbound if let Some(node) = node => {
-                        slot.phase = Phase::Running(node);
+                        (slot.phase, slot.started) = (Phase::Running(node), self.raw.now);
                         changes.starts.push((number, node));
                     }
                     Phase::Gated | Phase::Unbound if pod["spec"]["schedulingGates"][0].is_null() => {
@@ -299,6 +417,7 @@ impl<'a> World<'a> {
         let fits = |node: &usize| {
             let name = format!("n{node}");
             pod["spec"]["nodeSelector"]["kubernetes.io/hostname"].as_str().is_none_or(|pin| pin == name)
+                && !self.is_cordoned(*node)
                 && dra::cards_for(&self.raw, pod, &name).is_some()
                 && self.scenario.may_use(workload, self.scenario.nodes[*node].pool)
                 && self.unpromised_on(*node).and_then(|free| free.less(workload.request(slot.stage))).is_some()
@@ -311,7 +430,8 @@ impl<'a> World<'a> {
         let pod = &mut self.raw.pods[position];
         pod["spec"]["nodeName"] = json!(format!("n{node}"));
         pod["status"] = json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}], "resourceClaimStatuses": pod["status"]["resourceClaimStatuses"]});
-        self.runs[number].slots[place].phase = Phase::Running(node);
+        let slot = &mut self.runs[number].slots[place];
+        (slot.phase, slot.started) = (Phase::Running(node), self.raw.now);
         Some(node)
     }
 }

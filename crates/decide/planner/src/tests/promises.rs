@@ -1,24 +1,53 @@
 //! The promises, judged by `sublet-checker` over hours of varied clusters. `SOAK_SCENARIOS` and `SOAK_SEED` ask for
-//! more of those, or others.
+//! more of those, or others. `SOAK_RESERVATIONS` asks for more that have a reservation.
 
 use std::collections::BTreeMap;
 
-use sublet_checker::{Answer, Promise, Queue, RawCluster, Scenario, Violation, generate, shrink};
+use sublet_checker::{
+    Answer, Outcome, Promise, Queue, RawCluster, Scenario, generate, generate_with_a_reservation, shrink,
+};
+use sublet_cluster::state::ClusterState;
+use sublet_cluster::views::{accept_reservation, reservation_shortfall};
 use sublet_workload::text;
 
 use super::*;
 
-impl Queue for World {
-    fn pass(&mut self, cluster: &mut RawCluster) -> Answer {
+impl World {
+    /// Takes over all of the checker's cluster but its pods.
+    fn follow(&mut self, cluster: &RawCluster) {
         if self.tenants.is_empty() {
             self.tenants = cluster.tenants.clone();
             self.pools = serde_json::from_value(json!(cluster.pools)).unwrap();
             self.nodes = cluster.nodes.clone();
         }
         self.now = Time(0).after(cluster.now);
+        self.hours_used.clone_from(&cluster.hours_used);
+        let others = [&cluster.owners, &cluster.hardware, &cluster.claims, &cluster.calendar];
+        self.others = others.into_iter().flatten().cloned().collect();
+    }
+}
+
+impl Queue for World {
+    fn accepts(&mut self, cluster: &RawCluster, reservation: &Value) -> bool {
+        self.follow(cluster);
+        self.pods.clone_from(&cluster.pods);
+        let spec = serde_json::from_value(reservation["spec"].clone()).unwrap();
+        accept_reservation(&self.snapshot(), text(&reservation["metadata"]["name"]), &spec, self.now).is_ok()
+    }
+
+    fn is_short(&mut self, cluster: &RawCluster, reservation: &Value) -> bool {
+        self.follow(cluster);
+        self.pods.clone_from(&cluster.pods);
+        let snapshot = self.snapshot();
+        let accepted = snapshot.calendar.reservations.iter().find(|it| reservation["metadata"]["name"] == it.name);
+        reservation_shortfall(&ClusterState::new(&snapshot, self.now), accepted.unwrap()).is_some()
+    }
+
+    fn pass(&mut self, cluster: &mut RawCluster) -> Answer {
+        self.follow(cluster);
         self.pods = std::mem::take(&mut cluster.pods);
-        self.others = [&cluster.owners, &cluster.hardware, &cluster.claims].into_iter().flatten().cloned().collect();
         let outcome = self.step();
+        cluster.nodes.clone_from(&self.nodes);
         cluster.pods = std::mem::take(&mut self.pods);
         cluster.claims = self.others.extract_if(.., |other| other["kind"] == "ResourceClaim").collect();
         let mut answer =
@@ -26,13 +55,15 @@ impl Queue for World {
         for (pod, outcome) in outcome.as_object().unwrap() {
             if let Some((_, reason)) = text(outcome).split_once(": ") {
                 answer.evictions.insert(pod.clone(), reason.into());
+            } else if self.reasons.contains_key(pod) {
+                answer.waits.insert(pod.clone(), text(outcome).into());
             }
         }
         answer
     }
 }
 
-fn play(scenario: &Scenario) -> BTreeMap<Promise, Violation> {
+fn play(scenario: &Scenario) -> Outcome {
     let mut queue = World::default();
     queue.settings = json!({});
     queue.has_a_scheduler = true;
@@ -40,25 +71,61 @@ fn play(scenario: &Scenario) -> BTreeMap<Promise, Violation> {
 }
 
 #[track_caller]
-fn keeps_its_promises(scenario: Value) {
-    let violations = play(&serde_json::from_value(scenario).unwrap());
+pub(super) fn keeps_its_promises(scenario: Value) {
+    let violations = play(&serde_json::from_value(scenario).unwrap()).violations;
     assert!(violations.is_empty(), "{violations:?}");
+}
+
+/// The variable says how many.
+fn seeds(variable: &str, default: u64) -> std::ops::Range<u64> {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let first = number("SOAK_SEED", 0) << 32;
+    first..first + number(variable, default)
+}
+
+fn smallest_case(scenario: Scenario, promise: Promise) -> Scenario {
+    shrink(scenario, |smaller| play(smaller).violations.contains_key(&promise))
+}
+
+fn describe(seed: u64, case: &Scenario, promise: Promise) -> String {
+    format!("seed {seed}, {:?}\n{}: {}", play(case).violations[&promise], json!(promise), json!(case))
 }
 
 #[test]
 fn every_promise_is_kept() {
-    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let first = number("SOAK_SEED", 0) << 32;
     let (mut known, mut broken) = (Vec::new(), Vec::new());
-    for seed in first..first + number("SOAK_SCENARIOS", 150) {
-        for promise in play(&generate(seed)).into_keys() {
+    for seed in seeds("SOAK_SCENARIOS", 150) {
+        for promise in play(&generate(seed)).violations.into_keys() {
             if !known.contains(&promise) {
-                let case = shrink(generate(seed), |smaller| play(smaller).contains_key(&promise));
-                broken.push(format!("seed {seed}, {:?}\n{}: {}", play(&case)[&promise], json!(promise), json!(case)));
+                broken.push(describe(seed, &smallest_case(generate(seed), promise), promise));
                 known.push(promise);
             }
         }
     }
+    assert!(broken.is_empty(), "{}", broken.join("\n"));
+}
+
+#[test]
+fn every_accepted_reservation_is_kept() {
+    let (mut fates, mut broken) = (BTreeMap::<_, u32>::new(), Vec::new());
+    for seed in seeds("SOAK_RESERVATIONS", 40) {
+        let outcome = play(&generate_with_a_reservation(seed));
+        for fate in outcome.reservations {
+            *fates.entry(fate).or_default() += 1;
+        }
+        // Two kinds of finding have nothing to do with dates, and are for the other test to report: work that waits for
+        // a reclaim beside idle GPUs, and whatever breaks without dates too.
+        for (promise, violation) in outcome.violations {
+            if promise == Promise::UsesIdleGpus && violation.message.ends_with("Reclaiming") {
+                continue;
+            }
+            let case = smallest_case(generate_with_a_reservation(seed), promise);
+            if !case.is_timeless() {
+                broken.push(describe(seed, &case, promise));
+            }
+        }
+    }
+    println!("{fates:?}");
     assert!(broken.is_empty(), "{}", broken.join("\n"));
 }
 

@@ -1,5 +1,7 @@
 //! Makes up a scenario. One seed always gives the same one.
 
+mod time;
+
 use fastrand::Rng;
 
 use crate::scenario::{Class, Devices, Node, Owner, Pool, Scenario, Stage, Tenant, Workload};
@@ -7,10 +9,31 @@ use crate::scenario::{Class, Devices, Node, Owner, Pool, Scenario, Stage, Tenant
 /// Work arrives for this many seconds, so that most of it meets a cluster that is in use.
 const ARRIVALS: u32 = 5400;
 
+/// The scenarios of odd seeds have no dates, time limits, people or budgets.
 pub fn generate(seed: u64) -> Scenario {
+    let (mut scenario, rng) = (timeless(seed), &mut second_stream(seed));
+    if seed.is_multiple_of(2) {
+        let reservations = rng.usize(0..=2);
+        time::add_to(rng, &mut scenario, reservations);
+    }
+    scenario
+}
+
+pub fn generate_with_a_reservation(seed: u64) -> Scenario {
+    let (mut scenario, rng) = (timeless(seed), &mut second_stream(seed));
+    let reservations = pick(rng, &[1, 1, 2, 2, 3]);
+    time::add_to(rng, &mut scenario, reservations);
+    scenario
+}
+
+/// What is drawn from this leaves the rest of a seed's scenario as it is.
+fn second_stream(seed: u64) -> Rng {
+    Rng::with_seed(!seed)
+}
+
+fn timeless(seed: u64) -> Scenario {
     let rng = &mut Rng::with_seed(seed);
-    let mut scenario =
-        Scenario { pools: vec![Pool::default()], nodes: Vec::new(), tenants: Vec::new(), workloads: Vec::new() };
+    let mut scenario = Scenario { pools: vec![Pool::default()], ..Scenario::default() };
     add_tenants(rng, &mut scenario);
     for _ in 0..rng.usize(0..=2) {
         let devices = pick(rng, &[Devices::Cards, Devices::Cards, Devices::Slices, Devices::Named]);
@@ -91,6 +114,7 @@ fn workload(rng: &mut Rng, scenario: &Scenario) -> Workload {
         runs_for: (owner == Owner::Job || one_in(rng, 2)).then(|| pick(rng, &[120, 600, 1800, 3600, 7200])),
         fails_after: (owner != Owner::None && one_in(rng, 4)).then(|| rng.u32(10..120)),
         delay: pick(rng, &[1, 10, 10, 40]),
+        ..Workload::default()
     };
     workload.has_a_template = devices == Devices::Named && workload.arrives % 2 == 1;
     if owner == Owner::Job && one_in(rng, 5) {

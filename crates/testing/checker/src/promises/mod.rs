@@ -1,11 +1,18 @@
 //! Judges each step of a world by what the queue promises.
 
+mod budgets;
+mod maintenance;
+mod owed;
+mod reservations;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::owed::{fits_on_idle_gpus, is_within_own_cluster, reservations_for};
+pub use self::reservations::ReservationFate;
+use self::reservations::ReservationRecord;
 use crate::dra;
-use crate::own_cluster::{Bin, Item, can_fit, would_start};
 use crate::raw::GRACE_SECONDS;
 use crate::scenario::{CARD, Class, Scenario, Workload};
 use crate::world::{Changes, Phase, Queue, Run, World};
@@ -39,6 +46,29 @@ pub enum Promise {
     UsesIdleGpus,
     /// Promise 3: other work starts where a victim was, or where work has ended by itself at that moment.
     EvictsNothingInVain,
+    /// A reservation is accepted if it can be kept by number, and only then.
+    AcceptsWhatItCanKeep,
+    /// A reservation's waiting work starts at its start, unless its status says that it is short, and that has a cause.
+    KeepsAReservation,
+    /// Only a later window, or work that was guaranteed before it was made, leaves a reservation short.
+    IsShortOnlyForACause,
+    /// No work is guaranteed by a reservation before its start or after its end, and that end kills none.
+    KeepsToAReservationsDates,
+    /// A window's nodes are empty from its start to its end, and open again afterwards.
+    EmptiesAWindowsNodes,
+    /// A window evicts only work that would run into it, and no sooner than it has to. Work that may not borrow does
+    /// not start where a window would evict it.
+    EvictsLittleForAWindow,
+    /// No person holds more than `maxPerUser`.
+    CapsEachPerson,
+    /// Once a budget is spent, new work borrows or waits.
+    KeepsToABudget,
+}
+
+pub struct Outcome {
+    /// This has the first violation of each promise.
+    pub violations: BTreeMap<Promise, Violation>,
+    pub reservations: Vec<ReservationFate>,
 }
 
 #[derive(Debug)]
@@ -51,7 +81,13 @@ pub struct Violation {
 struct Record {
     /// It started within its guarantee, and no higher class of its own tenant has come since.
     is_guaranteed: bool,
+    /// It has been labelled as guaranteed, and nothing has happened since that lets that be taken back.
+    is_protected: bool,
     has_started: bool,
+    /// A pod of it may have become guaranteed during a reservation of its tenant's.
+    has_had_a_reservation: bool,
+    /// Its first pod started when its tenant's budget was spent.
+    began_over_budget: bool,
     evictions: u32,
     paused_until: u32,
     /// A pod without GPUs was bound while it lacked a pod. No queue can stop that, so it may need a reclaim.
@@ -64,16 +100,27 @@ struct Judge {
     records: Vec<Record>,
     /// Each has a victim's workload, its nodes, and the time by which other work should be on one of them.
     victims: Vec<(usize, Vec<usize>, u32)>,
+    reservations: Vec<ReservationRecord>,
+    /// Each tenant's budget was found spent at this time.
+    spent_at: Vec<Option<u32>>,
+    /// Victims were told to go at these times.
+    reclaims: Vec<u32>,
     violations: BTreeMap<Promise, Violation>,
 }
 
-/// Plays a scenario to its end, and returns the first violation of each promise.
-pub fn play(scenario: &Scenario, queue: &mut impl Queue) -> BTreeMap<Promise, Violation> {
+/// Plays a scenario to its end.
+pub fn play(scenario: &Scenario, queue: &mut impl Queue) -> Outcome {
     let mut world = World::new(scenario);
-    let records = vec![Record::default(); scenario.workloads.len()];
-    let mut judge = Judge { records, victims: Vec::new(), violations: BTreeMap::new() };
+    let mut judge = Judge {
+        records: vec![Record::default(); scenario.workloads.len()],
+        victims: Vec::new(),
+        reservations: vec![ReservationRecord::default(); scenario.reservations.len()],
+        spent_at: vec![None; scenario.tenants.len()],
+        reclaims: Vec::new(),
+        violations: BTreeMap::new(),
+    };
     let mut passes = 0;
-    while let Some(next) = world.next_event().into_iter().chain(judge.next_deadline(world.now())).min()
+    while let Some(next) = world.next_event().into_iter().chain(judge.next_deadline(&world)).min()
         && next < HOURS * 3600
     {
         passes = if next > world.now() { 0 } else { passes + 1 };
@@ -83,17 +130,21 @@ pub fn play(scenario: &Scenario, queue: &mut impl Queue) -> BTreeMap<Promise, Vi
         }
         let changes = world.step(next.max(world.now()), queue);
         judge.check_safety(&world);
-        judge.check_evictions(&world, &changes);
+        judge.check_reservations(&world, &changes, queue);
+        judge.check_windows(&world, &changes);
+        judge.check_caps(&world);
+        judge.check_budgets(&world, &changes);
+        judge.check_evictions(&world, &changes, queue);
         for number in 0..world.runs.len() {
-            judge.check_waiting(&world, number);
+            judge.check_waiting(&world, number, queue);
         }
     }
-    judge.violations
+    Outcome { violations: judge.violations, reservations: judge.reservations.iter().map(|it| it.fate).collect() }
 }
 
 fn allowance(promise: Promise) -> u32 {
     match promise {
-        Promise::StartsAsOnItsOwnCluster => RECLAIM_SECONDS,
+        Promise::StartsAsOnItsOwnCluster | Promise::KeepsAReservation => RECLAIM_SECONDS,
         _ => SLACK_SECONDS,
     }
 }
@@ -103,10 +154,19 @@ impl Judge {
         self.violations.entry(promise).or_insert(Violation { second: world.now(), message });
     }
 
-    fn next_deadline(&self, now: u32) -> Option<u32> {
+    /// Whether none of a workload's pods had ever started before this step.
+    fn is_new(&self, number: usize) -> bool {
+        !self.records[number].has_started && self.records[number].evictions == 0
+    }
+
+    fn next_deadline(&self, world: &World) -> Option<u32> {
         let overdue = self.records.iter().flat_map(|record| &record.overdue_since);
         let deadlines = overdue.map(|(promise, since)| since + allowance(*promise));
-        deadlines.chain(self.victims.iter().map(|(.., deadline)| *deadline)).filter(|deadline| *deadline > now).min()
+        let deadlines = deadlines.chain(self.victims.iter().map(|(.., deadline)| *deadline));
+        // The judge looks at each date, whether or not the queue asks for a pass then.
+        let reservations = world.calendar.reservations.iter().flat_map(|(_, it)| [it.start, it.end]);
+        let windows = world.calendar.windows.iter().flat_map(|it| [maintenance::empty_from(it), it.end]);
+        deadlines.chain(reservations).chain(windows).filter(|deadline| *deadline > world.now()).min()
     }
 
     fn check_safety(&mut self, world: &World) {
@@ -129,18 +189,28 @@ impl Judge {
         }
     }
 
-    fn check_evictions(&mut self, world: &World, changes: &Changes) {
+    fn check_evictions(&mut self, world: &World, changes: &Changes, queue: &mut impl Queue) {
         for (record, run) in self.records.iter_mut().zip(&world.runs) {
             let outranks = |other: &Run| {
                 let (its, own) = (other.workload, run.workload);
                 other.is_active() && its.is_queued() && its.tenant == own.tenant && its.class < own.class
             };
-            record.is_guaranteed &= !world.runs.iter().any(outranks);
+            let is_outranked = world.runs.iter().any(outranks);
+            record.is_guaranteed &= !is_outranked;
+            record.is_protected =
+                (record.is_protected || run.is_running() && run.is_labelled_guaranteed) && !is_outranked;
+        }
+        // Nobody could know that a window or a loan would be made while a victim stops.
+        let windows = world.calendar.windows.iter().map(|it| it.made);
+        let mut made = windows.chain(world.calendar.reservations.iter().map(|(_, it)| it.made));
+        if made.any(|made| made == world.now()) {
+            self.victims.retain(|(.., deadline)| *deadline >= world.now() + RECLAIM_SECONDS);
         }
         for of_one in changes.evictions.chunk_by(|a, b| a.run == b.run) {
             let (number, reason) = (of_one[0].run, &of_one[0].reason);
             if ["Reclaimed", "Preempted"].contains(&reason.as_str()) {
-                if self.records[number].is_guaranteed {
+                self.reclaims.push(world.now());
+                if self.records[number].is_guaranteed || self.records[number].is_protected {
                     self.report(world, Promise::IsNotEvicted, format!("workload {number} is evicted: {reason}"));
                 }
                 let nodes = of_one.iter().filter_map(|eviction| eviction.node).collect();
@@ -154,11 +224,12 @@ impl Judge {
             // Nobody can know that other work will end while a victim stops, and leave a better place.
             let is_lucky = changes.freed.contains(&node);
             // A victim may also have gone to bring its family under a limit, so its own tenant's start counts anywhere.
+            // So does the start of its person's work under the same cap.
             let makes_use = |victim: usize, nodes: &[usize]| {
                 number != victim
                     && (nodes.contains(&node)
                         || is_lucky
-                        || world.runs[number].workload.tenant == world.runs[victim].workload.tenant)
+                        || share_a_limit(world.scenario, world.runs[number].workload, world.runs[victim].workload))
             };
             self.victims.retain(|(victim, nodes, _)| !makes_use(*victim, nodes));
             let run = &world.runs[number];
@@ -171,7 +242,7 @@ impl Judge {
                 self.report(world, Promise::Safety, format!("workload {number} borrows beside its rival class"));
             }
             if !std::mem::replace(&mut self.records[number].has_started, true) {
-                self.records[number].is_guaranteed = is_within_own_cluster(world, number);
+                self.records[number].is_guaranteed = self.starts_within_a_guarantee(world, number, queue);
             }
         }
         if let Some((victim, ..)) = self.victims.iter().find(|(.., deadline)| *deadline <= world.now()) {
@@ -183,13 +254,22 @@ impl Judge {
         }
     }
 
-    fn check_waiting(&mut self, world: &World, number: usize) {
+    fn starts_within_a_guarantee(&mut self, world: &World, number: usize, queue: &mut impl Queue) -> bool {
+        let mut reservations = reservations_for(world, number);
+        reservations.retain(|&it| world.scenario.reservations[it].is_active_at(world.now()));
+        // Work may give up its guaranteed place to keep off a node that is going to close.
+        !maintenance::may_meet_a_window(world, world.runs[number].workload)
+            && (is_within_own_cluster(world, number)
+                || reservations.into_iter().any(|it| !self.is_excused(world, it, queue)))
+    }
+
+    fn check_waiting(&mut self, world: &World, number: usize, queue: &mut impl Queue) {
         let (run, record, now) = (&world.runs[number], &self.records[number], world.now());
         let mut owed = Vec::new();
-        let waits = run.slots.iter().any(|slot| matches!(slot.phase, Phase::Gated | Phase::Unbound));
+        let mut reservations = Vec::new();
         let is_whole =
             run.slots.iter().all(|slot| !matches!(slot.phase, Phase::Absent(Some(_)) | Phase::Terminating { .. }));
-        if waits && is_whole && run.workload.is_queued() {
+        if run.is_waiting() && is_whole && run.workload.is_queued() {
             if record.is_guaranteed {
                 owed.push(if run.has_failed {
                     Promise::KeepsItsPlaceForARetry
@@ -203,6 +283,13 @@ impl Judge {
             if now >= record.paused_until && fits_on_idle_gpus(world, number) {
                 owed.push(Promise::UsesIdleGpus);
             }
+            if !record.has_started {
+                reservations = self.reservations_owed_to(world, number, queue);
+            }
+        }
+        let first_start = reservations.iter().map(|&it| world.scenario.reservations[it].start).min();
+        if first_start.is_some() {
+            owed.push(Promise::KeepsAReservation);
         }
         self.records[number].overdue_since.retain(|promise, _| owed.contains(promise));
         self.records[number].has_an_intruder &= !run.is_running();
@@ -212,55 +299,30 @@ impl Judge {
                 matches!(promise, Promise::KeepsItsPlaceForARetry | Promise::KeepsItsPlaceForALaterStage);
             let due =
                 if is_for_its_place && record.has_an_intruder { now + MIN_RUN_SECONDS + GRACE_SECONDS } else { now };
-            let since = *record.overdue_since.entry(promise).or_insert(due);
+            let since = record.overdue_since.entry(promise).or_insert(due);
+            // The victims' minimum run time has to be over by the reservation's start.
+            if let Some(start) = first_start.filter(|_| promise == Promise::KeepsAReservation) {
+                *since = start.saturating_sub(MIN_RUN_SECONDS).max(*since);
+            }
+            let since = *since;
             if now >= since + allowance(promise) {
-                self.report(world, promise, format!("workload {number} has been due since second {since}"));
+                if promise == Promise::KeepsAReservation {
+                    self.note_broken(&reservations);
+                }
+                let reason = world.wait_reason(number);
+                self.report(world, promise, format!("workload {number} has been due since second {since}: {reason}"));
             }
         }
     }
+}
+
+fn share_a_limit(scenario: &Scenario, a: &Workload, b: &Workload) -> bool {
+    let caps_both = |head: usize| scenario.tenants[head].max_per_user.is_some() && scenario.is_under(b.tenant, head);
+    a.tenant == b.tenant || a.person == b.person && scenario.lineage(a.tenant).any(caps_both)
 }
 
 /// Real-time work and training share a node only for a guarantee.
 fn are_rivals(a: &Workload, b: &Workload) -> bool {
     [a, b].iter().all(|it| it.is_queued())
         && [a.class.min(b.class), a.class.max(b.class)] == [Class::RealTime, Class::Training]
-}
-
-fn is_within_own_cluster(world: &World, number: usize) -> bool {
-    let workload = world.runs[number].workload;
-    let mut others = Vec::new();
-    for (other, run) in world.runs.iter().enumerate() {
-        if other != number && run.is_active() && run.workload.tenant == workload.tenant {
-            others.push(run.workload);
-        }
-    }
-    workload.is_queued() && would_start(world.scenario, workload, &others)
-}
-
-fn fits_on_idle_gpus(world: &World, number: usize) -> bool {
-    let (scenario, run) = (world.scenario, &world.runs[number]);
-    let workload = run.workload;
-    // Room may be kept for a retry or a later stage, and be taken over from a victim that is still stopping.
-    let needs_room_at_once = |other: &Run| {
-        let has_begun = other.has_failed || other.slots.iter().any(|slot| slot.node().is_some());
-        other.is_active() && has_begun && !other.is_running()
-    };
-    if !workload.may_borrow() || world.runs.iter().any(needs_room_at_once) {
-        return false;
-    }
-    let items = Vec::from_iter(run.slots.iter().map(|slot| Item::new(workload, slot.stage)));
-    let fits_in = |pool: usize, is_newer_model: bool| {
-        let mut bins = Vec::new();
-        for (node, it) in scenario.nodes.iter().enumerate() {
-            if (it.pool, it.is_newer_model) == (pool, is_newer_model) {
-                let classes = world.slots_on(node).filter_map(|(run, slot)| Item::new(run.workload, slot.stage).class);
-                bins.push(Bin { free: world.free_on(node).unwrap_or_default(), classes: classes.collect() });
-            }
-        }
-        can_fit(&bins, &items)
-    };
-    let limit = scenario.tenants[workload.tenant].limit;
-    limit.is_none_or(|limit| world.held_by(workload.tenant) + workload.gpus() <= limit * CARD)
-        && (0..scenario.pools.len())
-            .any(|pool| scenario.may_use(workload, pool) && (fits_in(pool, false) || fits_in(pool, true)))
 }
