@@ -86,6 +86,8 @@ pub(crate) fn settle(state: &mut ClusterState, workloads: &Workloads, decisions:
                 decisions.capacity_has_changed(state, pods);
             }
         }
+        let pods = end_reservations(state, workloads, account);
+        decisions.capacity_has_changed(state, pods);
         for pool in Vec::from_iter(state.accounts[account].pools.keys().copied()) {
             fit_into_guarantee(state, workloads, decisions, account, pool);
         }
@@ -106,6 +108,37 @@ fn adopt_unrecorded(state: &mut ClusterState, workloads: &Workloads, account: Ac
     for id in ranked(state, workloads, account, is_unrecorded) {
         try_to_guarantee(state, workloads, id, Reach::Anywhere);
     }
+}
+
+/// Work that was guaranteed under a reservation has not had to mind what comes after that. So at its end that work has to
+/// find a guarantee as a borrower would. Returns its pods.
+fn end_reservations(state: &mut ClusterState, workloads: &Workloads, account: AccountId) -> Vec<PodId> {
+    let has_outlived_one = |it: &Admitted| {
+        it.has_lost_protection
+            && it.pods.iter().any(|&pod| state.summary(pod).is_reserved)
+            && it.pool(state).is_some_and(|pool| !state.accounts.balance(account, pool).is_reserved())
+            && can_be_demoted(state, it)
+    };
+    let ids = ranked(state, workloads, account, has_outlived_one);
+    let pods = ids.iter().flat_map(|&id| demote(state, &workloads.admitted[id])).collect();
+    for id in ids {
+        let workload = &workloads.admitted[id];
+        let Some(pool) = workload.pool(state) else { continue };
+        let mut reaches = vec![Reach::Blocks, Reach::Spare];
+        if workload.class == Some(WorkloadClass::RealTime)
+            && state.outlasts_guarantee(workload.pods[0], pool, workload.gpus, Gpus::ZERO).is_none()
+        {
+            reaches.push(Reach::Anywhere);
+        } else if workload.may_borrow(state) && state.blocks.shortfall(pool) == 0 {
+            reaches.pop();
+        }
+        for reach in reaches {
+            if try_to_guarantee(state, workloads, id, reach) {
+                break;
+            }
+        }
+    }
+    pods
 }
 
 fn fit_into_guarantee(

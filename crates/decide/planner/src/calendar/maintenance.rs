@@ -1,7 +1,7 @@
 //! Empties the nodes of a maintenance window by its start. Each pod goes as late as it can, and services go first.
 //!
 //! The queue keeps its own work off those nodes. Pods without GPUs do not ask it, so a node is cordoned before the
-//! first of those is evicted, and for the window itself.
+//! first of those is evicted, and from the last moment at which a new one could still be gone by the start.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +17,9 @@ use crate::placement;
 use crate::plan::Cordon;
 use crate::timer::Timer;
 use crate::workloads::{Admitted, PendingId, Status, Workloads};
+
+/// A node is cordoned this long before its window at the latest. A pod with the usual grace period needs that to leave.
+const CORDON_SECONDS: u32 = 35;
 
 /// A pod that is to be evicted for a window.
 pub(crate) struct Notice {
@@ -76,7 +79,7 @@ pub(crate) fn empty_nodes(
             }
         }
     }
-    outcome.cordons = cordons(snapshot, state.now, &closing, &to_cordon);
+    outcome.cordons = cordons(snapshot, timer, state.now, &closing, &to_cordon);
     outcome
 }
 
@@ -140,15 +143,26 @@ fn has_room_to_move(state: &ClusterState, pod: PodId, window: &Window) -> bool {
 }
 
 /// A cordon that someone else has set is theirs to lift.
-fn cordons(snapshot: &Snapshot, now: Time, closing: &Closing, wanted_early: &BTreeSet<&str>) -> Vec<Cordon> {
+fn cordons(
+    snapshot: &Snapshot,
+    timer: &Timer,
+    now: Time,
+    closing: &Closing,
+    wanted_early: &BTreeSet<&str>,
+) -> Vec<Cordon> {
     const SLACK_SECONDS: u32 = 60;
 
     let mut cordons = Vec::new();
     for node in snapshot.nodes.iter().filter(|node| node.has_our_cordon || !closing.is_empty()) {
         let start = closing.get(node.name.as_str()).map(|(_, window)| window.period.start);
-        let mut is_wanted = start.is_some_and(|start| start <= now) || wanted_early.contains(node.name.as_str());
-        // It stays once its pods have gone, unless the window is put off.
-        if node.has_our_cordon && !is_wanted {
+        let mut is_wanted = start.is_some_and(|start| timer.poll(start.before(CORDON_SECONDS)).is_ready())
+            || wanted_early.contains(node.name.as_str());
+        // It stays once its pods have gone, unless the window is put off, or the cordon was for one that has just ended.
+        let has_just_ended = |window: &Window| {
+            (window.period.end..window.period.end.after(SLACK_SECONDS)).contains(&now)
+                && window.selector.selects(&node.labels)
+        };
+        if node.has_our_cordon && !is_wanted && !snapshot.calendar.windows.iter().any(has_just_ended) {
             let notice =
                 snapshot.longest_grace_period().saturating_add(snapshot.settings.queue.disruption_budget_wait());
             is_wanted = start.is_some_and(|start| start.before(notice).before(SLACK_SECONDS) <= now);

@@ -2,10 +2,13 @@
 //! run time, by its start. No work starts by it before then, and no victim goes sooner than it has to.
 
 use sublet_cluster::state::{ClusterState, QuotaMode};
-use sublet_cluster::{PoolId, Time};
+use sublet_cluster::{AccountId, PoolId, Reservation, Time};
 use sublet_gpu::Gpus;
 
-use crate::workloads::{Admitted, Pending};
+use crate::workloads::{Admitted, AdmittedId, Pending, PendingId, Progress, Workloads};
+
+/// The pass that is due at a reservation's start comes within this time.
+const START_SECONDS: u32 = 5;
 
 /// The start of the reservation that a workload needs in a pool, if that is still to come. It takes `more` than is
 /// charged for it already.
@@ -28,6 +31,53 @@ pub(crate) fn awaited_start(
     let reservations = snapshot.calendar.reservations.iter().filter(|it| it.pool == state.nodes.pools[pool].name);
     let own = reservations.filter(|it| snapshot.lineage(&it.tenant).contains(&tenant));
     own.map(|it| it.period.start).filter(|start| state.now < *start).min()
+}
+
+/// The reservations that an account's own pods have in a pool.
+fn own(state: &ClusterState, account: AccountId, pool: PoolId) -> impl Iterator<Item = &Reservation> {
+    let (tenant, pool) = (&state.accounts[account].tenant, &state.nodes.pools[pool].name);
+    state.snapshot.calendar.reservations.iter().filter(move |it| it.tenant == *tenant && it.pool == *pool)
+}
+
+/// Whether a nominee has to keep to its victims, since the idle room is other work's whose reservation is starting too.
+/// That room is held anew in each pass, after the nominees' turns. So the two would trade places for ever.
+pub(crate) fn leaves_idle_room(state: &ClusterState, workloads: &Workloads, id: PendingId, pools: &[PoolId]) -> bool {
+    let is_starting = |account: AccountId| {
+        let mut all = pools.iter().flat_map(|&pool| own(state, account, pool));
+        all.any(|it| (it.prepares_from(&state.snapshot)..it.period.start.after(START_SECONDS)).contains(&state.now))
+    };
+    let has_no_nomination = |&other: &PendingId| {
+        let workload = &workloads.pending[other];
+        other != id && workload.progress == Progress::InLine && state.allocation(workload.pods[0]).is_none()
+    };
+    let mut starting = workloads.queues.iter().filter(|(account, _)| is_starting(**account));
+    is_starting(workloads.pending[id].account) && starting.any(|(_, queue)| queue.line.iter().any(has_no_nomination))
+}
+
+/// Whether the reservation that work which may not borrow needs is over before its victims could have gone.
+pub(crate) fn ends_too_soon(
+    state: &ClusterState,
+    workloads: &Workloads,
+    workload: &Pending,
+    pool: PoolId,
+    victims: &[AdmittedId],
+) -> bool {
+    let balance = state.accounts.balance(workload.account, pool);
+    if workload.may_borrow || !balance.is_reserved() {
+        return false;
+    }
+    let gone_by = |victim: &Admitted| {
+        let grace = victim.pods_to_go().map(|pod| state.grace_seconds(pod)).max().unwrap_or(0);
+        victim.end_of_min_run(state).max(state.now).after(grace)
+    };
+    let staying = victims.iter().map(|&id| &workloads.admitted[id]).filter(|victim| !victim.is_leaving());
+    let free_at = staying.map(gone_by).fold(state.now, Time::max);
+    let ending = own(state, workload.account, pool).filter(|it| state.now < it.period.end && it.period.end <= free_at);
+    let lost: Gpus = ending.map(|it| Gpus::cards(it.gpus)).sum();
+    let starting = own(state, workload.account, pool).filter(|it| state.now < it.prepares_from(&state.snapshot));
+    let gained: Gpus = starting.filter(|it| it.period.contains(&free_at)).map(|it| Gpus::cards(it.gpus)).sum();
+    let gpus = workload.least_gpus(state, pool).unwrap_or_default();
+    lost > gained && balance.in_guarantee + gpus + lost > balance.guaranteed + gained
 }
 
 /// When a victim has to be told to go, for a reservation with this start.

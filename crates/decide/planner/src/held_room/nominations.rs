@@ -9,10 +9,11 @@ use sublet_cluster::state::{Allocation, ClusterState, QuotaMode, Reach, Trial};
 use sublet_cluster::{Capacity, PodId, PoolId};
 
 use super::{Needed, draining_for};
+use crate::calendar::{maintenance, reservations};
 use crate::decisions::{Decisions, EvictionId};
 use crate::evictions::{self, Victims};
 use crate::ledger::{Eviction, Grant, encoded_len};
-use crate::preemption::{self, Choice, Found, Preemption, VictimCost};
+use crate::preemption::{self, Choice, Preemption};
 use crate::rights::{Right, Yielders};
 use crate::start::{admit, try_to_start_in};
 use crate::workloads::{PendingId, Progress, Status, Workloads};
@@ -53,7 +54,11 @@ pub(crate) fn try_to_nominate(
         let Some(cheaper) = preemption::cheapest(&mut trial, workloads, decisions, preemption) else { return false };
         choice = cheaper;
     }
-    let has_room = decisions.bytes + encoded_len(&record(state, &choice.found)) + Grant::BYTES <= budget;
+    let pool = choice.found.allocations[0].1.pool;
+    if reservations::ends_too_soon(state, workloads, &workloads.pending[id], pool, &choice.found.victims) {
+        return false;
+    }
+    let has_room = decisions.bytes + encoded_len(&record(state, &choice.found.allocations)) + Grant::BYTES <= budget;
     if has_room {
         nominate(state, workloads, decisions, id, choice);
     }
@@ -82,6 +87,8 @@ pub(crate) fn renew(state: &mut ClusterState, workloads: &mut Workloads, decisio
         } else if workloads.pending[id].progress == Progress::InLine {
             workloads.pending[id].reason = None;
             pauses::note_lost_nomination(state, decisions, &mut workloads.pending[id]);
+        } else if workloads.pending[id].progress != Progress::Started {
+            keep_without_victims(state, workloads, decisions, id);
         }
     }
     workloads.failures.clear();
@@ -99,6 +106,8 @@ fn start_or_keep(
     if !workloads.check_gang(state, id) {
         return None;
     }
+    // Its victims would go in vain if it took a node now that it shunned when it chose them.
+    maintenance::shun_if_possible(state, workloads, id);
     let workload = &workloads.pending[id];
     let nominee = workload.nominee(state);
     let modes = match decisions.stored.grants.get(&nominee) {
@@ -110,6 +119,12 @@ fn start_or_keep(
     let takes_own_work = |it: &Eviction| it.nominee.as_ref() == Some(&nominee) && it.cause == EvictionReason::Preempted;
     let would_borrow = workload.borrows_now()
         && (!modes.iter().any(|mode| mode.is_guaranteed()) || decisions.ledger.evictions.iter().any(takes_own_work));
+    if !would_borrow
+        && reservations::leaves_idle_room(state, workloads, id, pools)
+        && let Some(choice) = with_the_same_victims(state, workloads, decisions, id, *modes.first()?, seats)
+    {
+        return Some(choice);
+    }
     let mut starts = modes.iter().copied().chain(would_borrow.then_some(QuotaMode::Borrowing));
     if starts.any(|mode| try_to_start_in(state, workloads, decisions, id, pools, mode)) {
         return None;
@@ -120,12 +135,49 @@ fn start_or_keep(
         return Some(choice);
     }
     let choice = preemption::on_its_seats(state, workloads, decisions, id, *right.modes.first()?, seats)?;
-    if choice.found.victims.is_empty() {
+    let (workload, mode) = (&workloads.pending[id], choice.mode);
+    let is_early = |&pool: &PoolId| {
+        let gpus = workload.least_gpus(state, pool).unwrap_or_default();
+        mode.is_guaranteed() && reservations::awaited_start(state, workload, (pool, mode), gpus).is_some()
+    };
+    if choice.found.victims.is_empty() && !pools.iter().any(is_early) {
         state.assume_all(choice.found.allocations);
         admit(state, workloads, decisions, id, choice.mode);
         return None;
     }
     Some(choice)
+}
+
+/// A nominee whose room is free ahead of its reservation stays in the ledger. The other nominees would take that room
+/// otherwise, and it would be nominated again.
+fn keep_without_victims(state: &ClusterState, workloads: &Workloads, decisions: &mut Decisions, id: PendingId) {
+    let (workload, nominee) = (&workloads.pending[id], workloads.pending[id].nominee(state));
+    let seats: Option<Vec<_>> = workload.pods.iter().map(|&pod| Some((pod, state.allocation(pod)?.clone()))).collect();
+    if let Some((seats, &grant)) = seats.zip(decisions.stored.grants.get(&nominee)) {
+        store(state, decisions, &seats, nominee, grant);
+    }
+}
+
+/// A nominee's seats with all the victims that it has named, even if it could do without some. Returns `None` if it has
+/// no such victims, or has lost those seats.
+fn with_the_same_victims(
+    state: &mut ClusterState,
+    workloads: &Workloads,
+    decisions: &Decisions,
+    id: PendingId,
+    mode: QuotaMode,
+    seats: &[(PodId, Allocation)],
+) -> Option<Choice> {
+    let mut choice = preemption::on_its_seats(state, workloads, decisions, id, mode, seats)?;
+    let nominee = Some(workloads.pending[id].nominee(state));
+    for (victim, workload) in workloads.admitted.iter_enumerated() {
+        if matches!(workload.status, Status::Evicting(eviction) if decisions.eviction(eviction).nominee == nominee)
+            && !choice.found.victims.contains(&victim)
+        {
+            choice.found.victims.push(victim);
+        }
+    }
+    (!choice.found.victims.is_empty()).then_some(choice)
 }
 
 /// Gives each stored nomination's workload its allocations.
@@ -185,10 +237,26 @@ fn abandon(workloads: &mut Workloads, decisions: &mut Decisions, which: impl Fn(
 }
 
 /// The name of each pod's node by the pod's UID, as the ledger has it.
-fn record(state: &ClusterState, found: &Found<VictimCost>) -> BTreeMap<String, String> {
+fn record(state: &ClusterState, seats: &[(PodId, Allocation)]) -> BTreeMap<String, String> {
     let name =
         |allocation: &Allocation| allocation.node.map(|node| state.nodes[node].node.name.clone()).unwrap_or_default();
-    found.allocations.iter().map(|(pod, allocation)| (state.pod(*pod).uid.clone(), name(allocation))).collect()
+    seats.iter().map(|(pod, allocation)| (state.pod(*pod).uid.clone(), name(allocation))).collect()
+}
+
+fn store(
+    state: &ClusterState,
+    decisions: &mut Decisions,
+    seats: &[(PodId, Allocation)],
+    nominee: String,
+    grant: Grant,
+) {
+    let record = record(state, seats);
+    decisions.bytes += encoded_len(&record) + 1 + Grant::BYTES;
+    decisions.ledger.held_room.push(record);
+    for &(pod, _) in seats {
+        decisions.register(pod);
+    }
+    decisions.ledger.grants.insert(nominee, grant);
 }
 
 /// Holds the room, and marks the victims.
@@ -199,14 +267,9 @@ fn nominate(
     id: PendingId,
     Choice { mode, found }: Choice,
 ) {
-    let record = record(state, &found);
-    decisions.bytes += encoded_len(&record) + 1 + Grant::BYTES;
-    decisions.ledger.held_room.push(record);
-    for &pod in &workloads.pending[id].pods {
-        decisions.register(pod);
-    }
     let nominee = workloads.pending[id].nominee(state);
-    decisions.ledger.grants.insert(nominee.clone(), rights::grant_of(state, &workloads.pending[id], mode));
+    let grant = rights::grant_of(state, &workloads.pending[id], mode);
+    store(state, decisions, &found.allocations, nominee.clone(), grant);
     // `note_evictions` has the time of the first eviction for this pod.
     let first = state.pod(workloads.pending[id].pods[0]);
     let has_evicted =

@@ -34,6 +34,9 @@ pub(crate) struct Shape {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_a_copy: bool,
     pub(crate) membership: Option<Membership>,
+    /// The places count for this person's cap.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) submitter: String,
     pub(crate) class: Option<WorkloadClass>,
     pub(crate) priority: i32,
     pub(crate) may_borrow: bool,
@@ -102,6 +105,7 @@ impl Shape {
             maker: pod.maker().cloned(),
             is_a_copy: pod.is_a_copy,
             membership,
+            submitter: pod.submitter.clone(),
             class: pod.demand.class,
             priority: pod.priority,
             may_borrow: pod.demand.may_borrow,

@@ -12,7 +12,7 @@ use crate::decisions::Decisions;
 use crate::devices;
 use crate::plan::Order;
 use crate::timer::Timer;
-use crate::workloads::{Progress, Status, Workloads};
+use crate::workloads::{Admitted, Progress, Status, Workloads};
 
 /// One plan has no more of these, so that an upgrade holds up no eviction.
 const MAX_RECORDS: usize = 32;
@@ -181,7 +181,12 @@ fn records<'a>(
     decisions: &Decisions,
 ) -> Vec<Order<'a>> {
     let mut records = Vec::new();
-    for workload in workloads.admitted.iter().filter(|it| it.status == Status::Running && it.since.is_some()) {
+    // A victim may have to wait for its minimum run time or a disruption budget, and is not to look guaranteed meanwhile.
+    let runs_on = |workload: &Admitted| match workload.status {
+        Status::Evicting(id) => state.now < decisions.eviction(id).due,
+        status => status == Status::Running,
+    };
+    for workload in workloads.admitted.iter().filter(|it| runs_on(it) && it.since.is_some()) {
         let is_spared = workload.is_guaranteed(state) && run_time::may_be_spared(state, workload);
         for &id in &workload.pods {
             let (Some(pod), Some(allocation)) = (snapshot.real_pod(id), state.allocation(id)) else { continue };
@@ -197,8 +202,8 @@ fn records<'a>(
                         if old.capacity.is_guaranteed() { old.is_reserved } else { is_reserved(state, id) };
                     Some(Terms { capacity: allocation.capacity, is_reserved, ..old.clone() })
                 }
-                // It has found a place within the tenant's own guarantee, and its class protects it again.
-                Some(old) if old.is_reserved && !is_reserved(state, id) && !workload.has_lost_protection => {
+                // Its reservation is over, and it has been judged anew.
+                Some(old) if old.is_reserved && !is_reserved(state, id) => {
                     Some(Terms { is_reserved: false, ..old.clone() })
                 }
                 Some(old) if is_spared && !old.is_spared => Some(Terms { is_spared, ..old.clone() }),
@@ -257,11 +262,9 @@ fn present_terms(state: &ClusterState, decisions: &Decisions, pod: PodId) -> Opt
     })
 }
 
-/// Whether a pod that may not borrow is guaranteed while a reservation raises its tenant's guarantee.
+/// Whether a pod is guaranteed while a reservation raises its tenant's guarantee.
 fn is_reserved(state: &ClusterState, pod: PodId) -> bool {
     state.account_of(pod).zip(state.allocation(pod)).is_some_and(|(account, allocation)| {
-        !state.demand(pod).demand.may_borrow
-            && allocation.capacity.is_guaranteed()
-            && state.accounts.balance(account, allocation.pool).is_reserved()
+        allocation.capacity.is_guaranteed() && state.accounts.balance(account, allocation.pool).is_reserved()
     })
 }

@@ -81,6 +81,7 @@ fn stand_in(earlier: &Pod, later: &Pod, is_a_follower: bool, number: usize) -> P
         owner: earlier.owner.clone(),
         is_a_copy: earlier.is_a_copy,
         lineage: earlier.lineage.clone(),
+        submitter: earlier.submitter.clone(),
         priority: earlier.priority,
         restarts_always: earlier.restarts_always,
         time_limit: earlier.time_limit,

@@ -122,6 +122,7 @@ fn seated_stand_in(vacancy: &Vacancy, number: usize, demand: &Arc<Demand>) -> Po
     Pod {
         created: vacancy.turn,
         owner: shape.maker.clone(),
+        submitter: shape.submitter.clone(),
         priority: shape.priority,
         state: PodState::Vacant,
         released: Some(vacancy.released.unwrap_or(vacancy.since)),

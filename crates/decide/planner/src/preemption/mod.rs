@@ -13,4 +13,4 @@ pub(crate) use candidates::Candidates;
 pub(crate) use cheapest::{Choice, Preemption, cheapest, on_its_seats};
 pub(crate) use cost::{Cost, VictimCost};
 pub(crate) use preemptor::{Preemptor, gives_way, may_evict_borrowers};
-pub(crate) use search::{Found, find_victims};
+pub(crate) use search::find_victims;

@@ -55,14 +55,14 @@ fn services_move_first_and_the_rest_goes_just_in_time_and_the_nodes_come_back() 
     world.pass(299);
     assert_eq!(world.step(), json!({}));
     world.pass(1);
-    assert_eq!(world.step(), json!({"training": "evicted: Maintenance"}));
+    assert_eq!(world.step(), json!({"training": "evicted: Maintenance", "n0": "cordoned"}));
     world.restart_evicted();
     assert_eq!(world.step(), json!({"training": "Maintenance"}));
     assert_eq!(what_keeps_the_nodes(&world), ["pod a/in-time ends in time, by its limit"]);
 
     world.remove("in-time");
     world.pass(35);
-    assert_eq!(world.step(), json!({"training": "Maintenance", "n0": "cordoned"}));
+    assert_eq!(world.step(), json!({"training": "Maintenance"}));
     assert_eq!(what_keeps_the_nodes(&world), [""; 0]);
     world.pass(1000);
     assert_eq!(world.step()["n0"], "uncordoned");
@@ -78,7 +78,7 @@ fn a_service_with_nowhere_to_go_serves_to_the_last() {
     world.pass(964);
     assert_eq!(world.step(), json!({}));
     world.pass(1);
-    assert_eq!(world.step(), json!({"service": "evicted: Maintenance"}));
+    assert_eq!(world.step(), json!({"service": "evicted: Maintenance", "n0": "cordoned"}));
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_gang_goes_whole_and_a_pod_without_gpus_only_from_a_cordoned_node() {
     world.window("rack", &["n0", "cpu"], [100, 200]);
     world.pass(65);
     let evicted = "evicted: Maintenance";
-    assert_eq!(world.step(), json!({"rank0": evicted, "rank1": evicted, "cpu": "cordoned"}));
+    assert_eq!(world.step(), json!({"rank0": evicted, "rank1": evicted, "cpu": "cordoned", "n0": "cordoned"}));
     world.remove_evicted();
     assert_eq!(world.step(), json!({"helper": evicted}));
     world.remove_evicted();
@@ -102,7 +102,7 @@ fn a_gang_goes_whole_and_a_pod_without_gpus_only_from_a_cordoned_node() {
     assert!(matches!(&kept[..], [only] if only.starts_with("pod system/dns stays")), "{kept:?}");
 
     world.others.clear();
-    assert_eq!(world.step(), json!({"cpu": "uncordoned"}));
+    assert_eq!(world.step(), json!({"cpu": "uncordoned", "n0": "uncordoned"}));
 }
 
 #[test]
@@ -146,5 +146,5 @@ fn a_disruption_budget_holds_until_the_last_moment_and_a_deleted_window_evicts_n
     called_off.others.pop();
     assert_eq!(called_off.step(), json!({"kept": "abandoned"}));
     world.pass(300);
-    assert_eq!(world.step(), json!({"kept": "forced: Maintenance"}));
+    assert_eq!(world.step(), json!({"kept": "forced: Maintenance", "n0": "cordoned"}));
 }

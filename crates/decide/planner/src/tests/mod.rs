@@ -5,6 +5,7 @@ mod backfill;
 mod budget;
 mod cards;
 mod dated;
+mod dated_promises;
 mod deadlines;
 mod deleted;
 mod dra;

@@ -183,7 +183,8 @@ fn has_outlived_its_reservation(state: &ClusterState, pod: PodId) -> bool {
     let place = state.account_of(pod).zip(state.allocation(pod)).filter(|_| state.summary(pod).is_reserved);
     place.is_some_and(|(account, allocation)| {
         let balance = state.accounts.balance(account, allocation.pool);
-        balance.in_guarantee > balance.protected() + balance.given()
+        !balance.is_reserved()
+            || balance.in_guarantee > balance.protected() + balance.given()
             || balance.given() == Gpus::ZERO && state.blocks.is_overdrawn(account, allocation.pool)
     })
 }

@@ -116,7 +116,7 @@ pub struct Terms {
     /// The node's agent has found a hard cap in force.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_capped: bool,
-    /// It may not borrow, and was guaranteed during a reservation. It may become borrowed all the same when that ends.
+    /// It was guaranteed during a reservation. When that ends it may become borrowed, even if it may not borrow.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reserved: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

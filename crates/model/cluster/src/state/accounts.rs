@@ -69,6 +69,8 @@ pub struct Balance {
     pub stated: Gpus,
     /// This is the guarantee without any reservation.
     pub standing: Gpus,
+    /// The tenant's own reservations bring this part of `guaranteed`. It is kept for the account of its own pods.
+    pub reserved: Gpus,
     /// The tenant's GPU-hours are spent, so its guarantee covers no more than is guaranteed already.
     is_spent: bool,
     /// This is the guarantee, less its part of what the pool lacks.
@@ -94,7 +96,7 @@ impl Balance {
 
     /// Work that was guaranteed before a reservation took this part of the guarantee keeps it.
     pub fn given(&self) -> Gpus {
-        self.standing.saturating_sub(self.guaranteed)
+        (self.standing + self.reserved).saturating_sub(self.guaranteed)
     }
 
     /// A reservation that is about to start brings this part of the guarantee.
@@ -103,7 +105,7 @@ impl Balance {
     }
 
     pub fn is_reserved(&self) -> bool {
-        self.guaranteed > self.standing
+        self.reserved > Gpus::ZERO
     }
 
     /// How much of the guarantee counts when idle GPUs are shared out.
@@ -287,7 +289,8 @@ impl Accounts {
 
     fn open_balances<'r>(&mut self, snapshot: &Snapshot, reservations: impl IntoIterator<Item = &'r Reservation>) {
         let mut changes = BTreeMap::<String, BTreeMap<&str, i64>>::new();
-        for reservation in reservations {
+        let reservations = Vec::from_iter(reservations);
+        for reservation in &reservations {
             for (tenant, gpus) in reservation.changes(snapshot) {
                 *changes.entry(tenant.into()).or_default().entry(&reservation.pool).or_default() += gpus;
             }
@@ -322,6 +325,12 @@ impl Accounts {
         }
         for balance in self.all.iter_mut().flat_map(|account| account.pools.values_mut()) {
             (balance.stated, balance.standing) = (balance.guaranteed, balance.guaranteed);
+        }
+        for reservation in reservations.into_iter().filter(|it| !it.own_changes(snapshot).is_empty()) {
+            let Some(own) = self.of_tenant(&reservation.tenant).map(|id| self.of_own_pods(id)) else { continue };
+            if let Some(balance) = pool_ids.get(&*reservation.pool).and_then(|pool| self.all[own].pools.get_mut(pool)) {
+                balance.reserved += Gpus::cards(reservation.gpus);
+            }
         }
     }
 

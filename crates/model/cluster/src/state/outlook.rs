@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use sublet_gpu::Gpus;
 
+use super::STUCK_SECONDS;
 use super::accounts::Accounts;
 use super::allocation::{Allocation, Charge};
 use super::blocks::{Amount, Blocks, Reach};
@@ -63,6 +64,21 @@ impl ClusterState {
         self.outlooks = outlooks;
     }
 
+    /// The blocks as they will be once the pods that are stopping have gone.
+    pub(crate) fn blocks_without_stopping_pods(&self) -> Blocks {
+        let mut blocks = self.blocks.clone();
+        for (pod, _) in self.snapshot.pods_with_ids() {
+            let is_stopping = self.summary(pod).ends.is_some_and(|end| self.now < end.after(STUCK_SECONDS));
+            if let Some(allocation) = self.allocation(pod).filter(|_| is_stopping)
+                && let Some(node) = allocation.node
+            {
+                let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
+                blocks.charge(self.account_of(pod), node, allocation.capacity, amount, Charge::Remove);
+            }
+        }
+        blocks
+    }
+
     /// The first time at which so much more guaranteed work of a pod's would be beyond a guarantee that is lowered.
     pub fn outlasts_guarantee(&self, pod: PodId, pool: PoolId, gpus: Gpus, credit: Gpus) -> Option<Time> {
         let account = self.account_of(pod)?;
@@ -100,11 +116,12 @@ impl ClusterState {
 }
 
 impl Outlook {
-    /// Work under a reservation that will be over is left out, since it may be made borrowed at that one's end.
+    /// Work that is guaranteed under a reservation that will be over is left out, since it is judged anew at that end.
     fn concerns(&self, state: &ClusterState, pod: PodId, pool: PoolId) -> bool {
         let will_be_chosen_anew = |account| {
-            let now = state.accounts.balance(account, pool);
-            now.is_reserved() && self.accounts.balance(account, pool).guaranteed < now.guaranteed
+            let summary = state.summary(pod);
+            self.accounts.balance(account, pool).reserved < state.accounts.balance(account, pool).reserved
+                && (summary.is_reserved || !summary.capacity.is_some_and(Capacity::is_guaranteed))
         };
         state.gone_by(pod).is_none_or(|time| self.from < time)
             && !(state.demand(pod).uses_gpus() && state.account_of(pod).is_some_and(will_be_chosen_anew))

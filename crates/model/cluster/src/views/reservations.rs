@@ -130,16 +130,18 @@ impl Moment<'_> {
             }
         }
 
+        // A parent has no balance in a pool that is open only to its child, so the leaves are added up.
         let total = |all: &Accounts| -> Gpus {
-            all[AccountId::ROOT].children.iter().map(|&id| all.balance(id, pool).guaranteed).sum()
+            let leaves = all.iter().filter(|(_, account)| account.children.is_empty());
+            leaves.map(|(id, _)| all.balance(id, pool).guaranteed).sum()
         };
         let Some(has) = self.capacity(&new.pool).filter(|has| *has < total(&with_it)) else { return Ok(()) };
-        let roots = standing[AccountId::ROOT].children.iter();
-        let tenants = roots.filter(|&&id| standing.balance(id, pool).guaranteed > Gpus::ZERO);
+        let holds = |id: AccountId| id != AccountId::ROOT && standing.balance(id, pool).guaranteed > Gpus::ZERO;
+        let tenants = standing.iter().filter(|(id, account)| holds(*id) && !account.parent().is_some_and(holds));
         let reservations = others.iter().filter(|other| other.pool == new.pool).map(|other| other.name.as_str());
         let holders = [
             named("reservation ", reservations),
-            named("the guarantee of tenant ", tenants.map(|&id| standing[id].tenant.as_str())),
+            named("the guarantee of tenant ", tenants.map(|(_, account)| account.tenant.as_str())),
         ];
         let holders: Vec<_> = holders.into_iter().filter(|words| !words.is_empty()).collect();
         Err(Conflict::PoolFull {
@@ -223,11 +225,13 @@ pub fn reservation_shortfall(state: &ClusterState, reservation: &Reservation) ->
             let (pool, missing) = (reservation.pool.clone(), blocks.missing_cards(pool));
             return Some(Shortfall::PoolTooSmall { at, pool, missing, windows });
         }
-        blocks.block_at_risk(account, pool).map(|_| Shortfall::Occupied { at, cards: blocks.shortfall(pool) })
+        blocks.missing_for_reservation(account, pool).map(|cards| Shortfall::Occupied { at, cards })
     };
     let begun = snapshot.calendar.tight_times(period.clone()).into_iter().rfind(|time| *time <= state.now);
     let mut later = state.outlooks.iter().filter(|outlook| period.contains(&outlook.at));
-    begun.and_then(|at| judge(at, &state.blocks)).or_else(|| later.find_map(|it| judge(it.at, &it.blocks)))
+    begun
+        .and_then(|at| judge(at, &state.blocks_without_stopping_pods()))
+        .or_else(|| later.find_map(|it| judge(it.at, &it.blocks)))
 }
 
 /// What the reservations that are not over do to a tenant.

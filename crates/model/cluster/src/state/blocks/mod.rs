@@ -19,7 +19,7 @@ use typed_index_collections::TiVec;
 pub(super) use self::rooms::Amount;
 use self::rooms::NodeRooms;
 use self::sizes::Sizes;
-use super::accounts::Accounts;
+use super::accounts::{Accounts, Balance};
 use super::allocation::Charge;
 use super::nodes::Nodes;
 use crate::ids::{AccountId, NodeId, PoolId};
@@ -48,11 +48,15 @@ struct PoolBlocks {
     untied: Sizes,
     /// The pool has this many cards fewer than are guaranteed.
     missing: u64,
+    /// These accounts have a part of their guarantee by a reservation.
+    reserving: Vec<AccountId>,
 }
 
 #[derive(Clone, Default)]
 struct TenantBlocks {
     guaranteed: Gpus,
+    /// Reservations bring this part of it.
+    reserved: Gpus,
     /// This is the sum of its rooms' footprints.
     taken: Gpus,
     /// It has a room on each of these nodes that is not full, or that could grow.
@@ -62,6 +66,11 @@ struct TenantBlocks {
 impl TenantBlocks {
     fn untied(&self) -> u32 {
         self.guaranteed.saturating_sub(self.taken).whole_cards()
+    }
+
+    /// What is left of the guarantee that it has without its reservations.
+    fn untied_of_its_own(&self) -> u32 {
+        self.guaranteed.saturating_sub(self.reserved + self.taken).whole_cards()
     }
 }
 
@@ -81,15 +90,23 @@ impl Blocks {
             this.nodes.push((info.pool, NodeRooms::new(cards, compute)));
         }
         let mut guarantees: TiVec<PoolId, Vec<u32>> = vec![Vec::new(); nodes.pools.len()].into();
+        let mut reserving = Vec::new();
         for (id, account) in accounts.iter().filter(|(_, account)| account.children.is_empty()) {
             for (&pool, balance) in account.pools.iter().filter(|(_, balance)| balance.guaranteed > Gpus::ZERO) {
                 guarantees[pool].push(balance.guaranteed.whole_cards());
-                this.tenants.insert((id, pool), TenantBlocks { guaranteed: balance.guaranteed, ..Default::default() });
+                let Balance { guaranteed, reserved, .. } = *balance;
+                this.tenants.insert((id, pool), TenantBlocks { guaranteed, reserved, ..Default::default() });
+                if balance.is_reserved() {
+                    reserving.push((id, pool));
+                }
             }
         }
         for (pool, guarantees) in nodes.pools.iter().zip(guarantees) {
             let cards: Vec<_> = pool.nodes.iter().map(|&node| this.nodes[node].1.cards).collect();
             this.pools.push(if pool.can_grow { PoolBlocks::default() } else { PoolBlocks::new(&cards, &guarantees) });
+        }
+        for (id, pool) in reserving {
+            this.pools[pool].reserving.push(id);
         }
         this
     }
@@ -114,6 +131,22 @@ impl Blocks {
         let tenant = self.tenants.get(&(account, pool)).filter(|_| self.are_kept_in(pool))?;
         let left_over = self.pools[pool].left_over();
         blocks_of(tenant.untied(), self.pools[pool].largest).map(|(size, _)| size).rfind(|size| left_over.has(*size))
+    }
+
+    /// The cards by which the blocks of a pool are short, if an account's reservation may be the one to lack them. That is
+    /// also so where it would have to leave its blocks to a standing guarantee.
+    pub fn missing_for_reservation(&self, account: AccountId, pool: PoolId) -> Option<u64> {
+        let tenant = self.tenants.get(&(account, pool)).filter(|_| self.are_kept_in(pool))?;
+        let (PoolBlocks { untied, nodes, largest, .. }, shortfall) = (&self.pools[pool], self.shortfall(pool));
+        let mut others = untied.clone();
+        others.recut(tenant.untied(), 0, *largest);
+        if self.block_at_risk(account, pool).is_some() || others.left_over(nodes.clone()).cards() < shortfall {
+            return Some(shortfall);
+        }
+        // The rest of a card that it uses in part is in no untied block, and others' slices may lie there.
+        let is_shared =
+            |node: &NodeId| self.free_rest(account, *node) > Gpus::ZERO && self.nodes[*node].1.shares_a_card();
+        tenant.open.iter().any(is_shared).then_some(1)
     }
 
     /// All of an account's blocks as pairs of a size and a count, with the smallest first.
@@ -226,12 +259,33 @@ impl Blocks {
         }
         let Some(available) = rooms.available_with(account, former, footprint) else { return false };
         let taken = (tenant.taken + footprint.gpus()).saturating_sub(former.gpus());
-        let pool = &self.pools[*pool];
+        let (pool_id, pool) = (*pool, &self.pools[*pool]);
         let (mut nodes, mut untied) = (pool.nodes.clone(), pool.untied.clone());
         nodes.resize(rooms.available, available);
         untied.recut(tenant.untied(), tenant.guaranteed.saturating_sub(taken).whole_cards(), pool.largest);
         let shortfall = untied.left_over(nodes).cards();
-        shortfall == 0 || shortfall <= pool.left_over().cards()
+        if shortfall == 0 || shortfall > pool.left_over().cards() {
+            return shortfall == 0;
+        }
+        let needs_a_reservation = tenant.reserved > Gpus::ZERO && taken + tenant.reserved > tenant.guaranteed;
+        !needs_a_reservation || self.spares_standing_guarantees(account, pool_id, rooms.available, available)
+    }
+
+    /// Whether the other tenants' blocks, without those of reservations, are no shorter if a node's available cards fall.
+    /// Where there are too few blocks, it is the reservation that has to go without.
+    fn spares_standing_guarantees(&self, account: AccountId, id: PoolId, from: u32, to: u32) -> bool {
+        let pool = &self.pools[id];
+        let (mut standing, mut nodes) = (pool.untied.clone(), pool.nodes.clone());
+        for &other in &pool.reserving {
+            let tenant = &self.tenants[&(other, id)];
+            standing.recut(
+                tenant.untied(),
+                if other == account { 0 } else { tenant.untied_of_its_own() },
+                pool.largest,
+            );
+        }
+        nodes.resize(from, to);
+        standing.clone().left_over(nodes).cards() <= standing.left_over(pool.nodes.clone()).cards()
     }
 
     pub(super) fn charge(
@@ -306,7 +360,7 @@ impl PoolBlocks {
             for &guaranteed in guarantees {
                 untied.recut(0, guaranteed, largest);
             }
-            Self { largest, nodes: nodes.clone(), untied, missing }
+            Self { largest, nodes: nodes.clone(), untied, missing, reserving: Vec::new() }
         };
         let sizes = (2..=most).rev().filter(|size| nodes.has(*size) || size.is_power_of_two());
         sizes.map(cut_at).find(|pool| pool.left_over().cards() <= missing).unwrap_or_else(|| cut_at(1))

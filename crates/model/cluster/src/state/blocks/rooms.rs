@@ -130,6 +130,11 @@ impl NodeRooms {
         self.rooms.iter().map(|room| room.footprint.gpus()).sum::<Gpus>() + self.fixed.gpus() > self.allocatable.gpus()
     }
 
+    /// Whether the rooms could not each have whole cards.
+    pub(super) fn shares_a_card(&self) -> bool {
+        self.rooms.iter().map(|room| room.footprint.gpus().cards_touched()).sum::<u32>() > self.cards
+    }
+
     /// What would be available if an account's footprint grew. Returns `None` if it would reach into another's.
     pub(super) fn available_with(&self, account: AccountId, former: Amount, footprint: Amount) -> Option<u32> {
         let left = self.left_beside(Some(account));
