@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use sublet_api::EvictionReason;
-use sublet_cluster::state::{ClusterState, NEAR_MAINTENANCE_SECONDS, QuotaMode};
+use sublet_cluster::state::{Allocation, ClusterState, NEAR_MAINTENANCE_SECONDS, QuotaMode};
 use sublet_cluster::views::{Fate, fate, node_of};
 use sublet_cluster::{Node, PodId, Snapshot, Time, Window};
 
@@ -16,7 +16,7 @@ use crate::evictions::evict;
 use crate::placement;
 use crate::plan::Cordon;
 use crate::timer::Timer;
-use crate::workloads::{Admitted, PendingId, Status, Workloads};
+use crate::workloads::{Admitted, Pending, PendingId, Status, Workloads};
 
 /// A node is cordoned this long before its window at the latest. A pod with the usual grace period needs that to leave.
 const CORDON_SECONDS: u32 = 35;
@@ -185,4 +185,18 @@ pub(crate) fn shun_if_possible(state: &mut ClusterState, workloads: &mut Workloa
     workload.shuns_maintenance = true;
     workload.shuns_maintenance = workload.borrows_now()
         && placement::fits(state, failures, workload, &queues[&workload.account].pools, QuotaMode::Borrowing);
+}
+
+/// Whether work that has to end before its nodes close would no longer do so, once its victims have gone.
+pub(crate) fn closes_too_soon(
+    state: &ClusterState,
+    workload: &Pending,
+    allocations: &[(PodId, Allocation)],
+    free_at: Time,
+) -> bool {
+    let becomes_late = |(pod, allocation): &(PodId, Allocation)| {
+        let left = state.nodes[allocation.node?].maintenance.as_ref()?.start.since(state.gone_by(*pod)?);
+        Some((1..free_at.since(state.now)).contains(&left))
+    };
+    !workload.may_borrow && allocations.iter().any(|it| becomes_late(it) == Some(true))
 }

@@ -5,7 +5,7 @@ use sublet_cluster::state::{ClusterState, QuotaMode};
 use sublet_cluster::{AccountId, PoolId, Reservation, Time};
 use sublet_gpu::Gpus;
 
-use crate::workloads::{Admitted, AdmittedId, Pending, PendingId, Progress, Workloads};
+use crate::workloads::{Admitted, Pending, PendingId, Progress, Workloads};
 
 /// The pass that is due at a reservation's start comes within this time.
 const START_SECONDS: u32 = 5;
@@ -55,23 +55,11 @@ pub(crate) fn leaves_idle_room(state: &ClusterState, workloads: &Workloads, id: 
 }
 
 /// Whether the reservation that work which may not borrow needs is over before its victims could have gone.
-pub(crate) fn ends_too_soon(
-    state: &ClusterState,
-    workloads: &Workloads,
-    workload: &Pending,
-    pool: PoolId,
-    victims: &[AdmittedId],
-) -> bool {
+pub(crate) fn ends_too_soon(state: &ClusterState, workload: &Pending, pool: PoolId, free_at: Time) -> bool {
     let balance = state.accounts.balance(workload.account, pool);
     if workload.may_borrow || !balance.is_reserved() {
         return false;
     }
-    let gone_by = |victim: &Admitted| {
-        let grace = victim.pods_to_go().map(|pod| state.grace_seconds(pod)).max().unwrap_or(0);
-        victim.end_of_min_run(state).max(state.now).after(grace)
-    };
-    let staying = victims.iter().map(|&id| &workloads.admitted[id]).filter(|victim| !victim.is_leaving());
-    let free_at = staying.map(gone_by).fold(state.now, Time::max);
     let ending = own(state, workload.account, pool).filter(|it| state.now < it.period.end && it.period.end <= free_at);
     let lost: Gpus = ending.map(|it| Gpus::cards(it.gpus)).sum();
     let starting = own(state, workload.account, pool).filter(|it| state.now < it.prepares_from(&state.snapshot));

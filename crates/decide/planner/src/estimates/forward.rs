@@ -19,7 +19,7 @@ const STEPS: [usize; 2] = [24, 200];
 const SHORTEST_STEP: u32 = 5;
 
 /// How long a pod runs, in milliseconds. `None` stands for ever.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Span {
     /// This is from its next start.
     pub(super) whole: Option<u64>,

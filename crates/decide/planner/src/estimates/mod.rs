@@ -80,16 +80,15 @@ pub fn estimate(
         return Vec::new();
     }
     let state = ClusterState::new(snapshot, now);
-    let runs = match snapshot.pods.len() {
-        _ if run_times.is_empty() => 1,
-        ..LARGE_CLUSTER_PODS => RUNS[0],
-        _ => RUNS[1],
-    };
-    let (mut predictor, mut likely) = (Predictor::new(run_times), Vec::new());
+    let runs = if snapshot.pods.len() < LARGE_CLUSTER_PODS { RUNS[0] } else { RUNS[1] };
+    let (mut predictor, mut likely, mut last_spans) = (Predictor::new(run_times), Vec::<Vec<_>>::new(), Vec::new());
     for run in 0..runs {
         let part = (run as f64 + 0.5) / runs as f64;
         let spans = Vec::from_iter(snapshot.pods_with_ids().map(|it| likely_span(&state, &mut predictor, it, part)));
-        likely.push(Forward::new(snapshot, ledger, now, &spans).run(uids));
+        // Where there is nothing to draw from, all runs are the same.
+        let known = likely.last().filter(|_| spans == last_spans).cloned();
+        likely.push(known.unwrap_or_else(|| Forward::new(snapshot, ledger, now, &spans).run(uids)));
+        last_spans = spans;
     }
     let spans = Vec::from_iter(snapshot.pods_with_ids().map(|(id, _)| longest_span(&state, id)));
     let worst = Forward::new(snapshot, ledger, now, &spans).at_the_worst(longest_reclaim(&state)).run(uids);

@@ -66,10 +66,6 @@ impl RunTimes {
             self.0.retain(|_, runs| !runs.is_empty());
         }
     }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 /// The runs of ever less like work: the same person's of the same size, the same person's, and all of the class.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sublet_api::{EvictionReason, WaitReason};
 use sublet_cluster::state::{Allocation, ClusterState, QuotaMode, Reach, Trial};
-use sublet_cluster::{Capacity, PodId, PoolId};
+use sublet_cluster::{Capacity, PodId, PoolId, Time};
 
 use super::{Needed, draining_for};
 use crate::calendar::{maintenance, reservations};
@@ -16,7 +16,7 @@ use crate::ledger::{Eviction, Grant, encoded_len};
 use crate::preemption::{self, Choice, Preemption};
 use crate::rights::{Right, Yielders};
 use crate::start::{admit, try_to_start_in};
-use crate::workloads::{PendingId, Progress, Status, Workloads};
+use crate::workloads::{Admitted, AdmittedId, PendingId, Progress, Status, Workloads};
 use crate::{pauses, rights};
 
 /// Each is checked in every pass. Work beyond them gets its turn as these end.
@@ -55,7 +55,10 @@ pub(crate) fn try_to_nominate(
         choice = cheaper;
     }
     let pool = choice.found.allocations[0].1.pool;
-    if reservations::ends_too_soon(state, workloads, &workloads.pending[id], pool, &choice.found.victims) {
+    let (workload, free_at) = (&workloads.pending[id], free_at(state, workloads, &choice.found.victims));
+    if reservations::ends_too_soon(state, workload, pool, free_at)
+        || maintenance::closes_too_soon(state, workload, &choice.found.allocations, free_at)
+    {
         return false;
     }
     let has_room = decisions.bytes + encoded_len(&record(state, &choice.found.allocations)) + Grant::BYTES <= budget;
@@ -63,6 +66,16 @@ pub(crate) fn try_to_nominate(
         nominate(state, workloads, decisions, id, choice);
     }
     has_room
+}
+
+/// When these victims would have gone.
+fn free_at(state: &ClusterState, workloads: &Workloads, victims: &[AdmittedId]) -> Time {
+    let gone_by = |victim: &Admitted| {
+        let grace = victim.pods_to_go().map(|pod| state.grace_seconds(pod)).max().unwrap_or(0);
+        victim.end_of_min_run(state).max(state.now).after(grace)
+    };
+    let staying = victims.iter().map(|&id| &workloads.admitted[id]).filter(|victim| !victim.is_leaving());
+    staying.map(gone_by).fold(state.now, Time::max)
 }
 
 /// Starts each nominated workload whose room has become free. Each other keeps its nomination, with the victims that it

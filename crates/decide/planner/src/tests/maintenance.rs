@@ -148,3 +148,16 @@ fn a_disruption_budget_holds_until_the_last_moment_and_a_deleted_window_evicts_n
     world.pass(300);
     assert_eq!(world.step(), json!({"kept": "forced: Maintenance", "n0": "cordoned"}));
 }
+
+#[test]
+fn nothing_is_evicted_for_work_that_would_no_longer_end_in_time_by_then() {
+    for (limit, outcome) in [(100, "Reclaiming"), (950, "NoRoom")] {
+        let mut world = world(guaranteed(8), &[8]);
+        world.tenant("b", json!({}));
+        world.job("b", "borrower", 8);
+        world.step();
+        world.window("rack", &["n0"], [1000, 2000]);
+        world.job("a", "careful", 8).limit(limit).no_borrow();
+        assert_eq!(world.step(), json!({"careful": outcome}));
+    }
+}

@@ -181,3 +181,14 @@ fn a_preview_lists_the_borrowers_that_may_still_be_in_its_way() {
     let harms = Vec::from_iter(found.harms.iter().map(|it| (it.pod.as_str(), it.effect, it.at)));
     assert_eq!((harms, found.shortages.len()), (vec![("long", Effect::Unprotect, Some(world.now.after(1000)))], 0));
 }
+
+#[test]
+fn real_time_work_takes_no_cpus_beyond_its_share_that_a_reservation_will_need() {
+    let mut world = world(json!({}), &[8, 8]);
+    world.tenant("b", guaranteed(1));
+    world.reserve("r", json!({"tenant": "a", "gpus": 15}), [1000, 5000]).unwrap();
+    world.waiting("b", "hungry", 1).class("real-time").cpus(40);
+    assert_eq!(world.step(), json!({"hungry": "Guarantee"}));
+    world.waiting("b", "modest", 1).class("real-time").cpus(8);
+    assert_eq!((world.step()["modest"].as_str(), world.shortfalls().len()), (Some("n0"), 0));
+}

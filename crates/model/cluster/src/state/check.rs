@@ -110,7 +110,11 @@ impl PlacementRequest {
         let allocation = state.allocation_with(self.pod, node, devices);
         let mut allocation = self.within_budgets(state, allocation).map_err(|it| it.reason)?;
         let Some(node) = node else { return Ok(allocation) };
-        if let Some(QuotaMode::Guaranteed { reach, .. }) = self.mode {
+        if let Some(QuotaMode::Guaranteed { reach, credit, .. }) = self.mode {
+            let is_new = !self.is_an_heir && credit == Gpus::ZERO;
+            if reach == Reach::Anywhere && is_new && state.harms_only_a_reservation(self.pod, &allocation, node) {
+                return Err(WaitReason::NoRoom);
+            }
             allocation.capacity = state.guaranteed_with(self.pod, &allocation, reach).ok_or(WaitReason::NoRoom)?;
         }
         self.check_node(state, &allocation, node)?;

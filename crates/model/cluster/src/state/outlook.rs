@@ -91,6 +91,13 @@ impl ClusterState {
         self.outlooks.iter().find(is_beyond).map(|outlook| outlook.at)
     }
 
+    /// Whether a place costs no block now, and one later. Not even real-time work may have such a place.
+    pub(super) fn harms_only_a_reservation(&self, pod: PodId, allocation: &Allocation, node: NodeId) -> bool {
+        !self.outlooks.is_empty()
+            && self.guaranteed_on(pod, node, Reach::Spare).is_some()
+            && self.guaranteed_with(pod, allocation, Reach::Spare).is_none()
+    }
+
     /// As `Blocks::tie_for`, with a tie that is safe for as long as the pod may run.
     pub(super) fn lasting_tie(
         &self,

@@ -8,7 +8,7 @@ const SHARE: f64 = 0.25;
 const MOST_CREDIT: f64 = 10.0;
 /// Up to this size the planner is too quick to earn much, and estimates also run after a pause.
 const ORDINARY_NODES: usize = 1000;
-const PAUSE_FACTOR: u32 = 4;
+const PAUSE_FACTOR: u32 = 9;
 /// A submission may just miss a run, and so waits for two and the pause between them.
 const LONGEST_WAIT: Duration = Duration::from_secs(25);
 
@@ -51,7 +51,7 @@ impl Pace {
     }
 
     pub(super) fn spend(&mut self, task: Task, cost: Duration, now: Duration) {
-        let pause = (cost * PAUSE_FACTOR).min(LONGEST_WAIT.saturating_sub(cost * 2)).max(cost);
+        let pause = (cost * PAUSE_FACTOR).min(LONGEST_WAIT.saturating_sub(cost * 2)).max(cost * 2);
         (self.rested[task as usize], self.last) = (now + pause, Some(task));
         self.credit -= cost.as_secs_f64();
         // What a pause has paid for is no debt, which a cluster that grows would have to work off.
@@ -105,7 +105,7 @@ mod tests {
             let starts = starts(&hour(200, 0.0, cost).0, Task::Waiting);
             let gaps = Vec::from_iter(starts.windows(2).map(|pair| pair[1] - pair[0]));
             assert!(gaps.len() > 100, "{cost:?}");
-            assert!(gaps.iter().all(|gap| *gap >= cost * 2 && *gap + cost <= Duration::from_secs(30)), "{cost:?}");
+            assert!(gaps.iter().all(|gap| *gap >= cost * 3 && *gap + cost <= Duration::from_secs(30)), "{cost:?}");
         }
     }
 }
