@@ -35,10 +35,9 @@ fn main() {
         let report = run(command.arg(corpus("traces/philly/philly_jobs.csv")).arg("--nodes").arg(nodes), "").ok();
         println!("\n{report}\n\nThat took {:.0?}", start.elapsed());
     }
-    for limits in ["--invent-limits 1", "--invent-limits 5", ""] {
-        let mut command =
-            sublet_command(&format!("simulate --format philly --nodes 160 --estimates 1500 {limits} -o json"));
+    for flags in ["--estimates 1500 --invent-limits 1", "--estimates 400 --invent-limits 5", "--estimates 400"] {
+        let mut command = sublet_command(&format!("simulate --format philly --nodes 160 {flags} -o json"));
         let report = run(command.arg("--trace").arg(corpus("traces/philly/philly_jobs.csv")), "").json();
-        println!("estimates {limits}: {}", report["estimates"]);
+        println!("{flags}: {}", report["estimates"]);
     }
 }

@@ -27,7 +27,7 @@ pub enum WaitReason {
     UserCap { tenant: String, limit: u32 },
     #[error("tenant {tenant} has spent its GPU-hours for this month")]
     BudgetSpent { tenant: String, could_borrow: bool },
-    #[error("it starts with its tenant's reservation, at {start:.0}")]
+    #[error("it waits for its tenant's reservation, which starts at {start:.0}")]
     Reserved { start: Timestamp },
     #[error("it may not borrow, and might run into a reservation that lowers its tenant's guarantee at {start:.0}")]
     GuaranteeLowered { start: Timestamp },
@@ -75,7 +75,7 @@ pub enum WaitReason {
     RoomHeld,
     #[error("the free room is held for work that is ahead of it, which needs it by {0:.0}")]
     RoomHeldUntil(Timestamp),
-    #[error("its tenant's budget is held for {pod}, which is ahead of it{}", needed_by(*.by))]
+    #[error("its tenant's guarantee or limit is held for {pod}, which is ahead of it{}", needed_by(*.by))]
     Behind { pod: String, by: Option<Timestamp> },
     #[error("it is next, and room is held for it as other work ends")]
     Draining,
@@ -132,7 +132,8 @@ impl WaitReason {
 
     fn facts(&self) -> (&'static str, &'static str) {
         const NOTHING: &str = "nothing; it starts by itself";
-        const A_LIMIT: &str = "declare a time limit that ends before then, with --time-limit or activeDeadlineSeconds";
+        const A_LIMIT: &str =
+            "declare a time limit that ends before then, with --time-limit or the pod's own activeDeadlineSeconds";
         match self {
             Self::UserCap { .. } => {
                 ("UserCap", "end some of that person's work, or ask an admin to raise gpus.maxPerUser")

@@ -84,7 +84,29 @@ impl Reservation {
         let Calendar { reservations, windows } = &*snapshot.calendar;
         let ends = reservations.iter().filter(|other| other.pool == self.pool).map(|other| other.period.end);
         let ends = ends.chain(windows.iter().map(|window| window.period.end));
-        ends.filter(|end| *end <= self.period.start).fold(self.period.start.before(lead), Time::max)
+        let first = self.period.start.before(lead);
+        ends.filter(|&end| first < end && end <= self.period.start && !self.fits_at(snapshot, Time(end.0 - 1)))
+            .fold(first, Time::max)
+    }
+
+    /// Whether its pool and its lenders could have kept it at an earlier time too.
+    fn fits_at(&self, snapshot: &Snapshot, time: Time) -> bool {
+        let (calendar, is_in_pool) = (&snapshot.calendar, |it: &&Self| it.pool == self.pool);
+        let all = || calendar.reservations_at(time).filter(is_in_pool).chain([self]);
+        let roots = snapshot.tenants.values().filter(|spec| spec.parent.is_none());
+        let standing: i64 = roots.map(|spec| i64::from(spec.gpus.guaranteed_in(&self.pool))).sum();
+        let reserved: i64 = all().flat_map(|it| it.own_changes(snapshot)).map(|(_, gpus)| gpus).sum();
+        let nodes = snapshot.nodes.iter().filter(|node| snapshot.pools.of_node(&node.labels) == self.pool);
+        let usable = nodes.filter(|node| calendar.is_usable_at(node, time, time));
+        let has_enough = |(lender, _): &(String, u32)| {
+            let given = all().flat_map(|it| &it.from).filter(|(other, _)| other == lender).map(|(_, gpus)| *gpus);
+            snapshot
+                .tenants
+                .get(lender)
+                .is_none_or(|it| given.fold(0, u32::saturating_add) <= it.gpus.guaranteed_in(&self.pool))
+        };
+        standing + reserved <= usable.map(|node| i64::from(node.inventory.total().whole_cards())).sum()
+            && self.from.iter().all(has_enough)
     }
 }
 
@@ -109,6 +131,14 @@ impl Calendar {
     pub fn next_window(&self, node: &Node, time: Time) -> Option<&Window> {
         let own = self.windows.iter().filter(|it| time < it.period.end && it.selector.selects(&node.labels));
         own.min_by_key(|window| window.period.start)
+    }
+
+    /// When a node is open again, after the window that it has at this time and those that follow without a gap.
+    pub fn reopens_at(&self, node: &Node, mut time: Time) -> Time {
+        while let Some(window) = self.next_window(node, time).filter(|window| window.period.start <= time) {
+            time = window.period.end;
+        }
+        time
     }
 
     /// Whether a node can be counted on at a later time. One that is under maintenance now is taken to come back.

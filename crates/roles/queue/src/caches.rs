@@ -30,6 +30,7 @@ use crate::calendar::acceptance::in_force;
 use crate::calendar::statuses::valid_window;
 use crate::departures::Departures;
 use crate::disruptions::is_disrupted;
+use crate::estimates::run_times::Finished;
 use crate::in_time;
 use crate::makers::Makers;
 
@@ -105,6 +106,7 @@ pub(crate) struct Caches {
     pub(crate) pods: Arc<Cache<Arc<CachedPod>>>,
     pub(crate) tenants: Arc<Cache<CachedTenant>>,
     pub(crate) departures: Arc<Departures>,
+    pub(crate) finished: Arc<Finished>,
     pub(crate) makers: Makers,
     pub(crate) autoscaling: AutoscalingCaches,
     nodes: Nodes<Node>,
@@ -135,7 +137,8 @@ impl Caches {
     /// The pods of Jobs that someone evicts are sent to `disrupted`.
     pub(crate) async fn open(client: &Client, watches: &Watches, disrupted: mpsc::Sender<Arc<CachedPod>>) -> Self {
         let (reader, departures) = (Mutex::<PodReader>::default(), Arc::<Departures>::default());
-        let noted = departures.clone();
+        let finished = Arc::<Finished>::default();
+        let (noted, finishing) = (departures.clone(), finished.clone());
         let read = move |pod, before: Option<&Arc<CachedPod>>| {
             let (pod, reader) = (Raw::json(pod), &mut reader.lock().unwrap_or_else(PoisonError::into_inner));
             if is_disrupted(&pod) {
@@ -145,6 +148,8 @@ impl Caches {
                 if let Some(cached) = CachedPod::read(&stopping, reader).filter(|it| it.tracking == Tracking::Tracked) {
                     disrupted.try_send(Arc::new(cached)).ok();
                 }
+            } else if let Some(before) = before {
+                finishing.note(&pod, &before.pod);
             }
             let cached = CachedPod::read(&pod, reader);
             if cached.is_none() {
@@ -159,6 +164,7 @@ impl Caches {
             is_1_34: version.map_or(true, |version| version.git_version.starts_with("v1.34.")),
             pods: Arc::new(pods),
             departures,
+            finished,
             makers: Makers::start(client, watches),
             autoscaling: AutoscalingCaches::open(client, watches).await,
             tenants: Arc::new(watches.custom(client, CachedTenant::read)),

@@ -82,12 +82,12 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
     let wanted = watch::Sender::new(None);
     watchers.spawn(autoscaling::run(client.clone(), caches.autoscaling.observed.clone(), wanted.subscribe()));
     let (cordons, to_evict) = (watch::Sender::default(), watch::Sender::default());
-    watchers.spawn(calendar::run(client.clone(), latest.subscribe()));
+    watchers.spawn(calendar::run(client.clone(), caches.tenants.clone(), latest.subscribe()));
     watchers.spawn(calendar::cordons::run(client.clone(), cordons.subscribe()));
     watchers.spawn(calendar::notices::run(client.clone(), to_evict.subscribe()));
     let (to_estimate, run_times) = (watch::Sender::new(None), watch::Sender::default());
     watchers.spawn(estimates::run(client.clone(), to_estimate.subscribe(), run_times.subscribe()));
-    watchers.spawn(estimates::run_times::run(client.clone(), latest.subscribe(), run_times));
+    watchers.spawn(estimates::run_times::run(client.clone(), caches.finished.clone(), run_times));
     let (mut next_report, mut planned) = (Instant::now(), Duration::ZERO);
     loop {
         let placeholders = caches.autoscaling.observed.pods();

@@ -163,8 +163,7 @@ fn cordons(
                 && window.selector.selects(&node.labels)
         };
         if node.has_our_cordon && !is_wanted && !snapshot.calendar.windows.iter().any(has_just_ended) {
-            let notice =
-                snapshot.longest_grace_period().saturating_add(snapshot.settings.queue.disruption_budget_wait());
+            let notice = snapshot.settings.queue.disruption_budget_wait().saturating_add(CORDON_SECONDS);
             is_wanted = start.is_some_and(|start| start.before(notice).before(SLACK_SECONDS) <= now);
         }
         if is_wanted && !node.is_cordoned || !is_wanted && node.has_our_cordon {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sublet_api::WaitReason;
+use sublet_api::{EvictionReason, WaitReason};
 use sublet_cluster::{Capacity, Node, Pin, Pod, PodState, Snapshot, Start, Time};
 use sublet_workload::HOSTNAME;
 
 use crate::calendar::turning_points;
 use crate::ledger::Ledger;
 use crate::pass::{Assumption, plan_with};
-use crate::plan::{Order, Plan};
+use crate::plan::{Cordon, Order, Plan};
 
 /// All steps of one run look at about so many pods and nodes together.
 const WORK_A_RUN: usize = 200_000;
@@ -133,9 +133,10 @@ impl Forward {
             };
             let held: Vec<_> =
                 plan.usage.iter().map(|(&tenant, usage)| (tenant.to_owned(), usage.held.as_f64())).collect();
+            let cordons = plan.cordons;
             self.ledger = plan.ledger;
             drop(cluster);
-            self.advance(next, &held);
+            self.advance(next, &held, &cordons);
         }
         outcomes
     }
@@ -152,7 +153,10 @@ impl Forward {
                         get_going(&self.by_hostname, pod, pin.as_ref());
                         entry.ends = entry.whole.map(|whole| later(start, whole));
                     }
+                    Order::Evict { pods, force: false, .. } if is_held(&self.cluster, pods) => {}
                     Order::Evict { pods, cause, .. } => {
+                        // It keeps its place, and so is back before all that waits.
+                        pod.turn = (*cause == EvictionReason::Maintenance).then_some(pod.turn.unwrap_or(pod.created));
                         let end = now.after(pods[member].1.max(1));
                         entry.is_made_again =
                             pod.owner.is_some() && !cause.costs_a_retry() && entry.ends.is_none_or(|own| end < own);
@@ -176,6 +180,10 @@ impl Forward {
     /// within one is taken to happen with the last of it.
     fn next_time(&self, plan: &Plan, calendar: &[Time], steps: usize) -> Option<Time> {
         let step = later(self.now, self.now.since(self.began) * 10 / steps as u64).max(self.now.after(SHORTEST_STEP));
+        // The nodes take work again as soon as that is written.
+        if plan.cordons.iter().any(|cordon| !cordon.is_on) {
+            return Some(later(self.now, 1));
+        }
         let has_given_up = plan.orders.iter().any(|order| matches!(order, Order::Abandon { .. }));
         let ends = self.entries.iter().flatten().filter_map(|entry| entry.ends);
         let dues = plan.ledger.evictions.iter().map(|eviction| eviction.due);
@@ -193,13 +201,14 @@ impl Forward {
     }
 
     /// `held` has each tenant's GPUs meanwhile.
-    fn advance(&mut self, next: Time, held: &[(String, f64)]) {
+    fn advance(&mut self, next: Time, held: &[(String, f64)], cordons: &[Cordon]) {
         let cluster = Arc::make_mut(&mut self.cluster);
         cluster.spend_hours(held, self.now..next);
-        for node in cluster.nodes.iter_mut().filter(|node| node.has_our_cordon) {
-            if cluster.calendar.next_window(node, next).is_none_or(|it| next < it.period.start) {
-                let node = Arc::make_mut(node);
-                (node.is_cordoned, node.has_our_cordon, node.schedulable, node.is_down) = (false, false, true, false);
+        for Cordon { node: name, is_on } in cordons {
+            if let Some(node) = cluster.nodes.iter_mut().find(|node| node.name == *name).map(Arc::make_mut) {
+                // A node that is down during its window is taken to come back.
+                (node.is_cordoned, node.has_our_cordon, node.schedulable) = (*is_on, *is_on, !is_on);
+                node.is_down &= is_on;
             }
         }
 
@@ -228,6 +237,10 @@ fn later(time: Time, milliseconds: u64) -> Time {
     Time(time.0.saturating_add_unsigned(milliseconds.max(1)))
 }
 
+fn is_held(cluster: &Snapshot, pods: &[(&Pod, u32)]) -> bool {
+    pods.iter().any(|(pod, _)| cluster.listers.disruption_budgets_of(pod).any(|(_, budget)| budget.allowed == 0))
+}
+
 fn has_started(pod: &Pod) -> bool {
     matches!(pod.start, Start::Started { .. })
 }
@@ -250,7 +263,6 @@ fn made_again(old: &Pod, now: Time) -> Pod {
     Pod {
         uid: format!("{}+", old.uid),
         created: now,
-        turn: None,
         state: PodState::Waiting,
         released: None,
         terms: None,

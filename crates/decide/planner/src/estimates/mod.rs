@@ -92,8 +92,23 @@ pub fn estimate(
     }
     let spans = Vec::from_iter(snapshot.pods_with_ids().map(|(id, _)| longest_span(&state, id)));
     let worst = Forward::new(snapshot, ledger, now, &spans).at_the_worst(longest_reclaim(&state)).run(uids);
-    let of_one = |(position, worst)| summarise(now, &Vec::from_iter(likely.iter().map(|run| &run[position])), worst);
+    let best = soonest(&state, ledger, uids);
+    let of_one = |(position, worst)| {
+        let floor = if let Some(&Outcome::Starts { at, .. }) = best.get(position) { at } else { now };
+        summarise(now, floor, &Vec::from_iter(likely.iter().map(|run| &run[position])), worst)
+    };
     worst.iter().enumerate().map(of_one).collect()
+}
+
+/// What the dates allow if all jobs end at once. It is empty where no date can matter.
+fn soonest(state: &ClusterState, ledger: &Ledger, uids: &[&str]) -> Vec<Outcome> {
+    let snapshot = &state.snapshot;
+    if snapshot.calendar.is_empty() && state.accounts.iter().all(|(_, account)| account.spent.is_none()) {
+        return Vec::new();
+    }
+    let span = |(id, _)| Some(0).filter(|_| state.demand(id).uses_gpus() && !state.is_a_replica(id));
+    let spans = Vec::from_iter(snapshot.pods_with_ids().map(span).map(|it| Span { whole: it, rest: it }));
+    Forward::new(snapshot, ledger, state.now, &spans).run(uids)
 }
 
 /// A gang's pods draw alike. Each workload goes through all quantiles over the runs, and the same ones each time.
@@ -130,7 +145,8 @@ fn longest_reclaim(state: &ClusterState) -> u32 {
     [min_run, budgets, snapshot.longest_grace_period()].into_iter().fold(START_SECONDS, u32::saturating_add)
 }
 
-fn summarise(now: Time, likely: &[&Outcome], worst: &Outcome) -> Estimate {
+/// No start is possible before `floor`.
+fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Estimate {
     let mut starts = Vec::new();
     for outcome in likely {
         if let Outcome::Starts { at, borrows } = outcome {
@@ -152,7 +168,7 @@ fn summarise(now: Time, likely: &[&Outcome], worst: &Outcome) -> Estimate {
         }
         (_, None) => return Estimate::unknown(why_unknown(likely)),
     };
-    let [start, earliest, latest] = [Some(start), Some(earliest.unwrap_or(now).min(start)), latest]
+    let [start, earliest, latest] = [Some(start), Some(earliest.unwrap_or(now).max(floor).min(start)), latest]
         .map(|time| time.map(|time| Time(time.0.saturating_add(999) / 1000 * 1000).into()));
     Estimate { basis, start, earliest, latest, borrows, reason: String::new() }
 }

@@ -1,11 +1,11 @@
 //! How long finished work has run, and what that says of work that has not. Nothing is ever ended by this.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 use sublet_api::WorkloadClass;
-use sublet_cluster::{Person, Pod, PodState, Snapshot, Time, deletions};
+use sublet_cluster::{Person, Pod, Time};
 use sublet_gpu::resource;
 
 const MAX_A_NAMESPACE: usize = 200;
@@ -36,22 +36,6 @@ impl Likeness {
 }
 
 impl RunTimes {
-    /// Notes the work that has ended by itself between two snapshots. Says whether there was any.
-    pub fn observe(&mut self, before: &Snapshot, after: &Snapshot, now: Time) -> bool {
-        let mut ended: Vec<&Pod> = deletions(&before.pods, &after.pods).into_iter().map(AsRef::as_ref).collect();
-        for pod in after.pods.iter().filter(|pod| matches!(pod.state, PodState::Succeeded(_))) {
-            let found = before.pods.binary_search_by(|it| (&it.namespace, &it.name).cmp(&(&pod.namespace, &pod.name)));
-            ended.extend(found.ok().map(|position| before.pods[position].as_ref()));
-        }
-        ended.retain(|pod| matches!(pod.state, PodState::Bound(_)) && pod.ends.is_none() && pod.demand.class.is_some());
-        let mut gangs = BTreeSet::new();
-        ended.retain(|pod| pod.released.is_some() && (pod.membership.is_none() || gangs.insert(pod.backoff_key())));
-        for pod in &ended {
-            self.note(pod, now);
-        }
-        !ended.is_empty()
-    }
-
     /// This is for one pod of a workload that has ended by itself.
     pub fn note(&mut self, pod: &Pod, end: Time) {
         let Some(start) = pod.released else { return };

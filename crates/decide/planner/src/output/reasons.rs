@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use sublet_api::WaitReason;
-use sublet_cluster::state::{ClusterState, QuotaMode, Reach};
+use sublet_cluster::state::{ClusterState, Outlook, QuotaMode, Reach};
 use sublet_cluster::{AccountId, PoolId};
 use sublet_gpu::Gpus;
 use typed_index_collections::TiVec;
@@ -15,7 +15,7 @@ use crate::fair_share::{is_below_share, share};
 use crate::placement;
 use crate::rights::is_within;
 use crate::start::has_room;
-use crate::workloads::{PendingId, Progress, Workloads};
+use crate::workloads::{Pending, PendingId, Progress, Workloads};
 
 /// `has_held_room` says that room which looks idle may have been held during the turns.
 pub(crate) fn explain_waits(
@@ -30,6 +30,10 @@ pub(crate) fn explain_waits(
         for position in 0..workloads.queues[&account].line.len() {
             let id = workloads.queues[&account].line[position];
             let workload = &workloads.pending[id];
+            if let Some(reason) = dated_reason(state, workload, &workloads.queues[&account].pools) {
+                workloads.pending[id].reason = Some(Arc::new(reason));
+                continue;
+            }
             if workload.progress != Progress::InLine {
                 continue;
             }
@@ -59,6 +63,28 @@ pub(crate) fn explain_waits(
             }
         }
     }
+}
+
+/// What a workload waits for, if that is the end of a window that has evicted it, or its tenant's reservation.
+fn dated_reason(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> Option<WaitReason> {
+    if state.snapshot.calendar.is_empty() || workload.progress == Progress::Started {
+        return None;
+    }
+    if workload.is_an_heir && matches!(workload.reason(), None | Some(WaitReason::NoNode | WaitReason::NoRoom)) {
+        let back = |&pool: &PoolId| state.nodes.back_from_maintenance(state.demand(workload.pods[0]), pool, state.now);
+        return Some(WaitReason::Maintenance { end: pools.iter().filter_map(back).min()?.into() });
+    }
+    let makes_room = |outlook: &&Outlook| {
+        pools.iter().any(|&pool| {
+            let [now, then] = [&state.accounts, &outlook.accounts].map(|it| it.balance(workload.account, pool));
+            let needs_it =
+                |gpus| now.guaranteed < then.in_guarantee + gpus && then.in_guarantee + gpus <= then.guaranteed;
+            workload.least_gpus(state, pool).is_some_and(needs_it)
+        })
+    };
+    let mut outlooks =
+        state.outlooks.iter().filter(|_| matches!(workload.reason(), Some(WaitReason::Guarantee { .. })));
+    Some(WaitReason::Reserved { start: outlooks.find(makes_room)?.at.into() })
 }
 
 fn is_vague(reason: &WaitReason) -> bool {

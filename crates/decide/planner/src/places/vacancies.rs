@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use sublet_api::EvictionReason;
 use sublet_cluster::{Capacity, Departure, Pin, Pod, PodId, PodState, Snapshot, Time};
 
+use crate::ledger::Eviction;
 use crate::ledger::{Cause, IdleAllowance, Ledger, Seat, Shape, Vacancy};
 use crate::timer::Timer;
 
@@ -91,13 +92,22 @@ fn left_by(
     let longest = snapshot.settings.queue.replacement_time();
     let earned = (now.since(pod.released.unwrap_or(now)) / 1000).try_into().unwrap_or(u32::MAX);
     let seconds = allowances.get(&allowance_key(&shape)).map_or(longest, |left| left.seconds.saturating_add(earned));
+    // Guaranteed work that has had to leave for a window may have no other node until that is over.
+    let is_for_maintenance = |it: &Eviction| it.cause == EvictionReason::Maintenance && it.pods.contains(&pod.uid);
+    let left = node
+        .as_ref()
+        .filter(|_| recorded.is_some_and(Capacity::is_guaranteed) && ledger.evictions.iter().any(is_for_maintenance));
+    let reopens_at = left.and_then(|name| {
+        let node = snapshot.nodes.iter().find(|node| node.name == *name)?;
+        Some(snapshot.calendar.reopens_at(node, snapshot.calendar.next_window(node, now)?.period.end))
+    });
     Some(Vacancy {
         shape,
         cause: if *has_failed { Cause::Failed } else { Cause::Deleted },
         turn: pod.turn.unwrap_or(pod.created),
         released: pod.released,
         since: now,
-        until: now.after(seconds.min(longest)),
+        until: reopens_at.unwrap_or(now).after(seconds.min(longest)),
         seats: vec![Seat { node: node.filter(|_| capacity.is_some()), capacity }],
     })
 }

@@ -57,7 +57,7 @@ fn like_work_gives_a_range_and_its_run_time_ends_nothing() {
             let before = world.snapshot();
             world.pass((minutes + more) * 60);
             world.remove("earlier");
-            assert!(run_times.observe(&before, &world.snapshot(), world.now));
+            run_times.note(&before.pods[0], world.now);
         }
     }
     let run_times = serde_json::from_value(json!(run_times)).unwrap();
@@ -102,4 +102,31 @@ fn what_no_end_of_other_work_mends_is_unknown_with_its_reason() {
     let mut world = world(json!({"hold": true}), &[8]);
     world.job("a", "held", 8);
     assert_eq!(estimates(&world, &RunTimes::default())["held"].reason, "no work's end lets it start [OnHold]");
+}
+
+#[test]
+fn work_that_a_window_evicts_comes_back_first_and_no_range_begins_before_a_date_allows() {
+    let mut world = world(guaranteed(8), &[8]);
+    world.job("a", "endless", 4);
+    world.step();
+    world.job("a", "big", 8);
+    world.window("rack", &["n0"], [1000, 2000]);
+    assert_eq!(estimates(&world, &RunTimes::default())["big"].basis, Basis::Unknown);
+
+    world.remove("endless");
+    world.pass(1000);
+    let big = &estimates(&world, &RunTimes::default())["big"];
+    assert!(big.earliest.is_some_and(|it| Time::from(it) >= world.now.after(1000)), "{big:?}");
+}
+
+#[test]
+fn a_disruption_budget_delays_the_expected_start() {
+    let mut world = world(guaranteed(8), &[8]);
+    world.tenant("b", json!({}));
+    world.running("b", "kept", "n0", 8).label("app", "kept");
+    let (metadata, selector) = (json!({"namespace": "b", "name": "kept"}), json!({"matchLabels": {"app": "kept"}}));
+    world.others.push(json!({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": {"selector": selector}}));
+    world.job("a", "owner", 8);
+    let start = in_minutes(&world, &estimates(&world, &RunTimes::default())["owner"]).1;
+    assert!(matches!(start, Some(5 | 6)), "{start:?}");
 }

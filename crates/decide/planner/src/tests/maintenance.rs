@@ -161,3 +161,26 @@ fn nothing_is_evicted_for_work_that_would_no_longer_end_in_time_by_then() {
         assert_eq!(world.step(), json!({"careful": outcome}));
     }
 }
+
+#[test]
+fn guaranteed_work_comes_back_after_a_long_window_though_its_hours_are_spent() {
+    let mut world = world(json!({"gpus": {"guaranteed": 8, "hoursPerMonth": 1, "whenSpent": "wait"}}), &[8]);
+    let job =
+        json!({"kind": "Job", "metadata": {"namespace": "a", "name": "old", "uid": "old"}, "spec": {"parallelism": 1}});
+    world.others.push(job);
+    world.job("a", "old", 8)["metadata"]["ownerReferences"][0]["apiVersion"] = json!("batch/v1");
+    world.step();
+    world.hours_used.insert("a".into(), 1.0);
+    world.window("first", &["n0"], [100, 5000]);
+    world.window("second", &["n0"], [4000, 9000]);
+    world.pass(65);
+    world.step();
+    world.step();
+    world.restart_evicted();
+    world.pass(3000);
+    assert_eq!(world.step(), json!({"old": "Maintenance"}));
+    assert!(world.reasons["old"].contains(&format!("{:.0}", jiff::Timestamp::from(world.now.after(5935)))));
+    world.pass(5935);
+    world.step();
+    assert_eq!(world.step(), json!({"old": "n0"}));
+}

@@ -56,7 +56,7 @@ fn its_gpus_are_lent_until_its_start_and_no_minimum_run_time_delays_that() {
     world.reserve("r", json!({"tenant": "a", "gpus": 8}), [1000, 5000]).unwrap();
     world.job("b", "own", 8);
     world.job("a", "reserved", 8).no_borrow();
-    assert_eq!(world.step(), json!({"own": "n0", "reserved": "Guarantee"}));
+    assert_eq!(world.step(), json!({"own": "n0", "reserved": "Reserved"}));
     world.pass(930);
     world.job("b", "borrower", 8);
     assert_eq!(world.step()["borrower"], "n1");
@@ -191,4 +191,21 @@ fn real_time_work_takes_no_cpus_beyond_its_share_that_a_reservation_will_need() 
     assert_eq!(world.step(), json!({"hungry": "Guarantee"}));
     world.waiting("b", "modest", 1).class("real-time").cpus(8);
     assert_eq!((world.step()["modest"].as_str(), world.shortfalls().len()), (Some("n0"), 0));
+}
+
+#[test]
+fn only_what_holds_its_gpus_until_its_start_puts_off_its_preparation() {
+    let mut world = two_nodes();
+    world.node("cpu", 0);
+    world.reserve("r", json!({"tenant": "a", "gpus": 4}), [1000, 5000]).unwrap();
+    let lead = |world: &World| {
+        let snapshot = world.snapshot();
+        let reservation = &snapshot.calendar.reservations[0];
+        reservation.period.start.since(reservation.prepares_from(&snapshot)) / 1000
+    };
+    world.window("elsewhere", &["cpu"], [0, 999]);
+    world.reserve("beside", json!({"tenant": "a", "gpus": 4}), [0, 998]).unwrap();
+    assert_eq!(lead(&world), 60);
+    world.reserve("the-same-gpus", json!({"tenant": "b", "gpus": 4}), [0, 990]).unwrap();
+    assert_eq!(lead(&world), 10);
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kube::ResourceExt;
-use sublet_api::{ConditionReason, GpuReservation, GpuReservationSpec, Invalid, Validate};
+use sublet_api::{ConditionReason, GpuReservation, GpuReservationSpec, Invalid, Lender, Validate};
 use sublet_cluster::views::accept_reservation;
 use sublet_cluster::{Reservation, Snapshot, Time};
 
@@ -77,9 +77,12 @@ fn ended_by(spec: &GpuReservationSpec, now: Time) -> Option<GpuReservationSpec> 
 /// What was promised stays promised, whatever has come since, and so does any part of it.
 fn asks_no_more(spec: &GpuReservationSpec, former: &GpuReservationSpec) -> bool {
     let periods = spec.period().zip(former.period());
+    let unpromised = |it: &GpuReservationSpec| it.from.iter().fold(it.gpus, |left, it| left.saturating_sub(it.gpus));
+    let gave_as_much = |new: &Lender| former.from.iter().any(|old| old.tenant == new.tenant && new.gpus <= old.gpus);
     periods.is_some_and(|(new, old)| old.start <= new.start && new.end <= old.end)
-        && (&spec.tenant, &spec.from) == (&former.tenant, &former.from)
-        && spec.gpus <= former.gpus
+        && spec.tenant == former.tenant
+        && spec.from.iter().all(gave_as_much)
+        && unpromised(spec) <= unpromised(former)
         && (spec.pool.is_none() || spec.pool == former.pool)
 }
 
@@ -140,5 +143,17 @@ mod tests {
         assert_eq!((&ended.refusal, &cluster.calendar.reservations[0].period), (&None, &(NOW.before(600)..NOW)));
         assert_eq!(judge(&mut cluster, &after(&ended, asking("r", 8, [-600, -300])), NOW.after(9)), ended);
         assert!(judge(&mut cluster, &asking("never", 1, [-600, -300]), NOW).refusal.is_some());
+    }
+
+    #[test]
+    fn a_smaller_loan_asks_no_more_unless_it_takes_more_that_is_unpromised() {
+        let spec = |gpus: u32, given: u32| -> GpuReservationSpec {
+            let (from, start, end) = (json!([{"tenant": "b", "gpus": given}]), NOW.after(10), NOW.after(20));
+            let [start, end] = [start, end].map(|time| time.to_string());
+            serde_json::from_value(json!({"tenant": "a", "gpus": gpus, "from": from, "start": start, "end": end}))
+                .unwrap()
+        };
+        let changes = [spec(4, 4), spec(6, 4), spec(7, 4), spec(8, 7)];
+        assert_eq!(changes.map(|new| asks_no_more(&new, &spec(8, 6))), [true, true, false, false]);
     }
 }

@@ -7,13 +7,16 @@ pub(crate) mod statuses;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use sublet_api::{Booking, GpuReservationStatus, TenantStatus};
 use sublet_api::{GpuReservation, GpuReservationSpec, Kind, MaintenanceWindow, MaintenanceWindowStatus};
+use sublet_cluster::Reservation;
 use sublet_cluster::{Snapshot, Time};
 use sublet_runtime::{Cache, RawApi, Watches, explain, for_each_listed, refusal_code};
 use tokio::task::block_in_place;
@@ -21,7 +24,7 @@ use tokio::time::{Instant, sleep};
 
 use self::acceptance::spec_in_force;
 use self::statuses::Statuses;
-use crate::caches::Latest;
+use crate::caches::{CachedTenant, Latest};
 use crate::events::announce;
 use crate::{metrics, now};
 
@@ -67,6 +70,7 @@ struct Writer {
     client: Client,
     reservations: Cache<GpuReservation>,
     windows: Cache<MaintenanceWindow>,
+    tenants: Arc<Cache<CachedTenant>>,
     /// Until then, a window's lists of nodes are not written again.
     paused: BTreeMap<String, Instant>,
     /// What the last round has spent on working out the statuses.
@@ -74,11 +78,11 @@ struct Writer {
 }
 
 /// Never returns while the queue runs.
-pub(crate) async fn run(client: Client, mut latest: Latest) {
+pub(crate) async fn run(client: Client, tenants: Arc<Cache<CachedTenant>>, mut latest: Latest) {
     let watches = Watches::default();
     let (reservations, windows) = (watches.custom(&client, Some), watches.custom(&client, Some));
     tokio::join!(reservations.synced(), windows.synced());
-    let mut writer = Writer { client, reservations, windows, paused: BTreeMap::new(), cost: Duration::ZERO };
+    let mut writer = Writer { client, reservations, windows, tenants, paused: BTreeMap::new(), cost: Duration::ZERO };
     while let Ok(Some(snapshot)) = latest.wait_for(Option::is_some).await.map(|snapshot| snapshot.clone()) {
         let (started, began) = (Instant::now(), now());
         let is_settled = watches.are_fresh() && writer.round(&snapshot.cluster).await;
@@ -131,9 +135,28 @@ impl Writer {
         windows: Vec<MaintenanceWindow>,
     ) -> Statuses {
         let started = Instant::now();
-        let statuses = block_in_place(|| Statuses::new(snapshot, reservations, windows, now()));
+        let mut statuses = block_in_place(|| Statuses::new(snapshot, reservations, windows, now()));
+        for (object, next) in &mut statuses.reservations {
+            if next.phase != Phase::Ended.name() && !self.is_known_to_admission(snapshot, object, next) {
+                next.conditions.retain(|it| it.type_ != TenantStatus::READY || it.status != "True");
+            }
+        }
         self.cost += started.elapsed();
         statuses
+    }
+
+    /// Admission reads reservations from the Tenant's status. Work that waits for `Ready` must not be refused there.
+    fn is_known_to_admission(&self, snapshot: &Snapshot, object: &GpuReservation, next: &GpuReservationStatus) -> bool {
+        let Some(new) = next.in_force.as_ref().and_then(|spec| Reservation::new(&object.name_any(), spec)) else {
+            return true;
+        };
+        let gpus = new.changes(snapshot).get(new.tenant.as_str()).copied().unwrap_or(0);
+        let is_it = |it: &Booking| it.name == new.name && it.gpus == gpus && Time::from(it.end) == new.period.end;
+        let tenants = self.tenants.read();
+        gpus == 0
+            || tenants
+                .get(&(String::new(), new.tenant.clone()))
+                .is_none_or(|it| it.usage.reservations.iter().any(is_it))
     }
 
     async fn write_reservations(&self, snapshot: &Snapshot, statuses: &Statuses) -> bool {

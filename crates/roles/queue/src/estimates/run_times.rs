@@ -1,31 +1,48 @@
 //! Notes how long finished work has run, and stores that so that it outlives the leader.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 use sublet_api::names::{RUN_TIMES, SYSTEM_NAMESPACE};
-use sublet_cluster::Snapshot;
+use sublet_cluster::{Pod, PodState, Time};
 use sublet_planner::RunTimes;
 use sublet_runtime::{explain, refusal_code};
 use tokio::sync::watch;
-use tokio::task::block_in_place;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::caches::Latest;
-use crate::metrics::{Work, count_work};
 use crate::{in_time, now};
 
 const KEY: &str = "run-times.json";
 const BETWEEN_WRITES: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(5);
-/// A small cluster's every snapshot is looked at, so that short runs are not missed.
-const PAUSE_FOR_EACH_POD: Duration = Duration::from_micros(20);
+const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const MAX_FINISHED: usize = 4096;
 
-pub(crate) async fn run(client: Client, latest: Latest, run_times: watch::Sender<RunTimes>) {
+/// The pods that have just ended by themselves. One that was evicted or cancelled says nothing of its run time.
+#[derive(Default)]
+pub(crate) struct Finished(Mutex<Vec<(Arc<Pod>, Time)>>);
+
+impl Finished {
+    /// `before` is what the cache has had of the raw pod.
+    pub(crate) fn note(&self, pod: &Value, before: &Arc<Pod>) {
+        let has_ended = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+            && pod["metadata"]["deletionTimestamp"].is_null()
+            && pod["metadata"]["uid"] == before.uid;
+        if has_ended && matches!(before.state, PodState::Bound(_)) && before.demand.class.is_some() {
+            let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            if all.len() < MAX_FINISHED {
+                all.push((before.clone(), now()));
+            }
+        }
+    }
+}
+
+pub(crate) async fn run(client: Client, finished: Arc<Finished>, run_times: watch::Sender<RunTimes>) {
     let api = Api::<ConfigMap>::namespaced(client, SYSTEM_NAMESPACE);
     let found = loop {
         match in_time(api.get_opt(RUN_TIMES)).await {
@@ -42,25 +59,20 @@ pub(crate) async fn run(client: Client, latest: Latest, run_times: watch::Sender
     }
     tokio::select! {
         () = store(&api, run_times.subscribe()) => {}
-        () = observe(latest, &run_times) => {}
+        () = observe(&finished, &run_times) => {}
     }
 }
 
-async fn observe(mut latest: Latest, run_times: &watch::Sender<RunTimes>) {
-    let mut before: Option<Arc<Snapshot>> = None;
+async fn observe(finished: &Finished, run_times: &watch::Sender<RunTimes>) {
     loop {
-        // After a time without a snapshot, nothing says when a pod has ended.
-        let (started, after) = (Instant::now(), latest.borrow_and_update().as_ref().map(|it| it.cluster.clone()));
-        if let Some((before, after)) = before.as_ref().zip(after.as_ref()) {
-            block_in_place(|| run_times.send_if_modified(|all| all.observe(before, after, now())));
+        let mut ended = std::mem::take(&mut *finished.0.lock().unwrap_or_else(PoisonError::into_inner));
+        // A gang's pods end together, and are one run.
+        let mut gangs = BTreeSet::new();
+        ended.retain(|(pod, _)| pod.membership.is_none() || gangs.insert(pod.backoff_key()));
+        for (pod, end) in ended {
+            run_times.send_modify(|all| all.note(&pod, end));
         }
-        let pods = after.as_ref().map_or(0, |snapshot| snapshot.pods.len());
-        before = after;
-        count_work(Work::Estimates, started.elapsed());
-        sleep(PAUSE_FOR_EACH_POD.mul_f64(pods as f64)).await;
-        if latest.changed().await.is_err() {
-            return;
-        }
+        sleep(BETWEEN_LOOKS).await;
     }
 }
 
@@ -79,5 +91,28 @@ async fn store(api: &Api<ConfigMap>, mut run_times: watch::Receiver<RunTimes>) {
             run_times.mark_changed();
         }
         sleep(BETWEEN_WRITES).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sublet_cluster::PodReader;
+
+    use super::*;
+
+    #[test]
+    fn only_a_pod_that_ends_by_itself_has_a_run_time() {
+        let mut pod =
+            json!({"metadata": {"uid": "a"}, "spec": {"nodeName": "n", "priorityClassName": "sublet-training"}});
+        let (finished, before) = (Finished::default(), Arc::new(PodReader::default().read(&pod).unwrap()));
+        let count_after = |pod: &Value| {
+            finished.note(pod, &before);
+            finished.0.lock().unwrap().len()
+        };
+        assert_eq!(count_after(&pod), 0);
+        pod["status"]["phase"] = json!("Succeeded");
+        assert_eq!(count_after(&pod), 1);
+        pod["metadata"]["deletionTimestamp"] = json!("2027-01-01T00:00:00Z");
+        assert_eq!(count_after(&pod), 1);
     }
 }

@@ -84,7 +84,8 @@ impl Nodes {
         let end = |info: &NodeInfo| {
             let period =
                 info.maintenance.as_ref().filter(|period| period.contains(&now) || info.node.has_our_cordon)?;
-            (demand.is_offered_by(&info.node.inventory) && demand.demand.allows(&info.node)).then_some(period.end)
+            (demand.is_offered_by(&info.node.inventory) && demand.demand.allows(&info.node))
+                .then(|| self.snapshot.calendar.reopens_at(&info.node, period.end))
         };
         let first = nodes.iter().filter_map(|&id| end(&self.all[id])).min();
         first.filter(|_| demand.demand.may_use_pool(name, &self.snapshot.pools))
