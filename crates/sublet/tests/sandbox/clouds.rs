@@ -132,6 +132,9 @@ fn replicas_keep_off_the_nodes_that_come_for_a_gang_at_the_same_time() {
     let [trainer, server] = [("trainer", 24), ("server", 16)].map(|(name, gpus)| {
         Team::on(&cluster, name, json!({"classes": ["real-time", "training"], "gpus": {"guaranteed": gpus}}))
     });
+    // The queue has to have seen the large nodes, to know their shape afterwards.
+    let learnt = || cluster.admin().get("configmap autoscaling -n sublet-system")["data"].to_string();
+    eventually_eq(|| learnt().contains("p5.48xlarge"), true);
     cluster.admin().run("delete nodes -l karpenter.sh/nodepool").ok();
     cluster.admin().run("cordon ip-10-0-9-1.ec2.internal").ok();
     steer(&cluster, json!({"speed": "10"}));

@@ -169,7 +169,7 @@ fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Es
         (_, None) => return Estimate::unknown(why_unknown(likely)),
     };
     let [start, earliest, latest] = [Some(start), Some(earliest.unwrap_or(now).max(floor).min(start)), latest]
-        .map(|time| time.map(|time| Time(time.0.saturating_add(999) / 1000 * 1000).into()));
+        .map(|time| time.map(|time| Time(time.0.saturating_add(500) / 1000 * 1000).into()));
     Estimate { basis, start, earliest, latest, borrows, reason: String::new() }
 }
 
