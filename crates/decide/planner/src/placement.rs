@@ -258,7 +258,9 @@ pub(crate) fn other_orders(state: &ClusterState, pods: &[PodId]) -> Vec<Vec<PodI
     by_rules.sort_by_key(|&pod| !state.demand(pod).is_choosy() && !state.demand(pod).has_pod_affinity());
     by_cpu.sort_by_key(|&pod| Reverse(state.demand(pod).uses_gpus().then(|| state.demand(pod).compute[0])));
     by_memory.sort_by_key(|&pod| Reverse(state.demand(pod).uses_gpus().then(|| state.demand(pod).compute[1])));
-    for order in [by_rules, by_cpu, by_memory] {
+    // Before a window, the first pods take the nodes that stay open, and it may be the last that need those.
+    let reversed = (!state.snapshot.calendar.windows.is_empty()).then(|| pods.iter().rev().copied().collect());
+    for order in [by_rules, by_cpu, by_memory].into_iter().chain(reversed) {
         if order != pods && !orders.contains(&order) {
             orders.push(order);
         }

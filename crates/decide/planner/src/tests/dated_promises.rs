@@ -276,3 +276,26 @@ fn a_nominee_whose_room_is_free_ahead_of_its_reservation_keeps_that() {
         ],
     }));
 }
+
+#[test]
+fn real_time_work_takes_no_cpus_beyond_its_share_from_a_reservation_that_is_in_force() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 64), node(8, 64), node(4, 32)],
+        "tenants": [{"guaranteed": [1]}, {"guaranteed": [4]}, {"guaranteed": [0]}],
+        "reservations": [{"tenant": 2, "cards": 13, "made": 0, "start": 5223, "end": 5823}],
+        "workloads": [{"tenant": 0, "stages": [pods(1, 1, 40)], "class": "real-time", "delay": 1}],
+    }));
+}
+
+#[test]
+fn a_gang_of_unlike_pods_starts_where_it_fits_only_with_its_largest_on_a_closing_node() {
+    let with_memory = |pods, cpus, gibibytes| json!({"pods": pods, "devices": 2, "cpus": cpus, "gibibytes": gibibytes});
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 64), node(8, 112)],
+        "tenants": [{"guaranteed": [0]}],
+        "windows": [{"nodes": [0], "made": 0, "start": 5508, "end": 6708}],
+        "workloads": [{"tenant": 0, "stages": [with_memory(1, 64, 512), with_memory(2, 40, 128)], "delay": 10}],
+    }));
+}

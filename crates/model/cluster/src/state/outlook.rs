@@ -91,11 +91,14 @@ impl ClusterState {
         self.outlooks.iter().find(is_beyond).map(|outlook| outlook.at)
     }
 
-    /// Whether a place costs no block now, and one later. Not even real-time work may have such a place.
+    /// Whether a place costs a reservation a block, now or later, and no standing guarantee. Not even real-time work may
+    /// have such a place.
     pub(super) fn harms_only_a_reservation(&self, pod: PodId, allocation: &Allocation, node: NodeId) -> bool {
-        !self.outlooks.is_empty()
-            && self.guaranteed_on(pod, node, Reach::Spare).is_some()
-            && self.guaranteed_with(pod, allocation, Reach::Spare).is_none()
+        let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
+        let may_harm_one_now =
+            self.account_of(pod).is_some_and(|account| self.blocks.is_safe_but_for_reservations(account, node, amount));
+        let may_harm_one_later = !self.outlooks.is_empty() && self.guaranteed_on(pod, node, Reach::Spare).is_some();
+        (may_harm_one_now || may_harm_one_later) && self.guaranteed_with(pod, allocation, Reach::Spare).is_none()
     }
 
     /// As `Blocks::tie_for`, with a tie that is safe for as long as the pod may run.

@@ -271,6 +271,20 @@ impl Blocks {
         !needs_a_reservation || self.spares_standing_guarantees(account, pool_id, rooms.available, available)
     }
 
+    /// Whether other tenants have reservations in a node's pool, and one more pod there would cost no block but theirs.
+    pub(super) fn is_safe_but_for_reservations(&self, account: AccountId, node: NodeId, amount: Amount) -> bool {
+        let (pool, rooms) = &self.nodes[node];
+        if self.pools[*pool].reserving.iter().all(|&other| other == account) {
+            return false;
+        }
+        let (former, footprint) = match rooms.room(account) {
+            Some(room) => (room.footprint, rooms.footprint(rooms.tied(room), room.used.plus(amount))),
+            None => (Amount::default(), amount),
+        };
+        let available = rooms.available_with(account, former, footprint);
+        available.is_some_and(|available| self.spares_standing_guarantees(account, *pool, rooms.available, available))
+    }
+
     /// Whether the other tenants' blocks, without those of reservations, are no shorter if a node's available cards fall.
     /// Where there are too few blocks, it is the reservation that has to go without.
     fn spares_standing_guarantees(&self, account: AccountId, id: PoolId, from: u32, to: u32) -> bool {
