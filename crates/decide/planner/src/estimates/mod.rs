@@ -168,9 +168,17 @@ fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Es
         }
         (_, None) => return Estimate::unknown(why_unknown(likely)),
     };
-    let [start, earliest, latest] = [Some(start), Some(earliest.unwrap_or(now).max(floor).min(start)), latest]
-        .map(|time| time.map(|time| Time(time.0.saturating_add(500) / 1000 * 1000).into()));
-    Estimate { basis, start, earliest, latest, borrows, reason: String::new() }
+    let earliest = earliest.unwrap_or(now).max(floor).min(start);
+    let whole_second = |time: Time, slack: i64| Time(time.0.saturating_add(slack) / 1000 * 1000).into();
+    Estimate {
+        basis,
+        start: Some(whole_second(start, 500)),
+        earliest: Some(whole_second(earliest, 500)),
+        // This is a bound, so it is rounded up.
+        latest: latest.map(|time| whole_second(time, 999)),
+        borrows,
+        reason: String::new(),
+    }
 }
 
 /// It names nothing of another tenant's.

@@ -116,7 +116,7 @@ fn work_that_a_window_evicts_comes_back_first_and_no_range_begins_before_a_date_
     world.remove("endless");
     world.pass(1000);
     let big = &estimates(&world, &RunTimes::default())["big"];
-    assert!(big.earliest.is_some_and(|it| Time::from(it) >= world.now.after(1000)), "{big:?}");
+    assert_eq!(big.earliest.map(|it| Time::from(it).0 / 1000), Some(world.now.after(1000).0 / 1000), "{big:?}");
 }
 
 #[test]
