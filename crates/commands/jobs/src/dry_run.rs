@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use sublet_api::names::{GATE, label};
+use sublet_api::names::label;
 use sublet_api::{Estimate, Kind, StartEstimate, StartEstimateSpec};
 use sublet_runtime::{RawApi, explain, refusal_code, webhook_refusal, within};
 use sublet_workload::{Template, text};
@@ -48,7 +48,7 @@ async fn admitted_pod(client: &Client, job: &Value) -> Result<Value, String> {
     pod["metadata"]["generateName"] = json!(format!("{name}-"));
     pod["metadata"]["labels"][JOB_NAME] = json!(name);
     let mut pod = try_out(Kind::POD, &pod).await.map_err(|error| not_admitted(&error))?;
-    if !Template::of_pod(&pod).gates().any(|gate| gate == GATE) {
+    if !Template::of_pod(&pod).has_the_queues_gate() {
         return Err("no queue of this cluster would hold it back".into());
     }
     // The queue lends more readily to a pod that an owner makes again.

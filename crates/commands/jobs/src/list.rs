@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sublet_api::Estimate;
 use sublet_api::fleet::{DispatchReason, Placement};
-use sublet_api::names::{GATE, annotation, label};
+use sublet_api::names::{annotation, label};
 use sublet_gpu::resource;
 use sublet_runtime::explain;
 use sublet_workload::{OwnClaim, Owner, Resources, Template, text};
@@ -129,7 +129,7 @@ fn expected_start(owner: &Value, work: &Work, state: JobState, estimates: &Estim
 }
 
 fn is_gated(pod: &Value) -> bool {
-    is_living(pod) && Template::of_pod(pod).gates().any(|gate| gate == GATE)
+    is_living(pod) && Template::of_pod(pod).has_the_queues_gate()
 }
 
 fn summarise(owner: &Value, work: &Work, warnings: &Warnings) -> Summary {

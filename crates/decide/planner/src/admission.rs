@@ -215,7 +215,9 @@ impl<'p, 'a> Admission<'p, 'a> {
         }
         maintenance::shun_if_possible(self.state, self.workloads, id);
         let mut pools = self.workloads.queue_of(id).pools.clone();
-        pools.retain(|_| !self.workloads.pending[id].only_borrows);
+        if self.workloads.pending[id].only_borrows {
+            pools.clear();
+        }
         // Work that may not borrow learns here which pools could run it at all.
         pools.retain(|&pool| {
             !may_borrow

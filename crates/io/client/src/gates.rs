@@ -29,7 +29,7 @@ pub async fn lift_gates(client: &Client, namespace: Option<&str>) -> kube::Resul
     let mut unbound = Vec::new();
     let note = |pod| {
         let pod = Raw::json(pod);
-        let (is_gated, claim) = (Template::of_pod(&pod).gates().any(|gate| gate == GATE), OwnClaim::split(&pod).1);
+        let (is_gated, claim) = (Template::of_pod(&pod).has_the_queues_gate(), OwnClaim::split(&pod).1);
         if is_gated || claim.is_some() {
             let [namespace, name, uid] = ["namespace", "name", "uid"].map(|it| text(&pod["metadata"][it]).to_owned());
             unbound.push((namespace, name, uid, claim, is_gated, pod["status"]["reason"] == QUEUED));

@@ -186,7 +186,7 @@ mod tests {
 
     fn slip(text: &str) -> Option<String> {
         let object = crate::parse("f", text).unwrap().remove(0).object;
-        StrictReader::default().check(&object).err().map(|wrong| format!("{}: {}", wrong.field, wrong.message))
+        StrictReader::default().check(&object).err().map(|wrong| wrong.to_string())
     }
 
     const JOB: &str = "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a, creationTimestamp: null, labels: {a: }}\n\

@@ -13,7 +13,8 @@ pub(crate) const BAD_EXPRESSION: &str = "use In or NotIn with values, or Exists 
 pub(crate) const RESERVED_POOL: &str = "the name default stands for the nodes that no pool selects; choose another";
 
 /// A field that is wrong.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
 pub struct Invalid {
     /// Such as `spec.members[0]`.
     pub field: String,

@@ -77,7 +77,7 @@ impl Reservation {
     pub fn prepares_from(&self, snapshot: &Snapshot) -> Time {
         let pool = snapshot.pools.spec(&self.pool).map_or(snapshot.settings.default_pool, |spec| spec.policy);
         let mut lead = pool.min_run();
-        if snapshot.listers.disruption_budgets.iter().next().is_some() {
+        if snapshot.listers.has_disruption_budgets() {
             lead = lead.saturating_add(snapshot.settings.queue.disruption_budget_wait());
         }
         // Its GPUs may be another reservation's until then, or under maintenance.

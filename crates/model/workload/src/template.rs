@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use sublet_api::names::GATE;
 use sublet_api::names::{annotation, label};
 
 use crate::{Container, ContainerKind, items, pointer, text};
@@ -114,6 +115,10 @@ impl<'a> Template<'a> {
 
     pub fn gates(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         items(&self.spec["schedulingGates"]).iter().filter_map(|gate| gate["name"].as_str())
+    }
+
+    pub fn has_the_queues_gate(&self) -> bool {
+        self.gates().any(|gate| gate == GATE)
     }
 }
 

@@ -29,7 +29,7 @@ fn status(name: &str, pool: &GpuPool, snapshot: &Snapshot) -> GpuPoolStatus {
         _ if let Some(unreadable) = &pool.spec.unreadable => {
             (false, ConditionReason::Unreadable, describe(unreadable, "nothing starts on its nodes"))
         }
-        (Some(wrong), _) => (false, ConditionReason::InvalidSpec, format!("{}: {}", wrong.field, wrong.message)),
+        (Some(wrong), _) => (false, ConditionReason::InvalidSpec, wrong.to_string()),
         (_, Some(node)) => {
             let (node, holder) = (&node.name, pools.of_node(&node.labels));
             (

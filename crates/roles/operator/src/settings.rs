@@ -8,7 +8,7 @@ use sublet_runtime::condition;
 pub(crate) fn status(settings: &Settings) -> Option<Value> {
     let (ready, reason, message) = match (&settings.spec.unreadable, settings.validate().first()) {
         (Some(unreadable), _) => (false, ConditionReason::Unreadable, describe(unreadable, "no work starts")),
-        (_, Some(wrong)) => (false, ConditionReason::InvalidSpec, format!("{}: {}", wrong.field, wrong.message)),
+        (_, Some(wrong)) => (false, ConditionReason::InvalidSpec, wrong.to_string()),
         _ => (true, ConditionReason::InForce, "they are in force".into()),
     };
     let before = settings.status.as_ref().map_or(&[][..], |status| &status.conditions);

@@ -30,7 +30,7 @@ impl Snapshot {
         if let Some(settings) = &self.settings {
             environment.settings = settings.spec.clone();
             let problem = settings.validate().into_iter().next();
-            environment.settings_problem = problem.map(|wrong| format!("{}: {}", wrong.field, wrong.message));
+            environment.settings_problem = problem.map(|wrong| wrong.to_string());
         }
         environment.pools = Pools::new(self.pools.values()).with_autoscaling(self.autoscaling.clone());
         for (name, _) in self.nodes.iter().flat_map(|node| node.inventory.devices()) {

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
-use sublet_api::names::{GATE, label};
+use sublet_api::names::label;
 use sublet_workload::Template;
 
 use super::member::Member;
@@ -24,7 +24,7 @@ pub(super) async fn all(stage: &Stage) -> [(&'static str, Verdict); 2] {
 }
 
 fn is_gated(pod: &Value) -> bool {
-    Template::of_pod(pod).gates().any(|gate| gate == GATE)
+    Template::of_pod(pod).has_the_queues_gate()
 }
 
 /// Of two, with no GPU, and for no node: only its release matters.

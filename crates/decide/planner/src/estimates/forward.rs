@@ -238,7 +238,7 @@ fn later(time: Time, milliseconds: u64) -> Time {
 }
 
 fn is_held(cluster: &Snapshot, pods: &[(&Pod, u32)]) -> bool {
-    pods.iter().any(|(pod, _)| cluster.listers.disruption_budgets_of(pod).any(|(_, budget)| budget.allowed == 0))
+    pods.iter().any(|(pod, _)| cluster.listers.is_held_by_a_budget(pod))
 }
 
 fn has_started(pod: &Pod) -> bool {

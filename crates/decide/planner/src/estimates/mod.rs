@@ -140,7 +140,7 @@ fn longest_span(state: &ClusterState, id: PodId) -> Span {
 fn longest_reclaim(state: &ClusterState) -> u32 {
     let snapshot = &state.snapshot;
     let min_run = state.nodes.pools.iter().map(|pool| pool.policy.min_run()).max().unwrap_or(0);
-    let has_budgets = snapshot.listers.disruption_budgets.iter().next().is_some();
+    let has_budgets = snapshot.listers.has_disruption_budgets();
     let budgets = if has_budgets { snapshot.settings.queue.disruption_budget_wait() } else { 0 };
     [min_run, budgets, snapshot.longest_grace_period()].into_iter().fold(START_SECONDS, u32::saturating_add)
 }

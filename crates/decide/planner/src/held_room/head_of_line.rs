@@ -1,5 +1,6 @@
 //! Holds a tenant's own guarantee and limits for its work that has waited long, if that would fit once the tenant's jobs
-//! end. Where time limits say when that is, it need not have waited long. The work behind it may only borrow, or start if it will have ended in time.
+//! end. Where time limits say when that is, it need not have waited long. The work behind it may only borrow, or start
+//! if it will have ended in time.
 
 use sublet_api::WaitReason;
 use sublet_cluster::state::{ClusterState, QuotaMode, Trial};

@@ -4,9 +4,9 @@
 //! - `draining` holds nodes for work that has waited long, as other work ends.
 //! - `head_of_line` holds a tenant's own guarantee and limits for such work.
 //!
-//! The last two are worked out anew in each pass, and `backfill` lends them. Unless its limit ends in time, what passes their owner is borrowed, and is evicted
-//! once nothing else stands in the owner's way. Since that right is not tied to the seats, those can move to wherever
-//! the older work ends first.
+//! The last two are worked out anew in each pass, and `backfill` lends them. Unless its limit ends in time, what passes
+//! their owner is borrowed, and is evicted once nothing else stands in the owner's way. Since that right is not tied to
+//! the seats, those can move to wherever the older work ends first.
 
 pub(crate) mod backfill;
 pub(crate) mod draining;

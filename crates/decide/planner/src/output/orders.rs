@@ -160,8 +160,7 @@ fn evictions<'a>(snapshot: &'a Snapshot, state: &ClusterState, decisions: &Decis
             orders.extend(pods.into_iter().map(|pod| Order::Abandon { pod: snapshot.pod(pod), mark: eviction.due }));
         } else if timer.poll(eviction.due).is_ready() && !pods.iter().any(|&pod| snapshot.pod(pod).waits()) {
             let is_late = timer.poll(eviction.due.after(snapshot.settings.queue.disruption_budget_wait())).is_ready();
-            let with_grace =
-                |id: PodId| (snapshot.pod(id), snapshot.pod(id).grace_seconds.min(state.max_grace_seconds(id)));
+            let with_grace = |id: PodId| (snapshot.pod(id), state.grace_seconds(id));
             orders.push(Order::Evict {
                 pods: pods.into_iter().map(with_grace).collect(),
                 cause: eviction.cause,

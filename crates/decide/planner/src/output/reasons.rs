@@ -43,9 +43,8 @@ pub(crate) fn explain_waits(
             } else if workload.reason().is_none_or(|reason| *reason == WaitReason::NoNode) {
                 let (first, pools) = (workload.pods[0], &workloads.queues[&account].pools);
                 let find = || {
-                    let back = |&pool: &PoolId| state.nodes.back_from_maintenance(state.demand(first), pool, state.now);
-                    if let Some(end) = pools.iter().filter_map(back).min() {
-                        return Some(Arc::new(WaitReason::Maintenance { end: end.into() }));
+                    if let Some(reason) = under_maintenance(state, workload, pools) {
+                        return Some(Arc::new(reason));
                     }
                     let node = pools.iter().find_map(|&pool| state.nodes.withholding(state.demand(first), pool))?;
                     Some(Arc::new(WaitReason::DevicePlugin(node.name.clone())))
@@ -71,8 +70,7 @@ fn dated_reason(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> O
         return None;
     }
     if workload.is_an_heir && matches!(workload.reason(), None | Some(WaitReason::NoNode | WaitReason::NoRoom)) {
-        let back = |&pool: &PoolId| state.nodes.back_from_maintenance(state.demand(workload.pods[0]), pool, state.now);
-        return Some(WaitReason::Maintenance { end: pools.iter().filter_map(back).min()?.into() });
+        return under_maintenance(state, workload, pools);
     }
     let makes_room = |outlook: &&Outlook| {
         pools.iter().any(|&pool| {
@@ -85,6 +83,11 @@ fn dated_reason(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> O
     let mut outlooks =
         state.outlooks.iter().filter(|_| matches!(workload.reason(), Some(WaitReason::Guarantee { .. })));
     Some(WaitReason::Reserved { start: outlooks.find(makes_room)?.at.into() })
+}
+
+fn under_maintenance(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> Option<WaitReason> {
+    let back = |&pool: &PoolId| state.nodes.back_from_maintenance(state.demand(workload.pods[0]), pool, state.now);
+    Some(WaitReason::Maintenance { end: pools.iter().filter_map(back).min()?.into() })
 }
 
 fn is_vague(reason: &WaitReason) -> bool {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use sublet_api::{EvictionReason, WaitReason, WorkloadClass};
-use sublet_cluster::state::{Allocation, ClusterState, QuotaMode, Reach, STUCK_SECONDS, Trial};
+use sublet_cluster::state::{Allocation, ClusterState, QuotaMode, Reach, Trial};
 use sublet_cluster::{Capacity, PodId};
 use sublet_gpu::Gpus;
 
@@ -301,7 +301,7 @@ fn present_mode(state: &ClusterState, workload: &Pending) -> QuotaMode {
 
 /// Whether the pod that had a place still holds it, and can be counted on to leave.
 fn is_stopping(state: &ClusterState, place: &Place) -> bool {
-    place.predecessor.and_then(|pod| state.summary(pod).ends).is_some_and(|end| state.now < end.after(STUCK_SECONDS))
+    place.predecessor.is_some_and(|pod| state.is_stopping(pod))
 }
 
 /// Whether the seat will be free for the next pod, too.

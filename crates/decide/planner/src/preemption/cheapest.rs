@@ -142,7 +142,7 @@ fn allowances(
     costs.retain(|&(_, id)| {
         !preemptor.rebalances(state, &workloads.admitted[id]) || allowances.count_against_surplus(state, workloads, id)
     });
-    if state.snapshot.listers.disruption_budgets.iter().next().is_some() {
+    if state.snapshot.listers.has_disruption_budgets() {
         for &(_, id) in costs.iter().filter(|(cost, _)| *cost > VictimCost::default()) {
             allowances.count_against_budgets(state, workloads, decisions, preemptor.nominee, id);
         }

@@ -67,8 +67,10 @@ impl FailureCache {
 impl Workloads {
     pub(crate) fn assume(&mut self, assumption: Assumption) {
         self.assumption = assumption;
-        for workload in self.pending.iter_mut().filter(|_| assumption == Assumption::Worst) {
-            workload.is_paused = true;
+        if assumption == Assumption::Worst {
+            for workload in &mut self.pending {
+                workload.is_paused = true;
+            }
         }
     }
 

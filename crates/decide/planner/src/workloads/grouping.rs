@@ -233,10 +233,10 @@ impl Grouping<'_> {
 
     fn note_limits(&mut self) {
         for workload in &self.workloads.admitted {
-            if workload.latest_end(self.state).is_some()
-                && let Some(queue) = workload.account.and_then(|account| self.workloads.queues.get_mut(&account))
+            if let Some(queue) = workload.account.and_then(|account| self.workloads.queues.get_mut(&account))
+                && !queue.keeps_time
             {
-                queue.keeps_time = true;
+                queue.keeps_time = workload.latest_end(self.state).is_some();
             }
         }
     }

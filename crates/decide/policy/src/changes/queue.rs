@@ -31,7 +31,7 @@ pub(super) fn gate(pod: &Pod, patch: &mut Patch) {
     let in_our_class = pod.priority_class().is_some() && pod.rules().enforces_admission();
     let queued = in_our_class || pod.queued_by().any(|wall| pod.rules().enforces(wall));
     // A pod that names its node cannot have a gate. It gets this far only by an exemption.
-    if queued && text(&pod.spec()["nodeName"]).is_empty() && !pod.template.gates().any(|gate| gate == GATE) {
+    if queued && text(&pod.spec()["nodeName"]).is_empty() && !pod.template.has_the_queues_gate() {
         patch.append("/spec/schedulingGates", json!({"name": GATE}));
     }
 }

@@ -184,6 +184,15 @@ impl Listers {
         self.disruption_budgets.in_namespace(&pod.namespace).filter(|(_, budget)| budget.selects(&pod.labels))
     }
 
+    pub fn has_disruption_budgets(&self) -> bool {
+        self.disruption_budgets.iter().next().is_some()
+    }
+
+    /// Whether a disruption budget would refuse a pod's eviction now.
+    pub fn is_held_by_a_budget(&self, pod: &Pod) -> bool {
+        self.disruption_budgets_of(pod).any(|(_, budget)| budget.allowed == 0)
+    }
+
     /// The volumes of a class that no claim is bound to.
     pub fn available_volumes(&self, class: &str) -> impl Iterator<Item = &Volume> {
         self.volumes.iter().map(|volume| &volume.value).filter(move |volume| volume.is_available_in(class))

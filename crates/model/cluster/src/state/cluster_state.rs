@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sublet_api::{Rules, WaitReason, WorkloadClass};
+use sublet_api::{WaitReason, WorkloadClass};
 use sublet_gpu::mig::Layout;
 use sublet_gpu::{Gpus, Resources, Source};
 use typed_index_collections::TiVec;
@@ -278,15 +278,6 @@ impl ClusterState {
             free.extend(present.devices.left(&present.usage));
         }
         free
-    }
-
-    pub fn max_run_seconds(&self, account: AccountId, class: WorkloadClass) -> Option<u32> {
-        self.accounts.spec(account)?.rules.max_run_seconds.get(class)
-    }
-
-    pub fn max_grace_seconds(&self, pod: PodId) -> u32 {
-        let spec = self.account_of(pod).and_then(|account| self.accounts.spec(account));
-        spec.map_or_else(|| Rules::default().grace_period_cap(), |spec| spec.rules.grace_period_cap())
     }
 
     /// The allocation that a pod would have on a node, or on none.

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use sublet_gpu::Gpus;
 
-use super::STUCK_SECONDS;
 use super::accounts::Accounts;
 use super::allocation::{Allocation, Charge};
 use super::blocks::{Amount, Blocks, Reach};
@@ -68,8 +67,7 @@ impl ClusterState {
     pub(crate) fn blocks_without_stopping_pods(&self) -> Blocks {
         let mut blocks = self.blocks.clone();
         for (pod, _) in self.snapshot.pods_with_ids() {
-            let is_stopping = self.summary(pod).ends.is_some_and(|end| self.now < end.after(STUCK_SECONDS));
-            if let Some(allocation) = self.allocation(pod).filter(|_| is_stopping)
+            if let Some(allocation) = self.allocation(pod).filter(|_| self.is_stopping(pod))
                 && let Some(node) = allocation.node
             {
                 let amount = Amount::new(allocation.gpus, self.demand(pod).compute);

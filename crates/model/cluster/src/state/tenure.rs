@@ -1,15 +1,24 @@
 //! How long a pod may hold its room, and how early it has to be told to leave.
 
-use sublet_api::WorkloadClass;
+use sublet_api::{Rules, WorkloadClass};
 
-use super::cluster_state::ClusterState;
-use crate::ids::PodId;
+use super::cluster_state::{ClusterState, STUCK_SECONDS};
+use crate::ids::{AccountId, PodId};
 use crate::time::Time;
 
 /// An eviction's writes, and the kubelet's report of the end, take less than this.
 const SLACK_SECONDS: u32 = 5;
 
 impl ClusterState {
+    pub fn max_run_seconds(&self, account: AccountId, class: WorkloadClass) -> Option<u32> {
+        self.accounts.spec(account)?.rules.max_run_seconds.get(class)
+    }
+
+    pub fn max_grace_seconds(&self, pod: PodId) -> u32 {
+        let spec = self.account_of(pod).and_then(|account| self.accounts.spec(account));
+        spec.map_or_else(|| Rules::default().grace_period_cap(), |spec| spec.rules.grace_period_cap())
+    }
+
     /// The seconds that a pod may run, by its `activeDeadlineSeconds` or its tenant's `maxRunSeconds`.
     pub fn time_limit(&self, pod: PodId) -> Option<u32> {
         self.summary(pod).time_limit.into_iter().chain(self.enforced_run_time(pod)).min()
@@ -36,6 +45,11 @@ impl ClusterState {
         let summary = self.summary(pod);
         let start = summary.released.unwrap_or(self.now);
         summary.ends.or_else(|| Some(start.after(self.time_limit(pod)?).after(self.grace_seconds(pod))))
+    }
+
+    /// Whether a pod has been told to stop, and can still be counted on to leave.
+    pub fn is_stopping(&self, pod: PodId) -> bool {
+        self.summary(pod).ends.is_some_and(|end| self.now < end.after(STUCK_SECONDS))
     }
 
     /// Whether an owner keeps such a pod running for good, and so starts it again elsewhere.

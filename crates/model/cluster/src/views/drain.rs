@@ -7,7 +7,7 @@ use sublet_api::BusyNode;
 use crate::calendar::Window;
 use crate::ids::PodId;
 use crate::objects::{Pod, PodState};
-use crate::state::{ClusterState, STUCK_SECONDS};
+use crate::state::ClusterState;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Drain {
@@ -45,16 +45,15 @@ pub fn fate(state: &ClusterState, id: PodId, window: &Window) -> Option<Fate> {
     let is_ours = state.account_of(id).is_some_and(|account| state.accounts[account].enforces_gpus)
         && (summary.released.is_some() || summary.waits || summary.yields_cpu);
     let limit = summary.released.zip(state.time_limit(id)).map(|(start, seconds)| start.after(seconds));
-    let is_held = || state.snapshot.listers.disruption_budgets_of(pod).any(|(_, budget)| budget.allowed == 0);
     Some(match summary.ends {
-        Some(end) if end.after(STUCK_SECONDS) <= state.now => Fate::Stuck,
-        Some(_) => Fate::Stopping,
+        Some(_) if state.is_stopping(id) => Fate::Stopping,
+        Some(_) => Fate::Stuck,
         None if limit.is_some_and(|end| end <= window.period.start) && state.now < window.period.start => {
             Fate::EndsInTime
         }
         None if !is_ours => Fate::Foreign,
         None if state.snapshot.settings.queue.pause_evictions => Fate::Paused,
-        None if is_held() => Fate::Budgeted,
+        None if state.snapshot.listers.is_held_by_a_budget(pod) => Fate::Budgeted,
         None => Fate::Evicted,
     })
 }

@@ -64,7 +64,7 @@ fn accept(
 }
 
 pub(crate) fn describe_faults(faults: &[Invalid]) -> String {
-    Vec::from_iter(faults.iter().map(|fault| format!("{}: {}", fault.field, fault.message))).join("; ")
+    Vec::from_iter(faults.iter().map(Invalid::to_string)).join("; ")
 }
 
 /// The part that has passed stays, since it is billed.

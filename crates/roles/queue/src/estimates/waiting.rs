@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::stored::{self, Stored};
 use crate::now;
 
-/// Clients take one that is five minutes old for stale.
+/// Clients take one that is ten minutes old for stale.
 const RENEW_SECONDS: u32 = 240;
 /// A time has moved noticeably if by this much, and by a twentieth of the wait.
 const NOTICEABLE_SECONDS: u32 = 15;

@@ -244,9 +244,7 @@ impl Blocks {
     /// Whether one more guaranteed pod is safe on a node, if it ties so many cards.
     pub(super) fn allows(&self, account: AccountId, node: NodeId, amount: Amount, tied: u32) -> bool {
         let (pool, rooms) = &self.nodes[node];
-        let (tied, used) =
-            rooms.room(account).map_or((tied, amount), |it| (rooms.tied(it).max(tied), it.used.plus(amount)));
-        let is_safe = |tenant| self.is_safe(account, tenant, node, rooms.footprint(tied, used));
+        let is_safe = |tenant| self.is_safe(account, tenant, node, rooms.footprint_with(account, amount, tied));
         !self.are_kept_in(*pool) || self.tenants.get(&(account, *pool)).is_some_and(is_safe)
     }
 
@@ -277,11 +275,8 @@ impl Blocks {
         if self.pools[*pool].reserving.iter().all(|&other| other == account) {
             return false;
         }
-        let (former, footprint) = match rooms.room(account) {
-            Some(room) => (room.footprint, rooms.footprint(rooms.tied(room), room.used.plus(amount))),
-            None => (Amount::default(), amount),
-        };
-        let available = rooms.available_with(account, former, footprint);
+        let former = rooms.room(account).map(|room| room.footprint).unwrap_or_default();
+        let available = rooms.available_with(account, former, rooms.footprint_with(account, amount, 0));
         available.is_some_and(|available| self.spares_standing_guarantees(account, *pool, rooms.available, available))
     }
 

@@ -81,6 +81,14 @@ impl NodeRooms {
         self.share.with(used, |share, used| used.max(share.saturating_mul(tied.into())))
     }
 
+    /// The footprint of an account's room with one more pod, which ties so many cards.
+    pub(super) fn footprint_with(&self, account: AccountId, amount: Amount, tied: u32) -> Amount {
+        match self.room(account) {
+            Some(room) => self.footprint(self.tied(room).max(tied), room.used.plus(amount)),
+            None => self.footprint(tied, amount),
+        }
+    }
+
     /// The cards whose shares would hold an amount.
     pub(super) fn cards_for(&self, amount: Amount) -> u32 {
         let cards = amount.with(self.share, |amount, share| if share == 0 { 0 } else { amount.div_ceil(share) });
