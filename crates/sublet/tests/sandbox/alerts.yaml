@@ -27,6 +27,10 @@ tests:
   - {series: 'sublet_member_state{cluster="well", state="Ready"}', values: 1+0x130}
   - {series: 'sublet_stuck{role="queue", cause="LedgerNotWritten"}', values: _x120 1+0x10}
   - {series: 'sublet_stuck{role="webhook", cause="StaleWatch"}', values: _x125 1}
+  - {series: 'sublet_short_reservations{tenant="short", reason="BlockTaken"}', values: _x100 1+0x30}
+  - {series: 'sublet_short_reservations{tenant="mended", reason="PoolTooSmall"}', values: _x120 1+0x10}
+  - {series: 'sublet_maintenance_nodes{phase="Scheduled", state="busy"}', values: 3+0x130}
+  - {series: 'sublet_maintenance_nodes{phase="Active", state="busy"}', values: 0+0x100 1+0x30}
   promql_expr_test:
   - expr: sublet:pod_gpu_utilization:ratio + 0
     eval_time: 2m
@@ -57,3 +61,5 @@ tests:
     - {labels: '{alertname="SubletQueueDown"}', value: 1}
     - {labels: '{alertname="SubletStuck", cause="LedgerNotWritten"}', value: 1}
     - {labels: '{alertname="SubletMemberNotReady", cluster="lost"}', value: 1}
+    - {labels: '{alertname="SubletReservationShort", tenant="short"}', value: 1}
+    - {labels: '{alertname="SubletMaintenanceBlocked"}', value: 1}

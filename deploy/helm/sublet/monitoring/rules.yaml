@@ -57,6 +57,18 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "Tenant {{ $labels.tenant }} waits for GPUs that it is guaranteed. Run sublet doctor and sublet status."
+  - alert: SubletReservationShort
+    expr: max by (tenant) (sublet_short_reservations) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "A reservation of tenant {{ $labels.tenant }} cannot be kept in full. Its condition Short says why."
+  - alert: SubletMaintenanceBlocked
+    expr: max(sublet_maintenance_nodes{phase="Active", state="busy"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A maintenance window has begun, and some of its nodes are not empty. Its status says what keeps them.
   - alert: SubletWebhookFailing
     expr: >-
       absent(sublet_reviews_total) or sum(rate(sublet_reviews_total{outcome="error"}[2m])) > 0
