@@ -1,6 +1,7 @@
 use std::cmp::Reverse;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::Hasher;
 
+use fnv::FnvHasher;
 use sublet_api::WorkloadClass;
 
 use super::pod::{Backfill, Capacity, Pod, PodState};
@@ -84,7 +85,8 @@ impl PodSummary {
     }
 }
 
-/// A digest of a submitter's name. All work with no known submitter is one person's.
+/// A digest of a submitter's name. All work with no known submitter is one person's. It is stored, so it must not change
+/// with the version of Rust, as the standard library's hash may.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Person(pub u64);
 
@@ -94,10 +96,11 @@ impl Person {
     #[inline]
     pub fn of(submitter: &str) -> Self {
         if submitter.is_empty() {
-            Self::UNKNOWN
-        } else {
-            Self(BuildHasherDefault::<DefaultHasher>::default().hash_one(submitter))
+            return Self::UNKNOWN;
         }
+        let mut hasher = FnvHasher::default();
+        hasher.write(submitter.as_bytes());
+        Self(hasher.finish())
     }
 }
 
@@ -130,5 +133,15 @@ impl QueueKey {
             name_length: pod.name.len() as u32,
             position,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_persons_digest_is_the_one_that_ledgers_hold() {
+        assert_eq!(Person::of("a"), Person(0xaf63_dc4c_8601_ec8c));
     }
 }
