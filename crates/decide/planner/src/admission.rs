@@ -71,20 +71,19 @@ impl<'p, 'a> Admission<'p, 'a> {
         }
     }
 
-    /// Gives a workload whose place was kept its turn before all others, by the right that it had.
+    /// Gives a workload whose guaranteed place was kept its turn before all others.
     pub(crate) fn serve_out_of_turn(mut self, id: PendingId) {
-        if self.workloads.pending[id].progress == Progress::InLine && self.workloads.pending[id].is_an_heir {
-            self.turn_within_guarantee(id, 0);
-        }
-        let workload = &self.workloads.pending[id];
-        if workload.progress == Progress::InLine && workload.borrows_now() {
-            for pools in self.pool_choices(id, &self.workloads.queue_of(id).pools) {
-                if self.start(id, &pools, QuotaMode::Borrowing) {
-                    break;
-                }
+        self.turn_within_guarantee(id, 0);
+        self.workloads.queue_of_mut(id).first_borrower = None;
+    }
+
+    /// Lets a workload whose place was kept borrow before all other borrowers.
+    pub(crate) fn lend_out_of_turn(mut self, id: PendingId) {
+        for pools in self.pool_choices(id, &self.workloads.queue_of(id).pools) {
+            if self.start(id, &pools, QuotaMode::Borrowing) {
+                return;
             }
         }
-        self.workloads.queue_of_mut(id).first_borrower = None;
     }
 
     fn guarantee_turn(&self, account: AccountId) -> Option<Reverse<GuaranteeTurn>> {

@@ -11,6 +11,7 @@ use sublet_cluster::state::{Allocation, Balance, ClusterState, Reach, Trial};
 use sublet_cluster::{AccountId, Capacity, NodeId, PodId, PoolId, Time};
 use sublet_gpu::Gpus;
 
+use crate::calendar::reservations;
 use crate::decisions::Decisions;
 use crate::held_room;
 use crate::rollouts;
@@ -148,7 +149,7 @@ fn fit_into_guarantee(
     account: AccountId,
     pool: PoolId,
 ) {
-    if state.blocks.is_overdrawn(account, pool) && has_been_lowered(state, workloads, account, pool) {
+    if state.has_tied_too_much(account, pool) && has_been_lowered(state, workloads, account, pool) {
         let pods = choose_anew(state, workloads, account, pool);
         decisions.capacity_has_changed(state, pods);
     }
@@ -169,7 +170,7 @@ fn fit_into_guarantee(
     // Blocks that the tenant has no guarantee left for would be kept from others in vain. And a block whose rest is gone
     // is better cut anew, since that rest can then be had elsewhere.
     let (is_overdrawn, spoilt) =
-        (state.blocks.is_overdrawn(account, pool), Vec::from_iter(state.blocks.spoilt_rooms(account, pool)));
+        (state.has_tied_too_much(account, pool), Vec::from_iter(state.blocks.spoilt_rooms(account, pool)));
     if is_overdrawn || !spoilt.is_empty() {
         let pods = untie(state, workloads, (account, pool), |node| is_overdrawn || spoilt.contains(&node));
         decisions.capacity_has_changed(state, pods);
@@ -345,7 +346,15 @@ pub(crate) enum Promote {
 
 pub(crate) fn promote(state: &mut ClusterState, workloads: &mut Workloads, decisions: &mut Decisions, whom: Promote) {
     let changes_before = decisions.changed_capacities.len();
+    let starting = reservations::with_nominees(state, workloads);
     for account in Vec::from_iter(workloads.accounts_with_admitted()) {
+        // Its promotion might be safe only beside the seats of a reservation's nominees, which can still change.
+        if starting
+            .iter()
+            .any(|&(pool, other)| other != account && state.accounts.balance(account, pool).used > Gpus::ZERO)
+        {
+            continue;
+        }
         let borrows = |(_, it): (_, &Balance)| it.guaranteed > Gpus::ZERO && it.used > it.in_guarantee;
         if state.accounts[account].pools.iter().any(borrows) && state.accounts[account].spent.is_none() {
             promote_in(state, workloads, decisions, account, whom);

@@ -31,6 +31,8 @@ pub fn plan<'a>(snapshot: &'a Arc<Snapshot>, ledger: &Ledger, now: Time, batch: 
 pub(crate) enum Assumption {
     #[default]
     AsItIs,
+    /// The same, for a step of an estimate. Nobody reads why work waits then, so that is not looked into.
+    Likely,
     /// Nothing can be borrowed, and no gap ahead in line can be filled. Only estimates assume this.
     Worst,
 }
@@ -75,10 +77,12 @@ pub(crate) fn plan_with<'a>(
     capacity::promote(&mut state, &mut workloads, &mut decisions, Promote::AheadOfTheLine);
 
     for round in [Round::Guarantees, Round::Borrowers] {
-        let admission = Admission::new(&mut state, &mut workloads, &mut decisions, &timer);
         match round {
-            Round::Guarantees => admission.serve_guarantees(),
-            Round::Borrowers => admission.lend(),
+            Round::Guarantees => Admission::new(&mut state, &mut workloads, &mut decisions, &timer).serve_guarantees(),
+            Round::Borrowers => {
+                places.lend_to_heirs(&mut state, &mut workloads, &mut decisions, &timer);
+                Admission::new(&mut state, &mut workloads, &mut decisions, &timer).lend();
+            }
         }
         LayoutChoice::new(&mut state, &mut workloads, &mut decisions, &timer, &mut layouts, round).run();
     }
@@ -94,7 +98,9 @@ pub(crate) fn plan_with<'a>(
     places.record(&state, &workloads, &mut decisions, &timer);
     let kept = places.let_go(&mut state);
     let has_held_room = has_held_room || !kept.is_empty();
-    output::explain_waits(&mut state, &mut workloads, &decisions, has_held_room);
+    if assumption == Assumption::AsItIs {
+        output::explain_waits(&mut state, &mut workloads, &decisions, has_held_room);
+    }
     scale_up.explain(&mut workloads);
     decisions.record_capacities(&state);
     pauses::note_evictions(&state, &mut decisions);

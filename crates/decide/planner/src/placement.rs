@@ -1,6 +1,6 @@
 //! Finds allocations for all the pods of a workload, or for none.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -382,18 +382,10 @@ fn find_node(
     avoided: &[String],
 ) -> Result<Allocation, Option<WaitReason>> {
     state.prepare_to_score();
-    let mut choice = NodeChoice { state, request, pool, within, first_reason: None };
-    let mut has_second_best = false;
-    let mut best = choice.best(|node| {
-        let is_second_best = avoided.contains(&state.nodes[node].node.name) || request.is_second_best(state, node);
-        has_second_best |= is_second_best;
-        !is_second_best
-    });
-    if best.is_none() && has_second_best {
-        // A block that is tied to a node where the pod has failed must not bring it back there for ever.
-        let is_bound_to_fail =
-            |node: NodeId| request.keeps_to_blocks() && avoided.contains(&state.nodes[node].node.name);
-        best = choice.best(|node| !is_bound_to_fail(node));
+    let mut choice = NodeChoice { state, request, pool, within, avoided, first_reason: None, has_second_best: false };
+    let mut best = choice.best(Tier::Best);
+    if best.is_none() && choice.has_second_best {
+        best = choice.best(Tier::SecondBest);
         choice.first_reason.get_or_insert(WaitReason::NoRoom);
     }
     request.allocate(state, Some(best.ok_or(choice.first_reason)?)).map_err(Some)
@@ -404,46 +396,83 @@ struct NodeChoice<'p> {
     request: &'p PlacementRequest,
     pool: PoolId,
     within: Option<&'p [NodeId]>,
+    avoided: &'p [String],
     first_reason: Option<WaitReason>,
+    /// A node has been passed over that the pod might take as its last choice.
+    has_second_best: bool,
+}
+
+/// The worst nodes that a search takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tier {
+    Best,
+    SecondBest,
 }
 
 impl NodeChoice<'_> {
-    /// Guaranteed work goes where it ties the fewest cards, and a new block to the node that it fills best.
-    fn best(&mut self, mut is_welcome: impl FnMut(NodeId) -> bool) -> Option<NodeId> {
+    fn best(&mut self, tier: Tier) -> Option<NodeId> {
         let Self { state, request, pool, .. } = *self;
-        let (demand, account) = (state.demand(request.pod), request.account());
-        let mut rank = |node| match request.allocate(state, Some(node)) {
-            Ok(allocation) => {
-                let tied = request.newly_tied(state, node, allocation.capacity);
-                is_welcome(node).then_some((tied, if tied > 0 { state.blocks.available(node) } else { 0 }))
-            }
-            Err(reason) => {
-                self.first_reason.get_or_insert(reason);
-                None
-            }
-        };
+        let demand = state.demand(request.pod);
         if let Some(nodes) = self.within {
-            return state.nodes.best_among(demand, pool, nodes.iter().copied(), rank).map(|(_, node)| node);
+            let best = state.nodes.best_among(demand, pool, nodes.iter().copied(), |node| self.rank(node, tier));
+            return best.map(|(_, node)| node);
         }
-        let rooms = state.blocks.open_rooms(account, pool).filter(|_| request.minds_blocks());
-        let in_a_room = state.nodes.best_among(demand, pool, rooms, &mut rank);
+        let rooms = state.blocks.open_rooms(request.account(), pool).filter(|_| request.minds_blocks());
+        let in_a_room = state.nodes.best_among(demand, pool, rooms, |node| self.rank(node, tier));
         if let Some(((0, _), node)) = in_a_room {
             return Some(node);
         }
-        let obstacle = OnceCell::new();
+        let (obstacle, has_closing_nodes) = (RefCell::new(None), Cell::new(false));
         let is_worth_a_look = |nodes: &BTreeSet<NodeId>| {
-            let is_new = |node: &&NodeId| !request.minds_blocks() || !state.blocks.has_a_room(account, **node);
-            let sample = nodes.iter().find(is_new).or(nodes.first());
-            let is_possible = sample.is_some_and(|&node| request.cards_to_tie(state, node).is_some());
-            if !is_possible {
-                let has_the_model = sample.is_some_and(|&node| request.is_of_its_model(state, node));
-                obstacle.get_or_init(|| if has_the_model { WaitReason::NoRoom } else { WaitReason::OneModel });
+            let is_new =
+                |node: &&NodeId| !request.minds_blocks() || !state.blocks.has_a_room(request.account(), **node);
+            let Some(&sample) = nodes.iter().find(is_new).or(nodes.first()) else { return false };
+            if request.cards_to_tie(state, sample).is_none() {
+                let has_the_model = request.is_of_its_model(state, sample);
+                obstacle.borrow_mut().get_or_insert(if has_the_model {
+                    WaitReason::NoRoom
+                } else {
+                    WaitReason::OneModel
+                });
+                return false;
             }
-            is_possible
+            if let Err(reason) = request.check_maintenance(state, sample) {
+                obstacle.replace(Some(reason));
+                return false;
+            }
+            if tier == Tier::Best && request.runs_into_maintenance(state, sample).is_some() {
+                has_closing_nodes.set(true);
+                return false;
+            }
+            true
         };
-        let elsewhere = state.nodes.best(demand, pool, is_worth_a_look, &mut rank);
+        let elsewhere = state.nodes.best(demand, pool, is_worth_a_look, |node| self.rank(node, tier));
+        self.has_second_best |= has_closing_nodes.get();
         self.first_reason = self.first_reason.take().or(obstacle.into_inner());
         in_a_room.into_iter().chain(elsewhere).min_by_key(|(rank, _)| *rank).map(|(_, node)| node)
+    }
+
+    /// Guaranteed work goes where it ties the fewest cards, and a new block to the node that it fills best.
+    fn rank(&mut self, node: NodeId, tier: Tier) -> Option<(u32, u32)> {
+        let Self { state, request, .. } = *self;
+        let allocation = match request.allocate(state, Some(node)) {
+            Ok(allocation) => allocation,
+            Err(reason) => {
+                self.first_reason.get_or_insert(reason);
+                return None;
+            }
+        };
+        let is_avoided = self.avoided.contains(&state.nodes[node].node.name);
+        if tier == Tier::Best && (is_avoided || request.is_second_best(state, node)) {
+            self.has_second_best = true;
+            return None;
+        }
+        // A block that is tied to a node where the pod has failed must not bring it back there for ever.
+        if is_avoided && request.keeps_to_blocks() {
+            return None;
+        }
+        let tied = request.newly_tied(state, node, allocation.capacity);
+        Some((tied, if tied > 0 { state.blocks.available(node) } else { 0 }))
     }
 }
 

@@ -114,7 +114,7 @@ fn a_reservation_a_window_and_a_budget_count() {
     assert!(refusal.to_string().contains("8 are missing"), "{refusal}");
     let from = vec![sublet_api::Lender { tenant: "<b>".into(), gpus: 8 }];
     reserved.reserve("r", &sublet_api::GpuReservationSpec { from, ..serde_json::from_value(spec).unwrap() }).unwrap();
-    assert_eq!(sublets_waits(&reserved)[1], Some(930.0));
+    assert_eq!(sublets_waits(&reserved)[1], Some(932.0));
 
     let mut closed = scenario(vec![job("a", 100, 500, 8)]);
     let spec = serde_json::from_value(json!({"nodeSelector": {}, "start": time(0), "end": time(1000)})).unwrap();

@@ -9,6 +9,9 @@ use crate::objects::Node;
 use crate::snapshot::Snapshot;
 use crate::time::Time;
 
+/// A cloud's GPU node is up, with its driver, within about this time.
+const NEW_NODE_SECONDS: u32 = 600;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Calendar {
     /// Only those that were accepted are here.
@@ -73,12 +76,15 @@ impl Reservation {
         changes
     }
 
-    /// From this time on, victims are chosen for its tenant's waiting work. They can then all go at its start.
+    /// From this time on, victims are chosen and nodes are asked for, so that its tenant's waiting work has room at its start.
     pub fn prepares_from(&self, snapshot: &Snapshot) -> Time {
         let pool = snapshot.pools.spec(&self.pool).map_or(snapshot.settings.default_pool, |spec| spec.policy);
         let mut lead = pool.min_run();
         if snapshot.listers.has_disruption_budgets() {
             lead = lead.saturating_add(snapshot.settings.queue.disruption_budget_wait());
+        }
+        if snapshot.pools.growth(&self.pool).is_some() {
+            lead = lead.max(NEW_NODE_SECONDS);
         }
         // Its GPUs may be another reservation's until then, or under maintenance.
         let Calendar { reservations, windows } = &*snapshot.calendar;

@@ -24,7 +24,7 @@ impl Item {
         Self { request: workload.request(stage), class: workload.is_queued().then_some(workload.class) }
     }
 
-    fn all_of(workload: &Workload) -> impl Iterator<Item = Self> {
+    pub(crate) fn all_of(workload: &Workload) -> impl Iterator<Item = Self> {
         workload.pod_stages().map(|stage| Self::new(workload, stage))
     }
 }
@@ -54,11 +54,28 @@ pub(crate) fn can_fit(bins: &[Bin], items: &[Item]) -> bool {
     placements(bins, *first).any(|after| can_fit(&after, rest))
 }
 
-/// Whether `items` fit, wherever the `earlier` ones have gone.
-fn always_fit(bins: &[Bin], earlier: &[Item], items: &[Item]) -> bool {
-    let Some((first, rest)) = earlier.split_first() else { return can_fit(bins, items) };
+/// Whether the bins have room, wherever the `earlier` items have gone.
+fn always(bins: &[Bin], earlier: &[Item], has_room: &impl Fn(&[Bin]) -> bool) -> bool {
+    let Some((first, rest)) = earlier.split_first() else { return has_room(bins) };
     let mut ways = placements(bins, *first).peekable();
-    ways.peek().is_some() && ways.all(|after| always_fit(&after, rest, items))
+    ways.peek().is_some() && ways.all(|after| always(&after, rest, has_room))
+}
+
+/// A tenant's own cluster in a pool.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct OwnCluster {
+    pub(crate) pool: usize,
+    pub(crate) cards: u32,
+    /// So many of them have come back from a loan since its running work started. That has kept the blocks that it had.
+    pub(crate) returned: u32,
+    /// Any two of its blocks may be of different models, which no gang spans.
+    pub(crate) is_of_mixed_models: bool,
+}
+
+impl OwnCluster {
+    pub(crate) fn new(pool: usize, cards: u32) -> Self {
+        Self { pool, cards, ..Self::default() }
+    }
 }
 
 /// Whole nodes, and the rest in powers of two. In a pool of unlike nodes, each is taken to be the least of all.
@@ -79,23 +96,21 @@ fn blocks(scenario: &Scenario, pool: usize, cards: u32) -> Vec<Bin> {
     blocks
 }
 
-/// Whether a workload is sure to start on an own cluster of so many cards in a pool, beside all other work that its
-/// tenant has now.
-pub(crate) fn would_start(
-    scenario: &Scenario,
-    workload: &Workload,
-    others: &[&Workload],
-    pool: usize,
-    cards: u32,
-) -> bool {
+/// Whether a workload is sure to start on an own cluster, beside all other work that its tenant has now.
+pub(crate) fn would_start(scenario: &Scenario, workload: &Workload, others: &[&Workload], own: OwnCluster) -> bool {
+    let OwnCluster { pool, cards, returned, is_of_mixed_models } = own;
     let items = Vec::from_iter(Item::all_of(workload));
     let rivals = others.iter().filter(|other| scenario.may_use(other, pool));
     let earlier = Vec::from_iter(rivals.flat_map(|other| Item::all_of(other)));
     let gpus = workload.gpus() + others.iter().map(|other| other.gpus()).sum::<u32>();
+    let bins = [blocks(scenario, pool, cards - returned), blocks(scenario, pool, returned)].concat();
+    let has_room = |bins: &[Bin]| {
+        if is_of_mixed_models { bins.chunks(1).any(|one| can_fit(one, &items)) } else { can_fit(bins, &items) }
+    };
     scenario.tenants[workload.tenant].limit.is_none_or(|limit| gpus <= limit * crate::scenario::CARD)
         && scenario.may_use(workload, pool)
         && earlier.len() + items.len() <= MAX_PODS
-        && always_fit(&blocks(scenario, pool, cards), &earlier, &items)
+        && always(&bins, &earlier, &has_room)
 }
 
 #[cfg(test)]
@@ -113,7 +128,7 @@ mod tests {
         let job = |pods: u32, devices: u32, cpus: u32| -> Workload {
             from_value(json!({"stages": [{"pods": pods, "devices": devices, "cpus": cpus, "gibibytes": 1}]})).unwrap()
         };
-        let starts = |job: Workload, others: &[&Workload]| would_start(&scenario, &job, others, 0, 12);
+        let starts = |job: Workload, others: &[&Workload]| would_start(&scenario, &job, others, OwnCluster::new(0, 12));
         assert!(starts(job(3, 4, 32), &[]) && starts(job(1, 8, 64), &[]));
         assert!(!starts(job(2, 6, 1), &[]) && !starts(job(3, 4, 33), &[]));
         // The small pod may have gone to the whole node.

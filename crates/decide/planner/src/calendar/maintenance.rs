@@ -181,9 +181,11 @@ pub(crate) fn shun_if_possible(state: &mut ClusterState, workloads: &mut Workloa
     }
     let Workloads { pending, failures, queues, .. } = workloads;
     let workload = &mut pending[id];
-    workload.shuns_maintenance = true;
-    workload.shuns_maintenance = workload.borrows_now()
-        && placement::fits(state, failures, workload, &queues[&workload.account].pools, QuotaMode::Borrowing);
+    let pools = &queues[&workload.account].pools;
+    workload.shuns_maintenance = workload.borrows_now() && pools.iter().any(|&pool| state.nodes.pools[pool].stays_open);
+    if workload.shuns_maintenance {
+        workload.shuns_maintenance = placement::fits(state, failures, workload, pools, QuotaMode::Borrowing);
+    }
 }
 
 /// Whether work that has to end before its nodes close would no longer do so, once its victims have gone.

@@ -1,6 +1,8 @@
 //! A reservation's guarantee comes into force a little early, so that victims are chosen, and have had their minimum
 //! run time, by its start. No work starts by it before then, and no victim goes sooner than it has to.
 
+use std::collections::BTreeSet;
+
 use sublet_cluster::state::{ClusterState, QuotaMode};
 use sublet_cluster::{AccountId, PoolId, Reservation, Time};
 use sublet_gpu::Gpus;
@@ -9,6 +11,8 @@ use crate::workloads::{Admitted, Pending, PendingId, Progress, Workloads};
 
 /// The pass that is due at a reservation's start comes within this time.
 const START_SECONDS: u32 = 5;
+/// Victims go this long after the start. Work that starts then, or a window that ends, may have made them needless.
+const SETTLE_SECONDS: u32 = 2;
 
 /// The start of the reservation that a workload needs in a pool, if that is still to come. It takes `more` than is
 /// charged for it already.
@@ -39,19 +43,37 @@ fn own(state: &ClusterState, account: AccountId, pool: PoolId) -> impl Iterator<
     state.snapshot.calendar.reservations.iter().filter(move |it| it.tenant == *tenant && it.pool == *pool)
 }
 
+fn is_starting(state: &ClusterState, account: AccountId, pool: PoolId) -> bool {
+    let period = |it: &Reservation| it.prepares_from(&state.snapshot)..it.period.start.after(START_SECONDS);
+    own(state, account, pool).any(|it| period(it).contains(&state.now))
+}
+
 /// Whether a nominee has to keep to its victims, since the idle room is other work's whose reservation is starting too.
 /// That room is held anew in each pass, after the nominees' turns. So the two would trade places for ever.
 pub(crate) fn leaves_idle_room(state: &ClusterState, workloads: &Workloads, id: PendingId, pools: &[PoolId]) -> bool {
-    let is_starting = |account: AccountId| {
-        let mut all = pools.iter().flat_map(|&pool| own(state, account, pool));
-        all.any(|it| (it.prepares_from(&state.snapshot)..it.period.start.after(START_SECONDS)).contains(&state.now))
-    };
+    let is_starting = |account: AccountId| pools.iter().any(|&pool| is_starting(state, account, pool));
     let has_no_nomination = |&other: &PendingId| {
         let workload = &workloads.pending[other];
         other != id && workload.progress == Progress::InLine && state.allocation(workload.pods[0]).is_none()
     };
     let mut starting = workloads.queues.iter().filter(|(account, _)| is_starting(**account));
     is_starting(workloads.pending[id].account) && starting.any(|(_, queue)| queue.line.iter().any(has_no_nomination))
+}
+
+/// The accounts whose reservations are about to start or have just started, and hold room for waiting work. Each comes
+/// with the pool.
+pub(crate) fn with_nominees(state: &ClusterState, workloads: &Workloads) -> BTreeSet<(PoolId, AccountId)> {
+    let mut all = BTreeSet::new();
+    if state.snapshot.calendar.reservations.is_empty() {
+        return all;
+    }
+    for workload in workloads.pending.iter().filter(|workload| workload.progress != Progress::Started) {
+        if let Some(allocation) = state.allocation(workload.pods[0]).filter(|_| state.is_reserved(workload.pods[0])) {
+            all.insert((allocation.pool, workload.account));
+        }
+    }
+    all.retain(|&(pool, account)| is_starting(state, account, pool));
+    all
 }
 
 /// Whether the reservation that work which may not borrow needs is over before its victims could have gone.
@@ -71,8 +93,7 @@ pub(crate) fn ends_too_soon(state: &ClusterState, workload: &Pending, pool: Pool
 /// When a victim has to be told to go, for a reservation with this start.
 pub(crate) fn eviction_time(state: &ClusterState, victim: &Admitted, start: Time) -> Time {
     if victim.pods_to_go().any(|pod| state.has_a_disruption_budget(pod)) {
-        start.before(state.snapshot.settings.queue.disruption_budget_wait())
-    } else {
-        start
+        return start.before(state.snapshot.settings.queue.disruption_budget_wait());
     }
+    start.after(SETTLE_SECONDS)
 }

@@ -91,7 +91,7 @@ impl Forward {
             ledger: ledger.clone(),
             began: now,
             now,
-            assumption: Assumption::AsItIs,
+            assumption: Assumption::Likely,
             delay: 0,
         }
     }
@@ -124,7 +124,8 @@ impl Forward {
             }
             self.carry_out(&plan);
             let Some(next) = self.next_time(&plan, &calendar, steps) else {
-                for (pod, reason) in plan.waiting.values().flatten() {
+                let explained = plan_with(&cluster, &self.ledger, self.now, usize::MAX, Assumption::AsItIs);
+                for (pod, reason) in explained.waiting.values().flatten() {
                     if let Some(&position) = open.get(pod.uid.as_str()) {
                         outcomes[position] = Outcome::Waits(reason.clone());
                     }

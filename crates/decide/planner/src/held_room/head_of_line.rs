@@ -161,7 +161,7 @@ pub(crate) fn lets_pass(
             Ask::Borrowed(pool) => is_in_pool(pool) && budget.is_a_limit && !can_be_taken_back,
             Ask::NoGpus => budget.is_compute,
         };
-        let ends_in_time = || workloads.assumption == Assumption::AsItIs && hold.is_over_in_time(state, workload);
+        let ends_in_time = || workloads.assumption != Assumption::Worst && hold.is_over_in_time(state, workload);
         budget.position < position && is_in_its_way && !ends_in_time()
     };
     let Some(hold) = queue.holds.iter().find(stops_it) else { return true };

@@ -20,6 +20,9 @@ pub(crate) struct Vacancy {
     pub(crate) since: Time,
     /// No room is kept after this time.
     pub(crate) until: Time,
+    /// A reservation has guaranteed its places, so they are judged anew when that is over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_reserved: bool,
     pub(crate) seats: Vec<Seat>,
 }
 

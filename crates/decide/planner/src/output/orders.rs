@@ -198,11 +198,11 @@ fn records<'a>(
                 Some(old) if let Some(new) = with_its_devices(state, decisions, id, old) => Some(new),
                 Some(old) if old.capacity != allocation.capacity => {
                     let is_reserved =
-                        if old.capacity.is_guaranteed() { old.is_reserved } else { is_reserved(state, id) };
+                        if old.capacity.is_guaranteed() { old.is_reserved } else { state.is_reserved(id) };
                     Some(Terms { capacity: allocation.capacity, is_reserved, ..old.clone() })
                 }
                 // Its reservation is over, and it has been judged anew.
-                Some(old) if old.is_reserved && !is_reserved(state, id) => {
+                Some(old) if old.is_reserved && !state.is_reserved(id) => {
                     Some(Terms { is_reserved: false, ..old.clone() })
                 }
                 Some(old) if is_spared && !old.is_spared => Some(Terms { is_spared, ..old.clone() }),
@@ -248,22 +248,11 @@ fn present_terms(state: &ClusterState, decisions: &Decisions, pod: PodId) -> Opt
     let (demand, allocation) = (state.demand(pod), state.allocation(pod)?);
     let class = demand.demand.class.filter(|_| demand.uses_gpus())?;
     Some(Terms {
-        capacity: allocation.capacity,
         pool: allocation.node.map(|_| state.nodes.pools[allocation.pool].name.clone()),
-        node: None,
         max_run_seconds: state.max_run_seconds(state.account_of(pod)?, class),
-        is_spared: false,
         claimed: decisions.claimed(state.pod(pod)).cloned().or_else(|| state.claimed(pod)).map(Box::new),
         memory_cap: state.memory_cap(pod).filter(|_| state.summary(pod).waits),
-        is_capped: false,
-        is_reserved: state.summary(pod).waits && is_reserved(state, pod),
-        backfill: None,
-    })
-}
-
-/// Whether a pod is guaranteed while a reservation raises its tenant's guarantee.
-fn is_reserved(state: &ClusterState, pod: PodId) -> bool {
-    state.account_of(pod).zip(state.allocation(pod)).is_some_and(|(account, allocation)| {
-        allocation.capacity.is_guaranteed() && state.accounts.balance(account, allocation.pool).is_reserved()
+        is_reserved: state.summary(pod).waits && state.is_reserved(pod),
+        ..Terms::new(allocation.capacity)
     })
 }

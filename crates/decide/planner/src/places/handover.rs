@@ -14,7 +14,7 @@ use crate::decisions::Decisions;
 use crate::evictions::evict;
 use crate::ledger::{Cause, Seat};
 use crate::rights::{self, Right, Yielders};
-use crate::start::{admit, try_to_start};
+use crate::start::{admit, has_room, try_to_start};
 use crate::timer::Timer;
 use crate::workloads::{Pending, PendingId, Progress, Status, Workloads};
 use crate::{placement, preferences};
@@ -24,6 +24,8 @@ pub(super) struct Heir {
     id: PendingId,
     /// Its guaranteed stand-ins had these allocations.
     guaranteed: Vec<(PodId, Allocation)>,
+    /// It has found no room, and the stand-ins count against the guarantee again.
+    keeps_its_guarantee: bool,
 }
 
 impl Places {
@@ -160,7 +162,7 @@ impl Places {
         }
         if had_room {
             workloads.pending[id].is_an_heir = is_guaranteed;
-            self.heirs.push(Heir { id, guaranteed });
+            self.heirs.push(Heir { id, guaranteed, keeps_its_guarantee: false });
         }
     }
 
@@ -218,8 +220,8 @@ impl Places {
         own
     }
 
-    /// The workloads that could not start in their places have the first turns. A guaranteed one that finds no room
-    /// even so keeps its part of the guarantee.
+    /// The workloads that could not start in their guaranteed places have the first turns. One that finds no room even so
+    /// keeps its part of the guarantee.
     pub(crate) fn serve_heirs(
         &mut self,
         state: &mut ClusterState,
@@ -227,22 +229,69 @@ impl Places {
         decisions: &mut Decisions,
         timer: &Timer,
     ) {
-        for Heir { id, guaranteed } in std::mem::take(&mut self.heirs) {
-            Admission::new(state, workloads, decisions, timer).serve_out_of_turn(id);
-            // A node may be given the layout that it needs, and that takes a workload which is in line.
-            let has_layouts = |&pool: &_| state.nodes.groups_in(pool).any(|group| !group.layouts.is_empty());
-            if guaranteed.is_empty()
-                || workloads.pending[id].progress != Progress::InLine
-                || workloads.queue_of(id).pools.iter().any(has_layouts)
+        for heir in &mut self.heirs {
+            let workload = &workloads.pending[heir.id];
+            if workload.progress != Progress::InLine || !workload.is_an_heir || is_outranked(state, workloads, heir.id)
             {
                 continue;
             }
-            for (stand_in, former) in guaranteed.into_iter().filter(|(_, it)| it.capacity.is_guaranteed()) {
-                state.assume(stand_in, Allocation { node: None, capacity: Capacity::Guaranteed(0), ..former });
+            Admission::new(state, workloads, decisions, timer).serve_out_of_turn(heir.id);
+            // A node may be given the layout that it needs, and that takes a workload which is in line.
+            let has_layouts = |&pool: &_| state.nodes.groups_in(pool).any(|group| !group.layouts.is_empty());
+            heir.keeps_its_guarantee = !heir.guaranteed.is_empty()
+                && workloads.pending[heir.id].progress == Progress::InLine
+                && !workloads.queue_of(heir.id).pools.iter().any(has_layouts);
+            if heir.keeps_its_guarantee {
+                heir.keep_guarantee(state, workloads);
             }
-            workloads.pending[id].progress = Progress::Stopped;
         }
     }
+
+    /// Those that still wait borrow first. This comes after all guaranteed work's turns, which would only evict them.
+    pub(crate) fn lend_to_heirs(
+        &mut self,
+        state: &mut ClusterState,
+        workloads: &mut Workloads,
+        decisions: &mut Decisions,
+        timer: &Timer,
+    ) {
+        for heir in std::mem::take(&mut self.heirs) {
+            let workload = &mut workloads.pending[heir.id];
+            if !workload.borrows_now() || workload.progress != Progress::InLine && !heir.keeps_its_guarantee {
+                continue;
+            }
+            workload.progress = Progress::InLine;
+            state.forget_all(&Vec::from_iter(heir.guaranteed.iter().map(|(stand_in, _)| *stand_in)));
+            Admission::new(state, workloads, decisions, timer).lend_out_of_turn(heir.id);
+            if heir.keeps_its_guarantee && workloads.pending[heir.id].progress == Progress::InLine {
+                heir.keep_guarantee(state, workloads);
+            }
+        }
+    }
+}
+
+impl Heir {
+    fn keep_guarantee(&self, state: &mut ClusterState, workloads: &mut Workloads) {
+        for (stand_in, former) in self.guaranteed.iter().filter(|(_, it)| it.capacity.is_guaranteed()) {
+            state.assume(*stand_in, Allocation { node: None, capacity: Capacity::Guaranteed(0), ..former.clone() });
+        }
+        workloads.pending[self.id].progress = Progress::Stopped;
+    }
+}
+
+/// Whether the first in a workload's line is of a higher class, and has room or a right to it. It would evict the workload for that.
+fn is_outranked(state: &mut ClusterState, workloads: &mut Workloads, id: PendingId) -> bool {
+    let waits_for_gpus = |&other: &PendingId| {
+        let other = &workloads.pending[other];
+        other.uses_gpus && other.progress == Progress::InLine
+    };
+    let first = workloads.queue_of(id).line.iter().copied().find(waits_for_gpus);
+    let Some(first) = first.filter(|&first| workloads.pending[first].class < workloads.pending[id].class) else {
+        return false;
+    };
+    workloads.check_gang(state, first)
+        && (rights::is_within(state, &workloads.pending[first], &workloads.queue_of(id).pools, QuotaMode::IN_BLOCKS)
+            || has_room(state, workloads, first))
 }
 
 /// Returns `None`, and changes nothing, if the pod cannot have the seat.

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sublet_cluster::state::{Allocation, ClusterState};
-use sublet_cluster::{Capacity, Demand, Pod, PodId, PodState, Snapshot, Start, Time};
+use sublet_cluster::{Capacity, Demand, Pod, PodId, PodState, Snapshot, Start, Terms, Time};
 use sublet_gpu::Gpus;
 
 use self::vacancies::Open;
@@ -123,6 +123,7 @@ fn seated_stand_in(vacancy: &Vacancy, number: usize, demand: &Arc<Demand>) -> Po
         created: vacancy.turn,
         owner: shape.maker.clone(),
         submitter: shape.submitter.clone(),
+        terms: vacancy.is_reserved.then(|| Terms { is_reserved: true, ..Terms::new(Capacity::Guaranteed(0)) }),
         priority: shape.priority,
         state: PodState::Vacant,
         released: Some(vacancy.released.unwrap_or(vacancy.since)),

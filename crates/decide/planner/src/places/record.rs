@@ -109,6 +109,7 @@ fn later_stages(state: &ClusterState, workloads: &Workloads, decisions: &Decisio
                 released: Some(state.now),
                 since: state.now,
                 until: state.now.after(state.snapshot.settings.queue.ready_timeout()),
+                is_reserved: state.is_reserved(id),
                 seats: vec![Seat { node, capacity: Some(allocation.capacity) }],
             };
             add(&mut own, vacancy);

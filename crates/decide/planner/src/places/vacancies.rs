@@ -108,13 +108,15 @@ fn left_by(
         released: pod.released,
         since: now,
         until: reopens_at.unwrap_or(now).after(seconds.min(longest)),
+        is_reserved: pod.terms.as_ref().is_some_and(|terms| terms.is_reserved),
         seats: vec![Seat { node: node.filter(|_| capacity.is_some()), capacity }],
     })
 }
 
 pub(super) fn add(vacancies: &mut Vec<Vacancy>, mut new: Vacancy) {
     let is_alike = |old: &&mut Vacancy| {
-        (&old.shape, old.cause) == (&new.shape, new.cause) && new.since < old.since.after(TOGETHER_SECONDS)
+        (&old.shape, old.cause, old.is_reserved) == (&new.shape, new.cause, new.is_reserved)
+            && new.since < old.since.after(TOGETHER_SECONDS)
     };
     match vacancies.iter_mut().rfind(is_alike) {
         Some(old) => {

@@ -151,7 +151,7 @@ fn elastic_pools(state: &ClusterState) -> Vec<ElasticPool> {
 /// The work that lacks only room. Tenants take turns.
 fn candidates(workloads: &Workloads) -> Vec<PendingId> {
     let lacks_only_room = |workload: &Pending| {
-        use WaitReason::{Draining, Guarantee, Layout, NoNode, NotLent, ReclaimPaused, UnhealthyGpu};
+        use WaitReason::{Draining, Guarantee, Layout, NoNode, NotLent, ReclaimPaused, Reserved, UnhealthyGpu};
         let is_about_nodes = |reason: &WaitReason| {
             reason.is_for_room()
                 || matches!(
@@ -162,7 +162,8 @@ fn candidates(workloads: &Workloads) -> Vec<PendingId> {
         // An heir has had its turn before all others.
         let is_in_line = workload.progress == Progress::InLine || workload.is_an_heir;
         workload.progress != Progress::Started
-            && (workload.reason() == Some(&Draining) || is_in_line && workload.reason().is_none_or(is_about_nodes))
+            && (matches!(workload.reason(), Some(Draining | Reserved { .. }))
+                || is_in_line && workload.reason().is_none_or(is_about_nodes))
     };
     let mut turns = Vec::new();
     for queue in workloads.queues.values() {

@@ -122,7 +122,8 @@ impl Round<'_> {
         {
             return Err(WaitReason::MaxNodes { pool: name, limit });
         }
-        if shortfall.missing() > 0 {
+        // The placeholders keep the nodes that have come for a reservation until its start.
+        if shortfall.missing() > 0 || matches!(workload.reason(), Some(WaitReason::Reserved { .. })) {
             let nominee = workload.nominee(&trial);
             let asks = Vec::from_iter(sets.iter().map(|set| (&set.terms, &set.request, &set.together)));
             let first = trial.pod(workload.pods[0]);
@@ -137,7 +138,9 @@ impl Round<'_> {
             let gpus = trial.demand(workload.pods[0]).gpus();
             let each = Vec::from_iter(gpus.iter().map(|(name, count)| format!("{count} {name}"))).join(" and ");
             let reason = WaitReason::NodesAsked { pool: name, pods: shortfall.missing(), each, answer };
-            self.outcome.reasons.push((id, reason));
+            if shortfall.missing() > 0 {
+                self.outcome.reasons.push((id, reason));
+            }
             self.outcome.requests.push(request);
         }
         pool.size = size;

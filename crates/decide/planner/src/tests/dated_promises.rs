@@ -299,3 +299,182 @@ fn a_gang_of_unlike_pods_starts_where_it_fits_only_with_its_largest_on_a_closing
         "workloads": [{"tenant": 0, "stages": [with_memory(1, 64, 512), with_memory(2, 40, 128)], "delay": 10}],
     }));
 }
+
+#[test]
+fn work_that_a_window_has_evicted_does_not_borrow_what_its_owner_is_about_to_take() {
+    keeps_its_promises(json!({
+        "pools": [{}, {"dedicated_to": 0, "devices": "Cards"}],
+        "nodes": [node(8, 64), node(2, 16), {"cards": 8, "cpus": 64, "gibibytes": 560, "pool": 1}],
+        "tenants": [{"guaranteed": [8, 4]}, {"guaranteed": [1, 0]}, {"guaranteed": [0, 0]}],
+        "windows": [{"end": 10954, "made": 0, "nodes": [1], "start": 7354}],
+        "workloads": [
+            {"tenant": 1, "stages": [pods(1, 1, 16)], "delay": 10},
+            {"tenant": 0, "stages": [pods(1, 1, 1), {"cpus": 20, "devices": 1, "gibibytes": 64, "pods": 2}], "arrives": 312, "delay": 10},
+            {"tenant": 2, "stages": [pods(1, 1, 8)], "delay": 10, "pool": 0},
+            {"tenant": 0, "stages": [pods(1, 1, 40)], "arrives": 213, "delay": 10, "runs_for": 7200},
+            {"tenant": 0, "stages": [pods(1, 4, 32)], "delay": 10},
+            {"tenant": 0, "stages": [pods(1, 1, 20)], "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn work_that_a_window_has_evicted_does_not_go_before_its_tenants_higher_class() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(4, 32)],
+        "tenants": [{"guaranteed": [4]}, {"guaranteed": [0]}],
+        "windows": [{"end": 5453, "made": 0, "nodes": [0], "start": 3653}],
+        "workloads": [
+            {"tenant": 0, "stages": [pods(3, 1, 1)], "class": "batch-inference", "delay": 10},
+            {"tenant": 0, "stages": [pods(2, 1, 8)], "arrives": 3653, "delay": 10},
+            {"tenant": 1, "stages": [pods(1, 0, 24)], "delay": 1},
+            {"tenant": 1, "stages": [pods(1, 1, 1)], "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn a_reservation_stays_short_while_its_work_waits_for_a_block_that_it_has_had_to_split() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(4, 56), node(4, 32)],
+        "tenants": [{"guaranteed": [2]}, {"guaranteed": [4]}, {"guaranteed": [0]}],
+        "reservations": [{"cards": 4, "end": 9890, "from": [[0, 2], [1, 2]], "made": 7190, "start": 8090, "tenant": 2}],
+        "workloads": [
+            {"tenant": 0, "stages": [pods(1, 1, 1)], "delay": 10},
+            {"tenant": 0, "stages": [pods(1, 1, 20)], "delay": 1},
+            {"tenant": 2, "stages": [pods(1, 2, 1)], "class": "interactive", "delay": 10, "refuses_to_borrow": true},
+            {"tenant": 2, "stages": [pods(1, 1, 1)], "delay": 1},
+            {"tenant": 2, "stages": [pods(1, 1, 1)], "arrives": 8090, "delay": 1},
+        ],
+    }));
+}
+
+#[test]
+fn real_time_work_that_a_window_keeps_from_its_block_leaves_a_reservation_whole() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 64), node(8, 64), node(8, 64)],
+        "tenants": [{"guaranteed": [8]}, {"guaranteed": [1]}, {"guaranteed": [0]}],
+        "reservations": [{"cards": 13, "end": 2946, "made": 0, "start": 2346, "tenant": 2}],
+        "windows": [{"end": 8121, "made": 0, "nodes": [0, 1], "start": 6321}],
+        "workloads": [
+            {"tenant": 1, "stages": [pods(1, 1, 1)], "class": "real-time", "delay": 10},
+            {"tenant": 0, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 320, "pods": 1}], "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn a_reservation_is_not_short_of_the_cpus_that_its_own_work_takes() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(2, 28), node(8, 64), node(2, 28)],
+        "tenants": [{"guaranteed": [0]}],
+        "reservations": [{"cards": 12, "end": 5379, "made": 0, "start": 3579, "tenant": 0}],
+        "workloads": [{"tenant": 0, "stages": [pods(1, 1, 40)], "class": "real-time", "delay": 10}],
+    }));
+}
+
+#[test]
+fn no_borrower_is_promoted_beside_the_seats_of_a_reservation_that_is_starting() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 112), node(8, 112), node(8, 64)],
+        "tenants": [{"guaranteed": [0]}, {"guaranteed": [2]}, {"guaranteed": [0]}],
+        "reservations": [{"cards": 21, "end": 6072, "made": 0, "start": 4272, "tenant": 0}],
+        "workloads": [
+            {"tenant": 0, "stages": [{"cpus": 1, "devices": 0, "gibibytes": 371, "pods": 1}], "delay": 10},
+            {"tenant": 1, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 64, "pods": 1}], "arrives": 2, "delay": 10},
+            {"tenant": 0, "stages": [pods(1, 1, 1)], "arrives": 4236, "delay": 10},
+            {"tenant": 1, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 160, "pods": 1}], "arrives": 1, "delay": 1},
+            {"tenant": 2, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 160, "pods": 1}], "delay": 1},
+            {"tenant": 2, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 128, "pods": 1}], "delay": 10},
+            {"tenant": 0, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 128, "pods": 1}], "arrives": 1, "delay": 10},
+            {"tenant": 0, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 320, "pods": 1}], "arrives": 1, "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn real_time_work_beyond_its_share_leaves_a_reservation_whole_though_it_harms_others_too() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(4, 56)],
+        "tenants": [{"guaranteed": [1]}, {"guaranteed": [1]}],
+        "reservations": [{"cards": 1, "end": 5491, "made": 0, "start": 1891, "tenant": 0}],
+        "workloads": [
+            {"tenant": 1, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 160, "pods": 1}], "class": "real-time", "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn a_lender_does_not_claim_again_the_cpus_that_its_running_work_takes() {
+    keeps_its_promises(json!({
+        "pools": [{}, {}],
+        "nodes": [{"cards": 8, "cpus": 64, "gibibytes": 560, "pool": 1}],
+        "tenants": [{"guaranteed": [0, 1]}, {"guaranteed": [0, 4]}],
+        "reservations": [{"cards": 1, "end": 3960, "from": [[1, 1]], "made": 0, "pool": 1, "start": 3360, "tenant": 0}],
+        "workloads": [{"tenant": 1, "stages": [pods(1, 1, 40)], "delay": 10, "pool": 1}],
+    }));
+}
+
+#[test]
+fn a_block_of_a_reservation_to_come_stays_tied() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 112), node(2, 16), node(2, 28)],
+        "tenants": [{"guaranteed": [3]}, {"guaranteed": [3]}],
+        "reservations": [{"cards": 6, "end": 5048, "made": 0, "start": 4448, "tenant": 0}],
+        "workloads": [
+            {"tenant": 1, "stages": [pods(1, 1, 1)], "delay": 10},
+            {"tenant": 0, "stages": [pods(1, 1, 1)], "arrives": 1, "class": "real-time", "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn a_lenders_retry_stays_guaranteed_if_it_has_to_move() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 64), node(8, 112)],
+        "tenants": [{"guaranteed": [8]}, {"guaranteed": [1]}, {"guaranteed": [1]}, {"guaranteed": [0]}],
+        "reservations": [{"cards": 8, "end": 5856, "from": [[0, 8]], "made": 1056, "start": 4656, "tenant": 3}],
+        "workloads": [
+            {"tenant": 1, "stages": [{"cpus": 40, "devices": 1, "gibibytes": 128, "pods": 1}], "delay": 1},
+            {"tenant": 2, "stages": [pods(1, 0, 45)], "delay": 40},
+            {"tenant": 0, "stages": [{"cpus": 40, "devices": 1, "gibibytes": 320, "pods": 1}], "arrives": 999, "delay": 10, "fails_after": 32},
+            {"tenant": 2, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 128, "pods": 1}], "arrives": 1762, "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn nothing_is_evicted_for_a_reservation_that_the_nodes_of_an_ending_window_can_hold() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(8, 64), node(8, 64)],
+        "tenants": [{"guaranteed": [0]}, {"guaranteed": [0]}],
+        "reservations": [{"cards": 1, "end": 5473, "made": 0, "start": 4873, "tenant": 1}],
+        "windows": [{"end": 4873, "made": 0, "nodes": [0], "start": 4273}],
+        "workloads": [
+            {"tenant": 0, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 160, "pods": 2}], "delay": 1},
+            {"tenant": 1, "stages": [{"cpus": 1, "devices": 1, "gibibytes": 320, "pods": 1}], "delay": 10},
+        ],
+    }));
+}
+
+#[test]
+fn a_kept_place_loses_its_guarantee_with_its_reservation() {
+    keeps_its_promises(json!({
+        "pools": [{}],
+        "nodes": [node(4, 56)],
+        "tenants": [{"guaranteed": [0]}],
+        "reservations": [{"cards": 1, "end": 50, "made": 0, "start": 0, "tenant": 0}],
+        "workloads": [
+            {"tenant": 0, "stages": [pods(1, 1, 1)], "delay": 10, "fails_after": 49, "refuses_to_borrow": true},
+        ],
+    }));
+}

@@ -93,16 +93,16 @@ fn describe(seed: u64, case: &Scenario, promise: Promise) -> String {
 
 #[test]
 fn every_promise_is_kept() {
-    let (mut known, mut broken) = (Vec::new(), Vec::new());
+    let (mut counts, mut broken) = (BTreeMap::<_, u32>::new(), Vec::new());
     for seed in seeds("SOAK_SCENARIOS", 150) {
         for promise in play(&generate(seed)).violations.into_keys() {
-            if !known.contains(&promise) {
+            if !counts.contains_key(&promise) {
                 broken.push(describe(seed, &smallest_case(generate(seed), promise), promise));
-                known.push(promise);
             }
+            *counts.entry(promise).or_default() += 1;
         }
     }
-    assert!(broken.is_empty(), "{}", broken.join("\n"));
+    assert!(broken.is_empty(), "{counts:?}\n{}", broken.join("\n"));
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn its_gpus_are_lent_until_its_start_and_no_minimum_run_time_delays_that() {
     assert_eq!(world.step(), json!({"reserved": "Reclaiming"}));
     world.pass(45);
     assert_eq!(world.step(), json!({"reserved": "Reclaiming"}));
-    world.pass(5);
+    world.pass(7);
     assert_eq!(world.step()["borrower"], "evicted: Reclaimed");
     world.remove_evicted();
     assert_eq!(world.step(), json!({"reserved": "n1"}));

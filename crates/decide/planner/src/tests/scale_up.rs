@@ -4,6 +4,7 @@ use sublet_api::autoscaling::{KARPENTER_POOL, STAY, ZONE};
 use sublet_gpu::dra::simulated::{self, H100, Mode};
 use sublet_workload::text;
 
+use super::dated::Declare;
 use super::owners::*;
 use super::*;
 
@@ -468,4 +469,22 @@ fn replicas_that_keep_together_ask_for_one_node() {
     world.step();
     let together = world.node_requests.iter().map(|request| request.sets[0].together.as_deref());
     assert_eq!(Vec::from_iter(together), [Some("kubernetes.io/hostname"); 2]);
+}
+
+#[test]
+fn nodes_for_a_reservation_are_asked_for_ten_minutes_ahead_and_kept_until_its_start() {
+    let mut world = at_zero(guaranteed(0), &[(8, "a")]);
+    world.reserve("r", json!({"tenant": "a", "gpus": 8}), [900, 4000]).unwrap();
+    world.job("a", "train", 8).no_borrow();
+    world.step();
+    assert_eq!(world.asked(), [""; 0]);
+    world.pass(300);
+    assert_eq!(world.step(), json!({"train": "NodesAsked"}));
+    let name = world.node_requests[0].name.clone();
+
+    world.bought("new", 8, "a");
+    assert_eq!(world.step(), json!({"train": "Reserved"}));
+    assert_eq!((&world.node_requests[0].name, world.node_requests[0].sets[0].missing), (&name, 0));
+    world.pass(599);
+    assert_eq!((world.step(), world.node_requests.len()), (json!({"train": "new"}), 0));
 }

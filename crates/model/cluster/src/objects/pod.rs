@@ -123,6 +123,23 @@ pub struct Terms {
     pub backfill: Option<Backfill>,
 }
 
+impl Terms {
+    pub fn new(capacity: Capacity) -> Self {
+        Self {
+            capacity,
+            pool: None,
+            node: None,
+            max_run_seconds: None,
+            is_spared: false,
+            claimed: None,
+            memory_cap: None,
+            is_capped: false,
+            is_reserved: false,
+            backfill: None,
+        }
+    }
+}
+
 /// How a pod has passed work for which room was held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -112,10 +112,15 @@ impl PlacementRequest {
         let Some(node) = node else { return Ok(allocation) };
         if let Some(QuotaMode::Guaranteed { reach, credit, .. }) = self.mode {
             let is_new = !self.is_an_heir && credit == Gpus::ZERO;
-            if reach == Reach::Anywhere && is_new && state.harms_only_a_reservation(self.pod, &allocation, node) {
+            if reach == Reach::Anywhere && is_new && state.harms_a_reservation(self.pod, &allocation, node) {
                 return Err(WaitReason::NoRoom);
             }
-            allocation.capacity = state.guaranteed_with(self.pod, &allocation, reach).ok_or(WaitReason::NoRoom)?;
+            let mut capacity = state.guaranteed_with(self.pod, &allocation, reach);
+            // Work that was guaranteed already stays so, even where that leaves a reservation short.
+            if capacity.is_none() && self.is_an_heir {
+                capacity = state.guaranteed_for_now(self.pod, &allocation, reach);
+            }
+            allocation.capacity = capacity.ok_or(WaitReason::NoRoom)?;
         }
         self.check_node(state, &allocation, node)?;
         Ok(allocation)
@@ -186,11 +191,7 @@ impl PlacementRequest {
         if self.borrows(state, allocation) && self.takes_headroom(state, node) {
             return Err(not_lent(state, allocation));
         }
-        if let Some(start) =
-            self.runs_into_maintenance(state, node).filter(|start| !self.may_be_moved(state, node, *start))
-        {
-            return Err(WaitReason::BeforeMaintenance { start: start.into() });
-        }
+        self.check_maintenance(state, node)?;
         if !self.is_of_its_model(state, node) {
             return Err(WaitReason::OneModel);
         }
@@ -220,8 +221,17 @@ impl PlacementRequest {
         }
     }
 
+    pub fn check_maintenance(&self, state: &ClusterState, node: NodeId) -> Result<(), WaitReason> {
+        match self.runs_into_maintenance(state, node) {
+            Some(start) if !self.may_be_moved(state, node, start) => {
+                Err(WaitReason::BeforeMaintenance { start: start.into() })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The start of a node's next window, if the pod might still be there then.
-    fn runs_into_maintenance(&self, state: &ClusterState, node: NodeId) -> Option<Time> {
+    pub fn runs_into_maintenance(&self, state: &ClusterState, node: NodeId) -> Option<Time> {
         let start = state.nodes[node].maintenance.as_ref()?.start;
         state.gone_by(self.pod).is_none_or(|gone| start < gone).then_some(start)
     }

@@ -345,12 +345,13 @@ impl ClusterState {
         self.blocks.tie_for(self.account_of(pod)?, node, amount, 0, reach).map(Capacity::Guaranteed)
     }
 
-    /// The same, where its very devices are known.
+    /// The same, where its very devices are known. It minds the reservations to come.
     pub fn guaranteed_with(&self, pod: PodId, allocation: &Allocation, reach: Reach) -> Option<Capacity> {
-        let Some(node) = allocation.node else { return Some(Capacity::Guaranteed(0)) };
-        let touched = if reach == Reach::Anywhere { 0 } else { self.cards_touched(pod, allocation, node)? };
-        let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
-        self.lasting_tie(pod, node, amount, touched, reach).map(Capacity::Guaranteed)
+        self.guaranteed_through(pod, allocation, reach, &self.outlooks)
+    }
+
+    pub(super) fn guaranteed_for_now(&self, pod: PodId, allocation: &Allocation, reach: Reach) -> Option<Capacity> {
+        self.guaranteed_through(pod, allocation, reach, &[])
     }
 
     /// Changes only by which right a pod holds its room.

@@ -63,11 +63,11 @@ impl ClusterState {
         self.outlooks = outlooks;
     }
 
-    /// The blocks as they will be once the pods that are stopping have gone.
-    pub(crate) fn blocks_without_stopping_pods(&self) -> Blocks {
+    /// The blocks as they would be without some pods.
+    pub(crate) fn blocks_without(&self, is_left_out: impl Fn(PodId) -> bool) -> Blocks {
         let mut blocks = self.blocks.clone();
         for (pod, _) in self.snapshot.pods_with_ids() {
-            if let Some(allocation) = self.allocation(pod).filter(|_| self.is_stopping(pod))
+            if let Some(allocation) = self.allocation(pod).filter(|_| is_left_out(pod))
                 && let Some(node) = allocation.node
             {
                 let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
@@ -75,6 +75,32 @@ impl ClusterState {
             }
         }
         blocks
+    }
+
+    /// Whether a pod is guaranteed while a reservation raises its tenant's guarantee.
+    pub fn is_reserved(&self, pod: PodId) -> bool {
+        self.account_of(pod).zip(self.allocation(pod)).is_some_and(|(account, allocation)| {
+            allocation.capacity.is_guaranteed() && self.accounts.balance(account, allocation.pool).is_reserved()
+        })
+    }
+
+    /// Whether an account has tied more than it is guaranteed, and should not. It may have tied a block of a reservation to
+    /// come, for work that lasts into that. Such a tie stays as long as it costs nobody a block.
+    pub fn has_tied_too_much(&self, account: AccountId, pool: PoolId) -> bool {
+        let will_be_covered = |outlook: &Outlook| {
+            outlook.accounts.balance(account, pool).guaranteed > self.accounts.balance(account, pool).guaranteed
+                && !outlook.untied.contains(&(account, pool))
+        };
+        self.blocks.is_overdrawn(account, pool)
+            && (self.blocks.shortfall(pool) > 0 || !self.outlooks.iter().any(will_be_covered))
+    }
+
+    /// Whether an account has a waiting pod that its guarantee in a pool has room for, by number.
+    pub(crate) fn waits_within_guarantee(&self, account: AccountId, pool: PoolId) -> bool {
+        let balance = self.accounts.balance(account, pool);
+        let fits = |gpus: Gpus| gpus > Gpus::ZERO && balance.in_guarantee + gpus <= balance.guaranteed;
+        let mut waiting = self.pods_of(Some(account)).iter().filter(|&&pod| self.summary(pod).waits);
+        waiting.any(|&pod| self.least_gpus(pod, pool).is_some_and(fits))
     }
 
     /// The first time at which so much more guaranteed work of a pod's would be beyond a guarantee that is lowered.
@@ -89,37 +115,39 @@ impl ClusterState {
         self.outlooks.iter().find(is_beyond).map(|outlook| outlook.at)
     }
 
-    /// Whether a place costs a reservation a block, now or later, and no standing guarantee. Not even real-time work may
-    /// have such a place.
-    pub(super) fn harms_only_a_reservation(&self, pod: PodId, allocation: &Allocation, node: NodeId) -> bool {
-        let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
-        let may_harm_one_now =
-            self.account_of(pod).is_some_and(|account| self.blocks.is_safe_but_for_reservations(account, node, amount));
-        let may_harm_one_later = !self.outlooks.is_empty() && self.guaranteed_on(pod, node, Reach::Spare).is_some();
-        (may_harm_one_now || may_harm_one_later) && self.guaranteed_with(pod, allocation, Reach::Spare).is_none()
+    /// Whether a place outside a pod's blocks costs any block while another tenant has a reservation, now or later. It would
+    /// be the reservation that goes without, so not even real-time work may have such a place.
+    pub(super) fn harms_a_reservation(&self, pod: PodId, allocation: &Allocation, node: NodeId) -> bool {
+        let Some(account) = self.account_of(pod) else { return false };
+        let (amount, pool) = (Amount::new(allocation.gpus, self.demand(pod).compute), self.nodes[node].pool);
+        let later = self.outlooks.iter().filter(|it| it.blocks.has_cards(node) && it.concerns(self, pod, pool));
+        let mut all = [&self.blocks].into_iter().chain(later.map(|outlook| &outlook.blocks));
+        all.any(|blocks| blocks.is_reserved_by_another(account, pool) && !blocks.allows(account, node, amount, 0))
     }
 
-    /// As `Blocks::tie_for`, with a tie that is safe for as long as the pod may run.
-    pub(super) fn lasting_tie(
+    /// The capacity of a pod whose tie is safe now, and in each of these outlooks that it may last until.
+    pub(super) fn guaranteed_through(
         &self,
         pod: PodId,
-        node: NodeId,
-        amount: Amount,
-        touched: u32,
+        allocation: &Allocation,
         reach: Reach,
-    ) -> Option<u32> {
+        outlooks: &[Outlook],
+    ) -> Option<Capacity> {
+        let Some(node) = allocation.node else { return Some(Capacity::Guaranteed(0)) };
+        let touched = if reach == Reach::Anywhere { 0 } else { self.cards_touched(pod, allocation, node)? };
+        let amount = Amount::new(allocation.gpus, self.demand(pod).compute);
         let (account, pool) = (self.account_of(pod)?, self.nodes[node].pool);
         let present = self.blocks.tie_for(account, node, amount, touched, reach)?;
-        if self.outlooks.is_empty() || reach == Reach::Anywhere {
-            return Some(present);
+        if outlooks.is_empty() || reach == Reach::Anywhere {
+            return Some(Capacity::Guaranteed(present));
         }
-        let later = || self.outlooks.iter().filter(|it| it.blocks.has_cards(node) && it.concerns(self, pod, pool));
+        let later = || outlooks.iter().filter(|it| it.blocks.has_cards(node) && it.concerns(self, pod, pool));
         let is_safe = |&tied: &u32| {
             self.blocks.allows(account, node, amount, tied)
                 && later().all(|it| it.blocks.allows(account, node, amount, it.tie(account, pool, tied)))
         };
         let others = later().filter_map(|it| it.blocks.tie_for(account, node, amount, touched, reach));
-        [present].into_iter().chain(others).find(is_safe)
+        [present].into_iter().chain(others).find(is_safe).map(Capacity::Guaranteed)
     }
 }
 

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::{ARRIVALS, one_in, pick, workload};
-use crate::own_cluster::would_start;
+use crate::own_cluster::{OwnCluster, would_start};
 use crate::scenario::{Budget, CARD, Owner, Reservation, Scenario, Tenant, Window};
 
 pub(super) fn add_to(rng: &mut Rng, scenario: &mut Scenario, reservations: usize) {
@@ -87,7 +87,8 @@ fn add_reserved_work(rng: &mut Rng, scenario: &mut Scenario, reservation: &Reser
         if others.len() < wanted
             && workload.is_queued()
             && scenario.admits(&workload)
-            && (!is_picky || would_start(scenario, &workload, &others, reservation.pool, reservation.cards))
+            && (!is_picky
+                || would_start(scenario, &workload, &others, OwnCluster::new(reservation.pool, reservation.cards)))
         {
             scenario.workloads.push(workload);
         }

@@ -66,9 +66,9 @@ pub(super) fn may_meet_a_window(world: &World, workload: &Workload) -> bool {
     pools.any(|pool| !world.calendar.windows_during(pool, world.now()..gone_by(workload, world.now())).is_empty())
 }
 
-/// The windows that a pod runs into, unless it ends before its limit.
+/// The windows that a pod runs into, unless it ends before its limit and its grace period are over.
 fn windows_ahead<'w>(world: &'w World, run: &Run, slot: &Slot) -> impl Iterator<Item = &'w Window> {
-    let end = run.workload.time_limit.map_or(u32::MAX, |limit| slot.started + limit);
+    let end = gone_by(run.workload, slot.started);
     slot.node().into_iter().flat_map(|node| windows_of(world, node)).filter(move |window| window.start < end)
 }
 

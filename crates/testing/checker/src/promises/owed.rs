@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::MIN_RUN_SECONDS;
 use super::maintenance::{may_start_on, windows_in_its_way};
 use super::reservations::is_later_window;
-use crate::own_cluster::{Bin, Item, can_fit, would_start};
+use crate::own_cluster::{Bin, Item, OwnCluster, can_fit, would_start};
 use crate::raw::GRACE_SECONDS;
-use crate::scenario::{CARD, Reservation, Workload};
+use crate::scenario::{CARD, Reservation, Window, Workload};
 use crate::world::{Run, World};
 
 /// Work that starts at a time might run into any loan that starts in this period. A reclaim begins ahead of that start.
@@ -22,7 +22,8 @@ pub(super) fn is_within_own_cluster(world: &World, number: usize) -> bool {
     (0..world.scenario.pools.len()).any(|pool| {
         let closed = windows_in_its_way(world, workload, pool, now);
         let sizes = moments.iter().map(|&time| calendar.unlent(workload.tenant, pool, time).unwrap_or(0));
-        moments.iter().all(|&time| calendar.has_enough(pool, time, &closed)) && fits_in_each(world, number, pool, sizes)
+        moments.iter().all(|&time| calendar.has_enough(pool, time, &closed))
+            && fits_in_each(world, number, pool, sizes, &closed)
     })
 }
 
@@ -36,14 +37,21 @@ pub(super) fn reservations_for(world: &World, number: usize) -> Vec<usize> {
         let mut closed = windows_in_its_way(world, workload, pool, start);
         closed.retain(|window| !is_later_window(window, reservation));
         let sizes = moments.iter().map(|&time| calendar.guarantee(workload.tenant, pool, time));
-        moments.iter().all(|&time| calendar.has_enough(pool, time, &closed)) && fits_in_each(world, number, pool, sizes)
+        moments.iter().all(|&time| calendar.has_enough(pool, time, &closed))
+            && fits_in_each(world, number, pool, sizes, &closed)
     };
     let own = calendar.reservations.iter().filter(|(_, it)| it.tenant == workload.tenant && world.now() < it.end);
     own.filter(|(_, it)| covers_it(it)).map(|(position, _)| *position).collect()
 }
 
 /// Whether a workload is sure to start on own clusters of each of these sizes. Caps and budgets apply there too.
-fn fits_in_each(world: &World, number: usize, pool: usize, sizes: impl Iterator<Item = u32>) -> bool {
+fn fits_in_each(
+    world: &World,
+    number: usize,
+    pool: usize,
+    sizes: impl Iterator<Item = u32>,
+    closed: &[&Window],
+) -> bool {
     let workload = world.runs[number].workload;
     let (mut own, mut all) = (Vec::new(), Vec::new());
     for (_, run) in world.runs.iter().enumerate().filter(|(other, run)| *other != number && run.is_active()) {
@@ -55,10 +63,44 @@ fn fits_in_each(world: &World, number: usize, pool: usize, sizes: impl Iterator<
     let mut sizes = Vec::from_iter(sizes);
     sizes.sort_unstable();
     sizes.dedup();
+    let (is_of_mixed_models, returned) =
+        (!fits_one_model(world, workload, pool, closed), returned(world, workload, pool));
+    let own_cluster = |cards: u32| OwnCluster { pool, cards, returned: returned.min(cards), is_of_mixed_models };
     workload.is_queued()
         && world.spent_budgets(workload.tenant).next().is_none()
         && world.scenario.is_within_caps(workload, &all)
-        && sizes.into_iter().all(|cards| would_start(world.scenario, workload, &own, pool, cards))
+        && sizes.into_iter().all(|cards| would_start(world.scenario, workload, &own, own_cluster(cards)))
+}
+
+/// A guarantee is for any of a pool's cards. So a gang can count on several blocks of one model only where the open nodes
+/// of that model hold it, without those that other guaranteed work may have tied.
+fn fits_one_model(world: &World, workload: &Workload, pool: usize, closed: &[&Window]) -> bool {
+    let nodes = || world.scenario.nodes.iter().enumerate().filter(|(_, node)| node.pool == pool);
+    let is_free = |node: usize| {
+        closed.iter().all(|window| !window.nodes.contains(&node))
+            && !world.slots_on(node).any(|(run, _)| run.is_labelled_guaranteed && !std::ptr::eq(run.workload, workload))
+    };
+    let fits = |is_newer_model: bool| {
+        let own = nodes().filter(|(number, node)| node.is_newer_model == is_newer_model && is_free(*number));
+        let bins = Vec::from_iter(own.map(|(_, node)| Bin { free: node.size(), classes: Vec::new() }));
+        can_fit(&bins, &Vec::from_iter(Item::all_of(workload)))
+    };
+    let has_one_model = nodes().all(|(_, it)| it.is_newer_model) || nodes().all(|(_, it)| !it.is_newer_model);
+    has_one_model || fits(false) || fits(true)
+}
+
+/// The cards of a tenant's loans that have ended, and during which its running guaranteed work was placed.
+fn returned(world: &World, workload: &Workload, pool: usize) -> u32 {
+    let own = world.runs.iter().filter(|it| it.workload.tenant == workload.tenant && it.is_labelled_guaranteed);
+    let slots = own.flat_map(|run| &run.slots).filter(|slot| slot.node().is_some());
+    let Some(since) = slots.map(|slot| slot.started).min() else { return 0 };
+    let ended = world
+        .calendar
+        .reservations
+        .iter()
+        .filter(|(_, it)| it.pool == pool && (since + 1..=world.now()).contains(&it.end));
+    let loans = ended.flat_map(|(_, it)| &it.from).filter(|(lender, _)| *lender == workload.tenant);
+    loans.map(|(_, cards)| cards).sum()
 }
 
 pub(super) fn fits_on_idle_gpus(world: &World, number: usize) -> bool {

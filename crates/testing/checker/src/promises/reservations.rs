@@ -26,6 +26,8 @@ pub(super) struct ReservationRecord {
     pub(super) fate: ReservationFate,
     /// These workloads were guaranteed before it was made, and still are.
     earlier_work: Vec<usize>,
+    /// It was last short for such a cause at this time.
+    was_short_at: Option<u32>,
     has_started: bool,
     has_ended: bool,
 }
@@ -135,6 +137,7 @@ impl Judge {
         let is_short = queue.is_short(&world.raw, &raw::reservation(number, reservation));
         if is_short && reservation.start <= world.now() {
             record.note(fate);
+            record.was_short_at = Some(world.now());
         }
         is_short
     }
@@ -142,11 +145,20 @@ impl Judge {
     /// The reservations by which a waiting workload has to start.
     pub(super) fn reservations_owed_to(&mut self, world: &World, number: usize, queue: &mut impl Queue) -> Vec<usize> {
         let mut owed = reservations_for(world, number);
-        owed.retain(|&it| !self.is_excused(world, it, queue));
+        owed.retain(|&it| !self.is_excused(world, it, queue) && !self.has_split_blocks(world, it));
         for &it in &owed {
             self.reservations[it].note(ReservationFate::Kept);
         }
         owed
+    }
+
+    /// Whether work still runs that became guaranteed by a reservation while that was short. It had no whole blocks to go to,
+    /// and is not moved once there are some.
+    fn has_split_blocks(&self, world: &World, number: usize) -> bool {
+        let (reservation, record) = (&world.scenario.reservations[number], &self.reservations[number]);
+        let own = world.runs.iter().filter(|it| it.workload.tenant == reservation.tenant && it.is_labelled_guaranteed);
+        let mut running = own.flat_map(|run| &run.slots).filter(|slot| slot.node().is_some());
+        record.was_short_at.is_some_and(|time| running.any(|slot| slot.started <= time))
     }
 
     pub(super) fn note_broken(&mut self, reservations: &[usize]) {

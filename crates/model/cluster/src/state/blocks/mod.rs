@@ -59,18 +59,21 @@ struct TenantBlocks {
     reserved: Gpus,
     /// This is the sum of its rooms' footprints.
     taken: Gpus,
+    /// Its work takes the CPU or memory of so many more cards than it has. In a pool with a reservation
+    /// that counts against its untied blocks, since it would otherwise claim that room a second time from the reservation.
+    excess: Gpus,
     /// It has a room on each of these nodes that is not full, or that could grow.
     open: BTreeSet<NodeId>,
 }
 
 impl TenantBlocks {
     fn untied(&self) -> u32 {
-        self.guaranteed.saturating_sub(self.taken).whole_cards()
+        self.guaranteed.saturating_sub(self.taken + self.excess).whole_cards()
     }
 
     /// What is left of the guarantee that it has without its reservations.
     fn untied_of_its_own(&self) -> u32 {
-        self.guaranteed.saturating_sub(self.reserved + self.taken).whole_cards()
+        self.guaranteed.saturating_sub(self.reserved + self.taken + self.excess).whole_cards()
     }
 }
 
@@ -260,7 +263,11 @@ impl Blocks {
         let (pool_id, pool) = (*pool, &self.pools[*pool]);
         let (mut nodes, mut untied) = (pool.nodes.clone(), pool.untied.clone());
         nodes.resize(rooms.available, available);
-        untied.recut(tenant.untied(), tenant.guaranteed.saturating_sub(taken).whole_cards(), pool.largest);
+        untied.recut(
+            tenant.untied(),
+            tenant.guaranteed.saturating_sub(taken + tenant.excess).whole_cards(),
+            pool.largest,
+        );
         let shortfall = untied.left_over(nodes).cards();
         if shortfall == 0 || shortfall > pool.left_over().cards() {
             return shortfall == 0;
@@ -269,15 +276,8 @@ impl Blocks {
         !needs_a_reservation || self.spares_standing_guarantees(account, pool_id, rooms.available, available)
     }
 
-    /// Whether other tenants have reservations in a node's pool, and one more pod there would cost no block but theirs.
-    pub(super) fn is_safe_but_for_reservations(&self, account: AccountId, node: NodeId, amount: Amount) -> bool {
-        let (pool, rooms) = &self.nodes[node];
-        if self.pools[*pool].reserving.iter().all(|&other| other == account) {
-            return false;
-        }
-        let former = rooms.room(account).map(|room| room.footprint).unwrap_or_default();
-        let available = rooms.available_with(account, former, rooms.footprint_with(account, amount, 0));
-        available.is_some_and(|available| self.spares_standing_guarantees(account, *pool, rooms.available, available))
+    pub(super) fn is_reserved_by_another(&self, account: AccountId, pool: PoolId) -> bool {
+        self.pools[pool].reserving.iter().any(|&other| other != account)
     }
 
     /// Whether the other tenants' blocks, without those of reservations, are no shorter if a node's available cards fall.
@@ -311,9 +311,15 @@ impl Blocks {
             _ if pool.largest == 0 => return,
             (Capacity::Borrowed, _) => return,
             (Capacity::Guaranteed(tied), Some(account)) => {
-                let (before, after) = rooms.charge(account, tied, amount, charge);
                 let tenant = self.tenants.entry((account, *pool_id)).or_default();
                 let was_untied = tenant.untied();
+                if !pool.reserving.is_empty() {
+                    tenant.excess = tenant.excess.saturating_sub(rooms.excess(account));
+                }
+                let (before, after) = rooms.charge(account, tied, amount, charge);
+                if !pool.reserving.is_empty() {
+                    tenant.excess += rooms.excess(account);
+                }
                 tenant.taken = (tenant.taken + after).saturating_sub(before);
                 pool.untied.recut(was_untied, tenant.untied(), pool.largest);
                 if after == Gpus::ZERO {

@@ -95,6 +95,16 @@ impl NodeRooms {
         cards.0.into_iter().max().unwrap_or(0).try_into().unwrap_or(u32::MAX)
     }
 
+    /// The cards whose CPU or memory an account's room takes beyond those that it uses or has tied.
+    pub(super) fn excess(&self, account: AccountId) -> Gpus {
+        let Some(room) = self.room(account) else { return Gpus::ZERO };
+        // `share` changes with other pods, and this has to be the same when it is taken off again.
+        let cards =
+            room.used.with(self.allocatable, |used, all| used.saturating_mul(self.cards.into()).div_ceil(all.max(1)));
+        let most = cards.0.into_iter().max().unwrap_or(0).min(self.cards.into()) as u32;
+        Gpus::cards(most.saturating_sub(room.footprint.gpus().cards_touched()))
+    }
+
     pub(super) fn charge_fixed(&mut self, amount: Amount, charge: Charge) {
         self.fixed = self.fixed.charged(amount, charge);
         let Amount([_, cpu, memory]) = self.allocatable.minus(self.fixed);

@@ -170,6 +170,7 @@ impl Nodes {
             available: 0,
             free: TiVec::new(),
             devices_in_use: Default::default(),
+            closes_at: None,
         };
         let buckets = self.pools[pool].buckets.range(first..).map(|(_, nodes)| nodes);
         let roomy = buckets.filter(|nodes| nodes.first().is_some_and(fits) && is_worth_a_look(nodes));

@@ -24,6 +24,7 @@ pub(super) use self::devices::{DeviceUse, Drawbacks, Options, Settled};
 use self::index::NodeIndex;
 use super::allocation::{Charge, DeviceAllocation};
 use super::blocks::Blocks;
+use super::check::NEAR_MAINTENANCE_SECONDS;
 use super::demands::DemandInfo;
 use crate::ids::{ClaimId, GroupId, ModelId, NodeId, PodId, PoolId, ResourceId};
 use crate::objects::{GpuReport, Named, Node, Pin};
@@ -93,6 +94,8 @@ struct Bucket {
     available: u32,
     free: TiVec<ResourceId, i128>,
     devices_in_use: Pattern,
+    /// The next maintenance window of its nodes starts then.
+    closes_at: Option<Time>,
 }
 
 #[derive(Clone)]
@@ -116,6 +119,8 @@ pub struct Pool {
     pub is_elastic: bool,
     /// It is elastic and below its `maxNodes`. A guarantee that finds no room then gets a new node, and needs no blocks.
     pub(super) can_grow: bool,
+    /// Some of its nodes have no maintenance within a day.
+    pub stays_open: bool,
     pub capacity: Gpus,
     pub idle: Gpus,
     /// Real-time work could start on this part of `idle`.
@@ -221,6 +226,8 @@ impl Nodes {
         if maintenance.as_ref().is_some_and(|period| period.contains(&now)) {
             Arc::make_mut(&mut node).schedulable = false;
         }
+        let near = now.after(NEAR_MAINTENANCE_SECONDS);
+        self.pools[pool].stays_open |= maintenance.as_ref().is_none_or(|period| near < period.start);
         let mut free = TiVec::with_capacity(self.resources.len());
         for (name, amount) in node.allocatable.iter().filter(|(_, amount)| !amount.is_zero()) {
             let resource = self.learn_resource(name);
@@ -468,6 +475,7 @@ impl Nodes {
                 available: blocks.available(id),
                 free: info.free.clone(),
                 devices_in_use: info.dra_gpus().map(|it| it.usage.pattern(&it.devices)).unwrap_or_default(),
+                closes_at: info.maintenance.as_ref().map(|period| period.start),
             });
             if bucket == info.bucket {
                 continue;
