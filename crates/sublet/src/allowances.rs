@@ -7,10 +7,12 @@ pub(crate) fn in_words(tenant: &str, usage: &Usage) -> Vec<String> {
     reservations.chain(usage.budgets.iter().map(of_a_budget)).collect()
 }
 
-fn of_a_reservation(tenant: &str, Booking { name, pool, gpus, start, end }: &Booking) -> String {
+fn of_a_reservation(tenant: &str, Booking { name, pool, gpus, own_gpus, start, end }: &Booking) -> String {
+    // A loan between a parent and its sub-tenant leaves the family's guarantee as it is.
+    let (gpus, what) = if *gpus == 0 { (own_gpus, "guarantee for its own pods") } else { (gpus, "guarantee") };
     let verb = if *gpus < 0 { "lowers" } else { "raises" };
     format!(
-        "Reservation {name} {verb} tenant {tenant}'s guarantee in pool {pool} by {} GPUs, from {start:.0} to {end:.0}.",
+        "Reservation {name} {verb} tenant {tenant}'s {what} in pool {pool} by {} GPUs, from {start:.0} to {end:.0}.",
         gpus.unsigned_abs()
     )
 }

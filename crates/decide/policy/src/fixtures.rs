@@ -43,7 +43,8 @@ impl Case {
     /// A reservation `r`. The hours count from now, which is the start of 1970.
     pub(crate) fn reserved(mut self, pool: &str, gpus: i64, hours: Range<i64>) -> Self {
         let [start, end] = [hours.start, hours.end].map(|hour| Timestamp::from_second(hour * 3600).unwrap());
-        self.lookups.calendar.reservations.push(Booking { name: "r".into(), pool: pool.into(), gpus, start, end });
+        let booking = Booking { name: "r".into(), pool: pool.into(), gpus, own_gpus: gpus, start, end };
+        self.lookups.calendar.reservations.push(booking);
         self
     }
 

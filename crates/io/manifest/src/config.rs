@@ -38,6 +38,8 @@ const METADATA: [&str; 14] = [
 pub struct Located<T> {
     pub value: T,
     pub document: Document,
+    /// So many of its kind were read before it.
+    position: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -62,6 +64,13 @@ impl Config {
             }
         }
         Ok(config)
+    }
+
+    /// This is the order in which kubectl would apply them. Of two that conflict, the earlier is accepted.
+    pub fn reservations_in_order(&self) -> Vec<&Located<GpuReservation>> {
+        let mut all = Vec::from_iter(self.reservations.values());
+        all.sort_by_key(|it| it.position);
+        all
     }
 
     /// Whether it holds none of Sublet's kinds.
@@ -170,7 +179,7 @@ impl ConfigReader {
             let message = format!("{kind} {name} is also at {}:{}; keep one", first.file, first.line(""));
             return Err(invalid("metadata.name", message));
         }
-        all.insert(name, Located { value, document: document.clone() });
+        all.insert(name, Located { value, document: document.clone(), position: all.len() });
         Ok(())
     }
 }

@@ -46,7 +46,7 @@ pub struct Usage {
 
 /// What a GpuReservation does to one tenant. It names no other tenant, since members read it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Booking {
     /// The reservation's name.
     pub name: String,
@@ -54,6 +54,8 @@ pub struct Booking {
     pub pool: String,
     /// So many GPUs are added to the guarantee. It is below 0 if the tenant gives them.
     pub gpus: i64,
+    /// The same for the tenant's own pods alone, without its sub-tenants.
+    pub own_gpus: i64,
     /// From this time.
     #[schemars(with = "String")]
     pub start: Timestamp,

@@ -4,11 +4,13 @@
 use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, ListParams};
-use kube::{Client, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
+use sublet_api::Tenant;
 use sublet_client::Lookup;
-use sublet_policy::{ClusterInfo, Context, Hardware, KubernetesVersion, Lookups, Violation};
+use sublet_policy::{ClusterInfo, Context, Hardware, KubernetesVersion, Lookups, TenantCalendar, Violation};
 use sublet_runtime::{Raw, dynamic_api, for_each_listed};
 
 use crate::desired::Desired;
@@ -67,12 +69,14 @@ pub(crate) async fn find(client: &Client, before: &State<'_>, after: &State<'_>)
         let alive = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
         let (api, mut pods) = (dynamic_api(client, &ApiResource::erase::<Pod>(&()), namespace), Vec::new());
         for_each_listed(&api, alive, |pod| pods.push(pod)).await?;
+        let calendar = calendar_of(client, tenant).await?;
         for pod in pods {
             let (name, mut pod) = (pod.name_any(), Raw::json(pod));
             pod["kind"] = "Pod".into();
             // The scheduler wrote this, not the pod's author.
             pod["spec"]["nodeName"] = Value::Null;
-            let lookups = lookup.gather(namespace, &pod, &after.cluster_info.settings.catalogue).await?;
+            let mut lookups = lookup.gather(namespace, &pod, &after.cluster_info.settings.catalogue).await?;
+            lookups.calendar = calendar.clone();
             let [old, old_audited] = before.violations(tenant, namespace, &pod, &lookups);
             let [mut new, mut audited] = after.violations(tenant, namespace, &pod, &lookups);
             let known: BTreeSet<_> = old.iter().map(|violation| violation.code).collect();
@@ -90,4 +94,11 @@ pub(crate) async fn find(client: &Client, before: &State<'_>, after: &State<'_>)
         }
     }
     Ok(breaches)
+}
+
+/// The operator's cache leaves out what the queue writes.
+async fn calendar_of(client: &Client, tenant: &str) -> kube::Result<TenantCalendar> {
+    let status = Api::<Tenant>::all(client.clone()).get_opt(tenant).await?.and_then(|tenant| tenant.status);
+    let reservations = status.unwrap_or_default().usage.reservations;
+    Ok(TenantCalendar { now: Timestamp::now(), reservations, budgets: Vec::new() })
 }

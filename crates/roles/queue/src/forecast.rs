@@ -15,12 +15,12 @@ use sublet_runtime::{Watches, explained};
 use tokio::time::timeout;
 
 use crate::caches::Caches;
-use crate::calendar::acceptance::{in_force, judge};
+use crate::calendar::acceptance::{age_order, in_force, judge};
 use crate::calendar::list;
 use crate::calendar::statuses::valid_window;
 use crate::now;
 
-/// Each of these takes the place of any of its kind and name.
+/// Each of these takes the place of any of its kind and name. They are applied in their order.
 #[derive(Clone, Debug, Default)]
 pub struct CalendarChange {
     pub reservations: Vec<GpuReservation>,
@@ -39,6 +39,8 @@ pub struct Forecast {
     pub refusals: Vec<(String, String)>,
     /// Likewise for each reservation that would be in force, and not be kept in full.
     pub short_reservations: Vec<(String, String)>,
+    /// These of the proposed windows select no node.
+    pub empty_windows: Vec<String>,
 }
 
 /// `tenants` has each spec that would be in force, and `deleted` the Tenants that would go.
@@ -83,7 +85,16 @@ pub async fn forecast(
     harms.extend(later.harms);
     let (state, reservations) = (ClusterState::new(&after, now), after.calendar.reservations.iter());
     let short = reservations.filter_map(|it| Some((it.name.clone(), reservation_shortfall(&state, it)?.to_string())));
-    Ok(Forecast { harms, shortages, later_shortages: later.shortages, refusals, short_reservations: short.collect() })
+    let mut windows = Vec::from_iter(calendar.windows.iter().filter_map(valid_window));
+    windows.retain(|window| !after.nodes.iter().any(|node| window.selector.selects(&node.labels)));
+    Ok(Forecast {
+        harms,
+        shortages,
+        later_shortages: later.shortages,
+        refusals,
+        short_reservations: short.collect(),
+        empty_windows: windows.into_iter().map(|window| window.name).collect(),
+    })
 }
 
 /// Judges the proposed reservations as the queue would, and returns the refusals.
@@ -105,9 +116,9 @@ fn change_calendar(
         let old = stored.iter().find(|old| old.name_any() == new.name_any());
         new.status = old.and_then(|old| old.status.clone());
         new.metadata.creation_timestamp = old.and_then(ResourceExt::creation_timestamp);
+        new.metadata.resource_version = old.and_then(ResourceExt::resource_version);
     }
-    // The oldest is first, and new ones would be made within one second.
-    proposed.sort_by_key(|it| (it.creation_timestamp().is_none(), it.creation_timestamp(), it.name_any()));
+    proposed.sort_by_key(|it| (it.creation_timestamp().is_none(), age_order(it)));
     // One that shrinks makes room for an older one, which the queue then judges again.
     for reservation in &mut proposed {
         let verdict = judge(snapshot, reservation, now);

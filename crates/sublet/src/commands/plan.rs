@@ -40,7 +40,7 @@ impl Plan {
     pub(crate) async fn run(self, target: &Target) -> Result<Answer> {
         let config = self.files.config()?;
         let calendar = CalendarChange {
-            reservations: config.reservations.values().map(|reservation| reservation.value.clone()).collect(),
+            reservations: config.reservations_in_order().into_iter().map(|it| it.value.clone()).collect(),
             windows: config.windows.values().map(|window| window.value.clone()).collect(),
             prunes: self.prune,
         };
@@ -57,7 +57,7 @@ impl Plan {
         let in_force = preview.tree.iter().filter_map(|(name, resolved)| Some((name, resolved.in_force.as_ref()?)));
         let (pools, settings) = (&preview.environment.pools, &preview.environment.settings);
         let deleted = preview.differences.iter().filter(|it| it.kind == "Tenant" && it.after.is_none());
-        let Forecast { harms, shortages, later_shortages, refusals, short_reservations } =
+        let Forecast { harms, shortages, later_shortages, refusals, short_reservations, empty_windows } =
             forecast(&client, in_force, deleted.map(|it| it.name.as_str()), pools, settings, &calendar).await?;
         let present = shortages.into_iter().map(|(tenant, shortage)| (tenant, None, shortage));
         let later = later_shortages.into_iter().map(|(tenant, at, shortage)| (tenant, Some(at.into()), shortage));
@@ -68,6 +68,9 @@ impl Plan {
         }
         for (name, shortfall) in &short_reservations {
             preview.warnings.push(format!("reservation {name} would be short: {shortfall}"));
+        }
+        for name in empty_windows {
+            preview.warnings.push(format!("maintenance window {name} selects no node; check its nodeSelector"));
         }
         let (differences, faults) = (&preview.differences, &preview.faults);
 

@@ -89,6 +89,10 @@ fn plan_shows_what_they_would_displace_and_members_see_what_is_applied() {
     ];
     says(cluster.plan("", &window("dated", [1, 2])), 3, &displaced);
     assert_eq!(json(window("dated", [1, 2]))["shortages"].as_array().unwrap().last().unwrap()["tenant"], "dated-owner");
+    says(cluster.plan("", &window("no-such-rack", [1, 2])), 1, &["window no-such-rack selects no node"]);
+    let two = |name| reservation(name, [1, 2], json!({"tenant": "dated-guest", "gpus": 2, "pool": "dated"}));
+    let in_one_file = cluster.plan("", &list(vec![two("dated-z"), two("dated-a")]));
+    assert!(in_one_file.stdout.contains("reservation dated-a: at "), "{in_one_file:?}");
 
     guest.clear();
     let applied = asking(3, [0, 2]);
@@ -113,11 +117,19 @@ fn plan_shows_what_they_would_displace_and_members_see_what_is_applied() {
     guest.change(json!({"gpus": {"hoursPerMonth": 0, "whenSpent": "wait"}}));
     eventually(|| {
         let asked = guest.editor.with_input("create --dry-run=server -f -", &test_pool.pod("more", 1).to_string());
-        if asked.stderr.contains("has spent its 0 GPU-hours for this month, so this waits") {
+        if asked.stderr.contains("has spent its 0 GPU-hours for this month, so new work like this waits") {
             Ok(())
         } else {
             Err(asked)
         }
     });
+
+    guest.clear();
+    cluster.admin().apply(&reservation("dated", [0, 2], for_the_owner["spec"].clone())).ok();
+    owner.admin.sees("tenant dated-owner", "/status/usage/guaranteed", 4);
+    owner.editor.create(&careful).ok();
+    owner.sees_running("careful");
+    let lowered = cluster.plan("", &owner.object(json!({"gpus": {"pools": {"dated": {"guaranteed": 1}}}})));
+    assert!(lowered.stdout.contains("# update Tenant") && !lowered.stdout.contains("in breach"), "{lowered:?}");
     cluster.admin().run("delete gpureservation dated").ok();
 }

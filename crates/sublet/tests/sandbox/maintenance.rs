@@ -73,7 +73,7 @@ fn the_queue_may_change_little_of_a_node_and_no_cordon_but_its_own() {
     let own = json!({"spec": {"unschedulable": true}}).set(CORDONED, "true");
     queue.patch("node confined --dry-run=server", own).ok();
     patch("confined", "/metadata/labels/test", json!("other")).fails("may change only");
-    patch("confined", "/spec/taints", Value::Null).fails("may change only");
+    patch("confined", "/spec/taints", json!([{"key": "other", "effect": "NoSchedule"}])).fails("may change only");
     patch("confined", "/spec/unschedulable", json!(true)).fails("has to mark its own cordon");
     patch("closed", "/spec/unschedulable", Value::Null).fails("neither lift nor claim");
     patch("closed", CORDONED, json!("true")).fails("neither lift nor claim");

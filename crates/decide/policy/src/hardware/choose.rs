@@ -356,6 +356,15 @@ impl<'a> Choice<'a> {
         pools.all(is_partly_usable).then_some(first)
     }
 
+    /// A pool of the tenant's guarantee in which the pod could get several models.
+    pub(crate) fn pool_of_several_models(&self, pod: &Pod) -> Option<&'a str> {
+        let has_several = |pool: &str| {
+            let mut models = self.offers.iter().filter(|it| it.shape.group.pool == pool).map(|it| it.shape.model());
+            models.next().is_some_and(|first| models.any(|other| other != first))
+        };
+        self.guarantees(pod).into_iter().find(|(pool, gpus)| *gpus > 0 && has_several(pool)).map(|(pool, _)| pool)
+    }
+
     /// Whether the pod may come to share a card with others.
     pub(crate) fn may_share_a_card(&self) -> bool {
         match self.source {

@@ -1,5 +1,6 @@
 //! What a tenant's guarantee can never hold, or does not promise.
 
+use sublet_api::names::annotation;
 use sublet_gpu::{Gpus, Need};
 use sublet_workload::{FleetRequest, Gang, Source};
 
@@ -88,6 +89,16 @@ fn warn_of_what_is_not_promised(pod: &Pod, gangs: &[Gang], found: &mut Findings)
             "A pod of {} GPUs is promised nothing, since the largest block of tenant {tenant}'s guarantee has {block}; \
              use smaller pods, or it may wait for other tenants' work.",
             choice.value
+        ));
+    }
+    let largest = blocks.iter().map(|(size, _)| *size).max().unwrap_or(0);
+    if (1..like).contains(&Gpus::cards(largest).holds(choice.value))
+        && pod.annotation(annotation::MIX_MODELS) != Some("true")
+        && let Some(pool) = choice.pool_of_several_models(pod)
+    {
+        found.warn(format!(
+            "Pool {pool} has several models of card, and tenant {tenant}'s blocks may be of any of them. A gang gets one \
+             model, so this may wait; set sublet.dev/mix-models to \"true\", or ask an admin for a GpuPool for each model."
         ));
     }
     let names_a_model = pod.needs().all.iter().any(|need| matches!(need, Need::Model(_) | Need::Family(_)))
@@ -200,6 +211,18 @@ mod tests {
         let choosy = || asking("training", 1, json!({"gpu-model": "H100"}));
         assert!(warnings(8, choosy()).contains("Pool default has several models"));
         assert!(!case().warnings(&choosy()).contains("several models"));
+    }
+
+    #[test]
+    fn a_gang_of_several_blocks_in_a_pool_of_several_models_is_warned_of() {
+        let case = || Case::new(json!({"gpus": {"guaranteed": 16}})).mixed_cluster();
+        let mixed = case().node("nvidia.com/gpu", 8, "gpu.product=NVIDIA-A100-SXM4-80GB");
+        let is_warned = |case: &Case, gpus, asks| {
+            case.warnings(&job(2, asking("training", gpus, asks))).contains("A gang gets one model, so this may wait")
+        };
+        assert!(is_warned(&mixed, 8, json!({})));
+        assert!(!is_warned(&mixed, 4, json!({})) && !is_warned(&mixed, 8, json!({"mix-models": "true"})));
+        assert!(!is_warned(&case(), 8, json!({})));
     }
 
     #[test]

@@ -17,7 +17,8 @@ fn check(pod: &Pod, found: &mut Findings) {
     if let Some(budget) = spent.max_by_key(|budget| budget.when_spent) {
         let fate = if waits(budget) { "waits for the next month" } else { "only borrows, and can be evicted" };
         return found.warn(format!(
-            "Tenant {} has spent its {} GPU-hours for this month, so this {fate}; an admin can raise gpus.hoursPerMonth.",
+            "Tenant {} has spent its {} GPU-hours for this month, so new work like this {fate}. Running work and its \
+             rollouts go on, and an admin can raise gpus.hoursPerMonth.",
             budget.tenant, budget.hours_per_month
         ));
     }
@@ -56,11 +57,14 @@ mod tests {
         assert!(
             warnings(&[("alpha", 80.0, Borrow)], training).contains("alpha has only 20.0 of its 100 GPU-hours left")
         );
-        assert!(warnings(&[("alpha", 100.0, Borrow)], training).contains("so this only borrows"));
+        assert!(warnings(&[("alpha", 100.0, Borrow)], training).contains("so new work like this only borrows"));
         let strictest = warnings(&[("lab", 100.0, Wait), ("alpha", 100.0, Borrow)], training);
-        assert!(strictest.contains("lab has spent its 100 GPU-hours for this month, so this waits"), "{strictest}");
+        assert!(
+            strictest.contains("lab has spent its 100 GPU-hours for this month, so new work like this waits"),
+            "{strictest}"
+        );
         let careful = &asking("training", 1, json!({"borrow": "false"}));
-        assert!(warnings(&[("alpha", 100.0, Borrow)], careful).contains("so this waits"));
+        assert!(warnings(&[("alpha", 100.0, Borrow)], careful).contains("so new work like this waits"));
         assert!(!warnings(&[("alpha", 100.0, Wait)], &pod(json!({}))).contains("GPU-hours"));
     }
 }

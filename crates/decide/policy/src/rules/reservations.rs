@@ -13,7 +13,7 @@ fn check(pod: &Pod, found: &mut Findings) {
         return;
     }
     let bearing = || calendar.open_reservations().filter(|booking| could_use(pod, &booking.pool));
-    if let Some(Booking { name, end, .. }) = bearing().filter(|it| it.gpus > 0).min_by_key(|it| it.end)
+    if let Some(Booking { name, end, .. }) = bearing().filter(|it| it.own_gpus > 0).min_by_key(|it| it.end)
         && !pod.may_borrow()
     {
         found.warn(format!(
@@ -24,8 +24,8 @@ fn check(pod: &Pod, found: &mut Findings) {
     let ends_before = |booking: &Booking| {
         time_limit(pod).is_some_and(|seconds| seconds < booking.start.duration_since(calendar.now).as_secs())
     };
-    if let Some(Booking { name, pool, gpus, start, end }) =
-        bearing().filter(|it| it.gpus < 0 && !ends_before(it)).min_by_key(|it| it.start)
+    if let Some(Booking { name, pool, own_gpus, start, end, .. }) =
+        bearing().filter(|it| it.own_gpus < 0 && !ends_before(it)).min_by_key(|it| it.start)
     {
         let fate =
             if pod.may_borrow() { "starts as borrowed" } else { "starts as borrowed, or waits if it may not borrow" };
@@ -33,7 +33,7 @@ fn check(pod: &Pod, found: &mut Findings) {
         found.warn(format!(
             "Reservation {name} takes {} GPUs of tenant {tenant}'s guarantee in pool {pool} from {start:.0} to {end:.0}. \
              Work beyond the rest that might run into it {fate}{way_out}.",
-            gpus.unsigned_abs()
+            own_gpus.unsigned_abs()
         ));
     }
 }
@@ -80,6 +80,17 @@ mod tests {
         assert!(warnings(None).contains("takes 4 GPUs of tenant alpha's guarantee in pool default from 1970-01-01T01"));
         assert!(warnings(Some(3590)).contains("starts as borrowed; a time limit that ends before then avoids that."));
         assert!(!warnings(Some(3000)).contains("Reservation"));
+    }
+
+    #[test]
+    fn a_parents_own_work_is_told_only_of_what_changes_its_own_guarantee() {
+        let warnings = |gpus, own_gpus| {
+            let mut case = case().reserved("default", gpus, 1..2);
+            case.lookups.calendar.reservations[0].own_gpus = own_gpus;
+            case.warnings(&gpu_pod(Some("real-time")))
+        };
+        assert!(!warnings(4, 0).contains("Reservation") && !warnings(-4, 0).contains("Reservation"));
+        assert!(warnings(0, -4).contains("Reservation r takes 4 GPUs"));
     }
 
     #[test]

@@ -229,19 +229,32 @@ pub fn reservation_shortfall(state: &ClusterState, reservation: &Reservation) ->
     };
     let begun = snapshot.calendar.tight_times(period.clone()).into_iter().rfind(|time| *time <= state.now);
     let mut later = state.outlooks.iter().filter(|outlook| period.contains(&outlook.at));
-    begun
-        .and_then(|at| judge(at, &state.blocks_without_stopping_pods()))
-        .or_else(|| later.find_map(|it| judge(it.at, &it.blocks)))
+    if let Some(at) = begun {
+        let mut present = judge(at, &state.blocks_without(|pod| state.is_stopping(pod)));
+        // Its own work may have split a block that others hold a part of, which only waiting work misses.
+        if present.is_none() && state.waits_within_guarantee(account, pool) {
+            let is_its_own = |pod| state.account_of(pod) == Some(account) && state.summary(pod).is_reserved;
+            present = judge(at, &state.blocks_without(|pod| state.is_stopping(pod) || is_its_own(pod)));
+        }
+        if present.is_some() {
+            return present;
+        }
+    }
+    later.find_map(|it| judge(it.at, &it.blocks))
 }
 
 /// What the reservations that are not over do to a tenant.
 pub fn bookings(snapshot: &Snapshot, now: Time) -> BTreeMap<&str, Vec<Booking>> {
     let mut bookings = BTreeMap::<_, Vec<_>>::new();
     for reservation in snapshot.calendar.reservations.iter().filter(|it| now < it.period.end) {
-        for (tenant, gpus) in reservation.changes(snapshot).into_iter().filter(|(_, gpus)| *gpus != 0) {
-            let Reservation { name, pool, period, .. } = reservation.clone();
-            let (start, end) = (period.start.into(), period.end.into());
-            bookings.entry(tenant).or_default().push(Booking { name, pool, gpus, start, end });
+        let own_changes = reservation.own_changes(snapshot);
+        for (tenant, gpus) in reservation.changes(snapshot) {
+            let own_gpus = own_changes.iter().filter(|(other, _)| *other == tenant).map(|(_, gpus)| gpus).sum();
+            if gpus != 0 || own_gpus != 0 {
+                let Reservation { name, pool, period, .. } = reservation.clone();
+                let (start, end) = (period.start.into(), period.end.into());
+                bookings.entry(tenant).or_default().push(Booking { name, pool, gpus, own_gpus, start, end });
+            }
         }
     }
     bookings

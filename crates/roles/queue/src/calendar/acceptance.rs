@@ -24,6 +24,12 @@ pub(crate) fn in_force(reservation: &GpuReservation) -> Option<Reservation> {
     Reservation::new(&reservation.name_any(), spec_in_force(reservation)?)
 }
 
+/// The oldest is first. Those of one `kubectl apply` are made within a second, and only their versions tell their order.
+pub(crate) fn age_order(reservation: &GpuReservation) -> impl Ord + use<> {
+    let version = reservation.resource_version().and_then(|version| version.parse::<u128>().ok());
+    (reservation.creation_timestamp(), version)
+}
+
 /// Enters the outcome in the snapshot's calendar, so that the next one is judged beside it.
 pub(crate) fn judge(snapshot: &mut Snapshot, reservation: &GpuReservation, now: Time) -> Verdict {
     let (name, former) = (reservation.name_any(), spec_in_force(reservation));

@@ -14,7 +14,7 @@ use sublet_cluster::{Calendar, Reservation, Snapshot, Time, Window};
 use sublet_runtime::condition;
 
 use super::Phase;
-use super::acceptance::{Verdict, describe_faults, in_force, judge};
+use super::acceptance::{Verdict, age_order, describe_faults, in_force, judge};
 
 const READY: &str = TenantStatus::READY;
 
@@ -42,7 +42,7 @@ impl Statuses {
             windows: windows.iter().filter_map(valid_window).collect(),
         };
         let mut snapshot = Snapshot { calendar: Arc::new(calendar), ..snapshot.clone() };
-        reservations.sort_by_key(|it| (it.creation_timestamp(), it.name_any()));
+        reservations.sort_by_key(age_order);
         let verdicts = Vec::from_iter(reservations.iter().map(|it| judge(&mut snapshot, it, now)));
 
         // A calendar of things past needs none.

@@ -62,10 +62,9 @@ impl Schedule {
         Arc::make_mut(&mut self.snapshot.calendar).windows.extend(windows);
 
         let mut entries = Vec::new();
-        let mut kept = Vec::from_iter(config.reservations.values());
+        let mut kept = config.reservations_in_order();
         kept.retain(|it| !proposed.reservations.contains_key(&it.value.name_any()));
-        kept.sort_by_key(|it| (&it.document.file, it.document.line("")));
-        for Located { value, document } in kept {
+        for Located { value, document, .. } in kept {
             // A folder keeps its old reservations.
             if let Some(conflict) = self.reserve(value).err().filter(|conflict| *conflict != Conflict::Over) {
                 entries.push(Entry { document, judgement: judgement(refusal(&conflict)) });

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use kube::ResourceExt;
 use sublet_api::names::DEFAULT_POOL;
 use sublet_api::{TenantSpec, WorkloadClass};
 use sublet_cluster::packing::{Size, WHOLE};
@@ -138,7 +139,7 @@ fn add_calendar(scenario: &mut Scenario, files: &Config) -> Result<()> {
             eprintln!("warning: {}", document.error("spec.start", message));
         }
     };
-    for (name, Located { value, document }) in &files.windows {
+    for (name, Located { value, document, .. }) in &files.windows {
         let Some(window) = Window::new(name, &value.spec) else { continue };
         warn_if_outside(document, &window.period);
         if scenario.nodes_in(&window) == 0 {
@@ -147,7 +148,8 @@ fn add_calendar(scenario: &mut Scenario, files: &Config) -> Result<()> {
         }
         scenario.calendar.windows.push(window);
     }
-    for (name, Located { value, document }) in &files.reservations {
+    for Located { value, document, .. } in files.reservations_in_order() {
+        let name = &value.name_any();
         let Some(Reservation { period, .. }) = Reservation::new(name, &value.spec) else { continue };
         warn_if_outside(document, &period);
         if trace.start < period.end {
