@@ -46,10 +46,32 @@ pub fn hours_used<'a>(
     tenants: &BTreeMap<String, Arc<TenantSpec>>,
     now: Timestamp,
 ) -> BTreeMap<String, f64> {
+    hours_carried(records, tenants, now, CARRIED)
+}
+
+/// Whether a budget that the records have hours left of is spent, if their pods have run on since they were written.
+pub fn may_be_spent_since<'a>(
+    records: impl Iterator<Item = &'a Digest> + Clone,
+    tenants: &BTreeMap<String, Arc<TenantSpec>>,
+    now: Timestamp,
+) -> bool {
+    let [known, most] =
+        [CARRIED, SignedDuration::from_hours(31 * 24)].map(|it| hours_carried(records.clone(), tenants, now, it));
+    let crosses =
+        |name: &String| tenants[name].gpus.hours_per_month.is_some_and(|it| known[name] < it && it <= most[name]);
+    known.keys().any(crosses)
+}
+
+fn hours_carried<'a>(
+    records: impl Iterator<Item = &'a Digest> + Clone,
+    tenants: &BTreeMap<String, Arc<TenantSpec>>,
+    now: Timestamp,
+    carried: SignedDuration,
+) -> BTreeMap<String, f64> {
     let with_a_budget = tenants.iter().filter(|(_, spec)| spec.gpus.hours_per_month.is_some());
     let mut used = BTreeMap::from_iter(with_a_budget.map(|(name, _)| (name.clone(), 0.0)));
     let last_parents = BTreeMap::from_iter(records.clone().filter_map(|it| Some((&*it.tenant, it.parent.as_deref()?))));
-    for (tenant, seconds) in own_seconds(records, now) {
+    for (tenant, seconds) in own_seconds(records, now, carried) {
         let (mut next, mut seen) = (Some(tenant), BTreeSet::new());
         while let Some(name) = next.filter(|name| seen.insert(*name)) {
             if let Some(hours) = used.get_mut(name) {
@@ -62,7 +84,11 @@ pub fn hours_used<'a>(
 }
 
 /// The GPU-seconds of each tenant's own pods.
-fn own_seconds<'a>(records: impl Iterator<Item = &'a Digest> + Clone, now: Timestamp) -> BTreeMap<&'a str, f64> {
+fn own_seconds<'a>(
+    records: impl Iterator<Item = &'a Digest> + Clone,
+    now: Timestamp,
+    carried: SignedDuration,
+) -> BTreeMap<&'a str, f64> {
     let month = day_of(now).first_of_month();
     let month_began = TimeZone::UTC.to_timestamp(month.into()).unwrap_or(now);
     let watermark = records.clone().find(|record| record.tenant.is_empty()).and_then(|meter| meter.through);
@@ -71,10 +97,10 @@ fn own_seconds<'a>(records: impl Iterator<Item = &'a Digest> + Clone, now: Times
     let mut open_from = BTreeMap::new();
     for (record, through) in current {
         let vouched = watermark.map_or(through, |watermark| watermark.max(through));
-        let until = vouched.saturating_add(CARRIED).unwrap_or(vouched).min(now);
-        let carried = record.gpus * until.duration_since(through.max(month_began)).as_secs_f64().max(0.0);
+        let until = vouched.saturating_add(carried).unwrap_or(vouched).min(now);
+        let since = record.gpus * until.duration_since(through.max(month_began)).as_secs_f64().max(0.0);
         let days = record.days.iter().filter(|(date, _)| date.first_of_month() == month);
-        seconds.insert(&record.tenant, carried + days.map(|(_, seconds)| seconds).sum::<f64>());
+        seconds.insert(&record.tenant, since + days.map(|(_, seconds)| seconds).sum::<f64>());
         open_from.insert(&record.tenant, record.days.first().map_or(day_of(through), |(date, _)| *date));
     }
     for record in records.filter(|record| record.through.is_none()) {
@@ -149,6 +175,18 @@ mod tests {
         assert_eq!(used(&records, "2027-01-02T09:00:00Z")["top"], 50.0);
         records.as_array_mut().unwrap().push(json!({"tenant": "top", "days": [day("2027-01-01", 48.0)]}));
         assert_eq!(used(&records, "2027-01-02T09:00:00Z")["top"], 50.0);
+    }
+
+    #[test]
+    fn a_budget_is_in_doubt_only_if_the_time_without_a_meter_could_have_spent_it() {
+        let record = json!({"tenant": "a", "through": "2027-01-02T00:00:00Z", "rates": [{"own": 2}]});
+        let records = [Digest::new(&serde_json::from_value(record).unwrap())];
+        let is_in_doubt = |hours: f64, now: &str| {
+            let spec = serde_json::from_value(json!({"gpus": {"hoursPerMonth": hours}})).unwrap();
+            may_be_spent_since(records.iter(), &[("a".into(), Arc::new(spec))].into(), now.parse().unwrap())
+        };
+        assert!(is_in_doubt(1.0, "2027-01-02T00:31:00Z"));
+        assert!(!is_in_doubt(1.0, "2027-01-02T00:29:00Z") && !is_in_doubt(0.0, "2027-01-02T00:31:00Z"));
     }
 
     #[test]

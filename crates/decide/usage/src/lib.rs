@@ -11,7 +11,7 @@ mod report;
 mod tests;
 mod timeline;
 
-pub use hours::{Digest, hour_budget, hours_used};
+pub use hours::{Digest, hour_budget, hours_used, may_be_spent_since};
 pub use meter::{Change, Meter};
 pub use record::{day_of, with_days};
 pub use report::{Dimension, Line, Query, Report, Stored};

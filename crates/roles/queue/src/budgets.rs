@@ -8,7 +8,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use sublet_api::{HourBudget, TenantSpec, UsageRecord, WhenSpent};
 use sublet_runtime::{Cache, Watches};
-use sublet_usage::{Digest, day_of, hours_used};
+use sublet_usage::{Digest, day_of, hours_used, may_be_spent_since};
 
 pub(crate) struct Hours {
     client: Client,
@@ -37,6 +37,11 @@ impl Hours {
             Some(records) => Some(hours_used(records.read().values(), tenants, Timestamp::now())),
             None => tenants.values().all(|spec| spec.gpus.hours_per_month.is_none()).then(BTreeMap::new),
         }
+    }
+
+    /// Whether work that has run while no leader recorded it may have spent a budget.
+    pub(crate) fn are_in_doubt(&self, tenants: &BTreeMap<String, Arc<TenantSpec>>) -> bool {
+        self.records.as_ref().is_some_and(|it| may_be_spent_since(it.read().values(), tenants, Timestamp::now()))
     }
 }
 

@@ -116,7 +116,7 @@ pub(crate) struct Caches {
     /// Those that have ended are here too, since a new leader bills the time that it has missed.
     reservations: Cache<Reservation>,
     windows: Cache<Window>,
-    hours: Hours,
+    pub(crate) hours: Hours,
     jobs: Listed<Job>,
     disruption_budgets: Listed<DisruptionBudget>,
     volume_claims: Listed<VolumeClaim>,

@@ -60,6 +60,8 @@ const REPORT_PAUSE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
 /// Writes that fail for less time, as while an API server restarts, are no reason for an alarm.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
+/// A new leader waits this long at most for its meter to say whether a budget was spent in its absence.
+const METER_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Returns only when another leader has taken the ledger or the usage records. The client must not retry by itself.
@@ -88,7 +90,7 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
     let (to_estimate, run_times) = (watch::Sender::new(None), watch::Sender::default());
     watchers.spawn(estimates::run(client.clone(), to_estimate.subscribe(), run_times.subscribe()));
     watchers.spawn(estimates::run_times::run(client.clone(), caches.finished.clone(), run_times));
-    let (mut next_report, mut planned) = (Instant::now(), Duration::ZERO);
+    let (mut next_report, mut planned, led_since) = (Instant::now(), Duration::ZERO, Instant::now());
     loop {
         let placeholders = caches.autoscaling.observed.pods();
         caches.catch_up().await;
@@ -107,6 +109,11 @@ pub async fn run(client: Client, heartbeat: Heartbeat) {
             timeout(Heartbeat::INTERVAL, watches.changed()).await.ok();
             sleep(RETRY).await;
             store.resume(now());
+            continue;
+        }
+        if led_since.elapsed() < METER_TIMEOUT && caches.hours.are_in_doubt(&snapshot.cluster.tenants) {
+            latest.send_replace(Some(snapshot));
+            sleep(RETRY).await;
             continue;
         }
         let mut plan = block_in_place(|| sublet_planner::plan(&snapshot.cluster, store.ledger(), now(), BATCH));
