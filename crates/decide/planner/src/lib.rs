@@ -7,7 +7,7 @@
 //! | `places` | which room is kept for a pod that an owner is about to make, and who takes it |
 //! | `rollouts` | how a service's new pods replace its old ones |
 //! | `fair_share` | whose turn it is, and what is its due |
-//! | `placement` | which nodes a workload gets |
+//! | `placement`, `node_choice` | which nodes a workload gets |
 //! | `topology` | how close a gang's pods lie |
 //! | `preferences` | which other nodes its pods would rather have |
 //! | `devices` | which other DRA devices a pod gets, if the scheduler cannot give it those |
@@ -37,6 +37,7 @@ mod harm;
 mod held_room;
 mod ledger;
 mod mig;
+mod node_choice;
 mod output;
 mod pass;
 mod pauses;

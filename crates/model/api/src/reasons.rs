@@ -29,7 +29,7 @@ pub enum WaitReason {
     BudgetSpent { tenant: String, could_borrow: bool },
     #[error("it waits for its tenant's reservation, which starts at {start:.0}")]
     Reserved { start: Timestamp },
-    #[error("it may not borrow, and might run into a reservation that lowers its tenant's guarantee at {start:.0}")]
+    #[error("it may not borrow, and a reservation lowers its tenant's guarantee from {start:.0}, while it would run")]
     GuaranteeLowered { start: Timestamp },
     #[error("the nodes with room close for maintenance at {start:.0}, and it might not have ended by then")]
     BeforeMaintenance { start: Timestamp },

@@ -86,7 +86,7 @@ pub struct Estimate {
     /// It is expected to borrow, so nothing is promised.
     #[serde(skip_serializing_if = "is_default")]
     pub borrows: bool,
-    /// Why it is unknown.
+    /// Why it is unknown, or why it is so late.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: String,
 }
@@ -111,6 +111,9 @@ impl fmt::Display for Estimate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(start) = self.start else { return write!(f, "unknown, since {}", self.reason) };
         write!(f, "about {start:.0}")?;
+        if !self.reason.is_empty() {
+            write!(f, ", since {}", self.reason)?;
+        }
         match (self.basis, self.earliest.unwrap_or(start), self.latest) {
             (Basis::Limits, _, Some(latest)) => {
                 let early = if self.borrows { " if it can borrow" } else { "" };

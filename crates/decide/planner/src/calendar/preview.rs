@@ -28,13 +28,19 @@ pub struct Displacement {
 pub fn displacement(snapshot: &Arc<Snapshot>, former: &Calendar, now: Time) -> Displacement {
     let (calendar, mut found, mut starts) = (&snapshot.calendar, Displacement::default(), BTreeSet::new());
     for window in calendar.windows.iter().filter(|it| now < it.period.end && !former.windows.contains(it)) {
-        found.harms.extend(by_a_window(snapshot, window, now));
+        let evicted = by_a_window(snapshot, window, now);
+        let displaced = by_moving_work(snapshot, window, &evicted, now);
+        found.harms.extend(evicted.into_iter().chain(displaced));
         starts.extend(calendar.tight_times(window.period.start.max(now)..window.period.end));
     }
     for new in calendar.reservations.iter().filter(|it| now < it.period.end && !former.reservations.contains(it)) {
         found.harms.extend(by_a_reservation(snapshot, new, now));
         starts.insert(new.period.start.max(now));
     }
+    // A pod is evicted only once.
+    found.harms.sort_by_key(|harm| (harm.effect != Effect::Evict, harm.at));
+    let mut seen = BTreeSet::new();
+    found.harms.retain(|harm| seen.insert((harm.namespace.clone(), harm.pod.clone())));
     for at in starts {
         let then = lasting(snapshot, now, at);
         let unchanged = Snapshot { calendar: Arc::new(former.clone()), ..then.clone() };
@@ -64,9 +70,25 @@ fn by_a_window(snapshot: &Snapshot, window: &Window, now: Time) -> Vec<Harm> {
     let timer = Timer::new(Time(i64::MIN));
     let mut workloads = group(&state, &decisions, &timer);
     let outcome = maintenance::empty_nodes(&state, &mut workloads, &mut decisions, &timer, window.period.start);
-    let mut seen = BTreeSet::new();
-    let notices = outcome.notices.into_iter().filter(|notice| seen.insert(notice.pod));
+    let notices = outcome.notices.into_iter();
     notices.filter_map(|it| harm(&state, it.pod, Effect::Evict, (now < it.at).then_some(it.at), it.message)).collect()
+}
+
+/// The victims of the guaranteed work that a window evicts, when that starts again on other nodes.
+fn by_moving_work(snapshot: &Arc<Snapshot>, window: &Window, evicted: &[Harm], now: Time) -> Vec<Harm> {
+    let at = window.period.start.max(now);
+    let evicted = BTreeSet::from_iter(evicted.iter().map(|harm| (&harm.namespace, &harm.pod)));
+    let mut then = lasting(snapshot, now, at);
+    then.pods.retain_mut(|pod| {
+        if !evicted.contains(&(&pod.namespace, &pod.name)) {
+            return true;
+        }
+        let moves = pod.owner.is_some() && pod.terms.as_ref().is_some_and(|terms| terms.capacity.is_guaranteed());
+        *pod = Arc::new(pod.made_again(at));
+        moves
+    });
+    let message = format!("It borrows GPUs that guaranteed work may need when it leaves for window {}.", window.name);
+    victims(&Arc::new(then), now, at, &message)
 }
 
 /// The victims of work that takes all of a reservation, in pods as large as the nodes.
@@ -77,13 +99,16 @@ fn by_a_reservation(snapshot: &Arc<Snapshot>, reservation: &Reservation, now: Ti
     then.nodes.iter_mut().for_each(|node| Arc::make_mut(node).taints.clear());
     then.pods.extend(filling(snapshot, reservation).into_iter().flatten().map(Arc::new));
     then.pods.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
-    let then = Arc::new(then);
-    let evictions = plan(&then, &Ledger::default(), at, usize::MAX).ledger.evictions;
+    victims(&Arc::new(then), now, at, &format!("It borrows GPUs that reservation {} may need.", reservation.name))
+}
+
+/// The pods that would be reclaimed for those that wait.
+fn victims(then: &Arc<Snapshot>, now: Time, at: Time, message: &str) -> Vec<Harm> {
+    let evictions = plan(then, &Ledger::default(), at, usize::MAX).ledger.evictions;
     let victims: BTreeSet<_> = evictions.iter().filter(|it| it.nominee.is_some()).flat_map(|it| &it.pods).collect();
-    let state = ClusterState::new(&then, at);
-    let message = format!("It borrows GPUs that reservation {} may need.", reservation.name);
+    let state = ClusterState::new(then, at);
     let pods = then.pods_with_ids().filter(|(_, pod)| victims.contains(&pod.uid));
-    pods.filter_map(|(id, _)| harm(&state, id, Effect::Unprotect, (now < at).then_some(at), message.clone())).collect()
+    pods.filter_map(|(id, _)| harm(&state, id, Effect::Unprotect, (now < at).then_some(at), message.into())).collect()
 }
 
 fn filling(snapshot: &Snapshot, reservation: &Reservation) -> Option<Vec<Pod>> {

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use sublet_cluster::state::{ClusterState, QuotaMode};
+use sublet_cluster::state::{ClusterState, Outlook, QuotaMode};
 use sublet_cluster::{AccountId, PoolId, Reservation, Time};
 use sublet_gpu::Gpus;
 
@@ -41,6 +41,32 @@ pub(crate) fn awaited_start(
 fn own(state: &ClusterState, account: AccountId, pool: PoolId) -> impl Iterator<Item = &Reservation> {
     let (tenant, pool) = (&state.accounts[account].tenant, &state.nodes.pools[pool].name);
     state.snapshot.calendar.reservations.iter().filter(move |it| it.tenant == *tenant && it.pool == *pool)
+}
+
+/// The start of the first of its tenant's reservations with which a workload would be within the guarantee.
+pub(crate) fn making_room(state: &ClusterState, workload: &Pending, pool: PoolId) -> Option<Time> {
+    let makes_room = |outlook: &&Outlook| {
+        let [now, then] = [&state.accounts, &outlook.accounts].map(|it| it.balance(workload.account, pool));
+        let needs_it = |gpus| now.guaranteed < then.in_guarantee + gpus && then.in_guarantee + gpus <= then.guaranteed;
+        own(state, workload.account, pool).any(|it| it.period.start == outlook.at)
+            && workload.least_gpus(state, pool).is_some_and(needs_it)
+    };
+    state.outlooks.iter().find(makes_room).map(|outlook| outlook.at)
+}
+
+/// The start of a reservation that has taken the part of the guarantee that a workload needs.
+pub(crate) fn loan_in_the_way(state: &ClusterState, workload: &Pending, pool: PoolId) -> Option<Time> {
+    let (balance, snapshot) = (state.accounts.balance(workload.account, pool), &state.snapshot);
+    let needed = balance.in_guarantee + workload.least_gpus(state, pool)?;
+    if needed <= balance.guaranteed || needed > balance.guaranteed + balance.given() {
+        return None;
+    }
+    let takes_from_it = |it: &&Reservation| {
+        it.pool == state.nodes.pools[pool].name
+            && it.from.iter().any(|(lender, _)| *lender == state.accounts[workload.account].tenant)
+            && (it.prepares_from(snapshot)..it.period.end).contains(&state.now)
+    };
+    snapshot.calendar.reservations.iter().find(takes_from_it).map(|it| it.period.start)
 }
 
 fn is_starting(state: &ClusterState, account: AccountId, pool: PoolId) -> bool {

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sublet_api::{EvictionReason, WaitReason};
-use sublet_cluster::{Capacity, Node, Pin, Pod, PodState, Snapshot, Start, Time};
+use sublet_api::EvictionReason;
+use sublet_cluster::{Node, Pin, Pod, PodState, Snapshot, Start, Time};
 use sublet_workload::HOSTNAME;
 
+use super::fates::{Fates, Outcome};
 use crate::calendar::turning_points;
 use crate::ledger::Ledger;
 use crate::pass::{Assumption, plan_with};
@@ -27,21 +28,10 @@ pub(super) struct Span {
     pub(super) rest: Option<u64>,
 }
 
-#[derive(Clone)]
-pub(super) enum Outcome {
-    Starts {
-        at: Time,
-        borrows: bool,
-    },
-    /// Nothing more is known to happen, and it still waits for this reason.
-    Waits(Arc<WaitReason>),
-    /// The run has had all its steps.
-    TooFar,
-}
-
 struct Entry {
     pod: Arc<Pod>,
     whole: Option<u64>,
+    /// A pod that waits has this only by its Job's deadline.
     ends: Option<Time>,
     is_made_again: bool,
 }
@@ -75,7 +65,10 @@ impl Forward {
                 let pin = if let PodState::Released(pin) = &pod.state { pin.clone() } else { None };
                 get_going(&by_hostname, Arc::make_mut(&mut pod), pin.as_ref());
             }
-            let ends = pod.ends.or(span.rest.filter(|_| runs).map(|rest| later(now, rest)));
+            let own_end = pod.ends.or(span.rest.filter(|_| runs).map(|rest| later(now, rest)));
+            let grace = if runs { pod.grace_seconds } else { 0 };
+            let deadline = snapshot.listers.job_of(&pod).and_then(|job| job.deadline).map(|it| it.after(grace));
+            let ends = own_end.into_iter().chain(deadline).min();
             entries.push(Some(Entry {
                 pod,
                 whole: span.whole,
@@ -104,42 +97,53 @@ impl Forward {
     /// Returns what becomes of each of the pods with these UIDs.
     pub(super) fn run(mut self, uids: &[&str]) -> Vec<Outcome> {
         let steps = (WORK_A_RUN / (self.entries.len() + self.cluster.nodes.len()).max(1)).clamp(STEPS[0], STEPS[1]);
-        let (mut outcomes, mut open) = (vec![Outcome::TooFar; uids.len()], HashMap::<&str, usize>::new());
-        open.extend(uids.iter().copied().zip(0..));
-        let calendar = turning_points(&self.cluster);
+        let (mut fates, calendar) = (Fates::new(uids), turning_points(&self.cluster));
+        let has_allowances =
+            self.cluster.tenants.values().any(|it| it.gpus.max_per_user.is_some() || it.gpus.hours_per_month.is_some());
         for _ in 0..steps {
             Arc::make_mut(&mut self.cluster).pods = self.entries.iter().flatten().map(|it| it.pod.clone()).collect();
             let cluster = self.cluster.clone();
             let plan = plan_with(&cluster, &self.ledger, self.now, usize::MAX, self.assumption);
-            for order in &plan.orders {
-                if let Order::Release { pod, terms, .. } = order
-                    && let Some(position) = open.remove(pod.uid.as_str())
-                {
-                    let borrows = terms.as_ref().is_some_and(|terms| terms.capacity == Capacity::Borrowed);
-                    outcomes[position] = Outcome::Starts { at: self.now.after(self.delay), borrows };
-                }
-            }
-            if open.is_empty() {
+            fates.note_starts(&plan, self.now.after(self.delay));
+            if fates.are_all_known() {
                 break;
+            }
+            if has_allowances {
+                fates.note_allowances(&plan);
             }
             self.carry_out(&plan);
-            let Some(next) = self.next_time(&plan, &calendar, steps) else {
-                let explained = plan_with(&cluster, &self.ledger, self.now, usize::MAX, Assumption::AsItIs);
-                for (pod, reason) in explained.waiting.values().flatten() {
-                    if let Some(&position) = open.get(pod.uid.as_str()) {
-                        outcomes[position] = Outcome::Waits(reason.clone());
-                    }
+            let mut next = self.next_time(&plan, &calendar, steps).filter(|_| !fates.is_at_a_standstill());
+            if next.is_none() && self.assumption != Assumption::Worst {
+                if !fates.is_at_a_standstill() {
+                    fates.note_standstill(&plan_with(&cluster, &self.ledger, self.now, usize::MAX, Assumption::AsItIs));
                 }
-                break;
-            };
+                // This tells the work that waits for endless work from the work that could never start.
+                next = self.end_all();
+                if next.is_none() {
+                    fates.note_hopeless(&plan);
+                }
+            }
+            let Some(next) = next else { break };
             let held: Vec<_> =
                 plan.usage.iter().map(|(&tenant, usage)| (tenant.to_owned(), usage.held.as_f64())).collect();
             let cordons = plan.cordons;
             self.ledger = plan.ledger;
             drop(cluster);
-            self.advance(next, &held, &cordons);
+            for uid in self.advance(next, &held, &cordons) {
+                fates.note_expiry(&uid);
+            }
         }
-        outcomes
+        fates.into_outcomes()
+    }
+
+    /// Has all queued work that runs end in a moment. Returns that moment, if there is any such work.
+    fn end_all(&mut self) -> Option<Time> {
+        let mut end = None;
+        for entry in self.entries.iter_mut().flatten().filter(|it| it.pod.is_queued() && !it.pod.waits()) {
+            end = Some(self.now.after(1));
+            (entry.ends, entry.is_made_again) = (end, false);
+        }
+        end
     }
 
     fn carry_out(&mut self, plan: &Plan) {
@@ -152,7 +156,8 @@ impl Forward {
                     Order::Release { pin, terms, replacement, .. } => {
                         (pod.released, pod.terms, pod.is_replacement) = (Some(start), terms.clone(), *replacement);
                         get_going(&self.by_hostname, pod, pin.as_ref());
-                        entry.ends = entry.whole.map(|whole| later(start, whole));
+                        let deadline = entry.ends.map(|deadline| deadline.after(pod.grace_seconds));
+                        entry.ends = entry.whole.map(|whole| later(start, whole)).into_iter().chain(deadline).min();
                     }
                     Order::Evict { pods, force: false, .. } if is_held(&self.cluster, pods) => {}
                     Order::Evict { pods, cause, .. } => {
@@ -201,8 +206,8 @@ impl Forward {
         calendar.iter().copied().filter(|time| self.now < *time).chain(last_within.or(first_beyond)).min()
     }
 
-    /// `held` has each tenant's GPUs meanwhile.
-    fn advance(&mut self, next: Time, held: &[(String, f64)], cordons: &[Cordon]) {
+    /// `held` has each tenant's GPUs meanwhile. Returns the UIDs of the pods that have ended without a start.
+    fn advance(&mut self, next: Time, held: &[(String, f64)], cordons: &[Cordon]) -> Vec<String> {
         let cluster = Arc::make_mut(&mut self.cluster);
         cluster.spend_hours(held, self.now..next);
         for Cordon { node: name, is_on } in cordons {
@@ -214,23 +219,27 @@ impl Forward {
         }
 
         self.now = next;
-        let mut freed_claims = Vec::new();
+        let (mut freed_claims, mut expired) = (Vec::new(), Vec::new());
         for (position, slot) in self.entries.iter_mut().enumerate() {
             let Some(Entry { pod, whole, is_made_again, .. }) =
                 slot.take_if(|it| it.ends.is_some_and(|end| end <= next))
             else {
                 continue;
             };
+            if pod.waits() {
+                expired.push(pod.uid.clone());
+            }
             let own = pod.own_claim.iter().map(|claim| claim.name.as_str());
             let named = pod.resource_claims.iter().filter_map(|claim| claim.claim());
             freed_claims.extend(own.chain(named).map(|name| (pod.namespace.clone(), name.to_owned())));
             if is_made_again && pod.is_queued() {
-                let pod = made_again(&pod, next);
+                let pod = pod.made_again(next);
                 self.by_uid.insert(pod.uid.clone(), position);
                 *slot = Some(Entry { pod: Arc::new(pod), whole, ends: None, is_made_again: false });
             }
         }
         cluster.listers.resource_claims.remove(&freed_claims);
+        expired
     }
 }
 
@@ -258,19 +267,4 @@ fn get_going(by_hostname: &HashMap<String, String>, pod: &mut Pod, pin: Option<&
         pod.state = node.map_or(PodState::Released(None), PodState::Bound);
     }
     (pod.start, pod.is_unschedulable, pod.nominated_node) = (Start::Started { crashed_at: None }, false, None);
-}
-
-fn made_again(old: &Pod, now: Time) -> Pod {
-    Pod {
-        uid: format!("{}+", old.uid),
-        created: now,
-        state: PodState::Waiting,
-        released: None,
-        terms: None,
-        ends: None,
-        start: Start::Pending,
-        is_replacement: false,
-        abandoned: None,
-        ..old.clone()
-    }
 }

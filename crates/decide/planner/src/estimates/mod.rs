@@ -4,6 +4,7 @@
 //! worst: all work runs to its limit, nothing is lent, and nothing passes. Work that is guaranteed a start there has a
 //! latest one, since `head_of_line` lets later arrivals pass only where they end in time or can be evicted.
 
+mod fates;
 mod forward;
 mod run_times;
 
@@ -11,12 +12,14 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use sublet_api::{Basis, Estimate, StartEstimate, WaitReason, WorkloadEstimate};
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{Pod, PodId, Snapshot, Time};
+use sublet_cluster::{AccountId, Pod, PodId, Snapshot, Time};
 use sublet_workload::Membership;
 
-use self::forward::{Forward, Outcome, Span};
+use self::fates::{Allowance, Outcome};
+use self::forward::{Forward, Span};
 use self::run_times::Predictor;
 pub use self::run_times::RunTimes;
 use crate::ledger::Ledger;
@@ -29,6 +32,7 @@ const LARGE_CLUSTER_PODS: usize = 10_000;
 const WIDENING: [f64; 2] = [0.5, 2.0];
 /// The scheduler and the queue take this long for a start, beyond any reclaim.
 const START_SECONDS: u32 = 15;
+const OUT_OF_HOURS: &str = "its tenant's GPU-hours for the month run out before its turn";
 
 /// The workloads at the head of each tenant's line, each by its first pod.
 pub fn estimate_waiting<'a>(
@@ -93,11 +97,37 @@ pub fn estimate(
     let spans = Vec::from_iter(snapshot.pods_with_ids().map(|(id, _)| longest_span(&state, id)));
     let worst = Forward::new(snapshot, ledger, now, &spans).at_the_worst(longest_reclaim(&state)).run(uids);
     let best = soonest(&state, ledger, uids);
-    let of_one = |(position, worst)| {
+    let accounts =
+        HashMap::<_, _>::from_iter(snapshot.pods_with_ids().map(|(id, pod)| (&*pod.uid, state.account_of(id))));
+    let of_one = |(position, worst): (usize, &Outcome)| {
+        let account = accounts.get(uids[position]).copied().flatten();
+        let latest = account.and_then(|account| latest_start(&state, account, worst));
         let floor = if let Some(&Outcome::Starts { at, .. }) = best.get(position) { at } else { now };
-        summarise(now, floor, &Vec::from_iter(likely.iter().map(|run| &run[position])), worst)
+        summarise(now, floor, &Vec::from_iter(likely.iter().map(|run| &run[position])), latest)
     };
     worst.iter().enumerate().map(of_one).collect()
+}
+
+/// The start of the worst run, unless work that is still to come could delay that too.
+fn latest_start(state: &ClusterState, account: AccountId, worst: &Outcome) -> Option<Time> {
+    let &Outcome::Starts { at, borrows: false, after } = worst else { return None };
+    // Nothing but the cap is held for work that waits for that, so colleagues may take the guarantee meanwhile.
+    (after != Some(Allowance::PersonsCap) && !may_run_out_of_hours(state, account, at)).then_some(at)
+}
+
+/// Whether a budget of the account's could be spent at a time, if its tenant held all that it may until then.
+fn may_run_out_of_hours(state: &ClusterState, account: AccountId, at: Time) -> bool {
+    let mut since = state.now;
+    while since.next_month() <= at {
+        since = since.next_month();
+    }
+    state.accounts.specs(account).any(|(id, spec)| {
+        let Some(hours) = spec.gpus.hours_per_month else { return false };
+        let used = state.snapshot.hours_used.get(&state.accounts[id].tenant).filter(|_| since == state.now);
+        let all: f64 = state.nodes.pools.iter().map(|pool| pool.capacity.as_f64()).sum();
+        let most = spec.gpus.limit.map_or(all, |limit| all.min(limit.into()));
+        used.unwrap_or(&0.0) + most * at.since(since) as f64 / 3_600_000.0 >= hours
+    })
 }
 
 /// What the dates allow if all jobs end at once. It is empty where no date can matter.
@@ -146,10 +176,10 @@ fn longest_reclaim(state: &ClusterState) -> u32 {
 }
 
 /// No start is possible before `floor`.
-fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Estimate {
+fn summarise(now: Time, floor: Time, likely: &[&Outcome], latest: Option<Time>) -> Estimate {
     let mut starts = Vec::new();
     for outcome in likely {
-        if let Outcome::Starts { at, borrows } = outcome {
+        if let Outcome::Starts { at, borrows, .. } = outcome {
             starts.push((*at, *borrows));
         }
     }
@@ -158,16 +188,17 @@ fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Es
     let widened =
         |(at, _): &(Time, bool), factor: f64| Time(now.0.saturating_add((at.since(now) as f64 * factor) as i64));
     let earliest = starts.first().map(|first| widened(first, WIDENING[0]));
-    let (basis, (start, borrows), latest) = match (worst, median) {
-        (&Outcome::Starts { at, borrows: false }, _) => {
-            (Basis::Limits, median.filter(|(start, _)| *start <= at).unwrap_or((at, false)), Some(at))
-        }
+    let (basis, (start, borrows), latest) = match (latest, median) {
+        (Some(at), _) => (Basis::Limits, median.filter(|(start, _)| *start <= at).unwrap_or((at, false)), Some(at)),
         (_, Some(median)) => {
             let last = starts.last().filter(|_| starts.len() == likely.len());
             (Basis::Likely, median, last.map(|last| widened(last, WIDENING[1]).after(START_SECONDS)))
         }
         (_, None) => return Estimate::unknown(why_unknown(likely)),
     };
+    let needs_new_hours =
+        |it: &&Outcome| matches!(it, Outcome::Starts { at, after: Some(Allowance::Hours), .. } if *at <= start);
+    let reason = if likely.iter().any(needs_new_hours) { OUT_OF_HOURS } else { "" };
     let earliest = earliest.unwrap_or(now).max(floor).min(start);
     let whole_second = |time: Time, slack: i64| Time(time.0.saturating_add(slack) / 1000 * 1000).into();
     Estimate {
@@ -177,7 +208,7 @@ fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Es
         // This is a bound, so it is rounded up.
         latest: latest.map(|time| whole_second(time, 999)),
         borrows,
-        reason: String::new(),
+        reason: reason.into(),
     }
 }
 
@@ -185,15 +216,22 @@ fn summarise(now: Time, floor: Time, likely: &[&Outcome], worst: &Outcome) -> Es
 fn why_unknown(likely: &[&Outcome]) -> String {
     use WaitReason as Wait;
 
-    let reason =
-        likely.iter().find_map(|outcome| if let Outcome::Waits(reason) = outcome { Some(&**reason) } else { None });
-    match reason {
-        None => "too much has to happen before it".into(),
-        Some(Wait::NodesAsked { .. }) => "it waits for new nodes".into(),
-        Some(Wait::Layout | Wait::Repartitioning) => "it waits for a node to change its MIG layout".into(),
-        Some(reason) if reason.is_for_other_work() => {
-            "work that is in its way has no time limit, and no like work has finished to tell its run time".into()
+    let outcome = likely.iter().find(|outcome| !matches!(outcome, Outcome::Starts { .. } | Outcome::TooFar));
+    match outcome {
+        None | Some(Outcome::Starts { .. } | Outcome::TooFar) => "too much has to happen before it".into(),
+        Some(Outcome::Expires) => "its Job's activeDeadlineSeconds will be over before its turn".into(),
+        Some(Outcome::OutOfHours) => OUT_OF_HOURS.into(),
+        Some(Outcome::Never(reason)) => {
+            format!("by its turn it could not start even if all other work had ended [{}]", reason.code())
         }
-        Some(reason) => format!("no work's end lets it start [{}]", reason.code()),
+        Some(Outcome::Waits(reason)) => match **reason {
+            Wait::BudgetSpent { .. } => OUT_OF_HOURS.into(),
+            Wait::NodesAsked { .. } => "it waits for new nodes".into(),
+            Wait::Layout | Wait::Repartitioning => "it waits for a node to change its MIG layout".into(),
+            _ if reason.is_for_other_work() => {
+                "work that is in its way has no time limit, and no like work has finished to tell its run time".into()
+            }
+            _ => format!("no work's end lets it start [{}]", reason.code()),
+        },
     }
 }

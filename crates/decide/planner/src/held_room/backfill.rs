@@ -64,7 +64,7 @@ pub(crate) fn of(state: &ClusterState, workloads: &Workloads, id: PendingId) -> 
     let mut backfill = nodes.any(|node| workloads.held_nodes.contains_key(&node)).then_some(Backfill::InTime);
     for hold in queue.holds.iter().filter(|hold| workloads.pending[hold.owner].progress != Progress::Started) {
         let Seats::Budget(budget) = &hold.seats else { continue };
-        if queue.line[..=budget.position].contains(&id) {
+        if !budget.binds(workload.person(state)) || queue.line[..=budget.position].contains(&id) {
             continue;
         }
         if hold.is_over_in_time(state, workload) {

@@ -4,7 +4,7 @@
 
 use sublet_api::WaitReason;
 use sublet_cluster::state::{ClusterState, QuotaMode, Trial};
-use sublet_cluster::{PoolId, Time};
+use sublet_cluster::{Person, PoolId, Time};
 use sublet_gpu::Gpus;
 
 use super::{HeldBudget, Hold, Needed, Seats, has_waited_long};
@@ -31,7 +31,8 @@ pub(crate) fn raise(
     position: usize,
 ) {
     let (queue, workload) = (workloads.queue_of(id), &workloads.pending[id]);
-    let pools = Vec::from_iter(queue.pools.iter().copied().filter(|&pool| !is_held(queue, pool)));
+    let pools =
+        Vec::from_iter(queue.pools.iter().copied().filter(|&pool| !is_held(queue, pool, workload.person(state))));
     if pools.is_empty() {
         return;
     }
@@ -42,7 +43,7 @@ pub(crate) fn raise(
     let holds = if could_borrow(state, workloads, id) {
         // It is about to borrow, and younger work is not to take that room by the guarantee. That gets its turn with
         // the borrowers.
-        let budget = HeldBudget { position, pool: None, is_a_limit: false, is_compute: false };
+        let budget = HeldBudget { position, pool: None, is_a_limit: false, is_compute: false, person: None };
         vec![Hold { owner: id, seats: Seats::Budget(budget), needed: Needed::Later(None) }]
     } else {
         let mut holds = on_budgets(state, workloads, (id, position), &pools);
@@ -52,8 +53,11 @@ pub(crate) fn raise(
     workloads.queue_of_mut(id).holds.extend(holds);
 }
 
-fn is_held(queue: &TenantQueue, pool: PoolId) -> bool {
-    let covers = |hold: &Hold| matches!(&hold.seats, Seats::Budget(it) if it.pool.is_none_or(|own| own == pool));
+fn is_held(queue: &TenantQueue, pool: PoolId, person: Person) -> bool {
+    let covers = |hold: &Hold| match &hold.seats {
+        Seats::Budget(budget) => budget.binds(person) && budget.pool.is_none_or(|own| own == pool),
+        Seats::Nodes => false,
+    };
     queue.holds.iter().any(covers)
 }
 
@@ -79,10 +83,6 @@ fn on_budgets(
         }
         for mode in modes {
             let Some(Err(reason)) = check_budgets(state, workload, pool, mode) else { continue };
-            // One person's cap is no reason to hold the others back.
-            if matches!(reason, WaitReason::UserCap { .. }) {
-                continue;
-            }
             let is_the_guarantee = matches!(reason, WaitReason::Guarantee { .. } | WaitReason::GuaranteeLowered { .. });
             let Some(latest) = fits_once_jobs_end(state, workloads, workload, pool, mode) else { continue };
             let budget = HeldBudget {
@@ -90,6 +90,7 @@ fn on_budgets(
                 pool: (is_the_guarantee || matches!(reason, WaitReason::PoolLimit { .. })).then_some(pool),
                 is_a_limit: !is_the_guarantee,
                 is_compute: matches!(reason, WaitReason::Quota { .. }),
+                person: matches!(reason, WaitReason::UserCap { .. }).then(|| workload.person(state)),
             };
             holds.push(Hold { owner: id, seats: Seats::Budget(budget), needed: Needed::Later(latest) });
         }
@@ -162,7 +163,7 @@ pub(crate) fn lets_pass(
             Ask::NoGpus => budget.is_compute,
         };
         let ends_in_time = || workloads.assumption != Assumption::Worst && hold.is_over_in_time(state, workload);
-        budget.position < position && is_in_its_way && !ends_in_time()
+        budget.position < position && budget.binds(workload.person(state)) && is_in_its_way && !ends_in_time()
     };
     let Some(hold) = queue.holds.iter().find(stops_it) else { return true };
     if !(matches!(ask, Ask::Guaranteed(_)) && workload.may_borrow) {

@@ -14,7 +14,7 @@ pub(crate) mod head_of_line;
 pub(crate) mod nominations;
 
 use sublet_cluster::state::ClusterState;
-use sublet_cluster::{Backfill, PoolId, QueueKey, Time};
+use sublet_cluster::{Backfill, Person, PoolId, QueueKey, Time};
 use sublet_gpu::Gpus;
 
 use crate::timer::Timer;
@@ -51,6 +51,14 @@ pub(crate) struct HeldBudget {
     /// The owner waits for a limit, which borrowers use up too.
     pub(crate) is_a_limit: bool,
     pub(crate) is_compute: bool,
+    /// It is this person's cap, which is no reason to hold the others back.
+    pub(crate) person: Option<Person>,
+}
+
+impl HeldBudget {
+    fn binds(&self, person: Person) -> bool {
+        self.person.is_none_or(|own| own == person)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,7 +113,8 @@ fn has_passed_its_own(state: &ClusterState, running: &Admitted, owner: &Pending)
 pub(crate) fn is_lent_to(state: &ClusterState, workloads: &Workloads, borrower: &Admitted) -> bool {
     let holds =
         borrower.account.and_then(|account| workloads.queues.get(&account)).into_iter().flat_map(|it| &it.holds);
-    let budgets = holds.filter(|hold| matches!(hold.seats, Seats::Budget(_)));
+    let person = state.summary(borrower.pods[0]).person;
+    let budgets = holds.filter(|hold| matches!(&hold.seats, Seats::Budget(budget) if budget.binds(person)));
     let mut owners = budgets.map(|hold| &workloads.pending[hold.owner]).filter(|it| it.progress != Progress::Started);
     owners.any(|owner| has_passed(state, borrower, owner))
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use sublet_api::WaitReason;
-use sublet_cluster::state::{ClusterState, Outlook, QuotaMode, Reach};
+use sublet_cluster::state::{ClusterState, QuotaMode, Reach};
 use sublet_cluster::{AccountId, PoolId};
 use sublet_gpu::Gpus;
 use typed_index_collections::TiVec;
 
 use super::waiting::is_due;
+use crate::calendar::reservations;
 use crate::decisions::Decisions;
 use crate::fair_share::{is_below_share, share};
 use crate::placement;
@@ -64,7 +65,7 @@ pub(crate) fn explain_waits(
     }
 }
 
-/// What a workload waits for, if that is the end of a window that has evicted it, or its tenant's reservation.
+/// What a workload waits for, if that is the end of a window that has evicted it, or a date of a reservation.
 fn dated_reason(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> Option<WaitReason> {
     if state.snapshot.calendar.is_empty() || workload.progress == Progress::Started {
         return None;
@@ -72,17 +73,15 @@ fn dated_reason(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> O
     if workload.is_an_heir && matches!(workload.reason(), None | Some(WaitReason::NoNode | WaitReason::NoRoom)) {
         return under_maintenance(state, workload, pools);
     }
-    let makes_room = |outlook: &&Outlook| {
-        pools.iter().any(|&pool| {
-            let [now, then] = [&state.accounts, &outlook.accounts].map(|it| it.balance(workload.account, pool));
-            let needs_it =
-                |gpus| now.guaranteed < then.in_guarantee + gpus && then.in_guarantee + gpus <= then.guaranteed;
-            workload.least_gpus(state, pool).is_some_and(needs_it)
-        })
-    };
-    let mut outlooks =
-        state.outlooks.iter().filter(|_| matches!(workload.reason(), Some(WaitReason::Guarantee { .. })));
-    Some(WaitReason::Reserved { start: outlooks.find(makes_room)?.at.into() })
+    if !matches!(workload.reason(), Some(WaitReason::Guarantee { .. })) {
+        return None;
+    }
+    let mut starts = pools.iter().filter_map(|&pool| reservations::making_room(state, workload, pool));
+    if let Some(start) = starts.next() {
+        return Some(WaitReason::Reserved { start: start.into() });
+    }
+    let start = pools.iter().find_map(|&pool| reservations::loan_in_the_way(state, workload, pool))?;
+    Some(WaitReason::GuaranteeLowered { start: start.into() })
 }
 
 fn under_maintenance(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> Option<WaitReason> {

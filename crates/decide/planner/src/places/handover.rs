@@ -183,8 +183,13 @@ impl Places {
         for pod in pods {
             let takes = |&position: &usize| {
                 let place = &self.all[position];
-                self.vacancy_of(place).shape.part() == trial.pod(pod).part()
-                    && take_seat(&mut trial, workloads, id, pod, place, may_be_guaranteed).is_some()
+                let shape = &self.vacancy_of(place).shape;
+                let is_borrowed = trial.allocation(place.stand_in).is_some_and(|it| it.capacity == Capacity::Borrowed);
+                // Work that may not borrow has a borrowed place once its reservation is over, and goes on in that.
+                let may_borrow = workload.may_borrow || !shape.may_borrow && is_borrowed;
+                shape.part() == trial.pod(pod).part()
+                    && take_seat(&mut trial, workloads, id, pod, place, Allowed { may_be_guaranteed, may_borrow })
+                        .is_some()
             };
             if let Some(found) = left.iter().rposition(takes) {
                 taken.push(left.remove(found));
@@ -294,6 +299,12 @@ fn is_outranked(state: &mut ClusterState, workloads: &mut Workloads, id: Pending
             || has_room(state, workloads, first))
 }
 
+/// By which rights a pod may take a seat.
+struct Allowed {
+    may_be_guaranteed: bool,
+    may_borrow: bool,
+}
+
 /// Returns `None`, and changes nothing, if the pod cannot have the seat.
 fn take_seat(
     state: &mut ClusterState,
@@ -301,7 +312,7 @@ fn take_seat(
     id: PendingId,
     pod: PodId,
     place: &Place,
-    may_be_guaranteed: bool,
+    Allowed { may_be_guaranteed, may_borrow }: Allowed,
 ) -> Option<()> {
     let (workload, former) = (&workloads.pending[id], state.allocation(place.stand_in)?.clone());
     let (demand, kept) = (state.demand(pod), state.demand(place.stand_in));
@@ -309,10 +320,7 @@ fn take_seat(
         state.nodes.suits(demand, node) && workloads.queue_of(id).pools.contains(&state.nodes[node].pool)
     });
     let is_guaranteed = may_be_guaranteed && former.capacity.is_guaranteed();
-    if !suits
-        || demand.demand.class != kept.demand.class
-        || demand.uses_gpus() && !is_guaranteed && !workload.may_borrow
-    {
+    if !suits || demand.demand.class != kept.demand.class || demand.uses_gpus() && !is_guaranteed && !may_borrow {
         return None;
     }
     // The place has been judged before. Only what the pod asks beyond it has to be safe for the blocks.

@@ -130,3 +130,54 @@ fn a_disruption_budget_delays_the_expected_start() {
     let start = in_minutes(&world, &estimates(&world, &RunTimes::default())["owner"]).1;
     assert!(matches!(start, Some(5 | 6)), "{start:?}");
 }
+
+#[test]
+fn work_that_could_never_start_is_not_said_to_wait_for_endless_work() {
+    let mut world = world(json!({"gpus": {"maxPerUser": 8}}), &[8, 8]);
+    world.tenant("b", json!({}));
+    world.job("b", "endless", 8);
+    world.step();
+    world.reserve("r", json!({"tenant": "a", "gpus": 8}), [100, 160]).unwrap();
+    for name in ["first", "second", "third"] {
+        world.job("a", name, 8).limit(40).no_borrow();
+    }
+    world.gang("b", "behind", 2, 8);
+    let found = estimates(&world, &RunTimes::default());
+    assert_eq!(found["third"].reason, "by its turn it could not start even if all other work had ended [Guarantee]");
+    assert!(found["behind0"].reason.starts_with("work that is in its way has no time limit"), "{found:?}");
+}
+
+#[test]
+fn a_jobs_own_deadline_ends_its_work_whether_that_runs_or_waits() {
+    let mut world = world(guaranteed(8), &[8]);
+    for (name, seconds) in [("runs", 3600), ("expires", 600)] {
+        let mut job = super::owners::job(name, 1, 8);
+        (job["spec"]["activeDeadlineSeconds"], job["status"]) = (json!(seconds), json!({"startTime": world.later(0)}));
+        world.of_job(&job, &[name]);
+        world.step();
+    }
+    world.job("a", "next", 8);
+    let found = estimates(&world, &RunTimes::default());
+    assert_eq!(found["expires"].reason, "its Job's activeDeadlineSeconds will be over before its turn");
+    assert_eq!(in_minutes(&world, &found["next"]), (Basis::Limits, Some(60), Some(72)));
+}
+
+#[test]
+fn no_latest_start_is_stated_where_later_work_could_spend_the_hours_or_pass_a_capped_person() {
+    let next = |gpus: Value| {
+        let mut world = world(json!({"gpus": gpus}), &[8, 8]);
+        world.hours_used.insert("a".into(), 0.0);
+        world.job("a", "runs", 8).limit(3600);
+        world.step();
+        world.job("a", "next", 8).no_borrow();
+        estimates(&world, &RunTimes::default()).remove("next").unwrap()
+    };
+    assert_eq!(next(json!({"guaranteed": 8, "hoursPerMonth": 20})).basis, Basis::Limits);
+    assert_eq!(next(json!({"guaranteed": 8, "hoursPerMonth": 19})).basis, Basis::Likely);
+    assert_eq!(next(json!({"guaranteed": 16, "maxPerUser": 8})).basis, Basis::Likely);
+
+    let cause = "since its tenant's GPU-hours for the month run out before its turn";
+    let late = next(json!({"guaranteed": 8, "hoursPerMonth": 5})).to_string();
+    assert!(late.starts_with("about 1970-02-01") && late.contains(cause), "{late}");
+    assert_eq!(next(json!({"guaranteed": 8, "hoursPerMonth": 0})).to_string(), format!("unknown, {cause}"));
+}

@@ -184,3 +184,18 @@ fn guaranteed_work_comes_back_after_a_long_window_though_its_hours_are_spent() {
     world.step();
     assert_eq!(world.step(), json!({"old": "n0"}));
 }
+
+#[test]
+fn a_preview_has_the_borrowers_that_moving_work_displaces_and_each_pod_once() {
+    let mut world = world(guaranteed(8), &[8, 8]);
+    world.tenant("b", json!({}));
+    world.job("a", "moves", 8);
+    world.job("b", "borrower", 8);
+    assert_eq!(world.step(), json!({"moves": "n0", "borrower": "n1"}));
+    let former = world.snapshot().calendar.clone();
+    world.window("first", &["n0"], [5000, 6000]);
+    world.window("second", &["n0"], [6000, 7000]);
+    let found = displacement(&world.snapshot(), &former, world.now);
+    let harms = Vec::from_iter(found.harms.iter().map(|it| (it.pod.as_str(), it.effect)));
+    assert_eq!(harms, [("moves", crate::Effect::Evict), ("borrower", crate::Effect::Unprotect)]);
+}

@@ -109,3 +109,21 @@ fn a_spent_guarantee_reclaims_nothing() {
     world.step();
     assert_eq!(world.victims(), [""; 0]);
 }
+
+#[test]
+fn a_persons_cap_is_held_for_their_first_in_line() {
+    let mut world = world(json!({"gpus": {"guaranteed": 16, "maxPerUser": 8}}), &[8, 8]);
+    world.job("a", "runs", 4).by("ann").limit(500);
+    world.step();
+    world.job("a", "big", 8).by("ann");
+    world.pass(1);
+    world.job("a", "careful", 4).by("ann").no_borrow();
+    world.job("a", "small", 4).by("ann");
+    world.job("a", "colleague", 1).by("bob").no_borrow();
+    let outcome = world.step();
+    assert_eq!((&outcome["careful"], world.labelled("borrowed")), (&json!("Behind"), vec!["small"]));
+    assert_eq!(world.labelled("guaranteed"), ["runs", "colleague"]);
+    world.pass(499);
+    world.remove("runs");
+    assert_eq!(world.step()["small"], "evicted: Preempted");
+}

@@ -209,3 +209,43 @@ fn only_what_holds_its_gpus_until_its_start_puts_off_its_preparation() {
     world.reserve("the-same-gpus", json!({"tenant": "b", "gpus": 4}), [0, 990]).unwrap();
     assert_eq!(lead(&world), 10);
 }
+
+#[test]
+fn a_window_late_in_it_does_not_take_its_first_days() {
+    let mut world = two_nodes();
+    world.job("b", "own", 8);
+    assert_eq!(world.step(), json!({"own": "n0"}));
+    world.reserve("r", json!({"tenant": "a", "gpus": 8}), [0, 3 * 86_400]).unwrap();
+    world.window("rack", &["n0"], [2 * 86_400, 2 * 86_400 + 3600]);
+    world.job("a", "reserved", 8).no_borrow();
+    assert_eq!(world.step(), json!({"reserved": "n1"}));
+}
+
+#[test]
+fn a_lenders_work_is_told_of_the_loan_and_of_no_other_reservation() {
+    let mut world = two_nodes();
+    world.reserve("loan", json!({"tenant": "a", "gpus": 8, "from": [{"tenant": "b", "gpus": 8}]}), [0, 1000]).unwrap();
+    world.reserve("other", json!({"tenant": "a", "gpus": 8}), [5000, 6000]).unwrap();
+    world.job("b", "careful", 8).no_borrow();
+    assert_eq!(world.step(), json!({"careful": "GuaranteeLowered"}));
+}
+
+#[test]
+fn a_gang_that_may_not_borrow_retries_in_its_borrowed_place_after_the_end() {
+    let (mut world, train) = (world(json!({}), &[8, 8]), super::owners::job("train", 2, 8));
+    world.reserve("r", json!({"tenant": "a", "gpus": 16}), [0, 1000]).unwrap();
+    let make = |world: &mut World, name: &str| {
+        world.of_job(&train, &[name]);
+        world.pod(name).no_borrow();
+    };
+    make(&mut world, "t0");
+    make(&mut world, "t1");
+    world.step();
+    world.pass(2000);
+    world.step();
+    world.fail("t1");
+    world.step();
+    make(&mut world, "retry");
+    assert_eq!(world.step(), json!({"retry": "n1"}));
+    assert_eq!(world.pod("retry")["metadata"]["labels"]["sublet.dev/capacity"], "borrowed");
+}

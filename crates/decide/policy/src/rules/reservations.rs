@@ -13,12 +13,16 @@ fn check(pod: &Pod, found: &mut Findings) {
         return;
     }
     let bearing = || calendar.open_reservations().filter(|booking| could_use(pod, &booking.pool));
-    if let Some(Booking { name, end, .. }) = bearing().filter(|it| it.own_gpus > 0).min_by_key(|it| it.end)
+    let is_followed = |it: &Booking| {
+        bearing().any(|next| (&next.pool, next.start) == (&it.pool, it.end) && next.own_gpus >= it.own_gpus)
+    };
+    if let Some(Booking { name, end, .. }) =
+        bearing().filter(|it| it.own_gpus > 0 && !is_followed(it)).min_by_key(|it| it.end)
         && !pod.may_borrow()
     {
         found.warn(format!(
             "Reservation {name} ends at {end:.0}. Work beyond tenant {tenant}'s own guarantee then becomes borrowed and \
-             can be evicted, even if it is real-time or may not borrow."
+             can be evicted, even if it is real-time or may not borrow. Its rollouts then wait for the guarantee."
         ));
     }
     let ends_before = |booking: &Booking| {
@@ -69,6 +73,8 @@ mod tests {
         assert!(told(case().reserved("default", 4, -1..1), gpu_pod(Some("real-time"))));
         assert!(!told(case().reserved("default", 4, -1..1), gpu_pod(Some("training"))));
         assert!(!told(case().reserved("other", 4, -1..1), careful()));
+        assert!(!told(case().reserved("default", 4, -1..1).reserved("default", 4, 1..2), careful()));
+        assert!(told(case().reserved("default", 4, -1..1).reserved("default", 2, 1..2), careful()));
     }
 
     #[test]

@@ -22,6 +22,8 @@ pub struct Job {
     pub(crate) has_a_success: bool,
     /// Its `podFailurePolicy` counts no evicted pod. It then replaces a pod only once that has ended.
     pub ignores_disruptions: bool,
+    /// Its own `activeDeadlineSeconds` ends it then, whether its pods have started or not.
+    pub deadline: Option<Time>,
     /// This is the UID of its JobSet, and its role there.
     pub(crate) part_of: Option<(String, String)>,
 }
@@ -47,6 +49,8 @@ impl Job {
             ["Failed", "FailureTarget", "SuccessCriteriaMet"].contains(&text(&condition["type"]))
                 && condition["status"] == "True"
         };
+        let started = Time::read(&status["startTime"]);
+        let seconds = spec["activeDeadlineSeconds"].as_u64().and_then(|seconds| seconds.try_into().ok());
         let role = metadata["labels"]["jobset.sigs.k8s.io/replicatedjob-name"].as_str();
         let part_of = role.and_then(|role| Some((Owner::of(job)?.uid, role.to_lowercase())));
         (!is_complete || part_of.is_some()).then(|| Self {
@@ -63,6 +67,7 @@ impl Job {
             is_a_work_queue: completions.is_none() && parallelism > 1,
             has_a_success: succeeded > 0,
             ignores_disruptions: ignores_disruptions(spec),
+            deadline: started.zip(seconds).map(|(started, seconds)| started.after(seconds)),
             part_of,
         })
     }

@@ -187,6 +187,22 @@ pub enum PodState {
 }
 
 impl Pod {
+    /// The pod that its owner would make in its place.
+    pub fn made_again(&self, now: Time) -> Self {
+        Self {
+            uid: format!("{}+", self.uid),
+            created: now,
+            state: PodState::Waiting,
+            released: None,
+            terms: None,
+            ends: None,
+            start: Start::Pending,
+            is_replacement: false,
+            abandoned: None,
+            ..self.clone()
+        }
+    }
+
     #[inline]
     pub fn waits(&self) -> bool {
         matches!(self.state, PodState::Waiting | PodState::Blocked(_))

@@ -19,6 +19,8 @@ pub struct Outlook {
     pub at: Time,
     /// Work that is gone by this time is in nobody's way.
     from: Time,
+    /// No reservation starts then, and only a window does.
+    is_of_a_window: bool,
     pub accounts: Accounts,
     pub blocks: Blocks,
     /// These have tied more than will be left of their guarantees, and will lose their ties.
@@ -34,10 +36,11 @@ impl ClusterState {
         let times: BTreeSet<_> = periods.flat_map(|period| calendar.tight_times(period)).collect();
         for at in times.into_iter().filter(|at| now < *at) {
             let starting = calendar.reservations.iter().filter(|it| it.period.start == at);
+            let is_of_a_window = starting.clone().next().is_none();
             let from = starting.map(|it| it.prepares_from(&snapshot)).fold(at, Time::min);
             let accounts = Accounts::with_reservations(&snapshot, now, calendar.reservations_at(at));
             let blocks = Blocks::new(&self.nodes, &accounts, |node| calendar.is_usable_at(node, now, at));
-            let mut outlook = Outlook { at, from, accounts, blocks, untied: BTreeSet::new() };
+            let mut outlook = Outlook { at, from, is_of_a_window, accounts, blocks, untied: BTreeSet::new() };
             let charge_all = |outlook: &mut Outlook, charge| {
                 for (pod, allocation) in in_place.iter().filter_map(|&pod| Some((pod, self.allocation(pod)?))) {
                     outlook.charge(self, pod, allocation, charge);
@@ -120,7 +123,7 @@ impl ClusterState {
     pub(super) fn harms_a_reservation(&self, pod: PodId, allocation: &Allocation, node: NodeId) -> bool {
         let Some(account) = self.account_of(pod) else { return false };
         let (amount, pool) = (Amount::new(allocation.gpus, self.demand(pod).compute), self.nodes[node].pool);
-        let later = self.outlooks.iter().filter(|it| it.blocks.has_cards(node) && it.concerns(self, pod, pool));
+        let later = self.outlooks.iter().filter(|it| it.binds(self, pod, node));
         let mut all = [&self.blocks].into_iter().chain(later.map(|outlook| &outlook.blocks));
         all.any(|blocks| blocks.is_reserved_by_another(account, pool) && !blocks.allows(account, node, amount, 0))
     }
@@ -141,7 +144,7 @@ impl ClusterState {
         if outlooks.is_empty() || reach == Reach::Anywhere {
             return Some(Capacity::Guaranteed(present));
         }
-        let later = || outlooks.iter().filter(|it| it.blocks.has_cards(node) && it.concerns(self, pod, pool));
+        let later = || outlooks.iter().filter(|it| it.binds(self, pod, node));
         let is_safe = |&tied: &u32| {
             self.blocks.allows(account, node, amount, tied)
                 && later().all(|it| it.blocks.allows(account, node, amount, it.tie(account, pool, tied)))
@@ -152,6 +155,15 @@ impl ClusterState {
 }
 
 impl Outlook {
+    /// Whether a pod's place has to be safe here. Where a window makes the pool too small, a reservation is short then in
+    /// any case, and is not to be lost for the time before that too.
+    fn binds(&self, state: &ClusterState, pod: PodId, node: NodeId) -> bool {
+        let pool = state.nodes[node].pool;
+        self.blocks.has_cards(node)
+            && !(self.is_of_a_window && self.blocks.missing_cards(pool) > 0)
+            && self.concerns(state, pod, pool)
+    }
+
     /// Work that is guaranteed under a reservation that will be over is left out, since it is judged anew at that end.
     fn concerns(&self, state: &ClusterState, pod: PodId, pool: PoolId) -> bool {
         let will_be_chosen_anew = |account| {

@@ -113,8 +113,10 @@ impl Moment<'_> {
             let given = loans.filter(|(lender, _)| lender == tenant).map(|(_, gpus)| Gpus::cards(*gpus)).sum();
             let has = own.unwrap_or_default().saturating_sub(given);
             if has < Gpus::cards(*gpus) {
-                let (pool, others) = (new.pool.clone(), beside(tenant));
-                return Err(Conflict::Lender { at, tenant: tenant.clone(), pool, has, others });
+                let takers =
+                    others.iter().filter(|it| it.pool == new.pool && it.from.iter().any(|from| from.0 == *tenant));
+                let others = named(", with reservation ", takers.map(|other| other.name.as_str()));
+                return Err(Conflict::Lender { at, tenant: tenant.clone(), pool: new.pool.clone(), has, others });
             }
         }
 

@@ -1,132 +1,27 @@
 //! What each tenant holds, against its guarantees and limits. A pod is charged to its tenant and to every ancestor.
 //! A parent's own pods have an account beside its children's, with what those leave of its guarantee.
 
+mod balance;
+mod limits;
+
 use std::collections::BTreeMap;
 use std::ops::Index;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use sublet_api::{Compute, GpuAccount, TenantSpec, WaitReason, Wall, WhenSpent};
+use sublet_api::{GpuAccount, TenantSpec, Wall, WhenSpent};
 use sublet_gpu::{Gpus, Quantity};
 use typed_index_collections::TiVec;
 
+pub use self::balance::Balance;
+pub use self::limits::{QuotaMode, Rejection};
 use super::allocation::{Allocation, Charge};
-use super::blocks::Reach;
 use super::deleted_tenants::deleted_tenants;
 use crate::calendar::Reservation;
 use crate::ids::{AccountId, NodeId, PoolId};
 use crate::objects::Person;
 use crate::snapshot::Snapshot;
 use crate::time::Time;
-
-/// The right by which work starts. `credit` is what the pods hold that the work replaces, and it may pass the
-/// guarantee by that much.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QuotaMode {
-    /// The work becomes guaranteed. With `mixes_classes`, real-time work and training may share a node for it.
-    Guaranteed {
-        reach: Reach,
-        mixes_classes: bool,
-        credit: Gpus,
-    },
-    /// The work borrows its place, but by number it is within the guarantee of its own account or of an ancestor's.
-    Covered {
-        account: AccountId,
-        credit: Gpus,
-    },
-    Borrowing,
-}
-
-impl QuotaMode {
-    pub const IN_BLOCKS: Self = Self::guaranteed(Reach::Blocks);
-
-    pub const fn guaranteed(reach: Reach) -> Self {
-        Self::Guaranteed { reach, mixes_classes: false, credit: Gpus::ZERO }
-    }
-
-    pub fn covered_by(account: AccountId) -> Self {
-        Self::Covered { account, credit: Gpus::ZERO }
-    }
-
-    pub fn is_guaranteed(self) -> bool {
-        matches!(self, Self::Guaranteed { .. })
-    }
-
-    pub fn credit(self) -> Gpus {
-        match self {
-            Self::Guaranteed { credit, .. } | Self::Covered { credit, .. } => credit,
-            Self::Borrowing => Gpus::ZERO,
-        }
-    }
-}
-
-/// An account in one pool.
-#[derive(Clone, Copy, Default)]
-pub struct Balance {
-    /// This is with the reservations in force, and with those that are about to start.
-    pub guaranteed: Gpus,
-    /// This is the same without the latter. People are told this, and billed by it.
-    pub stated: Gpus,
-    /// This is the guarantee without any reservation.
-    pub standing: Gpus,
-    /// The tenant's own reservations bring this part of `guaranteed`. It is kept for the account of its own pods.
-    pub reserved: Gpus,
-    /// The tenant's GPU-hours are spent, so its guarantee covers no more than is guaranteed already.
-    is_spent: bool,
-    /// This is the guarantee, less its part of what the pool lacks.
-    pub proportion: Gpus,
-    pub used: Gpus,
-    /// This part of `used` is guaranteed work.
-    pub in_guarantee: Gpus,
-    /// This part of `used` can never become borrowed.
-    pub non_preemptible: Gpus,
-    /// This part of `guaranteed` is never lent.
-    kept: Gpus,
-    /// This is a guarantee in a pool that has since been dedicated to others. It covers only what still runs there.
-    lapsing: Gpus,
-    /// This is the sum of `unlent` over the account's children.
-    unlent_below: Gpus,
-}
-
-impl Balance {
-    /// How much running work is safe from reclaims.
-    pub fn protected(&self) -> Gpus {
-        self.guaranteed + self.lapsing
-    }
-
-    /// Work that was guaranteed before a reservation took this part of the guarantee keeps it.
-    pub fn given(&self) -> Gpus {
-        (self.standing + self.reserved).saturating_sub(self.guaranteed)
-    }
-
-    /// A reservation that is about to start brings this part of the guarantee.
-    pub fn early(&self) -> Gpus {
-        self.guaranteed.saturating_sub(self.stated)
-    }
-
-    pub fn is_reserved(&self) -> bool {
-        self.reserved > Gpus::ZERO
-    }
-
-    /// How much of the guarantee counts when idle GPUs are shared out.
-    pub fn claim(&self) -> Gpus {
-        if self.is_spent { self.guaranteed.min(self.in_guarantee) } else { self.guaranteed }
-    }
-
-    /// How much running work is covered by number.
-    pub fn covered(&self) -> Gpus {
-        self.proportion.min(self.claim()) + self.lapsing
-    }
-
-    pub fn borrowed(&self) -> Gpus {
-        self.used.saturating_sub(self.stated)
-    }
-
-    /// The idle GPUs that have to stay idle, for the account or its descendants.
-    pub fn unlent(&self) -> Gpus {
-        self.unlent_below.max(self.kept.saturating_sub(self.used))
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Account {
@@ -167,21 +62,6 @@ impl Account {
 
     pub fn weight(&self) -> u32 {
         self.spec.as_ref().and_then(|spec| spec.gpus.weight).unwrap_or(1)
-    }
-}
-
-/// Why an allocation is not allowed.
-pub struct Rejection {
-    pub reason: WaitReason,
-    /// This account has too little left. It is the root where no tenant's budget is the cause.
-    pub account: AccountId,
-    /// The account is short in this pool, or else in all.
-    pub pool: Option<PoolId>,
-}
-
-impl From<WaitReason> for Rejection {
-    fn from(reason: WaitReason) -> Self {
-        Self { reason, account: AccountId::ROOT, pool: None }
     }
 }
 
@@ -453,81 +333,5 @@ impl Accounts {
             (before, after) = (old.unlent(), Balance { used: old.used + gpus, unlent_below, ..old }.unlent());
         }
         after
-    }
-
-    pub(super) fn check_limits(
-        &self,
-        own: AccountId,
-        person: Person,
-        allocation: &Allocation,
-        compute: [Quantity; 2],
-    ) -> Result<(), Rejection> {
-        let (pool, gpus) = (allocation.pool, allocation.gpus);
-        // This comes first, since nothing is held for work that its person's cap stops.
-        for (id, spec) in self.specs(own).filter(|&(id, _)| allocation.has_gpus() && self[id].enforces_gpus) {
-            if let Some(limit) = spec.gpus.max_per_user.filter(|it| self[id].held_by(person) + gpus > Gpus::cards(*it))
-            {
-                let reason = WaitReason::UserCap { tenant: self[id].tenant.clone(), limit };
-                return Err(Rejection { reason, account: id, pool: None });
-            }
-        }
-        for (id, spec) in self.specs(own) {
-            let account = &self[id];
-            let reject = |pool, reason| Err(Rejection { reason, account: id, pool });
-            let tenant = || account.tenant.clone();
-            for (i, limit) in [spec.rules.quota.cpu, spec.rules.quota.memory].into_iter().enumerate() {
-                if let Some(limit) = limit
-                    && !compute[i].is_zero()
-                    && account.compute[i] + compute[i] > limit
-                    && spec.rules.enforces(Wall::Compute)
-                {
-                    return reject(
-                        None,
-                        WaitReason::Quota { tenant: tenant(), resource: Compute::RESOURCES[i], limit },
-                    );
-                }
-            }
-            if !allocation.has_gpus() || !account.enforces_gpus {
-                continue;
-            }
-            if let Some(limit) = spec.gpus.limit.filter(|limit| account.total + gpus > Gpus::cards(*limit)) {
-                return reject(None, WaitReason::GpuLimit { tenant: tenant(), limit });
-            }
-            let name = &self.pool_names[pool];
-            if let Some(limit) = spec.gpus.pools.get(name).and_then(|budget| budget.limit)
-                && self.balance(id, pool).used + gpus > Gpus::cards(limit)
-            {
-                return reject(Some(pool), WaitReason::PoolLimit { tenant: tenant(), pool: name.clone(), limit });
-            }
-        }
-        Ok(())
-    }
-
-    /// The account whose guarantee has no room for this much more, if the mode needs that.
-    pub fn lacks_guarantee(&self, own: AccountId, pool: PoolId, gpus: Gpus, mode: QuotaMode) -> Option<AccountId> {
-        let (account, held, most) = match mode {
-            QuotaMode::Guaranteed { .. } => {
-                let balance = self.balance(own, pool);
-                (own, balance.in_guarantee, balance.guaranteed)
-            }
-            QuotaMode::Covered { account, .. } => {
-                let balance = self.balance(account, pool);
-                (account, balance.used, balance.proportion)
-            }
-            QuotaMode::Borrowing => return None,
-        };
-        (gpus > Gpus::ZERO && held + gpus > most + mode.credit()).then_some(account)
-    }
-
-    /// Without a node, it checks that the scheduler may put this much on an empty one.
-    pub(super) fn check_node_cap(&self, own: AccountId, node: Option<NodeId>, gpus: Gpus) -> Result<(), WaitReason> {
-        for (id, spec) in self.specs(own) {
-            let Some(limit) = spec.gpus.max_per_node.filter(|_| self[id].enforces_gpus) else { continue };
-            let held = node.and_then(|node| self[id].by_node.get(&node).copied()).unwrap_or_default();
-            if held + gpus > Gpus::cards(limit) {
-                return Err(WaitReason::NodeCap { tenant: self[id].tenant.clone(), limit });
-            }
-        }
-        Ok(())
     }
 }
