@@ -1347,6 +1347,13 @@ spec:
                           description: The reservation's name.
                           maxLength: 262144
                           type: string
+                        ownGpus:
+                          default: 0
+                          description: The same for the tenant's own pods alone, without its sub-tenants.
+                          format: int64
+                          maximum: 9.2e+18
+                          minimum: -9.2e+18
+                          type: integer
                         pool:
                           default: ""
                           description: The pool.
@@ -3969,7 +3976,7 @@ spec:
                       minimum: 0.0
                       type: integer
                     reason:
-                      description: Why it is unknown.
+                      description: Why it is unknown, or why it is so late.
                       maxLength: 262144
                       type: string
                     start:

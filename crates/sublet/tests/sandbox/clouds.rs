@@ -156,6 +156,8 @@ fn a_node_is_consolidated_under_borrowed_work_and_not_under_guaranteed_work() {
     eventually_eq(|| owner.running().len() + guest.running().len(), 2);
     guest.editor.create(&job("loan", &h100("", 2))).ok();
     eventually_eq(|| guest.running().len(), 2);
+    // A sync of the Job that is due already could see the eviction before the queue does.
+    guest.editor.sees("job loan", "/status/ready", 1);
     guest.editor.run("delete pod filler").ok();
     let (own, loan) = (owner.editor.list("pods").remove(0), guest.editor.list("pods").remove(0));
     assert_ne!(own["spec"]["nodeName"], loan["spec"]["nodeName"]);

@@ -110,7 +110,7 @@ fn settings_and_pools_shape_what_is_admitted() {
     admin.create(&mps).ok();
     let share = unclassed_pod("share", 1).annotate(MEMORY, "5000Mi");
     let cap = json!({"name": "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "value": "0=5000M"});
-    eventually_eq(|| team.editor.dry_run(&share).json()["spec"]["containers"][0]["env"][0].take(), cap);
+    eventually_eq(|| team.editor.dry_run(&share).json()["spec"]["containers"][0]["env"].get(0).cloned(), Some(cap));
     let env = team.editor.dry_run(&share).json()["spec"]["containers"][0]["env"].take();
     let others: Vec<_> = env.as_array().unwrap()[1..].iter().map(|entry| &entry["name"]).collect();
     assert_eq!(others, ["NVIDIA_GPU_MEMORY_REQUEST", "NVIDIA_GPU_MEMORY_LIMIT"]);
