@@ -1,9 +1,9 @@
 //! A reservation's guarantee comes into force a little early, so that victims are chosen, and have had their minimum
 //! run time, by its start. No work starts by it before then, and no victim goes sooner than it has to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use sublet_cluster::state::{ClusterState, Outlook, QuotaMode};
+use sublet_cluster::state::{ClusterState, QuotaMode};
 use sublet_cluster::{AccountId, PoolId, Reservation, Time};
 use sublet_gpu::Gpus;
 
@@ -43,15 +43,32 @@ fn own(state: &ClusterState, account: AccountId, pool: PoolId) -> impl Iterator<
     state.snapshot.calendar.reservations.iter().filter(move |it| it.tenant == *tenant && it.pool == *pool)
 }
 
-/// The start of the first of its tenant's reservations with which a workload would be within the guarantee.
-pub(crate) fn making_room(state: &ClusterState, workload: &Pending, pool: PoolId) -> Option<Time> {
-    let makes_room = |outlook: &&Outlook| {
-        let [now, then] = [&state.accounts, &outlook.accounts].map(|it| it.balance(workload.account, pool));
-        let needs_it = |gpus| now.guaranteed < then.in_guarantee + gpus && then.in_guarantee + gpus <= then.guaranteed;
-        own(state, workload.account, pool).any(|it| it.period.start == outlook.at)
-            && workload.least_gpus(state, pool).is_some_and(needs_it)
-    };
-    state.outlooks.iter().find(makes_room).map(|outlook| outlook.at)
+/// Shares out a tenant's reservations to come among its waiting work, in the order of its line.
+#[derive(Default)]
+pub(crate) struct RoomToCome {
+    /// The work so far will take this much in each pool.
+    taken: BTreeMap<PoolId, Gpus>,
+}
+
+impl RoomToCome {
+    /// The start of the first reservation with which a workload would be within the guarantee, beside the work before it.
+    pub(crate) fn take(&mut self, state: &ClusterState, workload: &Pending, pool: PoolId) -> Option<Time> {
+        let is_a_start = |at: Time| own(state, workload.account, pool).any(|it| it.period.start == at);
+        let starts = state.outlooks.iter().filter(|outlook| is_a_start(outlook.at));
+        let mut balances = starts.map(|outlook| (outlook.at, outlook.accounts.balance(workload.account, pool)));
+        let most = balances.clone().map(|(_, then)| then.guaranteed).max()?;
+        let gpus = workload.least_gpus(state, pool).filter(|&gpus| gpus <= most)?;
+
+        // Work that fits only later counts too, since the guarantee is held for it.
+        let taken = self.taken.entry(pool).or_default();
+        *taken += gpus;
+        let now = state.accounts.balance(workload.account, pool);
+        let (start, _) = balances.find(|(_, then)| {
+            let needed = then.in_guarantee + *taken;
+            now.guaranteed < needed && needed <= then.guaranteed
+        })?;
+        Some(start)
+    }
 }
 
 /// The start of a reservation that has taken the part of the guarantee that a workload needs.

@@ -10,7 +10,7 @@ use sublet_gpu::Gpus;
 use typed_index_collections::TiVec;
 
 use super::waiting::is_due;
-use crate::calendar::reservations;
+use crate::calendar::reservations::{self, RoomToCome};
 use crate::decisions::Decisions;
 use crate::fair_share::{is_below_share, share};
 use crate::placement;
@@ -28,10 +28,11 @@ pub(crate) fn explain_waits(
     let mut causes = Causes { has_held_room, surplus: vec![None; state.nodes.pools.len()].into(), shared: Vec::new() };
     for account in Vec::from_iter(workloads.queues.keys().copied()) {
         let (mut known, mut withheld) = (HashMap::new(), HashMap::new());
+        let mut to_come = RoomToCome::default();
         for position in 0..workloads.queues[&account].line.len() {
             let id = workloads.queues[&account].line[position];
             let workload = &workloads.pending[id];
-            if let Some(reason) = dated_reason(state, workload, &workloads.queues[&account].pools) {
+            if let Some(reason) = dated_reason(state, workload, &workloads.queues[&account].pools, &mut to_come) {
                 workloads.pending[id].reason = Some(Arc::new(reason));
                 continue;
             }
@@ -66,18 +67,27 @@ pub(crate) fn explain_waits(
 }
 
 /// What a workload waits for, if that is the end of a window that has evicted it, or a date of a reservation.
-fn dated_reason(state: &ClusterState, workload: &Pending, pools: &[PoolId]) -> Option<WaitReason> {
+fn dated_reason(
+    state: &ClusterState,
+    workload: &Pending,
+    pools: &[PoolId],
+    to_come: &mut RoomToCome,
+) -> Option<WaitReason> {
     if state.snapshot.calendar.is_empty() || workload.progress == Progress::Started {
         return None;
     }
     if workload.is_an_heir && matches!(workload.reason(), None | Some(WaitReason::NoNode | WaitReason::NoRoom)) {
         return under_maintenance(state, workload, pools);
     }
+    if !workload.reason().is_some_and(WaitReason::is_for_other_work) {
+        return None;
+    }
+    // Work that would borrow if it had room takes its part of a reservation too.
+    let start = pools.iter().find_map(|&pool| to_come.take(state, workload, pool));
     if !matches!(workload.reason(), Some(WaitReason::Guarantee { .. })) {
         return None;
     }
-    let mut starts = pools.iter().filter_map(|&pool| reservations::making_room(state, workload, pool));
-    if let Some(start) = starts.next() {
+    if let Some(start) = start {
         return Some(WaitReason::Reserved { start: start.into() });
     }
     let start = pools.iter().find_map(|&pool| reservations::loan_in_the_way(state, workload, pool))?;

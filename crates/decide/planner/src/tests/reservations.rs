@@ -249,3 +249,23 @@ fn a_gang_that_may_not_borrow_retries_in_its_borrowed_place_after_the_end() {
     assert_eq!(world.step(), json!({"retry": "n1"}));
     assert_eq!(world.pod("retry")["metadata"]["labels"]["sublet.dev/capacity"], "borrowed");
 }
+
+#[test]
+fn only_the_work_that_a_reservation_will_hold_is_told_to_wait_for_it() {
+    // The guarantee is held for a job of 8 once the first has ended. It never is for one of 16.
+    for (size_of_large, starting) in [(8, &["first"][..]), (16, &["first", "second"])] {
+        let mut world = two_nodes();
+        world.reserve("r", json!({"tenant": "a", "gpus": 8}), [1000, 5000]).unwrap();
+        for (name, gpus) in [("first", 4), ("large", size_of_large), ("second", 4), ("third", 4)] {
+            world.job("a", name, gpus).no_borrow();
+            world.pass(1);
+        }
+        let outcome = world.step();
+        let told = ["first", "large", "second", "third"].into_iter().filter(|&name| outcome[name] == "Reserved");
+        assert_eq!(Vec::from_iter(told), starting, "{outcome}");
+
+        world.pass(1000);
+        let outcome = world.step();
+        assert_eq!(world.labelled("guaranteed"), starting, "{outcome}");
+    }
+}
