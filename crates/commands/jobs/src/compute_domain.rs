@@ -16,6 +16,11 @@ use crate::submit::Failure;
 const POLL: Duration = Duration::from_millis(100);
 const TEMPLATE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Whether a warning of admission says that a Job needs a domain.
+pub(crate) fn is_asked_for(warning: &str) -> bool {
+    warning.contains(&format!("[{NEEDS_A_DOMAIN}]"))
+}
+
 /// Gives a Job the channel of a new domain, and returns that domain. Only admission knows which cards the Job would
 /// get, so it is asked by a dry run.
 pub(crate) async fn add_if_needed(client: &Client, job: &mut Value) -> Option<Value> {
@@ -26,7 +31,7 @@ pub(crate) async fn add_if_needed(client: &Client, job: &mut Value) -> Option<Va
     RawApi::new(client, Kind::COMPUTE_DOMAIN, &namespace).list(&ListParams::default().limit(1)).await.ok()?;
     let dry_run = RawApi::new(client, Kind::JOB, &namespace).dry_run().create_request(job).ok()?;
     let (_, warnings) = request_with_warnings(client, dry_run).await;
-    warnings.iter().find(|warning| warning.contains(&format!("[{NEEDS_A_DOMAIN}]")))?;
+    warnings.iter().find(|warning| is_asked_for(warning))?;
 
     let (pod, channel) = (&mut job["spec"]["template"]["spec"], format!("{name}-channel"));
     pod["resourceClaims"] = json!([{"name": "channel", "resourceClaimTemplateName": channel}]);

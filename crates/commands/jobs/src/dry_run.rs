@@ -1,4 +1,4 @@
-//! When a Job would start, if it were submitted now.
+//! What a Job would be warned of, and when it would start, if it were submitted now.
 
 use std::time::Duration;
 
@@ -7,47 +7,69 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::names::label;
 use sublet_api::{Estimate, Kind, StartEstimate, StartEstimateSpec};
-use sublet_runtime::{RawApi, explain, refusal_code, webhook_refusal, within};
+use sublet_runtime::{RawApi, explain, refusal_code, request_with_warnings, webhook_refusal, within};
 use sublet_workload::{Template, text};
 use tokio::time::{sleep, timeout};
 
+use crate::compute_domain;
 use crate::submission::JOB_NAME;
 
 const POLL: Duration = Duration::from_millis(200);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+pub struct DryRun {
+    /// From admission.
+    pub warnings: Vec<String>,
+    pub estimate: Estimate,
+}
+
 /// `job` is the first of what `prepare` gave.
-pub async fn estimate_start(client: &Client, job: &Value) -> Estimate {
-    let ask = async { ask_the_queue(client, job, admitted_pod(client, job).await?).await };
-    ask.await.unwrap_or_else(Estimate::unknown)
+pub async fn try_out(client: &Client, job: &Value) -> DryRun {
+    if job["metadata"]["labels"][label::FLEET] == "true" {
+        let estimate = Estimate::unknown("the member cluster is chosen only when it is submitted");
+        return DryRun { warnings: Vec::new(), estimate };
+    }
+    // The only claim is that of a ComputeDomain's channel, whose template does not exist yet.
+    let mut job = job.clone();
+    let spec = &mut job["spec"]["template"]["spec"];
+    let has_a_domain = !spec["resourceClaims"].take().is_null();
+    spec["containers"][0]["resources"]["claims"] = Value::Null;
+
+    let mut warnings = match admit_job(client, &job).await {
+        Ok(warnings) => warnings,
+        Err(error) => return DryRun { warnings: Vec::new(), estimate: Estimate::unknown(not_admitted(&error)) },
+    };
+    if has_a_domain {
+        warnings.retain(|warning| !compute_domain::is_asked_for(warning));
+    }
+    let ask = async { ask_the_queue(client, &job, admitted_pod(client, &job).await?).await };
+    DryRun { warnings, estimate: ask.await.unwrap_or_else(Estimate::unknown) }
+}
+
+/// Returns the warnings. A gang's size is judged only on its Job.
+async fn admit_job(client: &Client, job: &Value) -> kube::Result<Vec<String>> {
+    let jobs = RawApi::new(client, Kind::JOB, text(&job["metadata"]["namespace"])).dry_run();
+    let request = jobs.create_request(job).map_err(kube::Error::BuildRequest)?;
+    let admit = async {
+        match request_with_warnings(client, request).await {
+            // That the name is taken says nothing of the start.
+            (Err(error), _) if refusal_code(&error) != Some(409) => Err(error),
+            (_, warnings) => Ok(warnings),
+        }
+    };
+    within(REQUEST_TIMEOUT, admit).await
 }
 
 /// One of the Job's pods as admission would change it, or the reason why the queue would see none.
 async fn admitted_pod(client: &Client, job: &Value) -> Result<Value, String> {
-    if job["metadata"]["labels"][label::FLEET] == "true" {
-        return Err("the member cluster is chosen only when it is submitted".into());
-    }
     let [namespace, name] = ["namespace", "name"].map(|field| text(&job["metadata"][field]));
-    let mut job = job.clone();
-    // The only claim is that of a ComputeDomain's channel, whose template does not exist yet.
-    let spec = &mut job["spec"]["template"]["spec"];
-    (spec["resourceClaims"], spec["containers"][0]["resources"]["claims"]) = (Value::Null, Value::Null);
-    let try_out = async |kind, object: &Value| {
-        within(REQUEST_TIMEOUT, RawApi::new(client, kind, namespace).dry_run().create(object)).await
-    };
-
-    // A gang's size is judged only on its Job. That the name is taken says nothing of the start.
-    if let Err(error) = try_out(Kind::JOB, &job).await
-        && refusal_code(&error) != Some(409)
-    {
-        return Err(not_admitted(&error));
-    }
-    let mut pod = job["spec"]["template"].take();
+    let mut pod = job["spec"]["template"].clone();
     (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
     pod["metadata"]["generateName"] = json!(format!("{name}-"));
     pod["metadata"]["labels"][JOB_NAME] = json!(name);
-    let mut pod = try_out(Kind::POD, &pod).await.map_err(|error| not_admitted(&error))?;
+    let pods = RawApi::new(client, Kind::POD, namespace).dry_run();
+    let mut pod = within(REQUEST_TIMEOUT, pods.create(&pod)).await.map_err(|error| not_admitted(&error))?;
     if !Template::of_pod(&pod).has_the_queues_gate() {
         return Err("no queue of this cluster would hold it back".into());
     }

@@ -18,7 +18,7 @@ mod warnings;
 mod why;
 
 pub use dispatched::{Located, Part, follow, locate, why_anywhere};
-pub use dry_run::estimate_start;
+pub use dry_run::{DryRun, try_out};
 pub use expected_start::ExpectedStart;
 pub use list::{JobState, Summary, list};
 pub use logs::print_logs;

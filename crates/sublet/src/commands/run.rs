@@ -3,7 +3,7 @@ use clap::Args;
 use kube::Client;
 use serde_json::Value;
 use sublet_api::Estimate;
-use sublet_jobs::{ExpectedStart, Failure, Submission, Submitted, Update, estimate_start, follow, prepare, submit};
+use sublet_jobs::{DryRun, ExpectedStart, Failure, Submission, Submitted, Update, follow, prepare, submit, try_out};
 use sublet_runtime::{Target, termination};
 use sublet_workload::text;
 
@@ -43,10 +43,11 @@ impl Run {
             }
             let documents: Result<Vec<_>, _> = objects.iter().map(sublet_manifest::to_yaml).collect();
             output::line(documents?.join("---\n"))?;
-            let estimate = match &client {
-                Ok(client) => estimate_start(client, &objects[0]).await,
-                Err(_) => Estimate::unknown("there is no cluster to ask"),
+            let DryRun { warnings, estimate } = match &client {
+                Ok(client) => try_out(client, &objects[0]).await,
+                Err(_) => DryRun { warnings: Vec::new(), estimate: Estimate::unknown("there is no cluster to ask") },
             };
+            show_warnings(&warnings)?;
             output::update(Update::Note(&ExpectedStart(Some(estimate)).in_words().unwrap_or_default()))?;
             return Ok(Answer::Yes);
         }
@@ -61,10 +62,7 @@ impl Run {
             }
             submitted => submitted?,
         };
-        // Pod Security warns of all that the strictest level would refuse, and this pod is of our making.
-        for warning in warnings.iter().filter(|warning| !warning.starts_with("would violate PodSecurity")) {
-            output::update(Update::Note(&format!("warning: {warning}")))?;
-        }
+        show_warnings(&warnings)?;
         let name = text(&job["metadata"]["name"]);
         if self.detach {
             return output::line(name).map(|()| Answer::Yes);
@@ -88,4 +86,12 @@ pub(super) async fn watch(client: &Client, job: &Value, interrupted: impl Future
     // Standard error may be the same closed pipe.
     output::update(Update::Note(&note)).ok();
     Ok(Answer::Status(status))
+}
+
+fn show_warnings(warnings: &[String]) -> Result<()> {
+    // Pod Security warns of all that the strictest level would refuse, and this pod is of our making.
+    for warning in warnings.iter().filter(|warning| !warning.starts_with("would violate PodSecurity")) {
+        output::update(Update::Note(&format!("warning: {warning}")))?;
+    }
+    Ok(())
 }

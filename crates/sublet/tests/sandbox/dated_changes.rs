@@ -123,6 +123,8 @@ fn plan_shows_what_they_would_displace_and_members_see_what_is_applied() {
             Err(asked)
         }
     });
+    let tried = guest.sublet("run --dry-run --class training busybox").stderr;
+    assert!(tried.contains("warning: ") && tried.contains("has spent its 0 GPU-hours"), "{tried}");
 
     guest.clear();
     cluster.admin().apply(&reservation("dated", [0, 2], for_the_owner["spec"].clone())).ok();

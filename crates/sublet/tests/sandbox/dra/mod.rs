@@ -144,6 +144,8 @@ fn run_makes_a_compute_domain_and_its_gang_stays_in_one_clique() {
     assert_eq!(channels, ["gb200-1/channel-0", "gb200-3/channel-0"]);
     run("wide", "GB200").fails("choose another name");
     assert!(!team.sublet("run --gpus 8 --nodes 2 --gpu-model H100 --dry-run image").ok().contains("ComputeDomain"));
+    let tried = team.sublet("run --gpus 4 --nodes 2 --gpu-model GB200 --dry-run image");
+    assert!(tried.stdout.contains("kind: ComputeDomain") && !tried.stderr.contains("ComputeDomain"), "{tried:#?}");
     assert_eq!(team.editor.names("computedomains"), ["wide"]);
     team.sublet("cancel wide").ok();
     eventually_eq(|| team.editor.names("computedomains"), [""; 0]);
