@@ -59,8 +59,11 @@ fn every_wall_passes_and_fails_once_it_is_removed() {
     admin.run("delete validatingadmissionpolicybinding sublet-new-pods").ok();
     admin.apply(&settings(json!({"tenantDefaults": {"mode": "audit"}}))).ok();
     admin.run("create clusterrolebinding everyone --clusterrole=cluster-admin --group=system:authenticated").ok();
-    let [failed, _, control] = verify(&cluster, "");
-    assert_eq!((&passed - &failed, control), (names("rbac-own-namespace"), names("rbac-own-namespace")));
+    let still_standing = || {
+        let [failed, _, control] = verify(&cluster, "");
+        (&passed - &failed, control)
+    };
+    eventually_eq(still_standing, (names("rbac-own-namespace"), names("rbac-own-namespace")));
 
     admin.run("delete clusterrolebinding/everyone clusterrole/sublet-owner").ok();
     assert!(verify(&cluster, "")[0].contains("rbac-own-namespace"));
