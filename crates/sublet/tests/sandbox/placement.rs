@@ -129,11 +129,11 @@ fn small_pods_leave_a_node_free_and_work_that_no_node_suits_blocks_nothing() {
         .ok();
     team.editor.sees("job small", "/status/ready", 8);
     team.sees_waiting("typo", "NoNode");
+    let pods = team.editor.list("pods");
+    let nodes = BTreeSet::from_iter(pods.iter().filter_map(|pod| pod["spec"]["nodeName"].as_str()));
+    assert_eq!(nodes.len(), 1, "{nodes:?}");
     team.editor.apply(&test_pool.pod("big", 8)).ok();
     team.sees_running("big");
-    let nodes: BTreeSet<_> =
-        team.editor.list("pods").iter().filter_map(|pod| pod["spec"]["nodeName"].as_str().map(String::from)).collect();
-    assert_eq!(nodes.len(), 2);
 }
 
 #[test]

@@ -117,7 +117,10 @@ impl Team {
 
     #[track_caller]
     pub fn sees_running(&self, pod: &str) {
-        self.admin.sees(&format!("pod {pod}"), "/status/phase", "Running");
+        eventually(|| {
+            let status = self.admin.get(&format!("pod {pod}"))["status"].take();
+            if status["phase"] == "Running" { Ok(()) } else { Err(status) }
+        });
     }
 
     /// Waits until the queue has looked at a pod and has held it back for this reason.
