@@ -86,17 +86,19 @@ impl Provisioning {
         }
     }
 
-    /// Placeholders take over. An autoscaler counts the nodes that are on their way, and buys none twice.
+    /// Placeholders take over once it has been deleted. An autoscaler counts the nodes that are on their way, and buys none twice.
     pub(super) fn is_given_up(&self, now: Time) -> bool {
         self.is_done || !self.is_heard && now >= self.created.after(ACCEPTANCE_SECONDS)
     }
 }
 
-/// `provisioning` is `None` where ProvisioningRequests are not served. Deletions come first.
+/// `provisioning` is `None` where ProvisioningRequests are not served. Those in `given_up` are not made anew. Deletions
+/// come first.
 pub(super) fn due(
     wanted: &Wanted,
     templates: &[(Kind, String)],
     provisioning: Option<&[Provisioning]>,
+    given_up: &BTreeSet<String>,
     now: Time,
 ) -> Vec<Change> {
     let names: BTreeSet<_> = wanted.requests.iter().map(|request| request.name.as_str()).collect();
@@ -110,9 +112,8 @@ pub(super) fn due(
         }
     }
     for it in provisioning.into_iter().flatten() {
-        // It stays until then, since a request with neither would be made anew.
-        let is_replaced = it.is_given_up(now) && kept.iter().any(|pod| request_of(&pod.name) == it.name);
-        if !names.contains(it.name.as_str()) || is_replaced || it.has_failed && now >= it.created.after(RETRY_SECONDS) {
+        let is_to_be_retried = it.has_failed && now >= it.created.after(RETRY_SECONDS);
+        if !names.contains(it.name.as_str()) || it.is_given_up(now) || is_to_be_retried {
             changes.push(Change::Delete(Kind::PROVISIONING_REQUEST, it.name.clone()));
         }
     }
@@ -128,9 +129,11 @@ pub(super) fn due(
     };
     for request in &wanted.requests {
         let own: Vec<_> = kept.iter().copied().filter(|pod| request_of(&pod.name) == request.name).collect();
-        match provisioning.map(|all| all.iter().find(|it| it.name == request.name)) {
-            Some(Some(made)) if !made.is_given_up(now) => {}
-            Some(None) if own.is_empty() && suits_a_provisioning_request(request, open) => {
+        let has_placeholders = !own.is_empty() || given_up.contains(&request.name);
+        match provisioning.map(|all| all.iter().any(|it| it.name == request.name)) {
+            // Its nodes are booked until it has gone, so a placeholder beside it would buy another.
+            Some(true) => {}
+            Some(false) if !has_placeholders && suits_a_provisioning_request(request, open) => {
                 for set in 0..request.sets.len() {
                     template(&mut changes, Kind::POD_TEMPLATE, objects::pod_template(request, set));
                 }
@@ -203,7 +206,7 @@ mod tests {
     #[test]
     fn just_the_missing_placeholders_wait_and_a_bound_one_stays_until_its_room_is_needed() {
         let changes = |wanted: &Wanted, pods: &[Placeholder]| {
-            told(due(&Wanted { placeholders: pods.into(), ..wanted.clone() }, &[], None, Time(0)))
+            told(due(&Wanted { placeholders: pods.into(), ..wanted.clone() }, &[], None, &BTreeSet::new(), Time(0)))
         };
         assert_eq!(
             changes(&wanted(2), &[pod("for-b.0.0", None)]),
@@ -217,23 +220,29 @@ mod tests {
     }
 
     #[test]
-    fn placeholders_take_over_from_a_provisioning_request_that_nobody_answers_or_that_has_brought_its_nodes() {
+    fn a_provisioning_request_goes_if_nobody_answers_or_it_has_brought_its_nodes_and_has_no_placeholder_beside_it() {
         let changes = |conditions: Value, seconds| {
             let request = json!({"metadata": {"name": "for-a"}, "status": {"conditions": conditions}});
-            told(due(&wanted(1), &[], Some(&[Provisioning::read(&request)]), Time(0).after(seconds)))
+            let listed = [Provisioning::read(&request)];
+            told(due(&wanted(1), &[], Some(&listed), &BTreeSet::new(), Time(0).after(seconds)))
         };
-        let first = told(due(&wanted(1), &[], Some(&[]), Time(0)));
-        assert_eq!(first, ["+PodTemplate for-a.0", "+ProvisioningRequest for-a"]);
+        let deleted = ["-ProvisioningRequest for-a"];
         assert_eq!(changes(json!([]), 59), [""; 0]);
-        assert_eq!(changes(json!([]), 60), ["+Pod for-a.0.0"]);
+        assert_eq!(changes(json!([]), 60), deleted);
         assert_eq!(changes(json!([{"type": "Provisioned", "status": "False"}]), 9999), [""; 0]);
-        let provisioned = json!({"metadata": {"name": "for-a"}, "status": {"conditions": [{"type": "Provisioned", "status": "True"}]}});
-        assert_eq!(changes(provisioned["status"]["conditions"].clone(), 1), ["+Pod for-a.0.0"]);
-        let taken_over = Wanted { placeholders: vec![pod("for-a.0.0", None)], ..wanted(1) };
-        let next = told(due(&taken_over, &[], Some(&[Provisioning::read(&provisioned)]), Time(0)));
-        assert_eq!(next, ["-ProvisioningRequest for-a"]);
-        assert_eq!(changes(json!([{"type": "BookingExpired", "status": "True"}]), 600), ["+Pod for-a.0.0"]);
+        assert_eq!(changes(json!([{"type": "Provisioned", "status": "True"}]), 1), deleted);
+        assert_eq!(changes(json!([{"type": "BookingExpired", "status": "True"}]), 600), deleted);
         assert_eq!(changes(json!([{"type": "Failed", "status": "True"}]), 299), [""; 0]);
-        assert_eq!(changes(json!([{"type": "Failed", "status": "True"}]), 300), ["-ProvisioningRequest for-a"]);
+        assert_eq!(changes(json!([{"type": "Failed", "status": "True"}]), 300), deleted);
+    }
+
+    #[test]
+    fn placeholders_take_over_from_a_provisioning_request_that_was_given_up() {
+        let changes = |wanted: &Wanted, given_up| told(due(wanted, &[], Some(&[]), &given_up, Time(0)));
+        assert_eq!(changes(&wanted(1), BTreeSet::new()), ["+PodTemplate for-a.0", "+ProvisioningRequest for-a"]);
+        assert_eq!(changes(&wanted(1), BTreeSet::from(["for-a".into()])), ["+Pod for-a.0.0"]);
+        // A new leader knows it by the placeholders alone.
+        let taken_over = Wanted { placeholders: vec![pod("for-a.0.0", None)], ..wanted(2) };
+        assert_eq!(changes(&taken_over, BTreeSet::new()), ["+Pod for-a.0.1"]);
     }
 }

@@ -46,6 +46,7 @@ pub(crate) struct Wanted {
 pub(crate) async fn run(client: Client, observed: Arc<Observed>, mut latest: watch::Receiver<Option<Wanted>>) {
     let (api, mut has_requests) = (|kind| RawApi::new(&client, kind, PLACEHOLDER_NAMESPACE), true);
     let others = RequestCaches::open(&client).await;
+    let (mut provisioning, mut given_up) = (None::<Vec<Provisioning>>, BTreeSet::new());
     loop {
         let Some(wanted) = latest.borrow_and_update().clone() else {
             latest.changed().await.ok();
@@ -57,14 +58,25 @@ pub(crate) async fn run(client: Client, observed: Arc<Observed>, mut latest: wat
         } else {
             Ok(Vec::new())
         };
-        // Placeholders work wherever ProvisioningRequests cannot be had.
-        let provisioning: Option<Vec<_>> = listed.as_ref().ok().map(|all| all.iter().map(Provisioning::read).collect());
+        match &listed {
+            Ok(all) => provisioning = Some(all.iter().map(Provisioning::read).collect()),
+            // Placeholders work wherever ProvisioningRequests cannot be had.
+            Err(error) if matches!(refusal_code(error), Some(403 | 404)) => provisioning = None,
+            // Those that were last seen may still book nodes.
+            Err(_) => {}
+        }
         has_requests = listed.map_or_else(|error| refusal_code(&error) != Some(404), |all| !all.is_empty());
 
-        let mut answers = others.answers();
-        let said = provisioning.iter().flatten().filter(|it| !it.is_given_up(now()));
-        answers.extend(said.filter_map(|it| Some((it.name.clone(), it.answer.clone()?))));
-        let changes = changes::due(&wanted, &others.templates(), provisioning.as_deref(), now());
+        let (mut answers, now) = (others.answers(), now());
+        for request in provisioning.iter().flatten() {
+            if request.is_given_up(now) {
+                given_up.insert(request.name.clone());
+            } else if let Some(answer) = &request.answer {
+                answers.insert(request.name.clone(), answer.clone());
+            }
+        }
+        given_up.retain(|name| wanted.requests.iter().any(|request| request.name == *name));
+        let changes = changes::due(&wanted, &others.templates(), provisioning.as_deref(), &given_up, now);
         is_settled &= changes.is_empty() && !has_requests;
         has_requests |= !wanted.requests.is_empty();
         let write = |change: Change| async {
