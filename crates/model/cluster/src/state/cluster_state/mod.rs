@@ -1,38 +1,30 @@
 //! Puts pods in place and takes them out again. As in kube-scheduler, that is called to assume and to forget them.
 
+mod load;
+
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hashbrown::HashMap;
 use sublet_api::{WaitReason, WorkloadClass};
 use sublet_gpu::mig::Layout;
-use sublet_gpu::{Gpus, Resources, Source};
+use sublet_gpu::{Gpus, Resources};
 use typed_index_collections::TiVec;
 
+pub use self::load::Decided;
 use super::accounts::Accounts;
-use super::allocation::{Allocation, Charge, DeviceAllocation};
+use super::allocation::{Allocation, Charge};
 use super::blocks::{Amount, Blocks, Reach};
-use super::claim_demands::{ClaimDemand, ClaimResolver};
 use super::demands::DemandInfo;
 use super::nodes::Nodes;
 use super::outlook::Outlook;
 use crate::ids::{AccountId, DemandId, NodeId, PodId, PoolId};
-use crate::objects::{Capacity, Claimed, Node, Pin, Pod, PodState, PodSummary, Relation, VolumeAffinity};
+use crate::objects::{Capacity, Node, Pin, Pod, PodState, PodSummary, VolumeAffinity};
 use crate::snapshot::Snapshot;
 use crate::time::Time;
 
 /// A pod that is still there this long after its grace period is not counted on to leave.
 pub const STUCK_SECONDS: u32 = 60;
-
-/// What the queue has decided, and the snapshot does not show yet.
-#[derive(Default)]
-pub struct Decided {
-    /// These pods count as released.
-    pub pins: BTreeMap<PodId, Option<Pin>>,
-    pub capacities: BTreeMap<PodId, Capacity>,
-    pub claimed: BTreeMap<PodId, Claimed>,
-}
 
 #[derive(Clone)]
 struct PodInfo {
@@ -82,109 +74,6 @@ pub struct ClusterState {
 }
 
 impl ClusterState {
-    /// Every pod that is bound or released is in its place.
-    pub fn new(snapshot: &Arc<Snapshot>, now: Time) -> Self {
-        Self::with_decisions(snapshot, now, &Decided::default())
-    }
-
-    pub fn with_decisions(snapshot: &Arc<Snapshot>, now: Time, decided: &Decided) -> Self {
-        let (nodes, mut accounts, releases) = (Nodes::new(snapshot, now), Accounts::new(snapshot, now), &decided.pins);
-        let blocks = Blocks::new(&nodes, &accounts, |node| node.schedulable);
-        accounts.set_proportions(|pool, guaranteed| {
-            let (has, missing) = (nodes.pools[pool].capacity, Gpus::cards(1).times(blocks.missing_cards(pool)));
-            if missing == Gpus::ZERO { guaranteed } else { guaranteed.scaled(has, has + missing) }
-        });
-        let mut state = Self {
-            snapshot: snapshot.clone(),
-            now,
-            blocks,
-            outlooks: Vec::new(),
-            nodes,
-            accounts,
-            summaries: TiVec::with_capacity(snapshot.pods.len() + snapshot.stand_ins.len()),
-            pods: TiVec::with_capacity(snapshot.pods.len() + snapshot.stand_ins.len()),
-            demands: TiVec::new(),
-            anti_affine_pods: BTreeMap::new(),
-            pods_by_account: OnceCell::new(),
-            released_in_pool: OnceCell::new(),
-
-            journal: Vec::new(),
-            trial: 0,
-            trials_begun: 0,
-        };
-        let mut in_place = state.add_pods(snapshot);
-        state.nodes.learn_mix(&state.demands);
-        for (&pod, &capacity) in &decided.capacities {
-            state.summaries[pod].capacity = Some(capacity);
-        }
-        in_place.extend(releases.keys());
-        in_place.sort_unstable();
-        in_place.dedup();
-        if state.demands.iter().any(|demand| !demand.claims.is_empty()) {
-            // What the scheduler will give a claim depends on all that is known. A shared one is charged to its first pod.
-            in_place.sort_by_key(|&id| {
-                let (summary, is_open) = (state.summary(id), !state.demand(id).claims.is_empty());
-                (!summary.is_bound, is_open, !summary.capacity.is_some_and(Capacity::is_guaranteed), summary.released)
-            });
-        }
-        for &id in &in_place {
-            let (node, alternatives) = match (&snapshot.pod(id).state, releases.get(&id)) {
-                _ if state.lost_at(id).is_some_and(|time| time <= now) => continue,
-                (PodState::Bound(name), _) => (state.nodes.named(name), Vec::new()),
-                _ if let Some(claimed) = decided.claimed.get(&id) => (state.nodes.named(&claimed.node), Vec::new()),
-                (PodState::Released(Some(pin)), _) | (PodState::Waiting | PodState::Blocked(_), Some(Some(pin))) => {
-                    let mut nodes = state.nodes.pinned(pin).into_iter();
-                    (nodes.next(), nodes.collect())
-                }
-                _ => (None, Vec::new()),
-            };
-            let claimed = decided.claimed.get(&id).or_else(|| snapshot.pod(id).claimed());
-            let devices = node.and_then(|node| state.devices_on(id, node, claimed));
-            state.assume(id, Allocation { alternatives, ..state.allocation_with(id, node, devices) });
-        }
-        state.note_stray_claims(&in_place);
-        state.look_ahead(&in_place);
-        state
-    }
-
-    /// Returns the pods that are bound or released.
-    fn add_pods(&mut self, snapshot: &Snapshot) -> Vec<PodId> {
-        let (mut demand_ids, mut in_place) = (HashMap::new(), Vec::new());
-        let mut resolver = ClaimResolver::new(snapshot);
-        let lists = [&snapshot.pods, &snapshot.stand_ins];
-        for neighbours in lists.into_iter().flat_map(|pods| pods.chunk_by(|a, b| a.namespace == b.namespace)) {
-            let account = self.accounts.of_namespace(&neighbours[0].namespace);
-            // A short loop lets the processor fetch many pods at once.
-            for pod in neighbours {
-                self.summaries.push(PodSummary::new(self.summaries.next_key(), pod));
-            }
-            for pod in neighbours {
-                let id = self.pods.next_key();
-                let claims = resolver.resolve(pod);
-                let of_claims: Option<Vec<_>> = claims.as_ref().map(|all| all.iter().map(ClaimDemand::key).collect());
-                let demand = *demand_ids.entry((Arc::as_ptr(&pod.demand), of_claims)).or_insert_with(|| {
-                    let catalogue = &snapshot.settings.catalogue;
-                    self.demands.push_and_get_key(DemandInfo::new(
-                        &pod.demand,
-                        claims,
-                        &mut resolver,
-                        &self.nodes,
-                        catalogue,
-                    ))
-                });
-                self.demands[demand].pods += 1;
-                if pod.demand.affinity.rules.iter().any(|rule| rule.relation == Relation::AntiAffinity) {
-                    self.anti_affine_pods.entry(account).or_default().push(id);
-                }
-                if matches!(pod.state, PodState::Bound(_) | PodState::Released(_)) {
-                    in_place.push(id);
-                }
-                self.pods.push(PodInfo { account, demand, allocation: None, saved_in: 0 });
-            }
-        }
-        in_place
-    }
-
     #[inline]
     pub fn pod(&self, id: PodId) -> &Pod {
         self.snapshot.pod(id)
@@ -280,64 +169,6 @@ impl ClusterState {
         free
     }
 
-    /// The allocation that a pod would have on a node, or on none.
-    pub fn allocation_on(&self, id: PodId, node: Option<NodeId>) -> Allocation {
-        self.allocation_with(id, node, node.and_then(|node| self.devices_on(id, node, None)))
-    }
-
-    pub(super) fn allocation_with(
-        &self,
-        id: PodId,
-        node: Option<NodeId>,
-        devices: Option<DeviceAllocation>,
-    ) -> Allocation {
-        let (pod, demand) = (self.summary(id), self.demand(id));
-        let recorded = || self.pod(id).claimed().map(|claimed| claimed.gpus);
-        let (pool, gpus) = match node {
-            Some(node) => {
-                let present = self.nodes[node].pool;
-                let gpus = match &devices {
-                    Some(devices) if self.nodes[node].dra_gpus().is_some() => devices.gpus,
-                    _ if demand.source == Source::Dra
-                        && let Some(gpus) = recorded() =>
-                    {
-                        gpus
-                    }
-                    _ => self.nodes.value_on(demand, node),
-                };
-                (self.former_pool(id, present).unwrap_or(present), gpus)
-            }
-            // If its node was deleted, it goes on counting where it was released.
-            None if pod.released.is_some() || pod.is_bound => (
-                self.recorded_pool(id).unwrap_or(PoolId::DEFAULT),
-                recorded().unwrap_or_else(|| demand.value_by_name()),
-            ),
-            None => (PoolId::DEFAULT, demand.value_by_name()),
-        };
-        let predates_us = pod.released.is_none() && !pod.waits;
-        let is_non_preemptible = !demand.demand.may_borrow && !pod.is_unqueued || predates_us;
-        let is_stuck = pod.ends.is_some_and(|end| end.after(STUCK_SECONDS) <= self.now);
-        let capacity = match (self.account_of(id).map(|account| self.accounts[account].enforces_gpus), pod.capacity) {
-            (None, _) => Capacity::Fixed,
-            (Some(true), _) if !demand.uses_gpus() && pod.yields_cpu && !is_stuck => Capacity::Borrowed,
-            _ if !demand.uses_gpus() => Capacity::Fixed,
-            (_, Some(Capacity::Guaranteed(tied))) => Capacity::Guaranteed(tied),
-            _ if is_stuck => Capacity::Fixed,
-            (Some(false), _) => Capacity::Guaranteed(0),
-            (_, None) if is_non_preemptible => Capacity::Guaranteed(0),
-            _ => Capacity::Borrowed,
-        };
-        Allocation {
-            node,
-            alternatives: Vec::new(),
-            pool,
-            gpus,
-            devices: devices.map(Arc::new),
-            capacity,
-            is_non_preemptible,
-        }
-    }
-
     /// The capacity that a pod would have as guaranteed work on a node, if it can be that. Only the blocks are asked.
     pub fn guaranteed_on(&self, pod: PodId, node: NodeId, reach: Reach) -> Option<Capacity> {
         let demand = self.demand(pod);
@@ -365,24 +196,6 @@ impl ClusterState {
     pub fn rival_on(&self, pod: PodId, node: NodeId) -> Option<WorkloadClass> {
         let info = &self.nodes[node];
         info.rival_of(self.demand(pod).class_on_node()).filter(|_| self.nodes.pools[info.pool].keeps_classes_apart())
-    }
-
-    /// The smallest allocation that a pod could get in a pool, with no node yet. Returns `None` if no node there could
-    /// ever run it.
-    pub fn least_allocation(&self, pod: PodId, pool: PoolId) -> Option<Allocation> {
-        let mut allocation = self.allocation_on(pod, None);
-        if self.demand(pod).uses_gpus() {
-            allocation.pool = pool;
-            allocation.gpus = self.nodes.least_value(self.demand(pod), pool)?;
-        }
-        Some(allocation)
-    }
-
-    /// What that allocation counts.
-    #[inline]
-    pub fn least_gpus(&self, pod: PodId, pool: PoolId) -> Option<Gpus> {
-        let demand = self.demand(pod);
-        if demand.uses_gpus() { self.nodes.least_value(demand, pool) } else { Some(Gpus::ZERO) }
     }
 
     pub fn assume(&mut self, pod: PodId, allocation: Allocation) {
