@@ -7,7 +7,7 @@ use kube::api::{DeleteParams, ListParams};
 use serde_json::{Value, json};
 use sublet_api::Kind;
 use sublet_api::names::{NEEDS_A_DOMAIN, label};
-use sublet_runtime::{RawApi, request_with_warnings};
+use sublet_runtime::RawApi;
 use sublet_workload::text;
 use tokio::time::{sleep, timeout};
 
@@ -29,8 +29,7 @@ pub(crate) async fn add_if_needed(client: &Client, job: &mut Value) -> Option<Va
         return None;
     }
     RawApi::new(client, Kind::COMPUTE_DOMAIN, &namespace).list(&ListParams::default().limit(1)).await.ok()?;
-    let dry_run = RawApi::new(client, Kind::JOB, &namespace).dry_run().create_request(job).ok()?;
-    let (_, warnings) = request_with_warnings(client, dry_run).await;
+    let (_, warnings) = RawApi::new(client, Kind::JOB, &namespace).dry_run().create_with_warnings(job).await;
     warnings.iter().find(|warning| is_asked_for(warning))?;
 
     let (pod, channel) = (&mut job["spec"]["template"]["spec"], format!("{name}-channel"));

@@ -7,7 +7,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sublet_api::names::label;
 use sublet_api::{Estimate, Kind, StartEstimate, StartEstimateSpec};
-use sublet_runtime::{RawApi, explain, refusal_code, request_with_warnings, webhook_refusal, within};
+use sublet_runtime::{RawApi, explain, refusal_code, webhook_refusal, within};
 use sublet_workload::{Template, text};
 use tokio::time::{sleep, timeout};
 
@@ -24,11 +24,17 @@ pub struct DryRun {
     pub estimate: Estimate,
 }
 
+impl DryRun {
+    /// For a Job that admission has not seen, or has refused.
+    pub fn unknown(reason: impl Into<String>) -> Self {
+        Self { warnings: Vec::new(), estimate: Estimate::unknown(reason) }
+    }
+}
+
 /// `job` is the first of what `prepare` gave.
 pub async fn try_out(client: &Client, job: &Value) -> DryRun {
     if job["metadata"]["labels"][label::FLEET] == "true" {
-        let estimate = Estimate::unknown("the member cluster is chosen only when it is submitted");
-        return DryRun { warnings: Vec::new(), estimate };
+        return DryRun::unknown("the member cluster is chosen only when it is submitted");
     }
     // The only claim is that of a ComputeDomain's channel, whose template does not exist yet.
     let mut job = job.clone();
@@ -38,7 +44,7 @@ pub async fn try_out(client: &Client, job: &Value) -> DryRun {
 
     let mut warnings = match admit_job(client, &job).await {
         Ok(warnings) => warnings,
-        Err(error) => return DryRun { warnings: Vec::new(), estimate: Estimate::unknown(not_admitted(&error)) },
+        Err(error) => return DryRun::unknown(not_admitted(&error)),
     };
     if has_a_domain {
         warnings.retain(|warning| !compute_domain::is_asked_for(warning));
@@ -50,9 +56,8 @@ pub async fn try_out(client: &Client, job: &Value) -> DryRun {
 /// Returns the warnings. A gang's size is judged only on its Job.
 async fn admit_job(client: &Client, job: &Value) -> kube::Result<Vec<String>> {
     let jobs = RawApi::new(client, Kind::JOB, text(&job["metadata"]["namespace"])).dry_run();
-    let request = jobs.create_request(job).map_err(kube::Error::BuildRequest)?;
     let admit = async {
-        match request_with_warnings(client, request).await {
+        match jobs.create_with_warnings(job).await {
             // That the name is taken says nothing of the start.
             (Err(error), _) if refusal_code(&error) != Some(409) => Err(error),
             (_, warnings) => Ok(warnings),

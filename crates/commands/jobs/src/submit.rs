@@ -1,10 +1,10 @@
 use anyhow::{Result, anyhow, ensure};
 use k8s_openapi::api::batch::v1::Job;
-use kube::api::{DeleteParams, PostParams, Request};
+use kube::api::DeleteParams;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 use sublet_api::Kind;
-use sublet_runtime::{RawApi, explain, refusal_code, request_with_warnings, webhook_refusal};
+use sublet_runtime::{RawApi, explain, refusal_code, webhook_refusal};
 use sublet_workload::text;
 
 use crate::why::look::tenant_of;
@@ -69,10 +69,8 @@ pub async fn submit(client: &Client, objects: &[Value]) -> Result<Submitted, Fai
 }
 
 async fn submit_job(client: &Client, objects: &[Value]) -> Result<Submitted, Failure> {
-    let (namespace, params) = (text(&objects[0]["metadata"]["namespace"]), PostParams::default());
-    let jobs = Api::<Job>::namespaced(client.clone(), namespace);
-    let request = Request::new(jobs.resource_url()).create(&params, objects[0].to_string().into());
-    let (job, warnings) = request_with_warnings(client, request.map_err(kube::Error::BuildRequest)?).await;
+    let namespace = text(&objects[0]["metadata"]["namespace"]);
+    let (job, warnings) = RawApi::new(client, Kind::JOB, namespace).create_with_warnings(&objects[0]).await;
     let job = job?;
     let (name, uid) = (text(&job["metadata"]["name"]), &job["metadata"]["uid"]);
     let owners = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid}]);
@@ -87,7 +85,7 @@ async fn submit_job(client: &Client, objects: &[Value]) -> Result<Submitted, Fai
         Ok::<_, kube::Error>(())
     };
     if let Err(error) = add_the_rest.await {
-        jobs.delete(name, &DeleteParams::background()).await.ok();
+        Api::<Job>::namespaced(client.clone(), namespace).delete(name, &DeleteParams::background()).await.ok();
         return Err(error.into());
     }
     Ok(Submitted { job, warnings })

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use sublet_api::Kind;
 
-use crate::client::{dynamic_api, refusal_code, within};
+use crate::client::{dynamic_api, refusal_code, request_with_warnings, within};
 
 const TIMEOUT: Duration = Duration::from_secs(20);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -71,6 +71,14 @@ impl RawApi {
 
     pub async fn create(&self, object: &Value) -> kube::Result<Value> {
         self.send(self.create_request(object)).await
+    }
+
+    /// Also returns admission's warnings, which can come with an error. It has no timeout of its own.
+    pub async fn create_with_warnings(&self, object: &Value) -> (kube::Result<Value>, Vec<String>) {
+        match self.create_request(object) {
+            Ok(request) => request_with_warnings(&self.client, request).await,
+            Err(error) => (Err(kube::Error::BuildRequest(error)), Vec::new()),
+        }
     }
 
     pub async fn create_subresource(&self, subresource: &str, name: &str, body: &Value) -> kube::Result<Value> {

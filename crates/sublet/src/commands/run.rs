@@ -2,7 +2,6 @@ use anyhow::Result;
 use clap::Args;
 use kube::Client;
 use serde_json::Value;
-use sublet_api::Estimate;
 use sublet_jobs::{DryRun, ExpectedStart, Failure, Submission, Submitted, Update, follow, prepare, submit, try_out};
 use sublet_runtime::{Target, termination};
 use sublet_workload::text;
@@ -45,7 +44,7 @@ impl Run {
             output::line(documents?.join("---\n"))?;
             let DryRun { warnings, estimate } = match &client {
                 Ok(client) => try_out(client, &objects[0]).await,
-                Err(_) => DryRun { warnings: Vec::new(), estimate: Estimate::unknown("there is no cluster to ask") },
+                Err(_) => DryRun::unknown("there is no cluster to ask"),
             };
             show_warnings(&warnings)?;
             output::update(Update::Note(&ExpectedStart(Some(estimate)).in_words().unwrap_or_default()))?;
