@@ -53,6 +53,8 @@ pub(crate) struct RoomToCome {
 impl RoomToCome {
     /// The start of the first reservation with which a workload would be within the guarantee, beside the work before it.
     pub(crate) fn take(&mut self, state: &ClusterState, workload: &Pending, pool: PoolId) -> Option<Time> {
+        // This is asked for each waiting workload, and most tenants have no reservation.
+        own(state, workload.account, pool).next()?;
         let is_a_start = |at: Time| own(state, workload.account, pool).any(|it| it.period.start == at);
         let starts = state.outlooks.iter().filter(|outlook| is_a_start(outlook.at));
         let mut balances = starts.map(|outlook| (outlook.at, outlook.accounts.balance(workload.account, pool)));
