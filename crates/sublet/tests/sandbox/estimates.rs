@@ -50,7 +50,8 @@ fn behind_work_with_a_limit_each_command_gives_a_latest_start() {
     assert!(owner.sublet("jobs").ok().contains("; starts in about "));
 
     let asked = owner.sublet(&format!("run --dry-run --name third {flags}"));
-    let start = asked.stderr.split_once("Expected start: about ").and_then(|(_, rest)| rest.split_once(", and "));
+    let after_warnings = asked.stderr.lines().find(|line| !line.starts_with("warning: ")).unwrap_or_default();
+    let start = after_warnings.strip_prefix("Expected start: about ").and_then(|rest| rest.split_once(", and "));
     assert!(start.is_some_and(|(start, _)| (177..185).contains(&minutes_until(&json!(start)))), "{asked:?}");
     assert_eq!(asked.ok(), sublet(&format!("run --dry-run -n {} --name third {flags}", owner.namespace), "").ok());
     assert_eq!(
